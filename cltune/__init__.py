@@ -1,0 +1,1 @@
+"""Loss-weight studies for continual learning."""

@@ -1,0 +1,43 @@
+"""A labelled data set in the one form that the trainer reads."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """Examples and labels, before any division into tasks or validation data.
+
+    x_*: (N, C, H, W) or (N, D); uint8, which the trainer divides by 255, or float32, taken as it is.
+        They may be memory maps, which are read a batch at a time when large.
+    y_*: (N,) int64 positions in `classes`.
+    classes: the labels' names, in natural order.
+    leading: this many first classes always form the first task, whatever the order.
+    digest: stands for the pixels in the fingerprint, where hashing them on every start is too slow.
+    """
+
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    classes: tuple[str, ...]
+    leading: int = 0
+    digest: str | None = None
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.x_train.shape[1:]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Depends on the content alone, so a copy in another folder reuses the stored runs."""
+        layout = (self.x_train.shape, self.x_test.shape, str(self.x_train.dtype), self.leading, self.digest)
+        hashed = hashlib.sha256(repr(layout).encode())
+        pixels = () if self.digest else (self.x_train, self.x_test)
+        for array in (self.y_train, self.y_test, *pixels):
+            for start in range(0, len(array), 4096):
+                hashed.update(np.ascontiguousarray(array[start : start + 4096]).data)
+        return hashed.hexdigest()[:32]

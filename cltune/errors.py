@@ -1,0 +1,28 @@
+"""Errors that the user can put right. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CltuneError(Exception):
+    """Bad input, or a machine that cannot do what was asked. The message says what to do."""
+
+
+class OptionError(CltuneError):
+    """One setting is wrong. `key` is its full dotted name, such as "data.root"."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(key, cause)
+        self.key = key
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.cause}"
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or else all of them."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."

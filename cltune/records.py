@@ -1,0 +1,100 @@
+"""What a finished run leaves behind. Plain data, which the trainer writes and the analysis reads."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from cltune import metrics
+
+Status = Literal["complete", "diverged", "failed"]
+
+ACCURACY_SCORES = {
+    "faa": metrics.faa,
+    "aaa": metrics.aaa,
+    "wca": metrics.wca,
+    "bwt": metrics.bwt,
+    "forgetting": metrics.forgetting,
+}
+STEP_SCORES = ("step_wca", "stability_gap")
+# Objectives for which less is better.
+MINIMISED = ("forgetting", "stability_gap", "seconds")
+
+
+@dataclass
+class TaskTrace:
+    """How one task's training went. Tasks after a divergence have no trace.
+
+    step: updates done within the task at the end of each of at most 25 stretches.
+    losses, weights: by term, the mean over each stretch; None where not finite.
+    eval_step, eval_validation, eval_test: with `train.eval_every`, the accuracy on every task
+        seen so far, the current one included, after that many updates within the task.
+    notes: what the method logged. Hypernets give "embedding" (the task's, once trained);
+        the H-embedding also "h_scores" and "target_distances", one for each earlier task.
+    """
+
+    steps: int = 0
+    seconds: float = 0.0
+    step: list[int] = field(default_factory=list)
+    losses: dict[str, list[float | None]] = field(default_factory=dict)
+    weights: dict[str, list[float | None]] = field(default_factory=dict)
+    eval_step: list[int] = field(default_factory=list)
+    eval_validation: list[list[float]] = field(default_factory=list)
+    eval_test: list[list[float]] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class RunRecord:
+    """One configuration, trained with one seed and one order.
+
+    settings: every resolved setting, by dotted key.
+    class_order: the class names of each task.
+    validation, test: row t holds the percent accuracy on tasks 0..t after task t. From the task in
+        which a run diverged, they hold chance. A failed run has no rows.
+    environment: device, threads, stack size, and the versions of cltune, Python, torch and NumPy.
+    error: the traceback of a failed run.
+    """
+
+    key: str
+    status: Status
+    settings: dict[str, Any]
+    seed: int
+    order: str
+    class_order: list[list[str]]
+    task_identity: bool
+    fingerprint: str
+    validation: list[list[float]]
+    test: list[list[float]]
+    traces: list[TaskTrace]
+    environment: dict[str, Any]
+    error: str | None = None
+
+    def scores(self) -> dict[str, float]:
+        """Test scores by name, validation scores under `val_`, and the cost; none for a failed run."""
+        if self.status == "failed":
+            return {}
+        scores = {
+            "seconds": sum(trace.seconds for trace in self.traces),
+            "steps": float(sum(trace.steps for trace in self.traces)),
+        }
+        for prefix, matrix, during in (
+            ("val_", self.validation, [trace.eval_validation for trace in self.traces]),
+            ("", self.test, [trace.eval_test for trace in self.traces]),
+        ):
+            scores |= {prefix + name: score(matrix) for name, score in ACCURACY_SCORES.items()}
+            if self.settings.get("train.eval_every") and len(matrix) > 1:
+                scores |= {prefix + name: value for name, value in _step_scores(matrix, during).items()}
+        return scores
+
+
+def _step_scores(matrix: list[list[float]], during: list[list[list[float]]]) -> dict[str, float]:
+    """WCA over every evaluation, and the mean drop from just before a switch to the next task's lowest."""
+    lowest = [
+        [min(row[old] for row in [*(during[task] if task < len(during) else []), end]) for old in range(task)]
+        for task, end in enumerate(matrix)
+    ]
+    worst = [min(row[old] for row in lowest[old + 1 :]) for old in range(len(matrix) - 1)]
+    gaps = [
+        sum(matrix[task - 1][old] - lowest[task][old] for old in range(task)) / task
+        for task in range(1, len(matrix))
+    ]
+    return {"step_wca": (sum(worst) + matrix[-1][-1]) / len(matrix), "stability_gap": sum(gaps) / len(gaps)}

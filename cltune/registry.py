@@ -1,0 +1,55 @@
+"""Finds a method, weighting, model or data source by name, importing it only when asked."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+BUILT_IN: dict[str, dict[str, str]] = {
+    "method": {
+        "finetune": "cltune.methods.baselines:Finetune",
+        "finetune-head": "cltune.methods.baselines:FinetuneHead",
+        "joint": "cltune.methods.baselines:Joint",
+        "scratch": "cltune.methods.baselines:Scratch",
+        "er": "cltune.methods.replay:ER",
+        "mir": "cltune.methods.replay:MIR",
+        "rar": "cltune.methods.replay:RAR",
+        "der": "cltune.methods.replay:DER",
+        "derpp": "cltune.methods.replay:DERPlusPlus",
+        "ewc": "cltune.methods.penalty:EWC",
+        "l2": "cltune.methods.penalty:L2",
+        "lwf": "cltune.methods.distill:LwF",
+        "predkd-featkd": "cltune.methods.distill:PredKDFeatKD",
+        "packnet": "cltune.methods.masks:PackNet",
+        "wsn": "cltune.methods.masks:WSN",
+        "hnet": "cltune.methods.hypernet:Hypernet",
+        "hnet-random": "cltune.methods.guidance:RandomEmbedding",
+        "h-embedding": "cltune.methods.guidance:HEmbedding",
+    },
+    "weighting": {
+        "fixed": "cltune.weighting:Fixed",
+        "uncertainty": "cltune.weighting:Uncertainty",
+    },
+    "model": {
+        "mlp": "cltune.models.backbones:mlp",
+        "zenke": "cltune.models.backbones:zenke",
+        "resnet": "cltune.models.backbones:resnet",
+        "torchvision": "cltune.models.vision:torchvision_model",
+    },
+    "data": {
+        "digits": "cltune.data.standard:digits",
+        "mnist": "cltune.data.standard:mnist",
+        "fashion-mnist": "cltune.data.standard:fashion_mnist",
+        "cifar10": "cltune.data.standard:cifar10",
+        "cifar100": "cltune.data.standard:cifar100",
+        "cifar10-100": "cltune.data.standard:cifar10_100",
+        "mini-imagenet": "cltune.data.standard:mini_imagenet",
+        "imagenet-r": "cltune.data.standard:imagenet_r",
+        "npz": "cltune.data.arrays:npz",
+        "folders": "cltune.data.folders:folders",
+    },
+}
+
+
+def import_attribute(reference: str) -> Callable[..., Any]:
+    module, _, attribute = reference.partition(":")
+    return getattr(importlib.import_module(module), attribute)

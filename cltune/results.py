@@ -1,0 +1,77 @@
+"""A study as the analysis sees it: what was asked for, and one table of runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from cltune.records import RunRecord
+
+
+@dataclass(frozen=True)
+class ArmInfo:
+    """One contender.
+
+    settings: its resolved settings by dotted key, with each searched key at its default: the value
+        in the file if there is one, or else the method's. Always has "method.name", "weighting.name",
+        "train.ema" (None when off) and "lambda.TERM" for each term of a method with several.
+    space: by searched key, a list of values or a range {"low", "high", "log", "integer"}.
+    sampler: "grid", "tpe", "random" or "qmc".
+    protocol: "whole", "first-k", "transfer" or "per-task".
+    objectives: names from `RunRecord.scores`, without `val_`. The first one picks the winner.
+    optuna_study: the name of its Optuna study.
+    """
+
+    name: str
+    settings: dict[str, Any]
+    space: dict[str, Any]
+    sampler: str = "grid"
+    protocol: str = "whole"
+    objectives: tuple[str, ...] = ("faa",)
+    optuna_study: str = ""
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    """A study at one moment, finished or not.
+
+    `runs` has one row for each run of each trial, with these columns:
+
+    arm, trial    the trial's number within the arm; a trial is one configuration
+    stage         "search": a configuration on the whole sequence. Only these form sensitivity curves.
+                  "pruned": the same, stopped early. Its scores are of fewer tasks.
+                  "tuning": a candidate of a restricted protocol, on fewer tasks or other data.
+                  "final": what a restricted protocol chose, on the whole sequence. The choice may
+                      differ between orders; under "per-task" the searched columns are empty, and
+                      the record's settings["schedule"] lists each task's choice, {key: value}.
+                  "confirm": the arm's winner, on fresh seeds and orders.
+    KEY...        one for each key that any arm searches, holding the run's value (also where the arm
+                  does not search it), or NaN where the arm has no such key. Lists are JSON text.
+    seed, order   an integer, and text: "0", "natural" or "[3, 1, ...]"
+    status        "complete", "diverged" (scored at chance), "failed" or "pending" (scores are NaN)
+    benchmark     words for the data, scenario and tasks. Runs compare only within one benchmark.
+    task_identity whether the task was given at test time
+    faa, aaa, wca, bwt, forgetting, step_wca, stability_gap; each also with `val_`; fwt
+                  in percent, NaN where not measured
+    seconds, steps            what the run costs on its own
+    cost_seconds, cost_steps  what it added to its arm, leaving out the tasks that it took over from a
+                  checkpoint of an earlier trial under "first-k" and "per-task". Their sum over an
+                  arm's rows, "confirm" aside, is the arm's total cost.
+    run           the key for `records`
+
+    records: fetches whole records by key, leaving out pending ones. They are large: ask for few.
+    source: the study file's text. overrides: its `--set` arguments. storage: has no password.
+    environments: the distinct `RunRecord.environment`s. fingerprints: of the data, by benchmark.
+    """
+
+    name: str
+    arms: tuple[ArmInfo, ...]
+    runs: pd.DataFrame
+    records: Callable[[Sequence[str]], dict[str, RunRecord]]
+    source: str = ""
+    overrides: tuple[str, ...] = ()
+    storage: str = ""
+    revision: int = 1
+    environments: tuple[dict[str, Any], ...] = ()
+    fingerprints: dict[str, str] = field(default_factory=dict)

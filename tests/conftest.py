@@ -1,0 +1,33 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reference material that is not part of the repository."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "golden.json").exists():
+        pytest.skip("needs the reference folder ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def golden(shared):
+    return json.loads((shared / "golden.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def fashion_root():
+    folder = Path(os.environ.get("CLTUNE_TEST_FASHION", "/usr/share/datasets/fashion-mnist"))
+    if not folder.exists():
+        pytest.skip("needs Debian's dataset-fashion-mnist, or its folder in CLTUNE_TEST_FASHION")
+    return folder
