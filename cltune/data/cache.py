@@ -1,0 +1,86 @@
+"""Keeps decoded images on disk, so that they are decoded once and then memory-mapped."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from cltune.errors import CltuneError
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("CLTUNE_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cltune"
+
+
+@contextmanager
+def writable_cache() -> Iterator[Path]:
+    """The cache folder. A full disk or a missing permission inside the block becomes a message."""
+    folder = cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield folder
+    except OSError as error:
+        raise CltuneError(
+            f"Cannot write the data cache in {folder}: {error}. "
+            "Set CLTUNE_CACHE to a writable folder with enough space."
+        ) from None
+
+
+def cached_images(
+    source: object, state: object, count: int, decode: Callable[[], Iterator[np.ndarray]]
+) -> tuple[np.ndarray, str]:
+    """A read-only map of the `count` equally shaped images that `decode` yields, and a hash of them.
+
+    Each `source` has one entry, which is replaced when its `state` changes.
+    """
+    name, stamp = _hash(source), _hash(state)
+    with writable_cache() as folder, FileLock(folder / f"{name}.lock"):
+        pixels, receipt = folder / f"{name}.npy", folder / f"{name}.json"
+        try:
+            stored = json.loads(receipt.read_text())
+            if stored["state"] == stamp:
+                return np.load(pixels, mmap_mode="r"), stored["digest"]
+        except (OSError, ValueError, KeyError, EOFError):
+            pass  # absent or damaged, so decode again
+        # The receipt goes first and comes back last, so an interrupted entry is never trusted.
+        receipt.unlink(missing_ok=True)
+        digest = _write(pixels, count, decode())
+        receipt.write_text(json.dumps({"source": repr(source), "state": stamp, "digest": digest}))
+        return np.load(pixels, mmap_mode="r"), digest
+
+
+def _write(path: Path, count: int, images: Iterator[np.ndarray]) -> str:
+    hashed = hashlib.sha256()
+    partial = path.with_suffix(".partial")
+    try:
+        # Plain writes, because writing through a map ends in SIGBUS when the disk fills.
+        with partial.open("wb") as file:
+            for index, image in enumerate(images):
+                if index == 0:
+                    header = {
+                        "descr": image.dtype.str,
+                        "fortran_order": False,
+                        "shape": (count, *image.shape),
+                    }
+                    np.lib.format.write_array_header_1_0(file, header)
+                content = image.tobytes()
+                hashed.update(content)
+                file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        # Processes that have mapped the old file keep reading the old pixels.
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return hashed.hexdigest()
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:24]

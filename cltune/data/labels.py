@@ -1,0 +1,101 @@
+"""Turns labels of any kind into positions in a list of class names, and holds out test data."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from cltune.errors import OptionError
+
+DEFAULT_TEST_SHARE = 0.2
+
+
+def natural_order(name: str) -> tuple[Any, ...]:
+    """A sort key that puts "2" before "10", and "img2" before "img10"."""
+    if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]+)?", name):
+        return (0, float(name), name)
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return (1, [int(part) if position % 2 else part for position, part in enumerate(parts)], name)
+
+
+def label_names(labels: Any, where: str) -> list[str]:
+    """One class name per example, from numbers, text, a column or one-hot rows."""
+    array = np.asarray(labels)
+    if array.ndim == 2 and 1 in array.shape:
+        array = array.reshape(-1)
+    elif array.ndim == 2 and _is_one_hot(array):
+        array = array.argmax(1)
+    if array.ndim != 1:
+        raise OptionError(
+            "data.root",
+            f"{where} must hold one label or one one-hot row per example, but has shape {array.shape}.",
+        )
+    names = [_name(label) for label in array.tolist()]
+    if "" in names:
+        raise OptionError("data.root", f"{where} has an empty or NaN label at index {names.index('')}.")
+    return names
+
+
+def class_list(train: Iterable[str], test: Iterable[str], where: str) -> tuple[str, ...]:
+    """The training classes in natural order, having checked that the test data has no others."""
+    classes = tuple(sorted(set(train), key=natural_order))
+    if len(classes) < 2:
+        raise OptionError(
+            "data.root", f"{where} needs at least two classes, but has {listed(classes) or 'none'}."
+        )
+    if unknown := sorted(set(test) - set(classes), key=natural_order):
+        raise OptionError(
+            "data.root",
+            f"{where} has test classes with no training examples: {listed(unknown)}. "
+            f"The training classes are {listed(classes)}.",
+        )
+    return classes
+
+
+def positions(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
+    position = {name: index for index, name in enumerate(classes)}
+    return np.array([position[name] for name in names], dtype=np.int64)
+
+
+def hold_out(names: Sequence[str], share: float | None, where: str) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending indices of (training, test) examples, with every class on both sides."""
+    members: dict[str, list[int]] = {}
+    for index, name in enumerate(names):
+        members.setdefault(name, []).append(index)
+    if lone := sorted((name for name, rows in members.items() if len(rows) < 2), key=natural_order):
+        raise OptionError(
+            "data.root",
+            f"{where} has classes with one example, too few to split into training and test data: "
+            f"{listed(lone)}. Add examples or remove these classes.",
+        )
+    is_test = np.zeros(len(names), dtype=bool)
+    for rows in members.values():
+        count = min(max(round(len(rows) * (share or DEFAULT_TEST_SHARE)), 1), len(rows) - 1)
+        # numpy promises never to change RandomState's stream, and makes no such promise for Generator.
+        is_test[np.random.RandomState(0).permutation(rows)[:count]] = True
+    return np.flatnonzero(~is_test), np.flatnonzero(is_test)
+
+
+def refuse_test_share(share: float | None, where: str) -> None:
+    if share is not None:
+        raise OptionError("data.test", f"would be ignored, because {where} has its own test data. Remove it.")
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    shown = ", ".join(repr(str(name)) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def _is_one_hot(array: np.ndarray) -> bool:
+    return array.dtype.kind in "biuf" and bool(np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all())
+
+
+def _name(label: object) -> str:
+    """Empty for a missing label."""
+    if label is None or (isinstance(label, float) and not math.isfinite(label)):
+        return ""
+    if isinstance(label, bool) or (isinstance(label, float) and label.is_integer()):
+        return str(int(label))
+    return (label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)).strip()

@@ -1,0 +1,1 @@
+"""Backbones, which turn inputs into features, and the networks built around them."""

@@ -1,0 +1,109 @@
+"""The papers' backbones. Each maps (B, *input_shape) to features (B, d); the trainer adds the head."""
+
+import math
+from itertools import pairwise
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cltune.errors import OptionError
+from cltune.options import Count
+
+
+class ConvNet(nn.Sequential):
+    """Layers that give the same result when the images have channels-last strides."""
+
+    channels_last = True
+
+
+class ResidualBlock(nn.Module):
+    """Two 3×3 convolutions around a shortcut without parameters (He et al. 2016, option A)."""
+
+    def __init__(self, inputs: int, outputs: int, bias: bool) -> None:
+        super().__init__()
+        self.padding = outputs - inputs
+        self.conv1 = _he_conv(inputs, outputs, bias, stride=2 if self.padding else 1)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = _he_conv(outputs, outputs, bias)
+        self.bn2 = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
+        if self.padding:
+            before = self.padding // 2
+            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, before, self.padding - before))
+        return (residual + x).relu()
+
+
+class GlobalAverage(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3))
+
+
+def mlp(input_shape: tuple[int, ...], hidden: tuple[Count, ...] = (100, 100)) -> nn.Module:
+    """Fully connected layers with ReLU."""
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs, outputs in pairwise((math.prod(input_shape), *hidden)):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+def zenke(input_shape: tuple[int, ...]) -> nn.Module:
+    """The four-layer CNN of Zenke et al. 2017, with dropout."""
+    channels, height, width = image_shape(input_shape, "zenke", smallest=10)
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise((channels, 32, 64)):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.Conv2d(outputs, outputs, 3)]
+        # ReLU and max-pooling commute, and in this order ReLU sees a quarter of the values.
+        layers += [nn.MaxPool2d(2), nn.ReLU(), nn.Dropout2d(0.25)]
+        height, width = (height - 2) // 2, (width - 2) // 2
+    return ConvNet(*layers, nn.Flatten(), nn.Linear(64 * height * width, 512), nn.ReLU(), nn.Dropout(0.5))
+
+
+def resnet(
+    input_shape: tuple[int, ...], depth: Count = 32, width: Count = 16, conv_bias: bool = False
+) -> nn.Module:
+    """The CIFAR ResNet of He et al. 2016, of depth 8, 14, 20, 26, 32, ..."""
+    # Below 5 pixels the last stage is 1×1, where batch norm cannot train on a batch of one.
+    channels, _, _ = image_shape(input_shape, "resnet", smallest=5)
+    blocks, remainder = divmod(depth - 2, 6)
+    if remainder or blocks < 1:
+        raise OptionError(
+            "model.depth",
+            f"must be 6n + 2 (8, 14, 20, 26, 32, ...), not {depth}. "
+            'For ResNet-18 or ResNet-50, set model.name = "torchvision" and model.arch.',
+        )
+    widths = [width] + [width * factor for factor in (1, 2, 4) for _ in range(blocks)]
+    return ConvNet(
+        _he_conv(channels, width, conv_bias),
+        nn.BatchNorm2d(width),
+        nn.ReLU(),
+        *(ResidualBlock(inputs, outputs, conv_bias) for inputs, outputs in pairwise(widths)),
+        GlobalAverage(),
+    )
+
+
+def image_shape(input_shape: tuple[int, ...], model: str, smallest: int = 1) -> tuple[int, int, int]:
+    """(channels, height, width), or a refusal if `model` cannot take such inputs."""
+    if len(input_shape) != 3:
+        raise OptionError(
+            "model.name",
+            f'{model} needs images, but each example has shape {tuple(input_shape)}. Use "mlp", '
+            "or give the data as (N, channels, height, width).",
+        )
+    channels, height, width = input_shape
+    if min(height, width) < smallest:
+        raise OptionError(
+            "model.name",
+            f"{model} needs images of at least {smallest}×{smallest}, but these are {height}×{width}. "
+            "Enlarge them with data.size, or choose another model.",
+        )
+    return channels, height, width
+
+
+def _he_conv(inputs: int, outputs: int, bias: bool, stride: int = 1) -> nn.Conv2d:
+    conv = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=bias)
+    nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+    if conv.bias is not None:
+        nn.init.zeros_(conv.bias)
+    return conv
