@@ -73,8 +73,8 @@ def load_cifar(wanted: CifarSet, root: Path, download: bool) -> Benchmark:
     if source is None:
         source = root / wanted.folder
         advice = (
-            f"{wanted.title} is not in {root}. Put the folder {wanted.folder} or the archive {wanted.archive} "
-            "there, from https://www.cs.toronto.edu/~kriz/cifar.html."
+            f"{wanted.title} is not in {root}. Put the folder {wanted.folder} or the archive "
+            f"{wanted.archive} there, from https://www.cs.toronto.edu/~kriz/cifar.html."
         )
         fetch(wanted.title.replace("-", ""), source, download, advice)
     contents = _contents(source, wanted.files)
@@ -139,7 +139,7 @@ def _batch(batch: dict[str, Any], labels_key: str, classes: int) -> tuple[np.nda
         raise ValueError(f"{len(y)} labels need as many rows of 3072 bytes, not {x.dtype} {x.shape}")
     if y.min() < 0 or y.max() >= classes:
         raise ValueError(f"its labels run from {y.min()} to {y.max()}, with {classes} classes")
-    return np.require(x.reshape(-1, 3, 32, 32), requirements="CW"), y
+    return np.require(x.reshape(-1, 3, 32, 32), requirements=("C", "W")), y
 
 
 def _text(value: str | bytes) -> str:

@@ -5,6 +5,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
 
 from cltune.errors import OptionError
 
@@ -26,7 +29,6 @@ def fetch(dataset: str, target: Path, allowed: bool, advice: str) -> None:
     """Creates the folder `target` with the files of torchvision's `dataset`, all of them or none."""
     if not allowed:
         raise OptionError("data.root", f"{advice} Or set data.download = true.")
-    from filelock import FileLock
     from torchvision import datasets
 
     source = getattr(datasets, dataset)
@@ -42,13 +44,12 @@ def fetch(dataset: str, target: Path, allowed: bool, advice: str) -> None:
         raise OptionError("data.root", f"{advice} Downloading it failed: {error}") from None
 
 
-def _download(source: type, scratch: Path) -> Path:
-    from torchvision.datasets import CIFAR10, MNIST, utils
+def _download(source: Any, scratch: Path) -> Path:
+    from torchvision.datasets import utils
 
-    if issubclass(source, CIFAR10):
+    if not hasattr(source, "mirrors"):  # CIFAR is one archive
         utils.download_and_extract_archive(source.url, scratch, filename=source.filename, md5=source.tgz_md5)
         return scratch / source.base_folder
-    assert issubclass(source, MNIST)
     failures = []
     for mirror in source.mirrors:
         try:

@@ -63,8 +63,8 @@ def load_idx(wanted: IdxSet, root: Path, download: bool) -> Benchmark:
     found = {name: _file(folder, name) for name in FILES}
     if missing := [name for name, path in found.items() if path is None]:
         raise OptionError("data.root", f"{folder} lacks {', '.join(missing)}. Put it there, gzipped or not.")
-    paths = [path for path in found.values() if path]
-    x_train, y_train = _split(*paths[:2], len(wanted.classes))
+    train_images, train_labels, test_images, test_labels = filter(None, found.values())
+    x_train, y_train = _split(train_images, train_labels, len(wanted.classes))
     for other in (MNIST, FASHION):
         if other != wanted and tuple(y_train[:10]) == other.first_labels:
             raise OptionError(
@@ -72,7 +72,7 @@ def load_idx(wanted: IdxSet, root: Path, download: bool) -> Benchmark:
                 f"{folder} holds {other.title}, not {wanted.title}. "
                 f"Change data.name, or put {wanted.title} in {root / wanted.folders[0]}.",
             )
-    return Benchmark(x_train, y_train, *_split(*paths[2:], len(wanted.classes)), wanted.classes)
+    return Benchmark(x_train, y_train, *_split(test_images, test_labels, len(wanted.classes)), wanted.classes)
 
 
 def _folder(wanted: IdxSet, root: Path) -> Path | None:

@@ -8,6 +8,7 @@ import numpy as np
 from cltune.data.benchmark import Benchmark
 from cltune.data.cifar import CIFAR10, CIFAR100, load_cifar
 from cltune.data.idx import FASHION, MNIST, load_idx
+from cltune.data.imagenet import IMAGENET_R, MINI_IMAGENET, load_imagenet
 from cltune.data.labels import DEFAULT_TEST_SHARE, hold_out
 from cltune.data.resize import Side, resized
 from cltune.options import Fraction
@@ -63,6 +64,16 @@ def cifar10_100(root: Path = DEFAULT_ROOT, size: Side | None = None, download: b
         first.classes + rest.classes,
         leading=leading,
     )
+
+
+def mini_imagenet(root: Path = DEFAULT_ROOT, size: Side = 84, test: Fraction | None = None) -> Benchmark:
+    """Mini-ImageNet's 100 classes, 84×84, from class folders or images/ with csv files."""
+    return load_imagenet(MINI_IMAGENET, root, size, test)
+
+
+def imagenet_r(root: Path = DEFAULT_ROOT, size: Side = 224, test: Fraction | None = None) -> Benchmark:
+    """ImageNet-R's 200 classes, 224×224, from class folders."""
+    return load_imagenet(IMAGENET_R, root, size, test)
 
 
 def _padded(data: Benchmark) -> Benchmark:

@@ -1,0 +1,188 @@
+"""Turns what a data source or a user's factory returned into a checked `Benchmark`."""
+
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import replace
+from itertools import islice, takewhile
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cltune.data.arrays import Part, from_parts
+from cltune.data.benchmark import Benchmark
+from cltune.data.images import Shape, common_shape, header, to_array
+from cltune.data.labels import class_list, label_names, listed, positions
+from cltune.data.pixels import channels_first, standard_form, survey
+from cltune.data.spill import collect
+from cltune.errors import CltuneError, OptionError
+
+EXPECTED = (
+    "A factory returns a (train, test) pair of datasets, a dict with those two keys, one dataset, "
+    "or a Benchmark. A dataset yields (image or tensor or array, label)."
+)
+# Enough that a random flip goes unnoticed only once in 65,536 times.
+EXAMPLES_READ_TWICE = 16
+
+
+def as_benchmark(made: object) -> Benchmark:
+    if isinstance(made, Benchmark):
+        return _checked(made)
+    datasets = _datasets(made)
+    for title, dataset in datasets.items():
+        _refuse_randomness(dataset, title)
+    shape = _image_shape(datasets)
+    parts = [_read(dataset, title, shape) for title, dataset in datasets.items()]
+    return from_parts(parts[:1], parts[1] if len(parts) > 1 else None, None, "the factory's data")
+
+
+def _checked(data: Benchmark) -> Benchmark:
+    classes = tuple(label_names(data.classes, "the Benchmark's classes"))
+    if twice := sorted({name for name in classes if classes.count(name) > 1}):
+        raise OptionError("data.name", f"the Benchmark lists these classes more than once: {listed(twice)}.")
+    parts = [
+        Part(np.asanyarray(x), y, f"the Benchmark's x_{split}", f"the Benchmark's y_{split}")
+        for split, x, y in (("train", data.x_train, data.y_train), ("test", data.x_test, data.y_test))
+    ]
+    labels = _class_names(parts, classes)
+    trained = set(class_list(labels[0], labels[1], "the Benchmark"))
+    if unused := [name for name in classes if name not in trained]:
+        raise OptionError(
+            "data.name", f"the Benchmark has classes without training examples: {listed(unused)}."
+        )
+    if not 0 <= data.leading < len(classes):
+        raise OptionError("data.name", f"the Benchmark's leading must be below its {len(classes)} classes.")
+    inputs = {part.x_name: part.x for part in parts}
+    x_train, x_test = inputs.values() if _is_standard(parts) else standard_form(inputs)
+    y_train, y_test = (positions(names, classes) for names in labels)
+    return replace(data, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, classes=classes)
+
+
+def _class_names(parts: list[Part], classes: tuple[str, ...]) -> list[list[str]]:
+    """Each example's class. Labels are positions in `classes` or, failing that, the names themselves."""
+    labels = [label_names(part.y, part.y_name) for part in parts]
+    for part, y in zip(parts, labels, strict=True):
+        if len(y) != len(part.x):
+            raise OptionError("data.name", f"{part.y_name} has {len(y)} labels for {len(part.x)} examples.")
+    used = set().union(*labels)
+    by_position = {str(position): name for position, name in enumerate(classes)}
+    if used <= by_position.keys():
+        return [[by_position[label] for label in y] for y in labels]
+    if used <= set(classes):
+        return labels
+    # Labels that start at 1 or have gaps follow the classes in their natural order.
+    ranked = class_list(labels[0], labels[1], "the Benchmark")
+    if len(ranked) != len(classes) or not all(label.lstrip("-").isdecimal() for label in ranked):
+        raise OptionError(
+            "data.name",
+            f"the Benchmark's labels {listed(ranked)} do not match its classes {listed(classes)}.",
+        )
+    by_rank = dict(zip(ranked, classes, strict=True))
+    return [[by_rank[label] for label in y] for y in labels]
+
+
+def _is_standard(parts: list[Part]) -> bool:
+    """Whether the inputs are as `Benchmark` describes them, and so must not be rescaled."""
+    train, test = (part.x for part in parts)
+    alike = (train.dtype, train.shape[1:]) == (test.dtype, test.shape[1:])
+    if not (alike and train.dtype in (np.uint8, np.float32)):
+        return False
+    for part in parts:
+        survey(channels_first(part.x, part.x_name), part.x_name)
+    return channels_first(train, parts[0].x_name) is train
+
+
+def _datasets(made: object) -> dict[str, Any]:
+    """The one or two datasets, by what messages call them."""
+    if isinstance(made, Mapping):
+        if set(made) != {"train", "test"}:
+            raise OptionError("data.name", f"the factory returned the keys {listed(list(made))}. {EXPECTED}")
+        made = (made["train"], made["test"])
+    if isinstance(made, tuple | list) and len(made) == 2:
+        datasets = {"the training dataset": made[0], "the test dataset": made[1]}
+    else:
+        datasets = {"the dataset": made}
+    for title, dataset in datasets.items():
+        is_iterable = hasattr(dataset, "__getitem__") or hasattr(dataset, "__iter__")
+        # An iterator would be used up by the first of several readings.
+        if (
+            not is_iterable
+            or isinstance(dataset, str | np.ndarray | Iterator)
+            or hasattr(dataset, "batch_size")
+        ):
+            raise OptionError("data.name", f"{title} is of type {type(dataset).__name__}. {EXPECTED}")
+    return datasets
+
+
+def _image_shape(datasets: dict[str, Any]) -> Shape | None:
+    """The shape for PIL images, which takes a reading of its own. None if the inputs are arrays."""
+    inputs = (x for title, dataset in datasets.items() for x, _ in _examples(dataset, title))
+    headers = [header(x) for x in takewhile(lambda x: isinstance(x, Image.Image), inputs)]
+    return common_shape(headers, None) if headers else None
+
+
+def _examples(dataset: Any, title: str) -> Iterator[tuple[Any, Any]]:
+    index = 0
+    try:
+        indexed = isinstance(dataset, Sized) and not hasattr(dataset, "__iter__")
+        for item in (dataset[row] for row in range(len(dataset))) if indexed else dataset:
+            if not isinstance(item, tuple | list) or len(item) < 2:
+                raise OptionError("data.name", f"example {index} of {title} is not a pair. {EXPECTED}")
+            x = item[0]
+            if isinstance(x, Image.Image):
+                x.load()
+            yield x if isinstance(x, Image.Image) else _array(x), _array(item[1]).squeeze()
+            index += 1
+    except CltuneError:
+        raise
+    except Exception as error:  # the user's own code
+        raise OptionError(
+            "data.name", f"cannot read example {index} of {title}: {type(error).__name__}: {error}"
+        ) from error
+    if index == 0:
+        raise OptionError("data.name", f"{title} is empty.")
+
+
+def _array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):  # a torch tensor; numpy has no bfloat16
+        value = value.detach().cpu()
+        value = (value.float() if value.is_floating_point() else value).numpy()
+    return np.array(value)  # a copy, because a dataset may reuse its buffer
+
+
+def _refuse_randomness(dataset: Any, title: str) -> None:
+    """A random transform would be frozen into the data, and differently in every process."""
+    first, again = (list(islice(_examples(dataset, title), EXAMPLES_READ_TWICE)) for _ in range(2))
+    for index, ((x, _), (y, _)) in enumerate(zip(first, again, strict=False)):
+        if np.asarray(x).tobytes() != np.asarray(y).tobytes():
+            raise OptionError(
+                "data.name",
+                f"example {index} of {title} differs each time it is read. "
+                "Remove random transforms and shuffling, and set data.augment instead.",
+            )
+
+
+def _read(dataset: Any, title: str, shape: Shape | None) -> Part:
+    labels: list[np.ndarray] = []
+
+    def inputs() -> Iterator[np.ndarray]:
+        first = None
+        for index, (x, label) in enumerate(_examples(dataset, title)):
+            if shape and isinstance(x, Image.Image):
+                try:
+                    x = to_array(x, shape)
+                except ValueError as error:
+                    raise OptionError("data.name", f"example {index} of {title}: {error}.") from None
+            x = np.asarray(x)
+            form = f"{x.dtype} of shape {x.shape}, with a label of shape {label.shape}"
+            first = first or form
+            if form != first:
+                raise OptionError(
+                    "data.name",
+                    f"example {index} of {title} is {form}, but the first is {first}. "
+                    "Make them alike, or yield PIL images, which may differ in size.",
+                )
+            labels.append(label)
+            yield x[None]
+
+    x = collect(inputs())
+    return Part(x, np.array(labels), title, title)

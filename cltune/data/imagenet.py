@@ -1,0 +1,120 @@
+"""Reads Mini-ImageNet and ImageNet-R in the layouts in which they are passed around."""
+
+import codecs
+import csv
+import re
+import warnings
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path, PureWindowsPath
+
+from cltune.data.benchmark import Benchmark
+from cltune.data.folders import SPLIT_WORDS, SUFFIXES, Listing, find_splits, from_splits, images_in
+from cltune.data.labels import listed, natural_order
+from cltune.data.locate import child, entries
+from cltune.errors import OptionError
+
+WORDNET_ID = re.compile(r"n[0-9]{8}")
+
+
+@dataclass(frozen=True)
+class ImageNetSubset:
+    title: str
+    classes: int
+    test_share: float
+    layout: str
+
+
+MINI_IMAGENET = ImageNetSubset(
+    "Mini-ImageNet",
+    100,
+    1 / 6,
+    "its train, val and test folders, or images/ with train.csv, val.csv and test.csv,",
+)
+IMAGENET_R = ImageNetSubset(
+    "ImageNet-R",
+    200,
+    0.2,
+    "the class folders of imagenet-r.tar, from https://github.com/hendrycks/imagenet-r,",
+)
+
+
+def load_imagenet(wanted: ImageNetSubset, root: Path, size: int, share: float | None) -> Benchmark:
+    folder = child(root, wanted.title) or root
+    advice = f"It cannot be downloaded automatically: put {wanted.layout} in {root / wanted.title.lower()}."
+    if not images_in(folder):
+        raise OptionError("data.root", f"{wanted.title} is not in {root}. {advice}")
+    splits = _from_tables(folder) or find_splits(folder)
+    classes = [{name for name, _ in listing} for listing in splits.values()]
+    every = sorted(set().union(*classes))
+    if len(every) != wanted.classes:
+        found = f"{wanted.title} has {wanted.classes} classes, but {folder} has {len(every)}"
+        if not all(WORDNET_ID.fullmatch(name) for name in every):
+            raise OptionError("data.root", f"{found}: {listed(every)}. {advice}")
+        warnings.warn(f"{found}. Results will not be comparable with published ones.", stacklevel=2)
+    # The few-shot splits divide the classes, not the images of each class.
+    if sum(map(len, classes)) == len(every):
+        splits, share = {"train": list(chain(*splits.values()))}, share or wanted.test_share
+    # One order for all layouts, so that they hold out the same images.
+    for listing in splits.values():
+        listing.sort(key=lambda entry: (natural_order(entry[0]), natural_order(entry[1].name)))
+    return from_splits(splits, folder, size, share)
+
+
+def _from_tables(folder: Path) -> dict[str, Listing]:
+    """The images that train.csv, val.csv and test.csv name, or nothing if there is no such layout."""
+    images = child(folder, "images")
+    places = [folder, *(path for path in entries(folder) if path.name.lower() in ("split", "splits"))]
+    tables = {
+        split: table for place in places for split in SPLIT_WORDS if (table := child(place, f"{split}.csv"))
+    }
+    if images is None or "train" not in tables:
+        return {}
+    files = {path.name.lower(): path for path in images_in(images)}
+    splits: dict[str, Listing] = {}
+    seen: dict[str, str] = {}
+    for split, table in tables.items():
+        splits[split] = []
+        for line, name, label in _rows(table):
+            where = f"{table}, line {line}"
+            if name.lower() not in files:
+                raise OptionError("data.root", f"{where} names {name}, which is not in {images}.")
+            if (earlier := seen.setdefault(name.lower(), where)) != where:
+                raise OptionError("data.root", f"{name} is listed twice: in {earlier} and in {where}.")
+            splits[split].append((label, files[name.lower()]))
+    return splits
+
+
+def _rows(table: Path) -> list[tuple[int, str, str]]:
+    """(line number, file name, label) of each row that names an image."""
+    try:
+        content = table.read_bytes()
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+        reader = csv.reader(text.splitlines(), delimiter=max(",;\t|", key=text.count), skipinitialspace=True)
+        lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except (OSError, csv.Error) as error:
+        raise OptionError("data.root", f"cannot read {table}: {error}.") from None
+    rows: list[tuple[int, str, str]] = []
+    label_column = None
+    for line, cells in lines:
+        names = [cell for cell in cells if PureWindowsPath(cell).suffix.lower() in SUFFIXES]
+        if not names:
+            if "label" in (headings := [cell.lower() for cell in cells]):
+                label_column = headings.index("label")
+            elif any(WORDNET_ID.search(cell) for cell in cells):
+                raise OptionError("data.root", f"{table}, line {line} names no image file: {listed(cells)}.")
+            continue
+        candidates = cells if label_column is None else cells[label_column : label_column + 1]
+        labels = [cell for cell in candidates if cell and cell not in names]
+        if len(names) != 1 or len(labels) != 1:
+            raise OptionError(
+                "data.root",
+                f"{table}, line {line} must have the columns filename and label: {listed(cells)}.",
+            )
+        rows.append((line, PureWindowsPath(names[0]).name, labels[0]))
+    if not rows:
+        raise OptionError(
+            "data.root", f"{table} names no image files. It must have the columns filename and label."
+        )
+    return rows

@@ -1,0 +1,153 @@
+"""Decodes pictures of any size and mode into uint8 arrays of one shape."""
+
+import os
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+from tqdm import tqdm
+
+from cltune.data.cache import cached_images
+from cltune.data.labels import listed
+from cltune.errors import OptionError
+
+# Raise this whenever decoding changes, so that cached pixels are replaced.
+DECODER_VERSION = 1
+LARGEST_KEPT_SIDE = 256
+LARGEST_CHOSEN_SIDE = 224
+GREY_MODES = ("1", "L", "LA", "La", "I", "F")
+
+Shape = tuple[int, int, int]
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Header:
+    width: int
+    height: int
+    grey: bool
+
+
+def load_images(files: Sequence[Path], size: int | None, source: object) -> tuple[np.ndarray, str]:
+    """The files as a memory-mapped (N, C, H, W) array, and a hash of its content."""
+
+    def decode() -> Iterator[np.ndarray]:
+        shape = common_shape(_each(_read_header, files, "Checking images"), size)
+        return _each(lambda path: _read_pixels(path, shape), files, "Decoding images")
+
+    state = (DECODER_VERSION, [_stamp(path) for path in files])
+    return cached_images((source, size), state, len(files), decode)
+
+
+def header(image: Image.Image) -> Header:
+    width, height = image.size
+    # The base method reads the tags that came with the header. PNG's own would decode the whole image.
+    if Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+        width, height = height, width
+    return Header(width, height, image.mode.partition(";")[0] in GREY_MODES)
+
+
+def common_shape(headers: Iterable[Header], size: int | None) -> Shape:
+    """(C, H, W). Without `size`, small images of one shape keep it, and others become a typical square."""
+    found = list(headers)
+    channels = 1 if all(each.grey for each in found) else 3
+    if size is None:
+        shapes = {(each.height, each.width) for each in found}
+        if len(shapes) == 1 and max(only := shapes.pop()) <= LARGEST_KEPT_SIDE:
+            return (channels, *only)
+        size = min(statistics.median_low(min(each.height, each.width) for each in found), LARGEST_CHOSEN_SIDE)
+    return channels, size, size
+
+
+def to_array(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Upright, 8 bits deep, on white where transparent, and cut to `shape` from the centre."""
+    channels, height, width = shape
+    image = _eight_bit(ImageOps.exif_transpose(image) or image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if channels == 1 else "RGB")
+    if image.size != (width, height):
+        image = ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC)
+    return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep images to white instead of scaling them."""
+    full_scale = {"I": 65535, "F": 1}.get(image.mode.partition(";")[0])
+    if full_scale is None:
+        return image
+    values = np.asarray(image)
+    if not (values.min() >= 0 and values.max() <= full_scale):
+        raise ValueError(f"values run from {values.min()} to {values.max()}, outside 0 to {full_scale}")
+    return Image.fromarray((values * (255 / full_scale)).round().astype(np.uint8))
+
+
+def _read_header(path: Path) -> Header:
+    with _opened(path) as image:
+        return header(image)
+
+
+def _read_pixels(path: Path, shape: Shape) -> np.ndarray:
+    with _opened(path) as image:
+        # JPEG decodes several times faster at a reduced scale. Twice the target keeps the result sharp.
+        image.draft(None, (2 * max(shape[1:]),) * 2)
+        return to_array(image, shape)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            yield image
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        raise _unreadable(path, error) from None
+
+
+def _stamp(path: Path) -> tuple[str, int, int]:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    return str(path), status.st_size, status.st_mtime_ns
+
+
+def _unreadable(path: Path, error: Exception) -> OptionError:
+    cause = (
+        "damaged, or a format that Pillow lacks" if isinstance(error, Image.UnidentifiedImageError) else error
+    )
+    return OptionError("data.root", f"cannot read the image {path} ({cause}). Replace or remove it.")
+
+
+def _each(read: Callable[[Path], Result], files: Sequence[Path], title: str) -> Iterator[Result]:
+    """`read` of every file, in order. Goes on after a failure, so that one message names them all."""
+
+    def attempt(path: Path) -> Result | OptionError:
+        try:
+            return read(path)
+        except OptionError as error:
+            return error
+
+    failures: dict[Path, OptionError] = {}
+    with (
+        ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool,
+        tqdm(desc=title, total=len(files), unit="image", delay=2, leave=False, disable=None) as progress,
+    ):
+        # In blocks, or finished images would pile up in memory ahead of a slow disk.
+        for start in range(0, len(files), 128):
+            block = files[start : start + 128]
+            for path, result in zip(block, pool.map(attempt, block), strict=True):
+                if isinstance(result, OptionError):
+                    failures[path] = result
+                elif not failures:
+                    yield result
+            progress.update(len(block))
+    if failures:
+        first, *others = failures
+        also = f" The same goes for {listed(others, 20)}." if others else ""
+        raise OptionError("data.root", failures[first].cause + also)
