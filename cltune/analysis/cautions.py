@@ -1,0 +1,114 @@
+"""What a reader should know before trusting a group's numbers."""
+
+import math
+from collections.abc import Iterator
+
+from cltune.analysis.arms import DRAW, Arm, count_status, finished, validation_column
+from cltune.analysis.groups import Group
+from cltune.analysis.wording import counted, is_weight, key_name, level, listed, score_name, value_text
+
+# In points of accuracy, between the best and worst trial along one key.
+NEGLIGIBLE = 0.05
+# The part of a sampled range, at either end, that counts as its edge.
+EDGE = 0.05
+
+
+def cautions(group: Group) -> list[str]:
+    """Sentences. Arms that earn the same one share it."""
+    named: dict[str, list[str]] = {}
+    for arm in group.arms:
+        for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm)):
+            named.setdefault(text, []).append(arm.name)
+    return [f"{listed(names)}: {text}." for text, names in named.items()] + list(_on_budgets(group))
+
+
+def _on_runs(arm: Arm) -> Iterator[str]:
+    if pending := count_status(arm.rows, "pending"):
+        yield f"{counted(pending, 'run')} still to come, so the figures may change"
+    elif arm.headline.empty:
+        yield "no whole-sequence run has a score"
+    if failed := count_status(arm.rows, "failed"):
+        yield f"{counted(failed, 'run')} failed and left no score"
+    if diverged := count_status(arm.headline, "diverged"):
+        yield (
+            f"{diverged} of {counted(len(arm.headline), 'run')} at the chosen setting diverged, scored at "
+            "chance"
+        )
+    if arm.winner is not None:
+        partial = int((~arm.trials["whole"]).sum())
+        if partial == len(arm.trials):
+            yield "no trial has all its runs, so the choice is provisional"
+        elif partial:
+            yield f"{counted(partial, 'trial')} with runs missing took no part in the choice"
+        if len(arm.ranking) > 1 and arm.ranking[validation_column(arm.objective)].isna().all():
+            yield f"{score_name(arm.objective)} was not measured, so the first trial stands in for a choice"
+    if pruned := arm.stage("pruned")["trial"].nunique():
+        yield (
+            f"curves and averages leave out {counted(pruned, 'pruned trial')}, so they lean to good settings"
+        )
+    if arm.confirmation.empty and not arm.stage("confirm").empty:
+        yield "the confirmation runs are of an earlier winner and are not used"
+
+
+def _on_sample_size(arm: Arm) -> Iterator[str]:
+    seeds, orders = (arm.headline[axis].nunique() for axis in DRAW)
+    if len(arm.headline) == 1:
+        yield "one run is too few for an interval"
+        return
+    for count, axis in ((seeds, "seed"), (orders, "order")):
+        if count == 1:
+            yield f"one {axis} only, so intervals say nothing about other {axis}s"
+        elif count == 2:
+            yield f"2 {axis}s are too few for a useful interval over {axis}s; use 3 or more"
+
+
+def _on_keys(arm: Arm) -> Iterator[str]:
+    if arm.winner is None:
+        return
+    for key, chosen in arm.setting(arm.winner).items():
+        trials = arm.along(key)
+        trials = trials[trials["whole"]]
+        if trials[key].nunique() < 2:
+            continue
+        if trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
+            yield f"{key_name(key)} changed nothing (under {NEGLIGIBLE} points)"
+        elif not isinstance(chosen, str) and (side := _edge(arm, key, chosen)):
+            yield (
+                f"the best {key_name(key)}, {value_text(chosen)}, lies on the {side} edge of the search; "
+                "extend it"
+            )
+
+
+def _edge(arm: Arm, key: str, chosen: float) -> str:
+    space = arm.info.space[key]
+    if isinstance(space, dict):
+        low, high, margin = space["low"], space["high"], 0.0 if arm.info.sampler == "grid" else EDGE
+        scale = math.log if space.get("log") else float
+    else:
+        values = [value for value in map(level, space) if not isinstance(value, str)]
+        # Two values of an ordinary key are a switch, not a range.
+        if len(values) < (2 if is_weight(key) else 3):
+            return ""
+        low, high, margin, scale = min(values), max(values), 0.0, float
+    position = (scale(chosen) - scale(low)) / (scale(high) - scale(low))
+    if position >= 1 - margin:
+        return "upper"
+    # Nothing lies below zero.
+    return "lower" if position <= margin and chosen != 0 else ""
+
+
+def _on_budgets(group: Group) -> Iterator[str]:
+    budgets: dict[int, list[str]] = {}
+    for arm in group.arms:
+        if arm.keys and (
+            trials := arm.rows[arm.rows["stage"].isin(("search", "pruned", "tuning"))]["trial"].nunique()
+        ):
+            budgets.setdefault(trials, []).append(arm.name)
+        elif not arm.keys:
+            budgets.setdefault(1, []).append(arm.name)
+    if len(budgets) > 1:
+        spent = "; ".join(f"{listed(names)} {counted(trials, 'trial')}" for trials, names in budgets.items())
+        yield f"Unequal budgets: {spent}. More trials favour an arm."
+    scored = [arm for arm in group.ranked if not count_status(arm.rows, "pending")]
+    if len({frozenset(map(tuple, finished(arm.headline)[DRAW].to_numpy())) for arm in scored}) > 1:
+        yield "The arms' headline runs differ in seeds or orders. Differences use only those that both have."

@@ -1,0 +1,108 @@
+"""A study's runs, or its summary, as CSV, JSON, Markdown or LaTeX."""
+
+import json
+import math
+from typing import Any, Literal, get_args
+
+import pandas as pd
+
+from cltune.analysis.arms import SCORES, count_status, finished
+from cltune.analysis.cost import total_cost
+from cltune.analysis.escaping import for_spreadsheet
+from cltune.analysis.groups import group_arms
+from cltune.analysis.layout import Table, as_latex, as_markdown
+from cltune.analysis.tables import scores_table
+from cltune.analysis.wording import ABSENT
+from cltune.errors import CltuneError, suggest
+from cltune.results import StudyResults
+
+Format = Literal["csv", "json", "markdown", "latex"]
+Kind = Literal["runs", "summary"]
+
+_LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
+
+
+def finished_runs(results: StudyResults, tuning: bool = False) -> pd.DataFrame:
+    """One row for each arm, configuration, seed and order that is no longer pending.
+
+    `tuning` adds the pruned runs and the candidates of restricted protocols, and keeps the trials in which
+    a sampler drew a configuration again, so that the costs add up.
+    """
+    rows = results.runs[results.runs["status"] != "pending"]
+    if not tuning:
+        rows = rows[~rows["stage"].isin(("tuning", "pruned"))]
+        rows = rows.drop_duplicates(["arm", "stage", *_searched_keys(results), "seed", "order", "run"])
+    return rows.reset_index(drop=True)
+
+
+def export_text(
+    results: StudyResults, format: Format, table: Kind | None = None, tuning: bool = False
+) -> str:
+    """By default the runs for CSV and JSON, and the summary for Markdown and LaTeX."""
+    for what, value, known in (("format", format, Format), ("table", table or "runs", Kind)):
+        if value not in get_args(known):
+            raise CltuneError(f"There is no export {what} {value!r}. {suggest(value, get_args(known))}")
+    if format in _LAYOUTS:
+        tables = _run_tables(results, tuning) if table == "runs" else map(scores_table, group_arms(results))
+        return "\n".join(map(_LAYOUTS[format], tables))
+    frame = _summary(results) if table == "summary" else finished_runs(results, tuning)
+    if format == "csv":
+        safe = frame.astype(object).map(lambda cell: for_spreadsheet(cell) if isinstance(cell, str) else cell)
+        return safe.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")
+    records = [{key: _or_null(value) for key, value in row.items()} for row in frame.to_dict("records")]
+    return json.dumps(records, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _searched_keys(results: StudyResults) -> list[str]:
+    return list(dict.fromkeys(key for arm in results.arms for key in arm.space if key in results.runs))
+
+
+def _or_null(value: Any) -> Any:
+    return None if pd.isna(value) or value in (math.inf, -math.inf) else value
+
+
+def _summary(results: StudyResults) -> pd.DataFrame:
+    """One row for each arm and benchmark, unrounded."""
+    rows = []
+    for group in group_arms(results):
+        for arm in group.arms:
+            cost = total_cost(arm)
+            rows.append(
+                {
+                    "arm": arm.name,
+                    "benchmark": group.benchmark,
+                    "task_identity": group.task_identity,
+                    "protocol": arm.info.protocol,
+                    "chosen": arm.choice,
+                    "confirmed": arm.confirmed,
+                    "runs": len(arm.headline),
+                    "diverged": count_status(arm.headline, "diverged"),
+                    **{
+                        f"{score}_{name}": arm.headline[score].agg(statistic)
+                        for score in SCORES
+                        for name, statistic in (("mean", "mean"), ("sd", "std"))
+                    },
+                    f"default_{group.score}": arm.default_score,
+                    f"average_{group.score}": arm.average_score,
+                    f"worst_{group.score}": arm.worst_score,
+                    "all_runs": len(finished(arm.rows)),
+                    **{f"all_{s}": count_status(arm.rows, s) for s in ("diverged", "failed", "pending")},
+                    "cost_steps": cost.steps,
+                    "cost_steps_undiverged": cost.undiverged_steps,
+                    "cost_seconds": cost.seconds,
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def _run_tables(results: StudyResults, tuning: bool) -> list[Table]:
+    """The columns that a reader can use, with a table for each benchmark."""
+    runs = finished_runs(results, tuning)
+    words = ["arm", "stage", *_searched_keys(results), "seed", "order", "status"]
+    tables = []
+    for (benchmark, given), rows in runs.groupby(["benchmark", "task_identity"], sort=False, dropna=False):
+        header = [*words, *(score for score in ("val_faa", *SCORES) if score in rows and rows[score].count())]
+        cells = [[ABSENT if pd.isna(cell) else str(cell) for cell in row] for row in rows[header].to_numpy()]
+        title = f"{benchmark}; task identity {'given' if given else 'not given'} at test time"
+        tables.append(Table(title, header, cells, tuple(words)))
+    return tables

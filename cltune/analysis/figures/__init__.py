@@ -1,0 +1,1 @@
+"""Plotly figures, built as plain dictionaries: validating them as objects takes longer than the analysis."""

@@ -1,0 +1,81 @@
+"""A hypernet's view of its tasks: H-scores, and the distances between task embeddings."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from cltune.analysis.arms import Arm
+from cltune.analysis.figures.canvas import Figure, file_name, heat_map
+from cltune.analysis.figures.learning import Records
+from cltune.analysis.samples import square
+from cltune.analysis.wording import counted
+from cltune.records import RunRecord
+
+# Blue through white to vermilion, from the arms' palette.
+DIVERGING = [[0, "#0072B2"], [0.5, "#f7f7f7"], [1, "#D55E00"]]
+
+
+def hypernet_maps(records: Records) -> Iterator[Figure]:
+    """Each map is of one order, since the nth task of another order is another task."""
+    hypernets = {}
+    for arm, runs in records.items():
+        usable = [r for r in runs if r.status == "complete" and all("embedding" in t.notes for t in r.traces)]
+        if usable and len(usable[0].traces) > 1:
+            hypernets[arm] = usable
+    for arm, runs in hypernets.items():
+        runs = _first_order(runs)
+        if _has_h_scores(runs):
+            scores = [square([trace.notes.get("h_scores", []) for trace in run.traces]) for run in runs]
+            caption = (
+                f"{arm.name}: the H-score of each earlier task's features on the new task, {_over(runs)}."
+            )
+            yield heat_map(file_name("h-scores", arm.name), caption, _below_diagonal(scores), "H-score")
+        caption = f"{arm.name}: the Euclidean distance between task embeddings, {_over(runs)}."
+        distances = _below_diagonal([_distances(run) for run in runs])
+        yield heat_map(file_name("embedding-distances", arm.name), caption, distances, "distance")
+    plain = [
+        arm
+        for arm in hypernets
+        if arm.info.settings["method.name"] == "hypernet" and not _has_h_scores(hypernets[arm])
+    ]
+    for arm, runs in hypernets.items():
+        if plain and arm not in plain:
+            yield from _difference(arm, runs, plain[0], hypernets[plain[0]])
+
+
+def _difference(arm: Arm, runs: list[RunRecord], plain: Arm, plain_runs: list[RunRecord]) -> Iterator[Figure]:
+    twins = {(run.seed, run.order): run for run in plain_runs}
+    paired = _first_order([run for run in runs if (run.seed, run.order) in twins])
+    if paired:
+        table = _below_diagonal([_distances(run) - _distances(twins[run.seed, run.order]) for run in paired])
+        caption = (
+            f"Embedding distances of {arm.name} minus those of {plain.name}, paired by seed, {_over(paired)}."
+        )
+        name = file_name("embedding-difference", arm.name)
+        yield heat_map(name, caption, table, "change in distance", colorscale=DIVERGING, zmid=0)
+
+
+def _has_h_scores(runs: list[RunRecord]) -> bool:
+    return any(trace.notes.get("h_scores") for run in runs for trace in run.traces)
+
+
+def _first_order(runs: list[RunRecord]) -> list[RunRecord]:
+    return [run for run in runs if run.order == runs[0].order]
+
+
+def _over(runs: list[RunRecord]) -> str:
+    return f"as the mean of {counted(len(runs), 'complete run')} in order {runs[0].order}"
+
+
+def _distances(run: RunRecord) -> np.ndarray:
+    embeddings = np.array([trace.notes["embedding"] for trace in run.traces], dtype=float)
+    return np.linalg.norm(embeddings[:, None] - embeddings, axis=-1)
+
+
+def _below_diagonal(matrices: list[np.ndarray]) -> pd.DataFrame:
+    mean = np.mean(matrices, axis=0)
+    numbers = range(1, len(mean) + 1)
+    lower = np.where(np.tri(len(mean), k=-1, dtype=bool), mean, np.nan)
+    table = pd.DataFrame(lower, pd.Index(numbers, name="task"), pd.Index(numbers, name="earlier task"))
+    return table.dropna(how="all").dropna(how="all", axis=1)

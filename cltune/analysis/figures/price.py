@@ -1,0 +1,155 @@
+"""Scores against what they cost."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import pandas as pd
+
+from cltune.analysis.arms import Arm, finished, validation_column
+from cltune.analysis.cost import expected_best, pareto_front, total_cost
+from cltune.analysis.figures.canvas import (
+    Figure,
+    Spec,
+    axis,
+    colour,
+    file_name,
+    hover,
+    label,
+    legend_key,
+    log_axis,
+    marker,
+    score_title,
+    series,
+)
+from cltune.analysis.groups import Group
+from cltune.analysis.wording import counted, number, score_name, setting_text
+
+
+def total_cost_plot(group: Group) -> Iterator[Figure]:
+    data, places = [], []
+    costs = {arm: total_cost(arm) for arm in group.arms if arm in group.ranked}
+    for arm, cost in costs.items():
+        score, sd = arm.headline_score, arm.headline[group.score].std()
+        text = hover(
+            f"{arm.name}: {score:.2f} for {cost.steps:,.0f} updates, {cost.diverged}/{cost.runs} diverged"
+        )
+        bars = {"array": [sd], "color": colour(arm), "thickness": 1, "width": 3}
+        data.append(
+            series(
+                arm,
+                [cost.steps],
+                [score],
+                "markers",
+                marker=marker(arm, size=9),
+                error_y=bars,
+                hovertext=text,
+            )
+        )
+        if cost.undiverged_steps > cost.steps:
+            ends = marker(arm, hollow=True) | {"size": [0, 7]}
+            style: Spec = {"marker": ends, "line": {"dash": "dot", "width": 1}, "showlegend": False}
+            data.append(series(arm, [cost.steps, cost.undiverged_steps], [score] * 2, **style))
+        places += [cost.steps, cost.undiverged_steps]
+    if not costs:
+        return
+    caption = (
+        f"Test {score_name(group.score)} (mean ± sd) against all the updates an arm needed, tuning included."
+    )
+    if len(data) > len(costs):
+        data.append(legend_key("had none diverged", symbol="circle-open"))
+    if any(cost.diverged for cost in costs.values()):
+        caption += " Diverged runs stop early and so lower the cost."
+    layout = {"xaxis": log_axis("total updates", places), "yaxis": axis(score_title(group.score))}
+    yield Figure("cost", caption, data, layout)
+
+
+def expected_best_plot(group: Group) -> Iterator[Figure]:
+    curves = {arm: curve for arm in group.arms if len(curve := expected_best(arm))}
+    if not any(arm.keys for arm in curves):
+        return
+    data = []
+    for arm, curve in curves.items():
+        texts = [
+            hover(f"{arm.name}, {counted(trials, 'trial')}: {number(score)}")
+            for trials, score in zip(curve["trials"], curve["score"], strict=True)
+        ]
+        dots = marker(arm, size=8 if len(curve) == 1 else 5 if len(curve) < 15 else 3)
+        data.append(series(arm, curve["steps"], curve["score"], marker=dots, hovertext=texts))
+        if arm.keys and arm.default_trial is not None:
+            star = marker(arm) | {"symbol": "star-open", "size": 9}
+            data.append(
+                series(arm, curve["steps"][:1], [arm.default_score], "markers", marker=star, showlegend=False)
+            )
+    if len(data) > len(curves):
+        data.append(legend_key("default, untuned", symbol="star-open", size=9))
+    caption = (
+        f"Expected test {score_name(group.score)} of the trial that is best on validation data, among ever "
+        "more trials taken at random from the search; for TPE, its best so far. Diverged runs are charged "
+        "in full."
+    )
+    steps = [value for curve in curves.values() for value in curve["steps"]]
+    layout = {"xaxis": log_axis("updates per seed and order", steps), "yaxis": axis(score_title(group.score))}
+    yield Figure("expected-best", caption, data, layout)
+
+
+def time_overhead(group: Group) -> Iterator[Figure]:
+    times = {
+        arm: arm.headline.loc[arm.headline["status"] == "complete", "seconds"].median() for arm in group.arms
+    }
+    times = {arm: seconds for arm, seconds in times.items() if seconds > 0}
+    if len(times) < 2:
+        return
+    first, reference = next(iter(times.items()))
+    rows = list(range(len(times)))
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": list(times.values()),
+        "y": rows,
+        "marker": {"color": [colour(arm) for arm in times]},
+        "text": ["" if arm is first else f"{seconds / reference - 1:+.0%}" for arm, seconds in times.items()],
+        "textposition": "outside",
+        "hoverinfo": "x",
+    }
+    names = {"tickvals": rows, "ticktext": [label(arm.name, 22) for arm in times]}
+    layout = {
+        "xaxis": axis("seconds per run", range=[0, 1.22 * max(times.values())]),
+        "yaxis": axis("", autorange="reversed", showgrid=False, **names),
+    }
+    caption = (
+        f"Median time of a complete run at the chosen setting, and its change from {first.name}. Runs that "
+        "shared training report the same time, so this cannot show the EMA's overhead. Stacking and "
+        "machine load affect it."
+    )
+    yield Figure("time", caption, [bars], layout, 60 + 22 * len(times))
+
+
+def pareto_plots(group: Group) -> Iterator[Figure]:
+    """One for each pair of objectives that an arm has."""
+    arms = [arm for arm in group.arms if len(arm.info.objectives) > 1 and not finished(arm.search).empty]
+    fronts = {arm: pareto_front(arm) for arm in arms}
+    for up, across in dict.fromkeys(pair for arm in arms for pair in combinations(arm.info.objectives, 2)):
+        data = []
+        for arm in arms:
+            if {up, across} <= set(arm.info.objectives):
+                beaten = arm.ranking.drop(fronts[arm].index)
+                faint = {"marker": marker(arm, hollow=True, size=5), "opacity": 0.6, "showlegend": False}
+                data += [
+                    _trial_marks(arm, beaten, across, up) | faint,
+                    _trial_marks(arm, fronts[arm], across, up),
+                ]
+        data.append(legend_key("off the front", symbol="circle-open"))
+        x, y = (axis(score_title(name, "validation")) for name in (across, up))
+        caption = (
+            f"{score_name(up)} against {score_name(across)}. Filled marks are on the Pareto front of all "
+            "their arm's objectives."
+        )
+        yield Figure(file_name("pareto", up, across), caption, data, {"xaxis": x, "yaxis": y})
+
+
+def _trial_marks(arm: Arm, trials: pd.DataFrame, across: str, up: str) -> Spec:
+    texts = [
+        hover(f"{setting_text(arm.setting(n))}; {count} diverged") for n, count in trials["diverged"].items()
+    ]
+    x, y = (trials[validation_column(name)] for name in (across, up))
+    return series(arm, x, y, "markers", marker=marker(arm, size=7), hovertext=texts)

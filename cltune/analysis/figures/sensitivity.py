@@ -1,0 +1,184 @@
+"""Scores against settings, seeds and orders."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from cltune.analysis.arms import Arm, finished
+from cltune.analysis.figures.canvas import (
+    Figure,
+    SettingAxis,
+    Spec,
+    axis,
+    band,
+    colour,
+    file_name,
+    heat_map,
+    hover,
+    legend_key,
+    marker,
+    score_title,
+    series,
+)
+from cltune.analysis.groups import Group
+from cltune.analysis.wording import (
+    counted,
+    in_order,
+    is_weight,
+    key_name,
+    number,
+    score_name,
+    setting_text,
+    value_text,
+)
+
+MOST_PAIRS = 6
+CROSS: Spec = {"symbol": "x-thin", "size": 10}
+
+
+def sensitivity_curves(group: Group) -> Iterator[Figure]:
+    """One for each searched key, loss weights first."""
+    searched = dict.fromkeys(key for arm in group.arms if arm.winner is not None for key in arm.keys)
+    for key in sorted(searched, key=lambda key: not is_weight(key)):
+        curves = {arm: arm.along(key) for arm in group.arms if key in arm.keys and arm.winner is not None}
+        scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]))
+        data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
+        caption = (
+            f"Test {score_name(group.score)} against {key_name(key)}: the mean over seeds and orders, ± 1 "
+            "sd. The larger mark was chosen on validation data."
+        )
+        if is_weight(key) and any(arm.learns_weights for arm in curves):
+            caption += " Where weights are learned, λ is their initial value."
+        if any(len(arm.keys) > 1 and arm.sliceable(key) for arm in curves):
+            caption += " Other keys are held as chosen."
+        if not all(arm.sliceable(key) for arm in curves):
+            caption += " Unjoined marks are sampled trials, in which other keys vary too."
+        for arm in group.arms:
+            runs = finished(arm.chosen_runs)
+            if arm not in curves and len(runs):
+                data.append(
+                    series(arm, scale.span, [runs[group.score].mean()] * 2, "lines", line={"dash": "dash"})
+                )
+        if any(trace["line"].get("dash") for trace in data):
+            caption += " Dashed lines are arms with no curve over this key."
+        if any(trials["diverged"].any() for trials in curves.values()):
+            data.append(legend_key("runs diverged", **CROSS, line={"width": 1.2, "color": "#222"}))
+            caption += " A cross marks a mean that includes diverged runs, at chance."
+        if not all(trials["whole"].all() for trials in curves.values()):
+            data.append(legend_key("runs missing", symbol="circle-open"))
+        layout = {"xaxis": scale.spec(), "yaxis": _score_axis(group.score)}
+        yield Figure(file_name("sensitivity", key), caption, data, layout, 250)
+
+
+def pair_maps(arm: Arm) -> Iterator[Figure]:
+    if arm.winner is None:
+        return
+    for across, down in list(combinations(sorted(arm.keys, key=lambda key: not is_weight(key)), 2))[
+        :MOST_PAIRS
+    ]:
+        trials = arm.along(across, down)
+        trials = trials[trials["whole"]]
+        if min(trials[across].nunique(), trials[down].nunique()) < 2:
+            continue
+        name = file_name("pair", arm.name, across, down)
+        caption = (
+            f"{arm.name}: mean test {score_name(arm.score)} over {key_name(across)} and {key_name(down)}."
+        )
+        if trials["diverged"].any():
+            caption += " A cross marks diverged runs."
+        if arm.info.sampler != "grid":
+            yield _sampled_pair(arm, trials, across, down, name, caption)
+            continue
+        if len(arm.keys) > 2:
+            caption += " Other keys are held as chosen."
+        scores, diverged = (_pivot(trials, down, across, column) for column in (arm.score, "diverged"))
+        yield heat_map(name, caption, scores, score_title(arm.score), diverged.to_numpy() > 0)
+
+
+def draw_map(arm: Arm) -> Iterator[Figure]:
+    """The headline runs, seed by order."""
+    if arm.headline[arm.score].count() < 2:
+        return
+    runs = arm.headline.assign(
+        seed=arm.headline["seed"].astype(str), diverged=arm.headline["status"] == "diverged"
+    )
+    scores, diverged = (_pivot(runs, "order", "seed", column) for column in (arm.score, "diverged"))
+    caption = f"{arm.name} ({arm.choice}): test {score_name(arm.score)} of each seed and order."
+    if runs["diverged"].any():
+        caption += " A cross marks a diverged run."
+    name = file_name("seeds-orders", arm.name)
+    yield heat_map(name, caption, scores, score_title(arm.score), diverged.to_numpy() > 0)
+
+
+def _curve(arm: Arm, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iterator[Spec]:
+    trials = trials.assign(x=scale.at(trials[key])).sort_values("x")
+
+    def points(rows: pd.DataFrame, mode: str, **options: object) -> Spec:
+        return series(arm, rows["x"], rows[arm.score], mode, hovertext=_describe(arm, rows), **options)
+
+    whole, partial = trials[trials["whole"]], trials[~trials["whole"]]
+    joined = scale.ordered and arm.sliceable(key)
+    style: Spec = {"marker": marker(arm) | {"size": np.where(whole.index == arm.winner, 10, 5), "opacity": 1}}
+    if joined and len(whole) > 1:
+        yield band(arm, whole["x"].tolist(), whole[arm.score].to_numpy(), whole["sd"].to_numpy())
+    elif arm.sliceable(key):
+        style["error_y"] = {"array": whole["sd"], "color": colour(arm), "thickness": 1, "width": 3}
+    if len(whole):
+        yield points(whole, "lines+markers" if joined else "markers", **style)
+    if len(partial):
+        yield points(partial, "markers", marker=marker(arm, hollow=True), showlegend=whole.empty)
+    if trials["diverged"].any():
+        cross = CROSS | {"line": {"width": 1.2, "color": colour(arm)}}
+        yield points(trials[trials["diverged"] > 0], "markers", marker=cross, showlegend=False)
+
+
+def _score_axis(score: str) -> Spec:
+    """A band around a mix of good and diverged runs can leave the range of an accuracy."""
+    limits = (
+        {"autorangeoptions": {"clipmin": 0, "clipmax": 101}}
+        if score in ("faa", "aaa", "wca", "step_wca")
+        else {}
+    )
+    return axis(score_title(score), **limits)
+
+
+def _describe(arm: Arm, trials: pd.DataFrame) -> list[str]:
+    return [
+        hover(
+            f"{arm.name}, {setting_text({key: trial[key] for key in arm.keys})}: {number(trial[arm.score])} "
+            f"± {number(trial['sd'])} over {counted(trial['runs'], 'run')}, {trial['diverged']} diverged"
+        )
+        for trial in trials.to_dict("records")
+    ]
+
+
+def _pivot(rows: pd.DataFrame, down: str, across: str, column: str) -> pd.DataFrame:
+    sides = [in_order(rows[key]) for key in (down, across)]
+    table = np.full([len(side) for side in sides], np.nan)
+    for row, other, value in zip(rows[down], rows[across], rows[column], strict=True):
+        table[sides[0].index(row), sides[1].index(other)] = value
+    index, columns = (
+        pd.Index(map(value_text, side), name=key_name(key))
+        for side, key in zip(sides, (down, across), strict=True)
+    )
+    return pd.DataFrame(table, index, columns)
+
+
+def _sampled_pair(arm: Arm, trials: pd.DataFrame, across: str, down: str, name: str, caption: str) -> Figure:
+    x, y = (SettingAxis(key, trials[key]) for key in (across, down))
+    dots = {
+        "color": trials[arm.score],
+        "colorscale": "Viridis",
+        "colorbar": {
+            "title": {"text": score_title(arm.score), "side": "right"},
+            "thickness": 9,
+            "outlinewidth": 0,
+        },
+        "symbol": np.where(trials["diverged"] > 0, "x", "circle"),
+        "size": 8,
+    }
+    options = {"marker": dots, "hovertext": _describe(arm, trials), "showlegend": False}
+    trace = series(arm, x.at(trials[across]), y.at(trials[down]), "markers", **options)
+    return Figure(name, caption, [trace], {"xaxis": x.spec(), "yaxis": y.spec()})

@@ -1,0 +1,70 @@
+"""The sources of an arm's variance: exact shares, and what a surrogate makes of sampled keys."""
+
+from collections.abc import Iterator
+
+from cltune.analysis.arms import Arm
+from cltune.analysis.figures.canvas import (
+    Figure,
+    SettingAxis,
+    Spec,
+    axis,
+    colour,
+    file_name,
+    label,
+    score_title,
+    series,
+)
+from cltune.analysis.surrogate import Surrogate
+from cltune.analysis.tables import variance_sources
+from cltune.analysis.variance import VarianceShares
+from cltune.analysis.wording import key_name, score_name
+
+
+def variance_bars(found: list[VarianceShares]) -> Iterator[Figure]:
+    if found:
+        shares = {item.arm: item.shares for item in found}
+        caption = f"Where the variance of each arm's test {score_name(found[0].arm.score)} comes from."
+        yield _bars("variance", caption, shares, variance_sources(found), "share of the arm's variance (%)")
+
+
+def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:
+    trusted = [surrogate for surrogate in surrogates if not surrogate.withheld]
+    if not trusted:
+        return
+    fits = ", ".join(f"{item.fit:.2f} for {item.arm.name}" for item in trusted)
+    source = f"from gradient-boosted trees with a cross-validated R² of {fits}."
+    keys = list(dict.fromkeys(key for item in trusted for key in item.importance))
+    shares = {item.arm: {key_name(key): share for key, share in item.importance.items()} for item in trusted}
+    caption = f"Permutation importance on held-out trials, interactions included, {source}"
+    yield _bars(
+        "importance", caption, shares, list(map(key_name, keys)), "share of variance between trials (%)"
+    )
+    for key in keys:
+        curves = {item.arm: item.dependence[key] for item in trusted if key in item.dependence}
+        scale = SettingAxis(key, (value for curve in curves.values() for value in curve.index))
+        mode = "lines+markers" if scale.ordered else "markers"
+        data = [series(arm, scale.at(curve.index), curve, mode) for arm, curve in curves.items()]
+        layout = {"xaxis": scale.spec(), "yaxis": axis(score_title(trusted[0].arm.score, "predicted test"))}
+        caption = f"Partial dependence on {key_name(key)}, {source}"
+        yield Figure(file_name("dependence", key), caption, data, layout)
+
+
+def _bars(
+    name: str, caption: str, shares: dict[Arm, dict[str, float]], rows: list[str], title: str
+) -> Figure:
+    data: list[Spec] = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "y": [rows.index(source) for source in own],
+            "x": [100 * share for share in own.values()],
+            "name": label(arm.name),
+            "showlegend": True,
+            "marker": {"color": colour(arm)},
+            "hoverinfo": "x+name",
+        }
+        for arm, own in shares.items()
+    ]
+    labels = {"tickvals": list(range(len(rows))), "ticktext": [label(row, 26) for row in rows]}
+    layout = {"xaxis": axis(title), "yaxis": axis("", autorange="reversed", showgrid=False, **labels)}
+    return Figure(name, caption, data, layout, 70 + len(rows) * max(18, 6 + 5 * len(data)))

@@ -1,0 +1,151 @@
+"""Loss weights over time: learned ones and per-task choices, against the fixed grid."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from cltune.analysis.arms import Arm
+from cltune.analysis.figures.canvas import (
+    DASHES,
+    GREY,
+    MOST_TICKS,
+    Figure,
+    Spec,
+    file_name,
+    label,
+    legend_key,
+    log_axis,
+    series,
+    task_axis,
+)
+from cltune.analysis.figures.learning import TIME, broken_at_tasks
+from cltune.analysis.groups import Group
+from cltune.analysis.samples import Samples, fractions, over_time
+from cltune.analysis.wording import is_weight, level
+from cltune.records import RunRecord
+
+MOST_STARTS = 5
+SURVIVORS = "Medians over the runs still finite."
+
+
+def relative_weights(group: Group, samples: Samples) -> Iterator[Figure]:
+    """For each term, its weight over that of the new task's term, which is what a grid over λ varies."""
+    moving = [arm for arm in group.arms if arm.learns_weights or arm.info.protocol == "per-task"]
+    for term in dict.fromkeys(term for arm in moving for term in _terms(arm)[1:]):
+        data = [trace for arm in moving if term in _terms(arm)[1:] for trace in _relative(arm, term, samples)]
+        heights = [y for trace in data for y in trace["y"]]
+        if not any(y > 0 for y in heights):
+            continue
+        end = max(np.nanmax(trace["x"]) for trace in data)
+        start = np.floor(min(np.nanmin(trace["x"]) for trace in data))
+        reference = _terms(next(arm for arm in moving if term in _terms(arm)[1:]))[0]
+        caption = (
+            f"The weight of the {term} term relative to the {reference} term. Bold lines are the chosen "
+            f"setting, and thin ones start from the other λ. {SURVIVORS}"
+        )
+        if any(arm.info.protocol == "per-task" for arm in moving):
+            caption += " Steps are the λ chosen anew at each task (the lower median); λ = 0 leaves a gap."
+        grid = _fixed_grid(group, term)
+        line = {"color": GREY, "width": 0.7, "dash": "dot"}
+        shapes = [
+            {"type": "line", "x0": start, "x1": end, "y0": y, "y1": y, "line": line, "layer": "below"}
+            for y in grid
+        ]
+        if grid:
+            data.append(legend_key("fixed grid", "lines", dash="dot", width=0.7))
+        layout = {
+            "xaxis": task_axis(TIME, int(end)),
+            "yaxis": log_axis(f"weight of {term} / {reference}", [*heights, *grid]) | {"showgrid": not grid},
+            "shapes": shapes,
+        }
+        yield Figure(file_name("weights", term), caption, data, layout, 250)
+
+
+def absolute_weights(arm: Arm, samples: Samples) -> Iterator[Figure]:
+    """Each term's own weight, whose growth acts as a higher learning rate."""
+    if not arm.learns_weights:
+        return
+    runs, data = samples.headline(arm), []
+    for index, term in enumerate(_terms(arm)):
+        curve = _weight_curve(runs, term)
+        if len(curve):
+            style = {"name": label(term), "legendgroup": term, "line": {"dash": DASHES[index % len(DASHES)]}}
+            data.append(series(arm, *broken_at_tasks(curve), "lines", **style))
+    if data:
+        heights = [y for trace in data for y in trace["y"]]
+        layout = {"xaxis": task_axis(TIME, len(runs[0].test)), "yaxis": log_axis("weight", heights)}
+        caption = f"{arm.name} ({arm.choice}): the learned weight of each term. {SURVIVORS}"
+        yield Figure(file_name("term-weights", arm.name), caption, data, layout)
+
+
+def _terms(arm: Arm) -> list[str]:
+    """The new task's term first."""
+    terms = [key.removeprefix("lambda.") for key in arm.info.settings if is_weight(key)]
+    return sorted(terms, key=lambda term: term != "new")
+
+
+def _relative(arm: Arm, term: str, samples: Samples) -> Iterator[Spec]:
+    key, reference = f"lambda.{term}", _terms(arm)[0]
+    if not arm.learns_weights:
+        yield from _schedule(arm, key, f"lambda.{reference}", samples.headline(arm))
+        return
+    curves = [(True, samples.headline(arm))]
+    if key in arm.keys and arm.info.sampler == "grid" and arm.winner is not None:
+        others = arm.along(key).drop(arm.winner).index
+        spread = np.unique(np.linspace(0, len(others) - 1, min(len(others), MOST_STARTS)).round().astype(int))
+        curves += [(False, samples.of(arm.search[arm.search["trial"] == trial])) for trial in others[spread]]
+    for chosen, runs in curves:
+        curve = _weight_curve(runs, term, reference)
+        if len(curve):
+            # An EMA twin has the same weights, and would hide its sibling.
+            line = {
+                "width": 2 if chosen else 0.7,
+                "dash": "dash" if arm.info.settings.get("train.ema") else "solid",
+            }
+            yield series(arm, *broken_at_tasks(curve), "lines", line=line, showlegend=chosen)
+
+
+def _weight_curve(runs: list[RunRecord], term: str, over: str | None = None) -> pd.Series:
+    stretches = []
+    for run in runs:
+        for task, trace in enumerate(run.traces):
+            if term in trace.weights and (over is None or over in trace.weights):
+                weights = np.array(trace.weights[term], dtype=float)
+                divisor = np.array(trace.weights[over], dtype=float) if over else 1.0
+                with np.errstate(all="ignore"):
+                    stretches.append((task, fractions(trace.step, trace.steps), (weights / divisor).tolist()))
+    return over_time(stretches, "median")
+
+
+def _schedule(arm: Arm, key: str, reference: str, runs: list[RunRecord]) -> Iterator[Spec]:
+    """Only the tasks in which the term was active: before them the choice meant nothing."""
+    ratios: dict[int, list[float]] = {}
+    for run in runs:
+        for task, (choice, trace) in enumerate(
+            zip(run.settings.get("schedule") or [], run.traces, strict=False)
+        ):
+            settings = run.settings | (choice or {})
+            if (
+                settings.get(reference)
+                and key in settings
+                and (task or key.removeprefix("lambda.") in trace.weights)
+            ):
+                ratios.setdefault(task, []).append(settings[key] / settings[reference])
+    if ratios:
+        tasks = sorted(ratios)
+        heights = [float(np.quantile(ratios[task], 0.5, method="lower")) or np.nan for task in tasks]
+        x = [task + edge for task in tasks for edge in (1, 2)]
+        yield series(arm, x, np.repeat(heights, 2), "lines", line={"width": 2})
+
+
+def _fixed_grid(group: Group, term: str) -> list[float]:
+    ratios = set()
+    for arm in group.arms:
+        values = arm.info.space.get(f"lambda.{term}")
+        if isinstance(values, list) and not arm.learns_weights and term in _terms(arm)[1:]:
+            divisor = arm.info.settings[f"lambda.{_terms(arm)[0]}"]
+            ratios |= {
+                v / divisor for v in map(level, values) if not isinstance(v, str) and v > 0 and divisor
+            }
+    return sorted(ratios) if len(ratios) <= 2 * MOST_TICKS else []

@@ -1,0 +1,44 @@
+"""Figures as PNG, SVG and PDF files, drawn by kaleido in one headless browser."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cltune.analysis.figures.canvas import Figure
+from cltune.errors import CltuneError
+
+FORMATS = ("png", "svg", "pdf")
+# 384 dots per inch.
+PNG_SCALE = 4
+
+
+def write_images(figures: Sequence[Figure], folder: Path, formats: Sequence[str]) -> None:
+    import kaleido
+    from kaleido.errors import (
+        BrowserClosedError,
+        BrowserFailedError,
+        ChromeNotFoundError,
+        JavascriptError,
+        KaleidoError,
+    )
+
+    jobs = []
+    for figure in figures:
+        spec = figure.for_paper()
+        size = {side: spec["layout"][side] for side in ("width", "height")}
+        for form in dict.fromkeys(formats):
+            options = size | {"format": form, "scale": PNG_SCALE if form == "png" else 1}
+            jobs.append({"fig": spec, "path": folder / f"{figure.name}.{form}", "opts": options})
+    folder.mkdir(exist_ok=True)
+    try:
+        # By default kaleido fetches MathJax, and waits for ever on a network that does not answer.
+        kaleido.write_fig_from_object_sync(jobs, kopts={"mathjax": False}, cancel_on_error=True)
+    except (ChromeNotFoundError, BrowserFailedError, BrowserClosedError) as error:
+        raise CltuneError(
+            f"The HTML report is in {folder.parent}, but figure files need a Chrome or Chromium that "
+            "starts. Install one (`apt install chromium`, or `plotly_get_chrome`), or set BROWSER_PATH to "
+            "yours."
+        ) from error
+    except (JavascriptError, KaleidoError, TimeoutError) as error:
+        raise CltuneError(
+            f"The HTML report is in {folder.parent}, but the browser could not draw its figures: {error!r}"
+        ) from error

@@ -1,0 +1,86 @@
+"""Which keys matter in a sampled search, from a model of the trials' scores that must first prove itself."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from cltune.analysis.arms import Arm
+from cltune.analysis.wording import Level, in_order
+
+FEWEST_TRIALS = 15
+POOREST_FIT = 0.5
+FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Surrogate:
+    """fit: R² on held-out trials. withheld: why there is nothing more to show, or empty.
+    importance: by key, the held-out R² lost by shuffling it, halved so that it estimates the share of the
+        variance between trials that involves the key.
+    dependence: by key, the predicted score at each of its values, averaged over the other keys.
+    """
+
+    arm: Arm
+    trials: int
+    fit: float = math.nan
+    withheld: str = ""
+    importance: dict[str, float] = field(default_factory=dict)
+    dependence: dict[str, pd.Series] = field(default_factory=dict)
+
+
+def fit_surrogate(arm: Arm) -> Surrogate | None:
+    """None where the exact shares say it all: on a grid, or with one key."""
+    if arm.info.sampler == "grid" or len(arm.keys) < 2 or arm.info.protocol != "whole":
+        return None
+    trials = arm.ranking.dropna(subset=[arm.score]).sort_index()
+    scores = trials[arm.score].to_numpy()
+    if len(trials) < FEWEST_TRIALS:
+        return Surrogate(arm, len(trials), withheld=f"it needs {FEWEST_TRIALS} whole trials")
+    if np.ptp(scores) == 0:
+        return Surrogate(arm, len(trials), withheld="every trial scored the same")
+
+    from sklearn.ensemble import GradientBoostingRegressor
+    from sklearn.inspection import partial_dependence, permutation_importance
+    from sklearn.metrics import r2_score
+    from sklearn.model_selection import KFold
+
+    # Trees see only the order of a key's values, so ranks serve for log ranges and choices alike.
+    levels: dict[str, list[Level]] = {key: in_order(trials[key]) for key in arm.keys}
+    ranks = np.column_stack([pd.Index(levels[key]).get_indexer(trials[key]) for key in arm.keys]).astype(
+        float
+    )
+
+    def fitted(rows: np.ndarray) -> GradientBoostingRegressor:
+        model = GradientBoostingRegressor(
+            n_estimators=60, learning_rate=0.15, min_samples_leaf=2, random_state=0
+        )
+        return model.fit(ranks[rows], scores[rows])
+
+    folds = [(fitted(seen), held) for seen, held in KFold(FOLDS, shuffle=True, random_state=0).split(ranks)]
+    held_out = np.concatenate([held for _, held in folds])
+    fit = float(r2_score(scores[held_out], np.concatenate([m.predict(ranks[held]) for m, held in folds])))
+    if fit < POOREST_FIT:
+        return Surrogate(arm, len(trials), fit, f"its cross-validated R² is below {POOREST_FIT}")
+    added_error = np.mean(
+        [
+            permutation_importance(
+                model, ranks[held], scores[held], scoring="neg_mean_squared_error", random_state=0
+            ).importances_mean
+            # A shuffle within a small fold leaves one trial in n with its own value.
+            * len(held)
+            / (len(held) - 1)
+            for model, held in folds
+        ],
+        axis=0,
+    )
+    importance = dict(zip(arm.keys, (added_error / (2 * scores.var())).tolist(), strict=True))
+    model, dependence = fitted(np.arange(len(trials))), {}
+    for column, key in enumerate(arm.keys):
+        curve = partial_dependence(
+            model, ranks, [column], percentiles=(0, 1), grid_resolution=20, method="brute"
+        )
+        values = [levels[key][round(rank)] for rank in curve["grid_values"][0]]
+        dependence[key] = pd.Series(curve["average"][0], index=pd.Index(values, dtype=object))
+    return Surrogate(arm, len(trials), fit, "", importance, dependence)
