@@ -18,7 +18,7 @@ from cltune.data.labels import listed
 from cltune.errors import OptionError
 
 # Raise this whenever decoding changes, so that cached pixels are replaced.
-DECODER_VERSION = 1
+DECODER_VERSION = 2
 LARGEST_KEPT_SIDE = 256
 LARGEST_CHOSEN_SIDE = 224
 GREY_MODES = ("1", "L", "LA", "La", "I", "F")
@@ -48,7 +48,8 @@ def load_images(files: Sequence[Path], size: int | None, source: object) -> tupl
 def header(image: Image.Image) -> Header:
     width, height = image.size
     # The base method reads the tags that came with the header. PNG's own would decode the whole image.
-    if Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+    is_sideways = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    if is_sideways and image.format != "TIFF":  # a TIFF's size is upright already
         width, height = height, width
     return Header(width, height, image.mode.partition(";")[0] in GREY_MODES)
 
@@ -103,7 +104,8 @@ def _read_pixels(path: Path, shape: Shape) -> np.ndarray:
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        # Given a path, Pillow maps uncompressed files into memory, which scrambles a rotated TIFF.
+        with path.open("rb") as file, Image.open(file) as image:
             yield image
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         raise _unreadable(path, error) from None
