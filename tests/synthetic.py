@@ -19,6 +19,13 @@ BENCHMARK = "toy, class-incremental, 4 tasks"
 CHANCE = 10.0
 STEPS = 50
 ENVIRONMENT = {"device": "cpu", "torch": "2.0"}
+HOSTILE = (
+    "</script><img src=x onerror=alert(1)>",
+    "=cmd|' /C calc'!A0",
+    "50%_of $x^2$ & {y} #1 ~\\",
+    "[λ-é--中]\n../../up",
+    "-1+1",
+)
 
 
 def peak(height: float = 80, at: float = 1, slope: float = 2) -> Callable[[dict[str, Any]], float]:
@@ -152,9 +159,21 @@ def everything() -> StudyResults:
         Planted("tpe", with_rate, ranges, sampler="tpe", objectives=("faa", "wca", "seconds"), **small),
         Planted("first-k", peak(76), protocol="first-k", **small),
         Planted("per-task", peak(79), protocol="per-task", **small),
-        Planted("hypernet", peak(90), settings={"method.name": "hypernet"}, **hypernet),
-        Planted("h-embedding", peak(91), settings={"method.name": "h-embedding"}, **hypernet),
+        Planted("hypernet", peak(90), settings={"method.name": "hnet"}, **hypernet),
+        Planted(
+            "h-embedding",
+            peak(91),
+            settings={"method.name": "h-embedding", "lambda.guidance": 0.05},
+            **hypernet,
+        ),
     )
+
+
+def hostile() -> StudyResults:
+    """Markup and formulas wherever a user can put text."""
+    options: dict[str, Any] = {"seeds": range(2), "orders": ["0"], "benchmark": HOSTILE[0], "tasks": 2}
+    space = {LAMBDA: [1, 4], "model.name": list(HOSTILE[:3])}
+    return study(*(Planted(name, space=space, **options) for name in HOSTILE), name=HOSTILE[0])
 
 
 def _random(*names: Any) -> np.random.Generator:
@@ -217,7 +236,7 @@ def _trace(settings: dict[str, Any], task: int, row: list[float], random: np.ran
     if settings.get("train.eval_every"):
         trace.eval_step = steps
         trace.eval_test = trace.eval_validation = [[a - 2 * (STEPS - s) / 10 for a in row] for s in steps]
-    if settings["method.name"] in ("hypernet", "h-embedding"):
+    if settings["method.name"] in ("hnet", "h-embedding"):
         trace.notes["embedding"] = random.normal(size=4).tolist()
     if settings["method.name"] == "h-embedding" and task >= 2:
         trace.notes |= {name: random.random(task).tolist() for name in ("h_scores", "target_distances")}

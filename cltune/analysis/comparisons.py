@@ -22,6 +22,7 @@ UNDECIDED = "no detectable difference"
 class Contrast:
     """A weighted sum of arms' scores, most often one arm minus another.
 
+    claims: what to say if it is for the better, and if it is for the worse.
     basis: "confirmation" or "search" runs; "unpaired" where the arms share too few seeds and orders.
     narrow: two orders say almost nothing about other orders, so a design with two is also tested with
         them held fixed, and `held` is "orders". Likewise "seeds".
@@ -29,6 +30,7 @@ class Contrast:
     """
 
     label: str
+    claims: tuple[str, str]
     arms: tuple[Arm, ...]
     estimate: Estimate
     basis: str
@@ -49,8 +51,9 @@ class Contrast:
 
     @property
     def verdict(self) -> str:
-        undecided = self.standing == UNDECIDED
-        return self.standing + (self._remedy if undecided else "")
+        if self.standing == UNDECIDED:
+            return self.standing + self._remedy
+        return self.standing + ("; others may differ" if self.detected_narrowly else "")
 
     @property
     def standing(self) -> str:
@@ -58,15 +61,11 @@ class Contrast:
             return "too few runs to tell"
         if self.identical:
             return "no difference in any run"
-        ahead = direction(self.arms[0].score) * self.estimate.mean > 0
-        if len(self.arms) == 2:
-            claim = f"{self.arms[0 if ahead else 1].name} is better"
-        else:
-            claim = "helps" if ahead else "hurts"
+        claim = self.claims[0 if direction(self.arms[0].score) * self.estimate.mean > 0 else 1]
         if self.detected:
             return claim
         if self.detected_narrowly:
-            return f"{claim} on these 2 {self.held}; others may differ"
+            return f"{claim} on these 2 {self.held}"
         return UNDECIDED
 
     @property
@@ -84,7 +83,10 @@ class Contrast:
 def pairwise(group: Group) -> list[Contrast]:
     """Every pair of arms, the one with the better headline first, corrected as one family."""
     pairs = combinations(group.ranked, 2)
-    found = [_contrast(f"{a.name} − {b.name}", (a, b), (1, -1)) for a, b in pairs]
+    found = [
+        _contrast(f"{a.name} − {b.name}", (f"{a.name} is better", f"{b.name} is better"), (a, b), (1, -1))
+        for a, b in pairs
+    ]
     return _corrected([contrast for contrast in found if contrast])
 
 
@@ -98,13 +100,15 @@ def ablations(group: Group) -> list[list[Contrast]]:
         if averaged is None or weighted is None or _recipe(base, "weighting.") != _recipe(full, "weighting."):
             continue
         weighting = full.info.settings["weighting.name"]
-        effects = {
-            f"{weighting} weighting": (-0.5, -0.5, 0.5, 0.5),
-            "EMA": (-0.5, 0.5, -0.5, 0.5),
-            f"{weighting} × EMA": (1, -1, -1, 1),
-        }
         cells = (base, averaged, weighted, full)
-        contrasts = [c for label, weights in effects.items() if (c := _contrast(label, cells, weights))]
+        effects = (
+            _contrast(f"{weighting} weighting", ("helps", "hurts"), cells, (-0.5, -0.5, 0.5, 0.5)),
+            _contrast("EMA", ("helps", "hurts"), cells, (-0.5, 0.5, -0.5, 0.5)),
+            _contrast(
+                f"{weighting} × EMA", ("better than their sum", "worse than their sum"), cells, (1, -1, -1, 1)
+            ),
+        )
+        contrasts = list(filter(None, effects))
         if contrasts:
             found.append(_corrected(contrasts))
     return found
@@ -129,7 +133,9 @@ def _twin(group: Group, arm: Arm, ema: Any) -> Arm | None:
     return None if {"train.ema", "weighting.name"} & set(arm.keys) else next(twins, None)
 
 
-def _contrast(label: str, arms: tuple[Arm, ...], weights: Sequence[float]) -> Contrast | None:
+def _contrast(
+    label: str, claims: tuple[str, str], arms: tuple[Arm, ...], weights: Sequence[float]
+) -> Contrast | None:
     def by_draw(rows: pd.DataFrame) -> pd.Series:
         return rows.set_index(DRAW)[arms[0].score]
 
@@ -142,11 +148,11 @@ def _contrast(label: str, arms: tuple[Arm, ...], weights: Sequence[float]) -> Co
         own = [full_block(by_draw(arm.headline)) for arm in arms]
         if not table.size or min(block.size for block in own) > 1:
             estimate = intervals.unpaired_difference(*map(crossed_estimate, own))
-            return Contrast(label, arms, estimate, "unpaired")
+            return Contrast(label, claims, arms, estimate, "unpaired")
     if not table.size:
         return None
     basis = "confirmation" if confirmed else "search"
-    contrast = Contrast(label, arms, crossed_estimate(table), basis, identical=not np.any(table))
+    contrast = Contrast(label, claims, arms, crossed_estimate(table), basis, identical=not np.any(table))
     for axis, held in ((1, "orders"), (0, "seeds")):
         if table.shape[axis] == 2 and table.size > 2:
             return replace(contrast, narrow=crossed_estimate(table.mean(axis, keepdims=True)), held=held)

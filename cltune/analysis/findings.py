@@ -47,7 +47,7 @@ def on_weights(found: list[Robustness]) -> Iterator[str]:
         if len(scores) < 2:
             continue
         low, high = value_text(item.low), value_text(item.high)
-        near = f"only {low} is" if item.low == item.high else f"{low} to {high} is"
+        near = f"only λ = {low} is" if item.low == item.high else f"λ from {low} to {high} is"
         cause = "moves" if item.arm.sliceable(item.key) else "and the other sampled keys move"
         yield (
             f"In {item.arm.name}, {key_name(item.key)} {cause} {score_name(item.arm.score)} between "

@@ -46,7 +46,11 @@ def robustness(arm: Arm) -> list[Robustness]:
     for key in filter(is_weight, arm.keys):
         trials = arm.along(key)
         trials = trials[trials.index.isin(arm.ranking.index)]
-        if trials[key].nunique() > 1 and not any(isinstance(value, str) for value in trials[key]):
+        if (
+            trials[arm.score].notna().all()
+            and trials[key].nunique() > 1
+            and not any(isinstance(value, str) for value in trials[key])
+        ):
             found.append(_around_winner(arm, key, trials.sort_values(key)))
     return found
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import SCORES, Arm, count_status, finished, validation_column
+from cltune.analysis.arms import DRAW, SCORES, Arm, count_status, finished, validation_column
 from cltune.analysis.cautions import cautions
 from cltune.analysis.comparisons import Contrast, ablations, pairwise
 from cltune.analysis.cost import pareto_front, total_cost
@@ -203,7 +203,14 @@ def variance_table(found: list[VarianceShares]) -> Table:
 
 def variance_sources(found: list[VarianceShares]) -> list[str]:
     sources = dict.fromkeys(source for item in found for source in item.shares)
-    return sorted(sources, key=lambda source: (source == REST, " × " in source))
+    return sorted(
+        sources,
+        key=lambda source: (
+            source == REST,
+            " × " in source,
+            sum(part in DRAW for part in source.split(" × ")),
+        ),
+    )
 
 
 def cost_table(group: Group) -> Table:

@@ -75,7 +75,16 @@ class Figure:
             "paper_bgcolor": "white",
             "plot_bgcolor": "white",
             "showlegend": bool(names),
-            "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "traceorder": "normal"},
+            "legend": {
+                "orientation": "h",
+                "x": 0,
+                "xref": "container",
+                "y": 1,
+                "yref": "container",
+                "yanchor": "top",
+                "traceorder": "normal",
+                "tracegroupgap": 0,
+            },
             "hovermode": "closest",
         }
         return _plain({"data": self.data, "layout": layout | self.layout})
@@ -118,18 +127,14 @@ class SettingAxis:
 
 
 def round_numbers(low: float, high: float) -> list[float]:
-    """Ticks for a logarithmic axis."""
-    decades = math.log10(high / low)
-    steps = (
-        (1,) if decades > 3.5 else (1, 3) if decades > 1.5 else (1, 2, 5) if decades > 0.7 else range(1, 10)
-    )
-    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1, math.ceil(decades / 7) or 1)
-    marks = [
-        mark
-        for power in powers
-        for step in steps
-        if 0.95 * low <= (mark := step * 10.0**power) <= 1.05 * high
-    ]
+    """Ticks for a logarithmic axis: the sparsest kind that gives at least four."""
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    powers = range(first, last + 1, math.ceil((last - first) / 7) or 1)
+    for steps in ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7), (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9)):
+        marks = [step * 10.0**power for power in powers for step in steps]
+        marks = [mark for mark in marks if 0.99 * low <= mark <= 1.01 * high]
+        if len(marks) >= 4:
+            break
     return marks if len(marks) > 1 else [low, high]
 
 
@@ -161,6 +166,16 @@ def task_axis(title: str, tasks: int) -> Spec:
     return axis(title, tick0=1, dtick=math.ceil(tasks / 10))
 
 
+def time_axis(tasks: int, first: int = 1) -> Spec:
+    """Task n runs from n to n + 1, with its number in the middle and a line at each switch."""
+    shown = range(first, tasks + 1, math.ceil(tasks / 10))
+    switches = {"tickvals": list(range(first, tasks + 2)), "showgrid": True, "gridcolor": "#ddd"}
+    numbers = ticks((task + 0.5 for task in shown), map(str, shown))
+    return axis(
+        "task being learned", range=[first, tasks + 1], showgrid=False, ticks="", minor=switches, **numbers
+    )
+
+
 def ticks(places: Iterable[float], labels: Iterable[str]) -> Spec:
     return {"tickvals": list(places), "ticktext": [label(text, 22) for text in labels]}
 
@@ -178,11 +193,11 @@ def hover(text: str) -> str:
 
 
 def file_name(*parts: str) -> str:
-    """A part that is not safe as it stands gets a digest, so that no two names collide, even without case."""
+    """A part that is not safe as it stands gets a digest, which keeps names apart even without case."""
 
     def safe(part: str) -> str:
         if re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", part) and len(part) <= 40:
-            return part
+            return part.replace(".", "-")
         words = re.findall("[a-z0-9]+", part.lower()[:30])
         return "-".join([*words, hashlib.sha256(part.encode(errors="replace")).hexdigest()[:6]])
 

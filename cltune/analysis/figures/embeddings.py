@@ -25,7 +25,7 @@ def hypernet_maps(records: Records) -> Iterator[Figure]:
             hypernets[arm] = usable
     for arm, runs in hypernets.items():
         runs = _first_order(runs)
-        if _has_h_scores(runs):
+        if any(trace.notes.get("h_scores") for trace in runs[0].traces):
             scores = [square([trace.notes.get("h_scores", []) for trace in run.traces]) for run in runs]
             caption = (
                 f"{arm.name}: the H-score of each earlier task's features on the new task, {_over(runs)}."
@@ -34,11 +34,7 @@ def hypernet_maps(records: Records) -> Iterator[Figure]:
         caption = f"{arm.name}: the Euclidean distance between task embeddings, {_over(runs)}."
         distances = _below_diagonal([_distances(run) for run in runs])
         yield heat_map(file_name("embedding-distances", arm.name), caption, distances, "distance")
-    plain = [
-        arm
-        for arm in hypernets
-        if arm.info.settings["method.name"] == "hypernet" and not _has_h_scores(hypernets[arm])
-    ]
+    plain = [arm for arm in hypernets if "lambda.guidance" not in arm.info.settings]
     for arm, runs in hypernets.items():
         if plain and arm not in plain:
             yield from _difference(arm, runs, plain[0], hypernets[plain[0]])
@@ -54,10 +50,6 @@ def _difference(arm: Arm, runs: list[RunRecord], plain: Arm, plain_runs: list[Ru
         )
         name = file_name("embedding-difference", arm.name)
         yield heat_map(name, caption, table, "change in distance", colorscale=DIVERGING, zmid=0)
-
-
-def _has_h_scores(runs: list[RunRecord]) -> bool:
-    return any(trace.notes.get("h_scores") for run in runs for trace in run.traces)
 
 
 def _first_order(runs: list[RunRecord]) -> list[RunRecord]:

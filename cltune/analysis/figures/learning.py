@@ -18,13 +18,13 @@ from cltune.analysis.figures.canvas import (
     marker,
     series,
     task_axis,
+    time_axis,
 )
 from cltune.analysis.samples import fractions, over_time, square
 from cltune.analysis.wording import counted
 from cltune.records import RunRecord, TaskTrace
 
 Records = dict[Arm, list[RunRecord]]
-TIME = "task being learned"
 AT_CHANCE = "Diverged runs count at chance."
 
 
@@ -127,7 +127,7 @@ def during_training(records: Records) -> Iterator[Figure]:
         data = [series(arm, curve.index, curve, "lines") for arm, curve in curves.items() if len(curve)]
         if data:
             layout = {
-                "xaxis": task_axis(TIME, _task_count(records)),
+                "xaxis": time_axis(_task_count(records)),
                 "yaxis": axis(f"test accuracy, {what} (%)"),
             }
             yield Figure(
@@ -149,7 +149,7 @@ def convergence(records: Records) -> Iterator[Figure]:
             heights += curve.tolist()
     if data:
         layout = {
-            "xaxis": task_axis(TIME, _task_count(records)),
+            "xaxis": time_axis(_task_count(records)),
             "yaxis": log_axis("loss on the new task", heights),
         }
         caption = (

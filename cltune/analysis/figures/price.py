@@ -46,7 +46,7 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
             )
         )
         if cost.undiverged_steps > cost.steps:
-            ends = marker(arm, hollow=True) | {"size": [0, 7]}
+            ends = marker(arm, hollow=True) | {"size": [0, 7], "opacity": 1}
             style: Spec = {"marker": ends, "line": {"dash": "dot", "width": 1}, "showlegend": False}
             data.append(series(arm, [cost.steps, cost.undiverged_steps], [score] * 2, **style))
         places += [cost.steps, cost.undiverged_steps]
@@ -107,7 +107,9 @@ def time_overhead(group: Group) -> Iterator[Figure]:
         "x": list(times.values()),
         "y": rows,
         "marker": {"color": [colour(arm) for arm in times]},
-        "text": ["" if arm is first else f"{seconds / reference - 1:+.0%}" for arm, seconds in times.items()],
+        "text": [
+            "" if arm is first else f"{seconds / reference - 1:+z.0%}" for arm, seconds in times.items()
+        ],
         "textposition": "outside",
         "hoverinfo": "x",
     }

@@ -120,7 +120,10 @@ def _curve(arm: Arm, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iter
 
     whole, partial = trials[trials["whole"]], trials[~trials["whole"]]
     joined = scale.ordered and arm.sliceable(key)
-    style: Spec = {"marker": marker(arm) | {"size": np.where(whole.index == arm.winner, 10, 5), "opacity": 1}}
+    style: Spec = {
+        "marker": marker(arm)
+        | {"size": np.where(whole.index == arm.winner, 10, 5), "opacity": 1, "line": {"width": 0}}
+    }
     if joined and len(whole) > 1:
         yield band(arm, whole["x"].tolist(), whole[arm.score].to_numpy(), whole["sd"].to_numpy())
     elif arm.sliceable(key):

@@ -1,5 +1,6 @@
 """The sources of an arm's variance: exact shares, and what a surrogate makes of sampled keys."""
 
+import math
 from collections.abc import Iterator
 
 from cltune.analysis.arms import Arm
@@ -19,12 +20,18 @@ from cltune.analysis.tables import variance_sources
 from cltune.analysis.variance import VarianceShares
 from cltune.analysis.wording import key_name, score_name
 
+SMALLEST_SHARE = 0.005
+
 
 def variance_bars(found: list[VarianceShares]) -> Iterator[Figure]:
     if found:
         shares = {item.arm: item.shares for item in found}
         caption = f"Where the variance of each arm's test {score_name(found[0].arm.score)} comes from."
-        yield _bars("variance", caption, shares, variance_sources(found), "share of the arm's variance (%)")
+        sources = variance_sources(found)
+        shown = [s for s in sources if any(own.get(s, 0) >= SMALLEST_SHARE for own in shares.values())]
+        if shown != sources:
+            caption += f" Sources under {SMALLEST_SHARE:.1%} in every arm are left out."
+        yield _bars("variance", caption, shares, shown, "share of the arm's variance (%)")
 
 
 def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:
@@ -37,7 +44,7 @@ def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:
     shares = {item.arm: {key_name(key): share for key, share in item.importance.items()} for item in trusted}
     caption = f"Permutation importance on held-out trials, interactions included, {source}"
     yield _bars(
-        "importance", caption, shares, list(map(key_name, keys)), "share of variance between trials (%)"
+        "importance", caption, shares, list(map(key_name, keys)), "variance between trials explained (%)"
     )
     for key in keys:
         curves = {item.arm: item.dependence[key] for item in trusted if key in item.dependence}
@@ -56,8 +63,8 @@ def _bars(
         {
             "type": "bar",
             "orientation": "h",
-            "y": [rows.index(source) for source in own],
-            "x": [100 * share for share in own.values()],
+            "y": list(range(len(rows))),
+            "x": [100 * own.get(source, math.nan) for source in rows],
             "name": label(arm.name),
             "showlegend": True,
             "marker": {"color": colour(arm)},

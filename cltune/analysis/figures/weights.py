@@ -17,9 +17,9 @@ from cltune.analysis.figures.canvas import (
     legend_key,
     log_axis,
     series,
-    task_axis,
+    time_axis,
 )
-from cltune.analysis.figures.learning import TIME, broken_at_tasks
+from cltune.analysis.figures.learning import broken_at_tasks
 from cltune.analysis.groups import Group
 from cltune.analysis.samples import Samples, fractions, over_time
 from cltune.analysis.wording import is_weight, level
@@ -37,8 +37,8 @@ def relative_weights(group: Group, samples: Samples) -> Iterator[Figure]:
         heights = [y for trace in data for y in trace["y"]]
         if not any(y > 0 for y in heights):
             continue
-        end = max(np.nanmax(trace["x"]) for trace in data)
-        start = np.floor(min(np.nanmin(trace["x"]) for trace in data))
+        end = np.ceil(max(np.nanmax(trace["x"]) for trace in data))
+        start = min(np.floor(min(np.nanmin(trace["x"]) for trace in data)), end - 1)
         reference = _terms(next(arm for arm in moving if term in _terms(arm)[1:]))[0]
         caption = (
             f"The weight of the {term} term relative to the {reference} term. Bold lines are the chosen "
@@ -55,7 +55,7 @@ def relative_weights(group: Group, samples: Samples) -> Iterator[Figure]:
         if grid:
             data.append(legend_key("fixed grid", "lines", dash="dot", width=0.7))
         layout = {
-            "xaxis": task_axis(TIME, int(end)),
+            "xaxis": time_axis(int(end) - 1, int(start)),
             "yaxis": log_axis(f"weight of {term} / {reference}", [*heights, *grid]) | {"showgrid": not grid},
             "shapes": shapes,
         }
@@ -74,7 +74,7 @@ def absolute_weights(arm: Arm, samples: Samples) -> Iterator[Figure]:
             data.append(series(arm, *broken_at_tasks(curve), "lines", **style))
     if data:
         heights = [y for trace in data for y in trace["y"]]
-        layout = {"xaxis": task_axis(TIME, len(runs[0].test)), "yaxis": log_axis("weight", heights)}
+        layout = {"xaxis": time_axis(len(runs[0].test)), "yaxis": log_axis("weight", heights)}
         caption = f"{arm.name} ({arm.choice}): the learned weight of each term. {SURVIVORS}"
         yield Figure(file_name("term-weights", arm.name), caption, data, layout)
 

@@ -1,0 +1,183 @@
+"""What is chosen for an arm, which runs speak for it, and what is said about it."""
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from synthetic import CHANCE, LAMBDA, Planted, peak, study
+
+from cltune.analysis.cautions import cautions
+from cltune.analysis.cost import expected_best, pareto_front, total_cost
+from cltune.analysis.groups import group_arms
+from cltune.analysis.robustness import robustness
+from cltune.analysis.tables import comparison_text
+
+EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}
+
+
+def analysed(*args, **options):
+    (group,) = group_arms(study(Planted("a", *args, **(EXACT | options))))
+    return group.arms[0]
+
+
+def warned(*arms):
+    return " ".join(text for group in group_arms(study(*arms)) for text in cautions(group))
+
+
+def at(value, status):
+    return lambda setting, seed, order: status if setting[LAMBDA] == value else "complete"
+
+
+def test_chosen_default_average_and_worst():
+    arm = analysed(peak(at=4))
+    assert arm.choice == "λ replay = 4"
+    assert (arm.headline_score, arm.default_score, arm.average_score, arm.worst_score) == (80, 76, 74.4, 68)
+
+
+def test_test_scores_choose_nothing():
+    arm = analysed(peak(at=16), validation=peak(at=0.25))
+    assert arm.choice == "λ replay = 0.25"
+    assert (arm.headline_score, arm.worst_score) == (68, 80)
+    assert (robustness(arm)[0].low, robustness(arm)[0].high) == (0.25, 0.25)
+
+
+def test_a_tie_goes_to_the_earlier_trial_whatever_the_order_of_rows():
+    results = study(Planted("a", lambda setting: 50, {LAMBDA: [4, 1, 16]}, **EXACT))
+    (group,) = group_arms(replace(results, runs=results.runs.iloc[::-1]))
+    assert group.arms[0].choice == "λ replay = 4"
+
+
+@pytest.mark.parametrize("status", ["pending", "failed"])
+def test_a_trial_with_a_run_missing_cannot_win(status):
+    arm = analysed(
+        peak(at=0.9), status=lambda s, seed, order: status if (s[LAMBDA], seed) == (1, 0) else "complete"
+    )
+    assert arm.choice == "λ replay = 0.25"
+    assert np.isnan(arm.default_score)
+
+
+def test_diverged_runs_count_at_chance():
+    arm = analysed(status=at(16, "diverged"))
+    assert arm.worst_score == CHANCE
+    assert arm.average_score == pytest.approx((72 + 76 + 80 + 76 + CHANCE) / 5)
+
+
+@pytest.mark.parametrize("objective", ["forgetting", "seconds"])
+def test_divergence_wins_no_objective(objective):
+    arm = analysed(status=at(16, "diverged"), objectives=(objective, "faa"))
+    assert arm.setting(arm.winner)[LAMBDA] != 16
+    assert 16 not in set(pareto_front(arm)[LAMBDA])
+
+
+def test_pruned_and_tuning_runs_stay_out_of_curves_but_cost():
+    pruned = analysed(pruned=lambda setting: setting[LAMBDA] == 4)
+    assert 4 not in set(pruned.along(LAMBDA)[LAMBDA])
+    assert (pruned.headline_score, total_cost(pruned).steps) == (80, 9 * (4 * 200 + 100))
+    restricted = analysed(protocol="first-k")
+    assert restricted.trials.empty
+    assert (restricted.headline_score, total_cost(restricted).steps) == (80, 9 * (5 * 100 + 200))
+
+
+def test_confirmation_gives_the_headline_and_is_free():
+    arm = analysed(confirm={LAMBDA: 1}, seed_sd=3)
+    assert set(arm.headline["seed"]) == {100, 101, 102}
+    assert arm.headline_score != pytest.approx(arm.default_score)
+    assert total_cost(arm).steps == 9 * 5 * 200
+
+
+def test_confirmation_of_a_former_winner_is_not_used():
+    assert not analysed(confirm={LAMBDA: 4}).confirmed
+    assert "earlier winner" in warned(Planted("a", confirm={LAMBDA: 4}))
+
+
+def test_a_configuration_drawn_twice_counts_once_but_costs_twice():
+    arm = analysed(space={LAMBDA: [1, 4]}, sampler="random", trials=7)
+    assert arm.average_score == 78
+    assert total_cost(arm).steps == 9 * 7 * 200
+
+
+def test_the_table_around_the_chosen_weight():
+    (found,) = robustness(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
+    assert found.factor == 4
+    assert [runs["faa"].mean() for runs in found.neighbours] == pytest.approx([79.2, 80, 79.2])
+    assert found.range_text == "0.25 to 4 (16×)"
+    (edge,) = robustness(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
+    assert (edge.factor, len(edge.neighbours[2]), edge.range_text) == (10, 0, "1 to 10 (10×+)")
+
+
+def test_expected_best_is_the_mean_over_all_subsets():
+    arm = analysed(peak(at=3), validation=peak(at=0.4))
+    trials = arm.trials
+    for size, steps, score in expected_best(arm).to_numpy():
+        winners = [trials.loc[list(s), "val_faa"].idxmax() for s in combinations(trials.index, int(size))]
+        assert score == pytest.approx(trials.loc[winners, "faa"].mean())
+        assert steps == size * 200
+
+
+def test_tpe_reports_its_best_so_far():
+    arm = analysed(space={LAMBDA: {"low": 0.1, "high": 10, "log": True}}, sampler="tpe", trials=8)
+    np.testing.assert_allclose(expected_best(arm)["score"], arm.trials["faa"].cummax())
+
+
+def test_divergence_does_not_make_a_search_look_cheap():
+    arm = analysed(status=at(16, "diverged"))
+    cost = total_cost(arm)
+    assert (cost.steps, cost.undiverged_steps) == (9 * (4 * 200 + 50), 9 * 5 * 200)
+    assert expected_best(arm)["steps"].iloc[-1] == 5 * 200
+
+
+def test_the_pareto_front():
+    results = study(Planted("a", objectives=("faa", "seconds"), **EXACT))
+    seconds = results.runs[LAMBDA].map({0.0625: 1, 0.25: 2, 1: 3, 4: 2.5, 16: 4})
+    (group,) = group_arms(replace(results, runs=results.runs.assign(seconds=seconds)))
+    assert list(pareto_front(group.arms[0])[LAMBDA]) == [1, 0.25, 0.0625]
+
+
+@pytest.mark.parametrize(
+    ("arms", "expected"),
+    [
+        ([Planted("a", peak(at=50))], "the best λ replay, 16, lies on the upper edge"),
+        ([Planted("a", lambda setting: 70, noise=0)], "λ replay changed nothing"),
+        ([Planted("a", seeds=[0], orders=["0"])], "too few for an interval"),
+        ([Planted("a"), Planted("b", space={})], "Unequal budgets: a 5 trials; b 1 trial"),
+        ([Planted("a"), Planted("b", seeds=range(4))], "differ in seeds or orders"),
+        ([Planted("a", status=at(4, "failed"))], "15 runs failed"),
+        ([Planted("a", status=at(4, "pending"))], "15 runs still to come"),
+    ],
+)
+def test_warnings(arms, expected):
+    assert expected in warned(*arms)
+
+
+def test_a_sound_study_and_a_best_weight_of_zero_earn_no_warning():
+    assert warned(Planted("a"), Planted("b")) == ""
+    assert warned(Planted("a", peak(at=0.01), {LAMBDA: [0, 1, 4]})) == ""
+
+
+def test_arms_with_and_without_task_identity_are_never_compared():
+    text = comparison_text(study(Planted("blind"), Planted("told", task_identity=True)))
+    first, second = text.split("task identity given")
+    assert "task identity not given" in first
+    assert ("blind" in first, "told" in first, "blind" in second, "told" in second) == (
+        True,
+        False,
+        False,
+        True,
+    )
+
+
+def test_tuning_on_another_benchmark_is_charged_to_the_one_that_is_scored():
+    results = study(Planted("a", protocol="transfer", **EXACT))
+    elsewhere = results.runs["benchmark"].mask(results.runs["stage"] == "tuning", "other")
+    (group,) = group_arms(replace(results, runs=results.runs.assign(benchmark=elsewhere)))
+    assert group.benchmark != "other"
+    assert total_cost(group.arms[0]).runs == len(results.runs)
+
+
+def test_pending_rows_need_not_know_about_task_identity():
+    results = study(Planted("a", status=at(4, "pending")))
+    unknown = results.runs["task_identity"].astype(object).mask(results.runs["status"] == "pending", pd.NA)
+    (group,) = group_arms(replace(results, runs=results.runs.assign(task_identity=unknown)))
+    assert group.task_identity is False

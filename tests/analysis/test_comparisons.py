@@ -1,0 +1,82 @@
+"""Planted differences between arms come back, with the right verdicts."""
+
+import pytest
+from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
+
+from cltune.analysis.comparisons import ablations, pairwise
+from cltune.analysis.groups import group_arms
+from cltune.analysis.layout import TERMINAL_WIDTH
+from cltune.analysis.tables import comparison_text
+
+
+def compared(*arms):
+    (group,) = group_arms(study(*arms))
+    return pairwise(group)
+
+
+def test_pairing_sees_through_large_shared_effects():
+    luck = {"seed_sd": 5, "order_sd": 5, "noise": 0.1}
+    (pair,) = compared(Planted("low", peak(60), **luck), Planted("high", peak(61), **luck))
+    assert (pair.label, pair.verdict) == ("high − low", "high is better")
+    assert abs(pair.estimate.mean - 1) < pair.estimate.half_width() < 0.3
+
+
+def test_equal_arms_get_no_verdict_but_a_way_to_one():
+    (pair,) = compared(Planted("a", noise=1), Planted("b", noise=1))
+    assert pair.verdict.startswith("no detectable difference; ")
+    assert "settle it" in pair.verdict
+
+
+def test_identical_arms_and_single_runs():
+    assert compared(Planted("a", noise=0), Planted("b", noise=0))[0].verdict == "no difference in any run"
+    one = {"seeds": [0], "orders": ["0"]}
+    assert compared(Planted("a", **one), Planted("b", peak(20), **one))[0].verdict == "too few runs to tell"
+
+
+def test_two_orders_support_a_claim_about_those_orders_only():
+    two = {"orders": ["0", "1"], "noise": 0.1}
+    (pair,) = compared(Planted("a", peak(80), order_sd=15, **two), Planted("b", peak(74), order_sd=0, **two))
+    assert pair.verdict == "a is better on these 2 orders; others may differ"
+    assert pair.narrow.half_width() < pair.estimate.mean < pair.estimate.half_width()
+
+
+def test_only_shared_seeds_are_paired_and_none_shared_is_unpaired():
+    (pair,) = compared(Planted("a", seeds=range(5)), Planted("b", seeds=range(2, 9)))
+    assert (pair.basis, pair.estimate.seeds) == ("search", 3)
+    (pair,) = compared(Planted("a"), Planted("b", peak(40), seeds=range(5, 9)))
+    assert (pair.basis, pair.verdict) == ("unpaired", "a is better")
+
+
+def test_confirmation_runs_are_compared_only_with_their_like():
+    confirmed = {"confirm": {LAMBDA: 1}}
+    assert compared(Planted("a", **confirmed), Planted("b", **confirmed))[0].basis == "confirmation"
+    assert compared(Planted("a", **confirmed), Planted("b"))[0].basis == "search"
+
+
+def test_less_is_better_for_forgetting():
+    def diverged(setting, seed, order):
+        return "diverged"
+
+    goal = {"objectives": ("forgetting",), "space": {}}
+    (pair,) = compared(Planted("more", **goal), Planted("less", status=diverged, **goal))
+    assert (pair.estimate.mean, pair.verdict) == (-7, "less is better")
+
+
+def test_the_ablation_recovers_both_effects_and_their_interaction():
+    (group,) = group_arms(study(*four_cells(noise=0.1), Planted("other", settings={"train.lr": 1})))
+    (effects,) = ablations(group)
+    found = {effect.label: effect.estimate.mean for effect in effects}
+    assert found == pytest.approx({"uncertainty weighting": -5, "EMA": 4, "uncertainty × EMA": 2}, abs=0.15)
+    assert [effect.verdict for effect in effects] == ["hurts", "helps", "better than their sum"]
+
+
+def test_a_confounded_ablation_is_not_offered():
+    arms = four_cells()
+    arms[3].settings = arms[3].settings | {"train.lr": 0.5}
+    assert ablations(group_arms(study(*arms))[0]) == []
+
+
+def test_the_comparison_fits_a_terminal():
+    text = comparison_text(everything())
+    assert max(map(len, text.splitlines())) <= TERMINAL_WIDTH
+    assert "8/30" in text

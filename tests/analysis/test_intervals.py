@@ -1,0 +1,97 @@
+"""The statistics against SciPy, and by simulation. `pytest -s` prints the measured rates."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from cltune.analysis.intervals import (
+    ALPHA,
+    Estimate,
+    crossed_estimate,
+    design_to_detect,
+    full_block,
+    holm,
+    unpaired_difference,
+)
+
+# Standard deviations of the seed's and the order's effect, where the rest has 1.
+EFFECTS = [(0, 0), (1, 1), (3, 0), (0, 3), (3, 3)]
+
+
+def tables(count, seeds, orders, seed_sd, order_sd, draw=0):
+    random = np.random.default_rng(draw)
+    return (
+        random.normal(size=(count, seeds, orders))
+        + seed_sd * random.normal(size=(count, seeds, 1))
+        + order_sd * random.normal(size=(count, 1, orders))
+    )
+
+
+@pytest.mark.parametrize("design", [(5, 3), (5, 2)], ids=str)
+@pytest.mark.parametrize("effects", EFFECTS, ids=str)
+def test_intervals_cover_the_truth(design, effects):
+    samples = tables(4000, *design, *effects)
+    covered = np.mean([abs(e.mean) <= e.half_width() for e in map(crossed_estimate, samples)])
+    naive = np.mean(stats.ttest_1samp(samples.reshape(len(samples), -1), 0, axis=1).pvalue > ALPHA)
+    print(f"\n{design} {effects}: {covered:.1%} covered; by a t interval over all runs {naive:.1%}")
+    assert covered >= 0.945
+    if effects in ((3, 0), (0, 3)) and design == (5, 3):
+        assert covered <= 0.97, "needlessly wide"
+
+
+@pytest.mark.parametrize("effects", EFFECTS, ids=str)
+def test_four_equal_arms_are_rarely_called_different(effects):
+    studies = tables(4 * 1000, 5, 3, *effects, draw=1).reshape(-1, 4, 5, 3)
+    pairs = list(zip(*np.triu_indices(4, 1), strict=True))
+    called = [min(holm([crossed_estimate(s[a] - s[b]).p_value() for a, b in pairs])) < ALPHA for s in studies]
+    print(f"\n{effects}: some pair of four equal arms is called different in {np.mean(called):.1%}")
+    assert np.mean(called) <= ALPHA
+
+
+@pytest.mark.parametrize("shape", [(6, 1), (1, 6)])
+def test_one_seed_or_order_is_students_t(shape):
+    table = tables(1, *shape, 1, 1)[0] + 1
+    estimate, reference = crossed_estimate(table), stats.ttest_1samp(table.ravel(), 0)
+    assert estimate.p_value() == pytest.approx(reference.pvalue)
+    assert estimate.mean + estimate.half_width() == pytest.approx(reference.confidence_interval().high)
+
+
+def test_the_interval_ends_where_the_test_turns():
+    for table in tables(20, 5, 3, 1, 1):
+        estimate = crossed_estimate(table)
+        shifted = crossed_estimate(table - estimate.mean + estimate.half_width())
+        assert shifted.p_value() == pytest.approx(ALPHA)
+
+
+def test_one_run_gives_no_interval_and_constant_runs_no_width():
+    single = crossed_estimate(np.array([[3.0]]))
+    assert np.isnan([single.half_width(), single.p_value()]).all()
+    assert crossed_estimate(np.zeros((3, 3))).p_value() == 1
+    assert crossed_estimate(np.ones((3, 3))).half_width() == 0
+
+
+def test_unpaired_intervals_cover_the_truth():
+    first, second = tables(1000, 5, 3, 1, 2, draw=2), tables(1000, 3, 1, 1, 0, draw=3)
+    found = map(unpaired_difference, map(crossed_estimate, first), map(crossed_estimate, second))
+    assert np.mean([abs(e.mean) <= e.half_width() for e in found]) >= 0.95
+
+
+def test_the_suggested_design_detects_the_difference():
+    pilot = Estimate(mean=1.0, seeds=5, orders=3, components=(1.0, 0.5, 1.0))
+    seeds, orders = design_to_detect(pilot, ALPHA)
+    power = np.mean(
+        [crossed_estimate(t + 1).p_value() < ALPHA for t in tables(1000, seeds, orders, 1, 0.5**0.5)]
+    )
+    print(f"\n{seeds} seeds × {orders} orders detect it {power:.1%} of the time")
+    assert 0.72 <= power <= 0.9
+
+
+def test_holm():
+    adjusted = holm([0.01, np.nan, 0.04, 0.03, 0.9])
+    np.testing.assert_allclose(adjusted, [0.04, np.nan, 0.09, 0.09, 0.9])
+
+
+def test_a_missing_run_costs_the_smaller_slice():
+    values = pd.Series(np.arange(15.0), pd.MultiIndex.from_product([range(5), list("abc")]))
+    np.testing.assert_array_equal(full_block(values.drop((4, "b"))), np.arange(12.0).reshape(4, 3))
