@@ -75,6 +75,7 @@ def _chapter(group: Group, samples: Samples) -> Chapter:
     surrogates = list(filter(None, map(fit_surrogate, group.arms)))
     records = {arm: runs for arm in group.arms if (runs := samples.headline(arm))}
     curves = list(sensitivity.sensitivity_curves(group))
+    tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
     several_objectives = [
         arm for arm in group.arms if len(arm.info.objectives) > 1 and arm.winner is not None
     ]
@@ -86,7 +87,10 @@ def _chapter(group: Group, samples: Samples) -> Chapter:
         Section("Differences", [tables.contrast_table(found) for found in (pairs, *effects) if found]),
         Section(
             "Sensitivity",
-            [tables.robustness_table(robust)] if robust else [],
+            [
+                *([tables.robustness_table(robust)] if robust else []),
+                *([tables.settings_table(tuned)] if tuned else []),
+            ],
             [*curves[1:], *each_arm(sensitivity.pair_maps)],
         ),
         Section(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from cltune.analysis.arms import DRAW, FLATTERED_BY_DIVERGENCE, Arm, finished, validation_column
+from cltune.analysis.arms import FLATTERED_BY_DIVERGENCE, Arm, count_status, finished, validation_column
 from cltune.analysis.wording import direction
 
 
@@ -26,12 +26,9 @@ class Cost:
 
 
 def total_cost(arm: Arm) -> Cost:
-    rows = finished(arm.rows[arm.rows["stage"] != "confirm"])
-    diverged = rows["status"] == "diverged"
-    spent = rows["cost_steps"]
-    usual = spent.where(~diverged & (spent > 0)).groupby(rows["stage"]).transform("median")
-    undiverged = spent.where(~diverged, np.maximum(spent, usual)).sum(skipna=False)
-    return Cost(len(rows), int(diverged.sum()), spent.sum(), rows["cost_seconds"].sum(), undiverged)
+    rows = _charged(arm)
+    spent = rows["cost_steps"].sum(), rows["cost_seconds"].sum(), rows["full_steps"].sum(skipna=False)
+    return Cost(len(rows), count_status(rows, "diverged"), *spent)
 
 
 def expected_best(arm: Arm) -> pd.DataFrame:
@@ -41,26 +38,36 @@ def expected_best(arm: Arm) -> pd.DataFrame:
     size. TPE's depend on those before, so it is the best so far. A diverged run is charged in full.
     A restricted protocol has one row: all it spent, and what it got.
     """
-    rows = finished(arm.rows[arm.rows["stage"] != "confirm"])
-    if finished(arm.chosen_runs).empty:
+    runs = finished(arm.chosen_runs)
+    if runs.empty:
         return pd.DataFrame(columns=["trials", "steps", "score"])
-    cost = total_cost(arm)
-    steps = np.fmax(cost.undiverged_steps, cost.steps)
+    rows = _charged(arm)
+    steps = rows["full_steps"].fillna(rows["cost_steps"])
     if arm.info.protocol != "whole":
-        runs = finished(arm.chosen_runs)
         trials = max(arm.stage("tuning")["trial"].nunique(), 1)
-        return pd.DataFrame({"trials": [trials], "steps": steps / len(runs), "score": runs[arm.score].mean()})
+        return pd.DataFrame(
+            {"trials": [trials], "steps": steps.sum() / len(runs), "score": runs[arm.score].mean()}
+        )
     scores = arm.ranking[arm.score].to_numpy()
-    sizes = np.arange(1, len(scores) + 1)
     if arm.info.sampler == "tpe":
+        sizes = np.arange(1, len(scores) + 1)
         best = scores[np.minimum.accumulate(np.argsort(arm.ranking.index))]
+        spent = steps.groupby(rows["trial"]).sum().cumsum()[arm.ranking.index.sort_values()].to_numpy() / len(
+            runs
+        )
     else:
         sizes = np.unique(np.geomspace(1, len(scores), 60).round().astype(int))
         best = np.array([_chance_of_winning(len(scores), int(size)) @ scores for size in sizes])
-    # Pruned and repeated trials are part of the price of the whole ones.
-    whole_trials = len(finished(arm.search)) / len(rows.drop_duplicates(DRAW))
-    per_trial = steps / len(rows.drop_duplicates(DRAW)) / whole_trials
-    return pd.DataFrame({"trials": sizes, "steps": sizes * per_trial, "score": best})
+        # Pruned and repeated trials are part of the price of the whole ones.
+        spent = sizes * steps.sum() / len(finished(arm.search))
+    return pd.DataFrame({"trials": sizes, "steps": spent, "score": best})
+
+
+def default_steps(arm: Arm) -> float:
+    """The updates of one run at the default setting, a diverged one charged in full."""
+    rows = _charged(arm)
+    own = rows[rows["trial"] == arm.default_trial]
+    return float(own["full_steps"].fillna(own["cost_steps"]).mean())
 
 
 def pareto_front(arm: Arm) -> pd.DataFrame:
@@ -73,6 +80,14 @@ def pareto_front(arm: Arm) -> pd.DataFrame:
     merit = np.column_stack([direction(name) * trials[validation_column(name)] for name in objectives])
     beaten = [((merit >= own).all(axis=1) & (merit > own).any(axis=1)).any() for own in merit]
     return trials[~np.array(beaten, dtype=bool)]
+
+
+def _charged(arm: Arm) -> pd.DataFrame:
+    """The rows that cost something, with `full_steps`: see `Cost.undiverged_steps`."""
+    rows = finished(arm.rows[arm.rows["stage"] != "confirm"])
+    diverged, spent = rows["status"] == "diverged", rows["cost_steps"]
+    usual = spent.where(~diverged & (spent > 0)).groupby(rows["stage"]).transform("median")
+    return rows.assign(full_steps=spent.where(~diverged, np.maximum(spent, usual)))
 
 
 def _chance_of_winning(total: int, drawn: int) -> np.ndarray:

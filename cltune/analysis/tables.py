@@ -28,6 +28,7 @@ from cltune.analysis.wording import (
 from cltune.results import StudyResults
 
 MOST_PAIRS = 6
+MOST_TRIALS = 12
 PROTOCOLS = {
     "whole": "whole sequence",
     "first-k": "first tasks only",
@@ -179,6 +180,29 @@ def robustness_table(found: list[Robustness]) -> Table:
         "the search and may be wider."
     )
     return Table("Around the chosen λ", header, rows, ("arm", "weight", "within 1 point"), note)
+
+
+def settings_table(arms: Sequence[Arm]) -> Table:
+    """The numbers behind the sensitivity curves."""
+    score, rows = arms[0].score, []
+    for arm in arms:
+        runs = finished(arm.search)
+        shown = arm.trials if len(arm.trials) <= MOST_TRIALS else arm.ranking.head(MOST_TRIALS)
+        for n, trial in shown.iterrows():
+            remark = "chosen" if n == arm.winner else "" if trial["whole"] else "runs missing"
+            scores = number(trial[validation_column(score)]), mean_and_sd(runs.loc[runs["trial"] == n, score])
+            rows.append([arm.name, setting_text(arm.setting(n)), *scores, _trial_diverged(trial), remark])
+    header = [
+        "arm",
+        "setting",
+        f"validation {score_name(score)}",
+        f"test {score_name(score)}",
+        "diverged",
+        "",
+    ]
+    cut = any(len(arm.trials) > MOST_TRIALS for arm in arms)
+    note = f"Of a longer search, the {MOST_TRIALS} best on validation data." if cut else ""
+    return Table("Each setting", header, rows, ("arm", "setting", ""), note)
 
 
 def variance_table(found: list[VarianceShares]) -> Table:

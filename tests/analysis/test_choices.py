@@ -119,6 +119,7 @@ def test_expected_best_is_the_mean_over_all_subsets():
 def test_tpe_reports_its_best_so_far():
     arm = analysed(space={LAMBDA: {"low": 0.1, "high": 10, "log": True}}, sampler="tpe", trials=8)
     np.testing.assert_allclose(expected_best(arm)["score"], arm.trials["faa"].cummax())
+    np.testing.assert_allclose(expected_best(arm)["steps"], 200 * np.arange(1, 9))
 
 
 def test_divergence_does_not_make_a_search_look_cheap():

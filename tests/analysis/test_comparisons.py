@@ -34,8 +34,8 @@ def test_identical_arms_and_single_runs():
 
 
 def test_two_orders_support_a_claim_about_those_orders_only():
-    two = {"orders": ["0", "1"], "noise": 0.1}
-    (pair,) = compared(Planted("a", peak(80), order_sd=15, **two), Planted("b", peak(74), order_sd=0, **two))
+    two = {"orders": ["0", "2"], "noise": 0.1}
+    (pair,) = compared(Planted("a", peak(80), order_sd=5, **two), Planted("b", peak(74), order_sd=0, **two))
     assert pair.verdict == "a is better on these 2 orders; others may differ"
     assert pair.narrow.half_width() < pair.estimate.mean < pair.estimate.half_width()
 

@@ -6,7 +6,7 @@ from itertools import combinations
 import pandas as pd
 
 from cltune.analysis.arms import Arm, finished, validation_column
-from cltune.analysis.cost import expected_best, pareto_front, total_cost
+from cltune.analysis.cost import default_steps, expected_best, pareto_front, total_cost
 from cltune.analysis.figures.canvas import (
     Figure,
     Spec,
@@ -78,7 +78,9 @@ def expected_best_plot(group: Group) -> Iterator[Figure]:
         if arm.keys and arm.default_trial is not None:
             star = marker(arm) | {"symbol": "star-open", "size": 9}
             data.append(
-                series(arm, curve["steps"][:1], [arm.default_score], "markers", marker=star, showlegend=False)
+                series(
+                    arm, [default_steps(arm)], [arm.default_score], "markers", marker=star, showlegend=False
+                )
             )
     if len(data) > len(curves):
         data.append(legend_key("default, untuned", symbol="star-open", size=9))
@@ -87,7 +89,7 @@ def expected_best_plot(group: Group) -> Iterator[Figure]:
         "more trials taken at random from the search; for TPE, its best so far. Diverged runs are charged "
         "in full."
     )
-    steps = [value for curve in curves.values() for value in curve["steps"]]
+    steps = [value for trace in data for value in trace["x"] if value]
     layout = {"xaxis": log_axis("updates per seed and order", steps), "yaxis": axis(score_title(group.score))}
     yield Figure("expected-best", caption, data, layout)
 
