@@ -1,1 +1,22 @@
-"""Loss-weight studies for continual learning."""
+"""Loss-weight studies for continual learning.
+
+`run_study`, `load_runs` and `load_model` are imported on first use, so importing cltune costs nothing.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from cltune.errors import CltuneError
+
+if TYPE_CHECKING:
+    from cltune.study.api import load_model, load_runs, run_study
+
+__version__ = "0.1.0"
+__all__ = ["CltuneError", "load_model", "load_runs", "run_study"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'cltune' has no attribute {name!r}")
+    from cltune.study import api
+
+    return getattr(api, name)

@@ -1,5 +1,6 @@
 """What a finished run leaves behind. Plain data, which the trainer writes and the analysis reads."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,14 +17,14 @@ ACCURACY_SCORES = {
 }
 STEP_SCORES = ("step_wca", "stability_gap")
 # Objectives for which less is better.
-MINIMISED = ("forgetting", "stability_gap", "seconds")
+MINIMISED = ("forgetting", "stability_gap", "seconds", "steps")
 
 
 @dataclass
 class TaskTrace:
     """How one task's training went. Tasks after a divergence have no trace.
 
-    step: updates done within the task at the end of each of at most 25 stretches.
+    step: updates done within the task at the end of each stretch, of which a phase has at most 25.
     losses, weights: by term, the mean over each stretch; None where not finite.
     eval_step, eval_validation, eval_test: with `train.eval_every`, the accuracy on every task
         seen so far, the current one included, after that many updates within the task.
@@ -98,3 +99,24 @@ def _step_scores(matrix: list[list[float]], during: list[list[list[float]]]) -> 
         for task in range(1, len(matrix))
     ]
     return {"step_wca": (sum(worst) + matrix[-1][-1]) / len(matrix), "stability_gap": sum(gaps) / len(gaps)}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The small part of a record, which searches and tables need.
+
+    curve: the mean validation accuracy after each task. costs: the seconds and steps of each task.
+    """
+
+    status: Status
+    scores: dict[str, float]
+    curve: list[float]
+    costs: list[tuple[float, int]]
+    environment: dict[str, Any]
+
+    @classmethod
+    def of(cls, record: RunRecord) -> "Outcome":
+        scores = {name: value for name, value in record.scores().items() if not math.isnan(value)}
+        curve = [sum(row) / len(row) for row in record.validation]
+        costs = [(trace.seconds, trace.steps) for trace in record.traces]
+        return cls(record.status, scores, curve, costs, record.environment)

@@ -1,0 +1,99 @@
+"""Keeps a data set on the device, and turns rows of it into network input."""
+
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cltune.data.benchmark import Benchmark
+from cltune.data.factory import as_benchmark
+from cltune.data.tasks import Examples, TaskSequence
+from cltune.spec import Component
+
+_STATISTICS_EXAMPLES = 2000
+
+
+@lru_cache(maxsize=4)
+def load_benchmark(source: Component) -> Benchmark:
+    return as_benchmark(source.build())
+
+
+@lru_cache(maxsize=4)
+def _pixels(benchmark: Benchmark, device: torch.device) -> tuple[Tensor, Tensor]:
+    """On the GPU if they fit well. Otherwise they stay where they are, a memory map included."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        train, test = (torch.from_numpy(np.asarray(x)) for x in (benchmark.x_train, benchmark.x_test))
+    if device.type == "cuda" and train.nbytes + test.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
+        return train.to(device), test.to(device)
+    return train, test
+
+
+class ResidentTasks:
+    """One task sequence on one device."""
+
+    def __init__(self, sequence: TaskSequence, device: torch.device, dtype: torch.dtype) -> None:
+        self.sequence, self.device, self.dtype = sequence, device, dtype
+        self.values = prod(sequence.benchmark.input_shape)
+        self._train, self._test = _pixels(sequence.benchmark, device)
+        self._permutations = None if sequence.permutations is None else self.upload(sequence.permutations)
+        self.statistics = self._first_task_statistics() if sequence.split.normalize else None
+        self._masks = None
+        if sequence.split.scenario == "task":
+            self._masks = torch.full((len(sequence.heads), sequence.outputs), -torch.inf, dtype=dtype)
+            for task, (start, stop) in enumerate(sequence.heads):
+                self._masks[task, start:stop] = 0
+            self._masks = self._masks.to(device)
+
+    @property
+    def rows_at_once(self) -> int:
+        """Enough examples to hide the cost of a call; on a CPU, few enough to stay in its cache."""
+        return max(8, (2**18 if self.device.type == "cpu" else 2**23) // self.values)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def inputs(
+        self, examples: Examples, rows: np.ndarray, augment: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """(len(rows), *input_shape): scaled, augmented, normalised and permuted, in that order."""
+        x = self._scaled(examples, rows)
+        if augment:
+            x = augment(x)
+        if self.statistics:
+            x = x.sub_(self.statistics[0]).div_(self.statistics[1])
+        if self._permutations is not None:
+            permutations = self._permutations.index_select(0, self.upload(examples.task[rows]))
+            x = x.flatten(1).gather(1, permutations).view(x.shape)
+        return x
+
+    def masks(self, examples: Examples, rows: np.ndarray) -> Tensor | None:
+        """With a head for each task: (len(rows), outputs), 0 on the example's own head and -inf elsewhere."""
+        return None if self._masks is None else self._masks.index_select(0, self.upload(examples.task[rows]))
+
+    def _scaled(self, examples: Examples, rows: np.ndarray) -> Tensor:
+        pixels = self._test if examples is self.sequence.test else self._train
+        x = pixels.index_select(0, torch.from_numpy(examples.index[rows]).to(pixels.device))
+        x = x.to(self.device).to(self.dtype)
+        return x.div_(255) if pixels.dtype == torch.uint8 else x
+
+    def _first_task_statistics(self) -> tuple[Tensor, Tensor]:
+        """By channel or feature. A continual learner has only the first task when it must fix these."""
+        rows = self.sequence.train.rows(0, 0)
+        rows = rows[:: -(-len(rows) // _STATISTICS_EXAMPLES)]
+        moments = []
+        for part in np.array_split(rows, -(-len(rows) // self.rows_at_once)):
+            x = self._scaled(self.sequence.train, part).double()
+            spread = (2, 3) if x.ndim == 4 else None
+            moments.append(torch.stack([v.mean(spread, keepdim=True) if spread else v for v in (x, x * x)]))
+        mean, square = torch.cat(moments, dim=1).mean(1)
+        variance = square - mean * mean
+        deviation = torch.where(variance > 1e-12 * square, variance.sqrt(), 1.0)
+        return mean.to(self.dtype), deviation.to(self.dtype)
+
+
+resident_tasks = lru_cache(maxsize=16)(ResidentTasks)

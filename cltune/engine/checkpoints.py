@@ -1,0 +1,63 @@
+"""Task-boundary states on disk. They only save time: without one, its tasks are trained again."""
+
+import contextlib
+import io
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cltune.engine.notices import notice
+from cltune.files import write_atomically
+
+
+def to_bytes(content: dict[str, Any]) -> bytes:
+    """With a checksum in front, because torch would load a damaged tensor without a word."""
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    return zlib.crc32(buffer.getbuffer()).to_bytes(4) + buffer.getvalue()
+
+
+def from_bytes(content: bytes) -> dict[str, Any] | None:
+    """None if it is damaged. Runs no pickled code."""
+    if len(content) <= 4 or zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
+        return None
+    try:
+        return torch.load(io.BytesIO(content[4:]), map_location="cpu", weights_only=True)
+    except Exception:  # torch reports a foreign file with many kinds of error
+        return None
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """shared: stages that other jobs will start from. seconds: the most work to leave unsaved."""
+
+    folder: Path
+    shared: frozenset[str] = frozenset()
+    seconds: float = 10.0
+
+    def load(self, name: str) -> dict[str, Any] | None:
+        try:
+            content = self._path(name).read_bytes()
+        except OSError:
+            return None
+        if (snapshot := from_bytes(content)) is None:
+            notice(f"The checkpoint {self._path(name)} is damaged. Its tasks are trained again.")
+        return snapshot
+
+    def save(self, name: str, snapshot: dict[str, Any]) -> bool:
+        try:
+            write_atomically(self._path(name), to_bytes(snapshot))
+        except OSError as error:
+            notice(f"Cannot write checkpoints to {self.folder}: {error.strerror}. Training goes on without.")
+            return False
+        return True
+
+    def remove(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            self._path(name).unlink()
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.pt"

@@ -1,0 +1,47 @@
+"""Accuracy on the tasks seen so far. Later tasks are never looked at."""
+
+import numpy as np
+import torch
+
+from cltune.data.tasks import Examples
+from cltune.engine.run import Accuracies, Run
+from cltune.methods.base import State
+from cltune.models.network import Net
+
+
+@torch.no_grad()
+def evaluate(run: Run, state: State, test: bool = True) -> Accuracies | None:
+    """Percent on validation and on test data, by task. None if the validation logits are not finite."""
+    sequence, trained = run.data.sequence, state.task.index
+    separately = run.method.needs_task_identity
+    validation: list[float] = []
+    tested: list[float] = []
+    for first, last in [(task, task) for task in range(trained + 1)] if separately else [(0, trained)]:
+        net = run.net(last, state)
+        scores, finite = _accuracy(run, net, sequence.validation, first, last)
+        if not finite:
+            return None
+        validation += scores
+        if test:
+            tested += _accuracy(run, net, sequence.test, first, last)[0]
+    return validation, tested
+
+
+def at_chance(run: Run) -> Accuracies:
+    chance = run.data.sequence.chance(run.state.task.index)
+    return chance, chance
+
+
+def _accuracy(run: Run, net: Net, examples: Examples, first: int, last: int) -> tuple[list[float], bool]:
+    rows, size = examples.rows(first, last), run.data.rows_at_once
+    pieces = []
+    for start in range(0, len(rows), size):
+        x = run.data.inputs(examples, rows[start : start + size])
+        pieces.append(net(x.contiguous(memory_format=torch.channels_last) if run.traits.channels_last else x))
+    logits = torch.cat(pieces).cpu().numpy()
+    scores = []
+    for task in range(first, last + 1):
+        own, outputs = examples.rows(task, task), run.data.sequence.candidates(run.state.task.index, task)
+        predicted = logits[own - rows[0], outputs].argmax(axis=1) + outputs.start
+        scores.append(100 * int(np.count_nonzero(predicted == examples.label[own])) / len(own))
+    return scores, bool(np.isfinite(logits).all())

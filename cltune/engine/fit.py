@@ -1,0 +1,172 @@
+"""The one training loop: a stack of runs through one phase."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cltune.engine.capture import Captured
+from cltune.engine.devices import seeded
+from cltune.engine.draws import Chunk, Feed, Timetable, phase_rows
+from cltune.engine.evaluate import at_chance, evaluate
+from cltune.engine.run import Accuracies, Run
+from cltune.engine.stack import layout, leaves
+from cltune.engine.step import Step
+from cltune.methods.base import Phase
+from cltune.models.network import Tensors
+from cltune.spec import Train
+
+_STRETCHES = 25
+# Recording and checking cost about as much as this many replays save.
+_WORTH_CAPTURING = 12
+
+
+def timetable_of(run: Run, phase: Phase) -> Timetable:
+    examples = len(phase_rows(run.data, phase, run.state.task))
+    return Timetable.of(examples, len(run.memory.rows), run.train, phase, run.state.task)
+
+
+def stack_signature(run: Run, phase: Phase) -> Any:
+    """Equal for runs that can take this phase together. λ and the rate are tensors, so they may differ."""
+    spec, state = run.spec, run.state
+    tensors = (state.params, state.buffers, state.kept, run.logits, phase.trainable, phase.auxiliary)
+    return (
+        (spec.fingerprint, spec.split, spec.model, spec.method, spec.weighting if run.lambdas else None),
+        (
+            replace(run.train, lr=1.0),
+            state.task,
+            phase,
+            timetable_of(run, phase),
+            tuple(run.scored),
+            run.phases,
+        ),
+        (run.trace.steps, *map(layout, tensors)),
+    )
+
+
+def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> None:
+    """Changes the runs only at the very end, so after an error they can be tried again."""
+    first, phase = runs[0], phases[0]
+    timetable, step = timetable_of(first, phase), Step(runs, phases)
+    feeds, feed_of = _feeds(runs, phase, timetable)
+    stretch = max(4, math.ceil(timetable.updates / _STRETCHES))
+    ends: list[int] = []
+    means: list[Tensor] = []
+    evaluations: dict[int, list[dict[str, Accuracies]]] = {}
+    factor, every = 1.0, first.train.eval_every
+    with seeded(first.device, first.spec.seed, first.state.task.index, first.phases, "layers"):
+        updates = _updates(step, first, feeds, feed_of, capture and _capturable(first))
+        for done, update in enumerate(updates, start=1):
+            if phase.lr is None and factor != (
+                due := _rate_factor(first.train, timetable.epoch_at(done - 1))
+            ):
+                step.scale_rate(factor := due)
+            update()
+            if every and (first.trace.steps + done) % every == 0:
+                evaluations[done] = [_evaluate_now(run, step, position) for position, run in enumerate(runs)]
+            if done % stretch == 0 or done == timetable.updates:
+                means.append(step.sums.cpu().view(2, len(runs), -1) / (done - (ends[-1] if ends else 0)))
+                ends.append(done)
+                step.sums.zero_()
+                if not means[-1][0].isfinite().all(dim=1).any():
+                    break
+    step.write_back()
+    for position, (run, trajectory) in enumerate(zip(runs, torch.stack(means, -1).unbind(1), strict=True)):
+        run.memory = feeds[feed_of[position]].memory
+        run.largest_stack = max(run.largest_stack, len(runs))
+        _log(run, ends, trajectory, {done: scores[position] for done, scores in evaluations.items()})
+
+
+def _feeds(runs: Sequence[Run], phase: Phase, timetable: Timetable) -> tuple[list[Feed], list[int]]:
+    """Runs with the same seed, order and memory get the same input, which is prepared once."""
+    feeds: dict[Any, Feed] = {}
+    names = [(run.spec.seed, run.spec.order, run.memory.seen, run.memory.rows.tobytes()) for run in runs]
+    for run, name in zip(runs, names, strict=True):
+        task = run.state.task
+        stream = (run.spec.seed, task.index, run.phases)
+        feeds.setdefault(name, Feed(run.data, stream, task, phase, timetable, run.memory, run.traits.dropout))
+    return list(feeds.values()), [list(feeds).index(name) for name in names]
+
+
+def _updates(
+    step: Step, first: Run, feeds: list[Feed], feed_of: list[int], capture: bool
+) -> Iterator[Callable[[], None]]:
+    """Loads each update's input into fixed tensors, and yields the call that makes the update."""
+    timetable, stacked = feeds[0].timetable, len(feed_of) > 1
+    sources = torch.tensor(feed_of, device=first.device)
+    prepared: dict[int, tuple[Tensors, Callable[[], None]]] = {}
+    rows_at_once = 4 * first.data.rows_at_once // len(feeds)
+    for chunks in zip(*(feed.chunks(rows_at_once) for feed in feeds), strict=True):
+        size = chunks[0].size
+        if size not in prepared:
+            inputs = _fixed_inputs(chunks[0], len(feed_of), first.traits.channels_last)
+            update: Callable[[], None] = partial(step, inputs, {"new": size} | dict(timetable.replay))
+            if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
+                update = Captured(update, list(leaves(step.mutable())), len(feed_of))
+            prepared[size] = inputs, update
+        inputs, update = prepared[size]
+        columns = [
+            torch.stack([chunk.tensors[name] for chunk in chunks], 1) if stacked else chunks[0].tensors[name]
+            for name in inputs
+        ]
+        for values in zip(*(column.unbind() for column in columns), strict=True):
+            for fixed, value in zip(inputs.values(), values, strict=True):
+                torch.index_select(value, 0, sources, out=fixed) if stacked else fixed.copy_(value)
+            yield update
+
+
+def _fixed_inputs(chunk: Chunk, runs: int, channels_last: bool) -> Tensors:
+    leading = (runs,) if runs > 1 else ()
+    inputs = {name: value.new_empty((*leading, *value.shape[1:])) for name, value in chunk.tensors.items()}
+    if channels_last and runs == 1:
+        inputs["x"] = torch.empty_like(inputs["x"], memory_format=torch.channels_last)
+    return inputs
+
+
+def _capturable(run: Run) -> bool:
+    """A recording would miss a plug-in's state in Python, so a plug-in must say that it has none."""
+    parts = (run.spec.method, run.spec.weighting)
+    declared = all(getattr(part.factory, "capturable", part.plugin is None) for part in parts)
+    return declared and run.traits.capturable and (run.device.type == "cuda" or not run.traits.convolutional)
+
+
+def _rate_factor(train: Train, epoch: float) -> float:
+    if not train.lr_milestones:
+        return 1.0
+    factors = train.lr_decay * (len(train.lr_milestones) // len(train.lr_decay))
+    return math.prod(
+        factor for start, factor in zip(train.lr_milestones, factors, strict=True) if epoch >= start
+    )
+
+
+def _evaluate_now(run: Run, step: Step, position: int) -> dict[str, Accuracies]:
+    state, averages = step.unstacked(position)
+    return {
+        str(ema): evaluate(run, run.averaged(ema, state, averages)) or at_chance(run) for ema in run.scored
+    }
+
+
+def _log(
+    run: Run, ends: list[int], trajectory: Tensor, evaluations: dict[int, dict[str, Accuracies]]
+) -> None:
+    """trajectory: (2, terms, stretches). A diverged run's ends where it would have stopped alone."""
+    trace = run.trace
+    finite = trajectory[0].isfinite().all(dim=0).tolist()
+    if not all(finite):
+        run.status, ends = "diverged", ends[: finite.index(False) + 1]
+    for curves, rows in zip(
+        (trace.losses, trace.weights), trajectory[..., : len(ends)].tolist(), strict=True
+    ):
+        for term, row in zip(run.state.task.terms, rows, strict=True):
+            curves.setdefault(term, []).extend(float(f"{v:.5g}") if math.isfinite(v) else None for v in row)
+    for done, scores in evaluations.items():
+        if done <= ends[-1]:
+            trace.eval_step.append(trace.steps + done)
+            for ema, accuracies in scores.items():
+                run.evaluations[ema].append(accuracies)
+    trace.step += [trace.steps + end for end in ends]
+    trace.steps += ends[-1]

@@ -1,0 +1,143 @@
+"""One training in progress, between phases."""
+
+import json
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cltune.data.resident import load_benchmark, resident_tasks
+from cltune.data.tasks import make_tasks
+from cltune.engine.keys import Training, task_lambdas
+from cltune.engine.memory import Reservoir
+from cltune.engine.stack import tree_map
+from cltune.engine.traits import build_network, traits_of
+from cltune.errors import CltuneError
+from cltune.methods.base import Method, State, Task
+from cltune.methods.batch import Batch
+from cltune.models.network import Net, Tensors
+from cltune.randomness import shuffled
+from cltune.records import Status, TaskTrace
+
+Accuracies = tuple[list[float], list[float]]  # validation, test
+
+
+class Run:
+    """It is the `Learner` that methods see.
+
+    averages: by EMA decay, as text, the averaged "params" and "buffers".
+    logits: what the memory's examples remember. Row 0 takes the writes of those that do not enter.
+    history: for each finished task and each decay, its trace and accuracies, as JSON values.
+    """
+
+    def __init__(self, training: Training, device: torch.device) -> None:
+        self.training, self.spec, self.device = training, training.spec, device
+        spec = self.spec
+        benchmark = load_benchmark(spec.data)
+        if benchmark.fingerprint != spec.fingerprint:
+            raise CltuneError(f"data.root: this worker's copy of {spec.data.name} differs from the study's.")
+        self.dtype = torch.float64 if spec.train.precision == "float64" else torch.float32
+        self.data = resident_tasks(make_tasks(benchmark, spec.split, spec.order), device, self.dtype)
+        self.traits = traits_of(spec.model, benchmark.input_shape)
+        self.module = build_network(spec.model, benchmark.input_shape, self.data.sequence.outputs, spec.seed)
+        self.module.to(device, self.dtype)
+        self.method: Method = spec.method.build()
+        params, buffers = self.module.tensors()
+        shapes = {name: tuple(value.shape) for name, value in params.items()}
+        self.state = State(params, buffers, {}, shapes, self._task(0), self.place(torch.zeros(())))
+        self.averages: dict[str, dict[str, Tensors]] = {}
+        self.memory, self.logits = Reservoir(), self.place(torch.zeros(0))
+        self.history: list[dict[str, dict[str, Any]]] = []
+        self.status: Status = "complete"
+        self.error: str | None = None
+        self.largest_stack = 1
+
+    def begin(self, task: int) -> None:
+        self.train = self.spec.during(task).train
+        self.lambdas = task_lambdas(self.spec, task)
+        self.state.task = self._task(task)
+        self.state.lr = self.place(torch.tensor(self.train.lr, dtype=torch.float64))
+        self.trace = TaskTrace()
+        self.phases = 0
+        self.s = self.place(torch.zeros(0))
+        self.emas = [ema for ema in self.training.emas if ema] if task else []
+        self.evaluations: dict[str, list[Accuracies]] = {str(ema): [] for ema in self.scored}
+
+    @property
+    def scored(self) -> list[float | None]:
+        """The decays to evaluate. In the first task there is no average yet."""
+        return self.training.emas if self.state.task.index else [None]
+
+    def averaged(self, ema: float | None, state: State, averages: dict[str, dict[str, Tensors]]) -> State:
+        """`state` with its average. What has none yet, such as a counter or a new tensor, stands as it is."""
+        average = averages.get(str(ema), {})
+        params, buffers = (
+            {name: average.get(kind, {}).get(name, value) for name, value in tensors.items()}
+            for kind, tensors in (("params", state.params), ("buffers", state.buffers))
+        )
+        return replace(state, params=params, buffers=buffers)
+
+    def finish(self, accuracies: dict[str, Accuracies]) -> None:
+        """Closes the task. A parameter that the method removed loses its average, should its name return."""
+        for average in self.averages.values():
+            average["params"] = {k: value for k, value in average["params"].items() if k in self.state.params}
+        outcomes = {}
+        for ema, (validation, test) in accuracies.items():
+            during = self.evaluations[ema]
+            evaluations = {"eval_validation": [v for v, _ in during], "eval_test": [t for _, t in during]}
+            outcomes[ema] = {"trace": vars(self.trace) | evaluations, "validation": validation, "test": test}
+        self.history.append(outcomes)
+
+    def fail(self, error: Exception) -> None:
+        self.status, self.error = "failed", "".join(traceback.format_exception(error))
+
+    def snapshot(self) -> dict[str, Any]:
+        """The state between two tasks: tensors and JSON, which load without running code."""
+        state, memory = self.state, self.memory
+        tensors = {"params": state.params, "buffers": state.buffers, "kept": state.kept}
+        tensors |= {"averages": self.averages, "logits": self.logits}
+        facts = [self.history, self.status, self.error, self.largest_stack, memory.seen, memory.tasks]
+        return {"tensors": tensors, "memory": torch.from_numpy(memory.rows), "facts": json.dumps(facts)}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        tensors = tree_map(lambda value: value.to(self.device, copy=True), snapshot["tensors"])
+        self.state.params, self.state.buffers, self.state.kept = (
+            tensors[k] for k in ("params", "buffers", "kept")
+        )
+        self.averages, self.logits = tensors["averages"], tensors["logits"]
+        self.history, self.status, self.error, self.largest_stack, seen, tasks = json.loads(snapshot["facts"])
+        self.memory = Reservoir(snapshot["memory"].numpy(), seen, tasks)
+
+    def net(self, task: int, state: State | None = None) -> Net:
+        params, buffers = self.method.weights(state or self.state, task)
+        return Net(self.module, params, buffers, bf16=self.spec.train.precision == "bf16")
+
+    def batches(self, limit: int | None = None, size: int | None = None) -> Iterator[Batch]:
+        examples, task = self.data.sequence.train, self.state.task.index
+        rows = examples.rows(task, task)
+        rows = rows[shuffled(len(rows), self.spec.seed, task, "sample")][:limit]
+        size = size or self.data.rows_at_once
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            x, y = self.data.inputs(examples, part), self.data.upload(examples.label[part])
+            yield Batch(x, y, {"new": len(part)}, self.data.masks(examples, part))
+
+    def place(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+
+    def reinitialize(self) -> None:
+        self.state.params, self.state.buffers = self.module.tensors()
+        self.averages = {}
+
+    def note(self, name: str, value: Any) -> None:
+        self.trace.notes[name] = json.loads(json.dumps(value), parse_constant=lambda _: None)
+
+    def _task(self, index: int) -> Task:
+        terms = tuple(task_lambdas(self.spec, index) or self.method.terms(index))
+        split = self.spec.split
+        return Task(
+            index, index == split.tasks - 1, split.scenario, terms, self.data.sequence.heads[: index + 1]
+        )

@@ -1,0 +1,132 @@
+"""Trains a job from its latest checkpoints to its results."""
+
+import platform
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from cltune import __version__
+from cltune.engine.checkpoints import Checkpoints
+from cltune.engine.devices import configured
+from cltune.engine.final_model import export_model
+from cltune.engine.keys import Training
+from cltune.engine.run import Run
+from cltune.engine.tasks import learn_task
+from cltune.records import RunRecord, TaskTrace
+from cltune.spec import RunSpec, digest, order_text
+
+
+@dataclass(frozen=True)
+class Job:
+    """Trainings for one worker, all in one precision, of which up to `stack` go through a phase at once."""
+
+    trainings: tuple[Training, ...]
+    stack: int = 1
+    checkpoints: Checkpoints | None = None
+    keep_models: bool = False
+    capture: bool = True
+
+    def checkpoint_name(self, training: Training, task: int) -> str:
+        """A stack's first task belongs to that stack, or rounding would depend on which job ran first."""
+        stage = training.stages[task]
+        if task or self.stack == 1 or (self.checkpoints and stage in self.checkpoints.shared):
+            return stage
+        return digest([stage, [other.spec.key for other in self.trainings]])
+
+
+@dataclass(frozen=True)
+class JobResult:
+    records: list[RunRecord]
+    models: dict[str, bytes]
+
+
+def run_job(job: Job, device: str = "cpu", threads: int = 1) -> JobResult:
+    runs = train(job, device, threads)
+    finished = [(run, spec) for run in runs for spec in run.training.runs]
+    kept = [
+        (run, spec)
+        for run, spec in finished
+        if job.keep_models and run.status == "complete" and not spec.until
+    ]
+    return JobResult(
+        [_record(run, spec, threads) for run, spec in finished],
+        {spec.key: export_model(run, spec.train.ema) for run, spec in kept},
+    )
+
+
+def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
+    with configured(torch.device(device), job.trainings[0].spec.train.precision, threads):
+        runs = [Run(training, torch.device(device)) for training in job.trainings]
+        for run in runs:
+            _resume(job, run)
+        saved_at = time.monotonic()
+        for task in range(max(run.spec.tasks for run in runs)):
+            alike: dict[str, list[Run]] = {}
+            for run in runs:
+                if run.status == "complete" and len(run.history) == task < run.spec.tasks:
+                    alike.setdefault(run.training.stages[task], []).append(run)
+            leaders = [group[0] for group in alike.values()]
+            learn_task(leaders, task, job.stack, job.capture)
+            for leader, *followers in alike.values():
+                snapshot = leader.snapshot() if followers else {}
+                for follower in followers:
+                    follower.restore(snapshot)
+            if job.checkpoints:
+                overdue = time.monotonic() - saved_at >= job.checkpoints.seconds
+                _save(job, job.checkpoints, leaders, task, overdue)
+                saved_at = time.monotonic() if overdue else saved_at
+    return runs
+
+
+def _resume(job: Job, run: Run) -> None:
+    for task in reversed(range(run.spec.tasks)):
+        if job.checkpoints and (snapshot := job.checkpoints.load(job.checkpoint_name(run.training, task))):
+            run.restore(snapshot)
+            return
+
+
+def _save(job: Job, checkpoints: Checkpoints, runs: Sequence[Run], task: int, overdue: bool) -> None:
+    for run in runs:
+        names = [job.checkpoint_name(run.training, earlier) for earlier in range(task + 1)]
+        wanted = names[-1] in checkpoints.shared or (overdue and task + 1 < run.spec.tasks)
+        if wanted and run.status != "failed" and checkpoints.save(names[-1], run.snapshot()):
+            for name in set(names[:-1]) - checkpoints.shared:
+                checkpoints.remove(name)
+
+
+def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
+    sequence = run.data.sequence
+    history = [] if run.status == "failed" else run.history
+    outcomes = [outcome[str(spec.train.ema if task else None)] for task, outcome in enumerate(history)]
+    unreached = [sequence.chance(task) for task in range(len(history), spec.tasks) if history]
+    return RunRecord(
+        key=spec.key,
+        status=run.status,
+        settings=spec.settings(),
+        seed=spec.seed,
+        order=order_text(spec.order),
+        class_order=sequence.class_names(),
+        task_identity=spec.split.scenario == "task",
+        fingerprint=spec.fingerprint,
+        validation=[outcome["validation"] for outcome in outcomes] + unreached,
+        test=[outcome["test"] for outcome in outcomes] + unreached,
+        traces=[TaskTrace(**outcome["trace"]) for outcome in outcomes],
+        environment=_environment(run, threads),
+        error=run.error,
+    )
+
+
+def _environment(run: Run, threads: int) -> dict[str, Any]:
+    return {
+        "device": torch.cuda.get_device_name(run.device) if run.device.type == "cuda" else "cpu",
+        "threads": threads,
+        "stack": run.largest_stack,
+        "cltune": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+    }

@@ -1,0 +1,58 @@
+"""The loss weights of a stack during one task."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cltune.engine.optim import Optimizer
+from cltune.engine.run import Run
+from cltune.engine.stack import lift, stack
+from cltune.weighting import Weighting
+
+
+class LossWeights:
+    """`current` is (runs, terms), and is updated in place. `lr` is the model's."""
+
+    def __init__(self, runs: Sequence[Run], lr: Tensor) -> None:
+        first, self._size, self._lr = runs[0], len(runs), lr
+        self._weighting: Weighting = first.spec.weighting.build() if first.lambdas else Weighting()
+        values = [list(run.lambdas.values()) if run.lambdas else [1.0] for run in runs]
+        self._lambdas = stack([torch.tensor(row, dtype=first.dtype, device=first.device) for row in values])
+        # A later phase of the same task goes on from where the last one left the weights.
+        started = lift(self._weighting.start, self._size)(self._lambdas).clone()
+        self.s = stack([run.s for run in runs]) if first.phases > 1 else started
+        self.current = self._weights().clone()
+        self._optimizer = None
+        if self._weighting.learned:
+            name, rate = self._weighting.optimizer()
+            train = first.train if name is None else replace(first.train, optimizer=name, momentum=0.0)
+            self._optimizer = Optimizer(self.s, lr if rate is None else torch.full_like(lr, rate), train)
+            self._bounds = self._weighting.bounds(self._lambdas)
+
+    def mutable(self) -> dict[str, Any]:
+        return {
+            "s": self.s,
+            "current": self.current,
+            "state": self._optimizer.state if self._optimizer else {},
+        }
+
+    def limit(self, gradient: Tensor) -> Tensor:
+        """Clips each run's gradient by its own norm."""
+        if self._weighting.clip is None:
+            return gradient
+        norm = torch.linalg.vector_norm(gradient, dim=-1, keepdim=True)
+        return gradient * (self._weighting.clip / (norm + 1e-6)).clamp(max=1)
+
+    def update(self, losses: Tensor) -> None:
+        if self._optimizer is None:
+            return
+        self._optimizer.step(lift(self._weighting.gradient, self._size)(self.current, self.s, losses))
+        if any(bound is not None for bound in self._bounds):
+            self.s.clamp_(*self._bounds)
+        self.current.copy_(self._weights())
+
+    def _weights(self) -> Tensor:
+        return lift(self._weighting.weights, self._size)(self._lambdas, self.s)

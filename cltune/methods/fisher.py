@@ -1,0 +1,54 @@
+"""The diagonal of the Fisher information."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.func import jacrev, vmap
+
+from cltune.methods.batch import Batch
+from cltune.models.network import Net, Tensors
+
+_GRADIENT_VALUES_AT_ONCE = 2**22
+
+
+def fisher_diagonal(net: Net, batches: Iterable[Batch], outputs: slice, empirical: bool) -> Tensors:
+    """The mean over examples of Σ_y p(y|x) (∂ log p(y|x))², with the softmax over `outputs`.
+
+    The empirical Fisher has the example's label in place of the sum. Gradients are squared for each
+    example, so the batch size does not matter.
+    """
+
+    def scores(params: Tensors, x: Tensor, y: Tensor) -> Tensor:
+        log_p = net.frozen(params)(x[None])[0, outputs].log_softmax(0)
+        if empirical:
+            return log_p.gather(0, y[None] - (outputs.start or 0))
+        return (log_p.detach() / 2).exp() * log_p
+
+    def add_mapped(x: Tensor, y: Tensor) -> None:
+        for name, rows in vmap(jacrev(scores), in_dims=(None, 0, 0))(net.params, x, y).items():
+            total[name] += rows.square().sum((0, 1))
+
+    def add_singly(x: Tensor, y: Tensor) -> None:
+        leaves = {name: value.detach().requires_grad_() for name, value in net.params.items()}
+        for example in zip(x, y, strict=True):
+            for score in scores(leaves, *example):
+                gradients = torch.autograd.grad(
+                    score, list(leaves.values()), retain_graph=True, materialize_grads=True
+                )
+                for name, gradient in zip(leaves, gradients, strict=True):
+                    total[name] += gradient.square()
+
+    total = {name: torch.zeros_like(value) for name, value in net.params.items()}
+    rows = 1 if empirical else len(range(net.module.head.out_features)[outputs])
+    at_once = _GRADIENT_VALUES_AT_ONCE // (rows * sum(value.numel() for value in total.values()))
+    count = 0
+    for batch in batches:
+        count += len(batch.x)
+        for x, y in zip(batch.x.split(at_once or 1), batch.y.split(at_once or 1), strict=True):
+            try:
+                add_mapped(x, y) if at_once else add_singly(x, y)
+            except RuntimeError:  # a module that vmap cannot map, such as an LSTM
+                at_once = 0
+                add_singly(x, y)
+    return {name: value / count for name, value in total.items()}

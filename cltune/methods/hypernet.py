@@ -1,0 +1,77 @@
+"""The task-conditioned hypernetwork of von Oswald et al. (2020)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cltune.methods.base import Learner, Method, Phase, State, Task, Terms
+from cltune.models.hypernetwork import Hypernetwork
+from cltune.models.network import Tensors
+from cltune.options import Count
+
+
+@dataclass(frozen=True)
+class Hypernet(Method):
+    """Generates each task's weights from its embedding, and holds what it generates for old tasks.
+
+    The term "drift" is L_c of the H-embedding paper's Eq. 3, and its λ is β_c. The defaults are that
+    paper's for ResNet-32.
+    """
+
+    chunk: Count = 7000
+    hidden: tuple[Count, ...] = ()
+    activation: Literal["relu", "elu"] = "relu"
+    task_embedding: Count = 32
+    chunk_embedding: Count = 32
+    lookahead: bool = True
+    protect: Literal["own-head", "all"] = "own-head"
+
+    needs_task_identity = True
+
+    def terms(self, task: int) -> dict[str, float]:
+        return {"new": 1.0, "drift": 0.05} if task else {"new": 1.0}
+
+    def ignored(self) -> dict[str, str]:
+        return {} if self.hidden else {"activation": "the hypernet has no hidden layer. Set method.hidden."}
+
+    def hypernetwork(self, state: State) -> Hypernetwork:
+        return Hypernetwork(state.shapes, self.chunk, self.hidden, self.activation)
+
+    def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
+        state, hypernetwork = run.state, self.hypernetwork(run.state)
+        if task.index == 0:
+            initial = hypernetwork.initial(self.task_embedding, self.chunk_embedding)
+            state.params = {name: run.place(value) for name, value in initial.items()}
+            state.kept["fresh buffers"] = dict(state.buffers)
+        else:
+            heads = task.old_outputs if self.protect == "own-head" else None
+            state.kept["anchor"] = hypernetwork.anchor(state.params, self.old_embeddings(state), heads)
+        state.params["embedding"] = run.place(torch.randn(self.task_embedding))
+        state.buffers = dict(state.kept["fresh buffers"])
+        yield Phase(lookahead=self.lookahead and "drift" in task.terms, auxiliary=self.guide(run, task))
+        embedding = run.state.params.pop("embedding")
+        run.state.kept.pop("anchor", None)
+        run.state.kept[f"task {task.index}"] = {"embedding": embedding, "buffers": dict(run.state.buffers)}
+        run.note("embedding", embedding.tolist())
+
+    def guide(self, run: Learner, task: Task) -> Tensors:
+        """Prepares any guidance of the new embedding, and returns the tensors that train with it."""
+        return {}
+
+    def old_embeddings(self, state: State) -> Tensor:
+        return torch.stack([state.kept[f"task {old}"]["embedding"] for old in range(state.task.index)])
+
+    def weights(self, state: State, task: int) -> tuple[Tensors, Tensors]:
+        bank = state.kept.get(f"task {task}") or {
+            "embedding": state.params["embedding"],
+            "buffers": state.buffers,
+        }
+        return self.hypernetwork(state).generate(state.params, bank["embedding"]), bank["buffers"]
+
+    def penalty(self, state: State) -> Terms:
+        if "drift" not in state.task.terms:
+            return {}
+        return {"drift": self.hypernetwork(state).drift(state.params, state.kept["anchor"])}

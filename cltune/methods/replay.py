@@ -1,0 +1,119 @@
+"""Methods that rehearse examples from a reservoir. Replay starts with the second task.
+
+New and replayed examples share one forward pass, and so their batch-norm statistics. Each term is
+the mean over its own examples.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cltune.data.augment import rand_augment
+from cltune.errors import OptionError
+from cltune.methods.base import Learner, Method, Phase, Replay, State, Task, Terms
+from cltune.methods.batch import Batch
+from cltune.models.network import Net, Tensors
+from cltune.options import Count, Rule
+
+
+@dataclass(frozen=True)
+class ER(Method):
+    """Experience replay: cross-entropy on the incoming batch and on a batch from memory."""
+
+    buffer: Count = 2000
+    replay_size: Count | None = None
+
+    def terms(self, task: int) -> dict[str, float]:
+        return {"new": 1.0, "replay": 1.0} if task else {"new": 1.0}
+
+    def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
+        yield Phase(replay=Replay(self.buffer, (("replay", self.replay_size),)))
+
+
+@dataclass(frozen=True)
+class MIR(ER):
+    """Maximally interfered retrieval: replays the candidates whose loss a step on the new batch would raise most."""
+
+    replay_size: Count = 10
+    candidates: Count = 50
+
+    def __post_init__(self) -> None:
+        if self.replay_size > self.candidates:
+            raise OptionError("method.replay_size", f"cannot exceed method.candidates, {self.candidates}.")
+
+    def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
+        yield Phase(replay=Replay(self.buffer, (("replay", self.candidates),), earlier_tasks=True))
+
+    def loss(self, net: Net, batch: Batch, state: State) -> Terms:
+        if "replay" in batch.parts:
+            rise = self.interference(net, batch.part("new"), batch.part("replay"), state.lr)
+            batch = batch.narrowed("replay", rise.topk(min(self.replay_size, len(rise))).indices)
+        return batch.cross_entropy(net(batch.x))
+
+    def interference(self, net: Net, new: Batch, candidates: Batch, lr: Tensor) -> Tensor:
+        def losses(params: Tensors, examples: Batch) -> Tensor:
+            return examples.losses(net.probe(params)(examples.x))
+
+        now = {name: value.detach() for name, value in net.params.items()}
+        gradient = torch.func.grad(lambda params: losses(params, new).mean())(now)
+        virtual = {name: torch.addcmul(value, gradient[name], lr, value=-1) for name, value in now.items()}
+        return losses(virtual, candidates) - losses(now, candidates)
+
+
+@dataclass(frozen=True)
+class RAR(ER):
+    """Repeated augmented rehearsal: several updates for each batch, with RandAugment on both parts."""
+
+    repeats: Count = 10
+    magnitude: Annotated[int, Rule("from 0 to 30", lambda value: 0 <= value <= 30)] = 14
+
+    needs_images = True
+
+    def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
+        replay = Replay(self.buffer, (("replay", self.replay_size),))
+        yield Phase(repeats=self.repeats, replay=replay, transform=_RandAugment(self.magnitude))
+
+
+@dataclass(frozen=True)
+class _RandAugment:
+    """A value and not a closure, so that the phases of two runs compare equal."""
+
+    magnitude: int
+
+    def __call__(self, x: Tensor, draws: Tensor) -> Tensor:
+        return rand_augment(x, draws, self.magnitude)
+
+
+@dataclass(frozen=True)
+class DER(Method):
+    """Dark experience replay: matches the logits that examples had when they entered the memory."""
+
+    buffer: Count = 2000
+    replay_size: Count | None = None
+
+    def terms(self, task: int) -> dict[str, float]:
+        return {"new": 1.0, "logits": 0.3} if task else {"new": 1.0}
+
+    def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
+        draws = (("logits", self.replay_size), ("replay", self.replay_size))
+        yield Phase(replay=Replay(self.buffer, draws, logits=True))
+
+    def loss(self, net: Net, batch: Batch, state: State) -> Terms:
+        logits = net(batch.x)
+        terms, parts = batch.cross_entropy(logits), batch.split(logits)
+        batch.remember(parts["new"])
+        if "logits" in parts:
+            terms["logits"] = F.mse_loss(parts["logits"], batch.recalled["logits"])
+        return terms
+
+
+@dataclass(frozen=True)
+class DERPlusPlus(DER):
+    """DER++: DER, and cross-entropy on a second, independent batch from memory."""
+
+    def terms(self, task: int) -> dict[str, float]:
+        return super().terms(task) | ({"replay": 0.5} if task else {})

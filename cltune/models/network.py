@@ -1,0 +1,85 @@
+"""A backbone with a linear head, called with whatever weights a method supplies."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from cltune.errors import OptionError
+from cltune.models.dropout import KeyedDropout
+
+Tensors = dict[str, Tensor]
+HEAD = ("head.weight", "head.bias")
+
+
+class Network(nn.Module):
+    """Returns logits for all outputs, and the features that they were computed from."""
+
+    def __init__(self, backbone: nn.Module, input_shape: tuple[int, ...], outputs: int) -> None:
+        super().__init__()
+        if not isinstance(backbone, nn.Module):
+            raise OptionError("model.name", f"must give an nn.Module, not {type(backbone).__name__}.")
+        with torch.no_grad():
+            features = backbone.eval()(torch.zeros(2, *input_shape))
+        if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
+            raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")
+        self.backbone = backbone
+        self.head = nn.Linear(features[0].numel(), outputs)
+        self.train()
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.backbone(x).flatten(1)
+        return self.head(features), features
+
+    def tensors(self) -> tuple[Tensors, Tensors]:
+        """Copies of the parameters, the head's last, and of the buffers. Frozen parameters are buffers."""
+        params = {name: p.detach().clone() for name, p in self.named_parameters() if p.requires_grad}
+        others = [*self.named_buffers(), *self.named_parameters()]
+        return params, {name: value.detach().clone() for name, value in others if name not in params}
+
+
+@dataclass(frozen=True)
+class Net:
+    """A network bound to one set of weights. In training mode, a call updates `buffers` in place."""
+
+    module: Network
+    params: Tensors
+    buffers: Tensors
+    training: bool = False
+    dropout: KeyedDropout | None = None
+    bf16: bool = False
+    probing: bool = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Logits, (batch, outputs)."""
+        return self.logits_and_features(x)[0]
+
+    def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if self.module.training != self.training:
+            self.module.train(self.training)
+        buffers = (
+            {name: value.clone() for name, value in self.buffers.items()} if self.probing else self.buffers
+        )
+        tensors = self.params | buffers
+        with ExitStack() as contexts:
+            if self.dropout and self.training:
+                contexts.enter_context(
+                    KeyedDropout(self.dropout.key, -(2**16)) if self.probing else self.dropout
+                )
+            if self.bf16:
+                contexts.enter_context(torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False))
+            logits, features = functional_call(self.module, tensors, (x,))
+        for name, buffer in buffers.items():
+            if tensors[name] is not buffer:  # the module assigned a new tensor to its buffer
+                buffer.copy_(tensors[name].detach())
+        return logits.to(x.dtype), features.to(x.dtype)
+
+    def probe(self, params: Tensors) -> "Net":
+        """For trying out weights: it leaves the buffers alone, and repeats its dropout masks."""
+        return replace(self, params=params, probing=True)
+
+    def frozen(self, params: Tensors | None = None, buffers: Tensors | None = None) -> "Net":
+        """In evaluation mode, with other weights if given."""
+        return replace(self, params=params or self.params, buffers=buffers or self.buffers, training=False)

@@ -1,0 +1,197 @@
+"""The frozen description of one run, and the key under which its result is stored."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from cltune import registry
+from cltune.errors import OptionError
+from cltune.options import Count, Decay, Fraction, Index, NonNegative, Positive
+from cltune.plugins import Plugin
+
+# Raise this whenever a change alters what a run computes beyond rounding, so that no key is reused.
+ALGORITHM = 1
+
+Order = Literal["natural"] | int | tuple[int | str, ...]
+Pairs = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Component:
+    """A data source, model, method or weighting, with all its options."""
+
+    kind: str
+    name: str
+    options: Pairs = ()
+    plugin: Plugin | None = None
+
+    @property
+    def factory(self) -> Callable[..., Any]:
+        if self.plugin:
+            return self.plugin.load()
+        return registry.import_attribute(registry.BUILT_IN[self.kind][self.name])
+
+    def build(self, *arguments: Any) -> Any:
+        return self.factory(*arguments, **dict(self.options))
+
+    def identity(self) -> list[Any]:
+        options = {name: _by_content(value) for name, value in self.options}
+        return [self.plugin.digest if self.plugin else self.name, _without_unset(options)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """The keys of [data] that turn a data set into a sequence of tasks."""
+
+    scenario: Literal["class", "task", "domain"] = "class"
+    tasks: Count = 5
+    validation: Fraction = 0.1
+    normalize: bool = False
+    augment: bool = False
+    permute: bool = False
+    per_class: Count | None = None
+    split_seed: Index = 0
+
+
+@dataclass(frozen=True)
+class Train:
+    """The keys of [train]."""
+
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: Positive = 0.1
+    batch_size: Count = 32
+    epochs: Count = 1
+    steps: Count | None = None
+    momentum: Decay = 0.0
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    weight_decay: NonNegative = 0.0
+    lr_milestones: tuple[Positive, ...] = ()
+    lr_decay: tuple[Positive, ...] = (0.1,)
+    ema: Fraction | None = None
+    eval_every: Count | None = None
+    precision: Literal["float32", "float64", "tf32", "bf16"] = "float32"
+
+    def __post_init__(self) -> None:
+        if self.lr_milestones and len(self.lr_decay) not in (1, len(self.lr_milestones)):
+            raise OptionError("train.lr_decay", "needs one factor, or one for each of train.lr_milestones.")
+
+    def ignored(self) -> dict[str, str]:
+        ignored = {"betas": "SGD has no betas. Use train.momentum."}
+        if self.optimizer == "adam":
+            ignored = {"momentum": "Adam has no momentum. Use train.betas."}
+        if self.steps:
+            ignored["epochs"] = "train.steps sets the length of a task. Give only one of them."
+        elif self.lr_milestones and min(self.lr_milestones) >= self.epochs:
+            reason = f"a task ends at epoch {self.epochs}, before any milestone. They may be fractions."
+            ignored |= {"lr_milestones": reason, "lr_decay": reason}
+        if not self.lr_milestones:
+            ignored["lr_decay"] = "the rate decays only at train.lr_milestones. Set those too."
+        return ignored
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Everything that decides a run's result.
+
+    fingerprint: of the data. It stands for `data` in the key, so moving the files changes nothing.
+    schedule: for each task, `lambda.*` and `train.*` settings that hold during that task only.
+    until: stop after this many tasks.
+    """
+
+    data: Component
+    fingerprint: str
+    split: Split
+    model: Component
+    method: Component
+    weighting: Component
+    train: Train
+    lambdas: Pairs
+    seed: int = 0
+    order: Order = "natural"
+    schedule: tuple[Pairs, ...] = ()
+    until: int | None = None
+
+    @property
+    def tasks(self) -> int:
+        return self.until or self.split.tasks
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.identity())
+
+    def identity(self) -> dict[str, Any]:
+        return _without_unset(
+            {
+                "algorithm": ALGORITHM,
+                "data": self.fingerprint,
+                "split": _without_unset(vars(self.split)),
+                "model": self.model.identity(),
+                "method": self.method.identity(),
+                "weighting": self.weighting.identity(),
+                "train": _without_unset(vars(self.train)),
+                "lambdas": dict(self.lambdas),
+                "seed": self.seed,
+                "order": self.order,
+                "schedule": [dict(stage) for stage in self.schedule] or None,
+                "until": self.until,
+            }
+        )
+
+    def during(self, task: int) -> "RunSpec":
+        """The settings in force during one task, as a spec with no schedule."""
+        stage = dict(self.schedule[task]) if task < len(self.schedule) else {}
+        train = {
+            key.removeprefix("train."): value for key, value in stage.items() if key.startswith("train.")
+        }
+        lambdas = tuple((term, stage.get(f"lambda.{term}", value)) for term, value in self.lambdas)
+        return replace(self, train=replace(self.train, **train), lambdas=lambdas, schedule=(), until=None)
+
+    def stopped_after(self, tasks: int) -> "RunSpec":
+        return replace(self, until=tasks if tasks < self.split.tasks else None)
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting under its study-file key, as JSON values."""
+        settings: dict[str, Any] = {}
+        for part in (self.data, self.model, self.method, self.weighting):
+            settings |= {f"{part.kind}.{name}": value for name, value in (("name", part.name), *part.options)}
+        for section, values in (("data", vars(self.split)), ("train", vars(self.train))):
+            settings |= {f"{section}.{name}": value for name, value in values.items()}
+        settings |= {f"lambda.{term}": value for term, value in self.lambdas}
+        settings |= _without_unset(
+            {"schedule": [dict(s) for s in self.schedule] or None, "until": self.until}
+        )
+        return json.loads(json.dumps(settings, default=str))
+
+
+def order_text(order: Order) -> str:
+    return json.dumps(order, ensure_ascii=False) if isinstance(order, tuple) else str(order)
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _without_unset(values: dict[str, Any]) -> dict[str, Any]:
+    """An option added in a later release, with None as its default, then leaves stored keys valid."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _by_content(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_by_content(item) for item in value]
+    if not isinstance(value, Path):
+        return value
+    if not value.is_file():
+        return str(value)
+    status = value.stat()
+    return _file_digest(value, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache
+def _file_digest(path: Path, size: int, modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
