@@ -1,0 +1,149 @@
+"""The connection: set-up, locks, and what to do when the database fails."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, create_engine
+from sqlalchemy.exc import DBAPIError, InterfaceError, NoSuchModuleError, OperationalError
+
+from cltune.errors import CltuneError
+from cltune.store import schema
+from cltune.store.location import Location
+from cltune.store.locks import AdvisoryLock, Lock, LockFile
+
+_RECONNECT_SECONDS = 300
+Result = TypeVar("Result")
+
+
+class NoStorageError(CltuneError):
+    """Nothing has been stored at this location yet."""
+
+
+class Database:
+    def __init__(self, location: Location, create: bool) -> None:
+        self.location = location
+        self._held: tuple[Lock, str] | None = None
+        self._reached = False
+        file = location.sqlite_file
+        if file and not create and not file.exists():
+            raise NoStorageError(f"{location}: there is no such database. Run a study, or give --storage.")
+        try:
+            self.engine = create_engine(location.url, **self.engine_options)
+        except (ImportError, NoSuchModuleError):
+            raise CltuneError(
+                'PostgreSQL needs its driver: pip install ".[postgres]" in cltune\'s folder.'
+            ) from None
+        try:
+            self.attempt(lambda: self._set_up(create))
+        except BaseException:
+            self.close()
+            raise
+        self._reached = True
+
+    @property
+    def engine_options(self) -> dict[str, Any]:
+        timeout = {"timeout": 60} if self.location.sqlite_file else {"connect_timeout": 10}
+        return {"connect_args": timeout, "pool_pre_ping": not self.location.sqlite_file}
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def transact(self, work: Callable[[Connection], Result]) -> Result:
+        def in_transaction() -> Result:
+            with self.engine.begin() as connection:
+                return work(connection)
+
+        return self.attempt(in_transaction)
+
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """Waits for a server that has gone away, so `work` must be safe to repeat."""
+        deadline = None
+        while True:
+            try:
+                self._keep_lock()
+                return work()
+            except Exception as error:
+                if (cause := _storage_cause(error)) is None:
+                    raise
+                reason = self.location.without_password(
+                    str(getattr(cause, "orig", cause)).strip().split("\n")[0]
+                )
+                if not (self._reached and self._is_outage(cause)) or time.monotonic() > (
+                    deadline or float("inf")
+                ):
+                    advice = (
+                        " What was stored is safe: mend this and run the same command again." * self._reached
+                    )
+                    raise CltuneError(f"{self.location}: {reason.rstrip('.')}.{advice}") from None
+                if deadline is None:
+                    logging.getLogger("cltune").warning("Lost the database (%s). Waiting for it.", reason)
+                    deadline = time.monotonic() + _RECONNECT_SECONDS
+            time.sleep(0.5)
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """Processes that create tables at the same moment would crash each other."""
+        lock = self._lock("set-up")
+        try:
+            if not lock.acquire(120):
+                raise CltuneError(f"{self.location}: {lock.holder()} has been setting it up for minutes.")
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def coordinating(self, study: str) -> Iterator[None]:
+        self._held = lock, _ = self._lock(f"study {study}"), study
+        try:
+            self.attempt(lambda: None)
+            yield
+        finally:
+            self._held = None
+            lock.release()
+
+    def coordinator(self, study: str) -> str | None:
+        return self.attempt(self._lock(f"study {study}").holder)
+
+    def _keep_lock(self) -> None:
+        if self._held and not self._held[0].acquire(1):
+            lock, study = self._held
+            raise CltuneError(f"The study {study!r} is being run by {lock.holder() or 'another process'}.")
+
+    def _lock(self, name: str) -> Lock:
+        file = self.location.sqlite_file
+        return LockFile(file, name) if file else AdvisoryLock(self.engine, name)
+
+    def _is_outage(self, cause: BaseException) -> bool:
+        state = getattr(getattr(cause, "orig", None), "sqlstate", None) or "08"
+        dropped = isinstance(cause, OperationalError | InterfaceError) and state.startswith(("08", "57P"))
+        return dropped and not self.location.sqlite_file
+
+    def _set_up(self, create: bool) -> None:
+        file = self.location.sqlite_file
+        if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        with self.engine.connect() as connection:
+            try:
+                version = schema.stored_version(connection)
+            except CltuneError as error:
+                raise CltuneError(f"{self.location}: {error}") from None
+        if version is None and not create:
+            raise NoStorageError(f"{self.location}: it holds no cltune study.")
+        if version != schema.VERSION:
+            with self.setting_up(), self.engine.connect() as connection:
+                if file:  # otherwise one reader, such as the dashboard, blocks every write
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                schema.upgrade(connection)
+                connection.commit()
+
+
+def _storage_cause(error: BaseException | None) -> BaseException | None:
+    """Optuna wraps database errors in its own, with a misleading text."""
+    while error and not isinstance(error, CltuneError):
+        if isinstance(error, DBAPIError | OSError):
+            return error
+        error = error.__cause__
+    return None

@@ -1,0 +1,81 @@
+"""Joins a study's trials with their runs, for the analysis."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from cltune import metrics
+from cltune.records import ACCURACY_SCORES, STEP_SCORES, Outcome, RunRecord
+from cltune.results import ArmInfo, StudyResults
+from cltune.store.queries import Store
+from cltune.store.rows import TrialRow
+
+_ACCURACIES = [*ACCURACY_SCORES, *STEP_SCORES]
+_NUMBERS = [
+    *(f"val_{name}" for name in _ACCURACIES),
+    *_ACCURACIES,
+    *("fwt", "seconds", "steps", "cost_seconds", "cost_steps"),
+]
+
+
+def read_results(store: Store, name: str, revision: int | None = None) -> StudyResults:
+    study = store.study(name, revision)
+    arms = tuple(ArmInfo(**arm | {"objectives": tuple(arm["objectives"])}) for arm in study.arms)
+    trials = store.trials(study)
+    cells = [cell for trial in trials for cell in trial.cells]
+    outcomes = store.outcomes(key for key, *_ in cells)
+    matrices = store.matrices(key for run, _, _, scratch in cells if scratch for key in (run, scratch))
+    keys = list(dict.fromkeys(key for arm in arms for key in arm.space))
+    columns = ["arm", "trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
+    rows = [row for trial in trials for row in _rows(trial, outcomes, matrices)]
+    runs = pd.DataFrame(rows, columns=[*columns, *_NUMBERS, "run"]).astype(dict.fromkeys(_NUMBERS, float))
+    environments = {json.dumps(o.environment): o.environment for o in outcomes.values() if o.environment}
+
+    def records(keys: Sequence[str]) -> dict[str, RunRecord]:
+        try:
+            return store.records(keys)
+        finally:
+            store.close()
+
+    return StudyResults(
+        name=name,
+        arms=arms,
+        runs=runs,
+        records=records,
+        source=study.source,
+        overrides=tuple(study.overrides),
+        storage=str(store.location),
+        revision=study.revision,
+        environments=tuple(environments[text] for text in sorted(environments)),
+        fingerprints={trial.benchmark: trial.fingerprint for trial in trials},
+    )
+
+
+def _rows(
+    trial: TrialRow, outcomes: dict[str, Outcome], matrices: dict[str, list[list[float]]]
+) -> Iterator[dict[str, Any]]:
+    common = {"arm": trial.arm, "trial": trial.number, "stage": trial.stage}
+    common |= {"benchmark": trial.benchmark, "task_identity": trial.task_identity}
+    common |= {key: _cell(value) for key, value in trial.values.items()}
+    for key, seed, order, scratch in trial.cells:
+        row = common | {"seed": seed, "order": order, "run": key, "status": "pending"}
+        if outcome := outcomes.get(key):
+            row |= outcome.scores | {"status": outcome.status}
+            if outcome.scores:
+                added = outcome.costs[trial.reused :]
+                row |= {
+                    "cost_seconds": sum(cost[0] for cost in added),
+                    "cost_steps": sum(cost[1] for cost in added),
+                }
+            if matrices.get(key) and matrices.get(scratch):
+                row["fwt"] = metrics.fwt(matrices[key], [learned[-1] for learned in matrices[scratch]])
+        yield row
+
+
+def _cell(value: Any) -> Any:
+    if value is None:
+        return math.nan
+    return json.dumps(value) if isinstance(value, list) else value

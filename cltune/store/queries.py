@@ -1,0 +1,113 @@
+"""Reading and writing runs, studies and trials."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from sqlalchemy import Column, Connection, Row, Table, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from cltune.errors import CltuneError, suggest
+from cltune.records import Outcome, RunRecord, TaskTrace
+from cltune.store.database import Database
+from cltune.store.rows import StudyRow, TrialRow
+from cltune.store.schema import runs, studies, trials
+
+_KEYS_AT_ONCE = 500
+
+
+class Store(Database):
+    def add_runs(self, records: Sequence[RunRecord]) -> None:
+        """The first stored result wins. Only a failure is replaced."""
+        rows = [
+            vars(record)
+            | {"seed": str(record.seed), "outcome": vars(Outcome.of(record))}
+            | {"traces": [vars(trace) for trace in record.traces]}
+            | {"error": record.error and record.error.replace("\0", "").encode(errors="replace").decode()}
+            for record in records
+        ]
+        self._upsert(runs, rows, only_where=runs.c.status == "failed")
+
+    def outcomes(self, keys: Iterable[str]) -> dict[str, Outcome]:
+        return {row.key: Outcome(**row.outcome) for row in self._runs([runs.c.key, runs.c.outcome], keys)}
+
+    def matrices(self, keys: Iterable[str]) -> dict[str, list[list[float]]]:
+        """The test accuracy matrices."""
+        return {row.key: row.test for row in self._runs([runs.c.key, runs.c.test], keys)}
+
+    def records(self, keys: Iterable[str]) -> dict[str, RunRecord]:
+        found = {}
+        for row in self._runs([runs.c[field.name] for field in fields(RunRecord)], keys):
+            parsed = {"seed": int(row.seed), "traces": [TaskTrace(**trace) for trace in row.traces]}
+            found[row.key] = RunRecord(**(row._asdict() | parsed))
+        return found
+
+    def begin_study(self, study: StudyRow, identity: str) -> StudyRow:
+        """Goes on with the latest revision if it has this identity, and otherwise adds one."""
+        query = select(studies.c.revision, studies.c.identity).where(studies.c.name == study.name)
+        latest = self.transact(lambda db: db.execute(query.order_by(studies.c.revision.desc())).first())
+        study = replace(study, revision=latest.revision + (latest.identity != identity) if latest else 1)
+        self.save_study(study, identity)
+        return study
+
+    def save_study(self, study: StudyRow, identity: str) -> None:
+        row = {
+            "name": study.name,
+            "revision": study.revision,
+            "identity": identity,
+            "definition": vars(study),
+        }
+        self._upsert(studies, [row])
+
+    def latest_studies(self) -> list[StudyRow]:
+        query = select(studies.c.name, studies.c.definition).order_by(studies.c.name, studies.c.revision)
+        rows = self.transact(lambda db: db.execute(query).all())
+        return list({row.name: StudyRow(**row.definition) for row in rows}.values())
+
+    def study(self, name: str, revision: int | None = None) -> StudyRow:
+        query = select(studies.c.definition).where(studies.c.name == name).order_by(studies.c.revision)
+        found = [StudyRow(**row) for row in self.transact(lambda db: db.execute(query).scalars().all())]
+        if not found:
+            names = [study.name for study in self.latest_studies()]
+            raise CltuneError(f"{self.location}: there is no study {name!r}. {suggest(name, names)}")
+        if revision is not None and not 1 <= revision <= len(found):
+            raise CltuneError(f"--revision: the study {name!r} has revisions 1 to {len(found)}.")
+        return found[(revision or 0) - 1]
+
+    def save_trials(self, study: StudyRow, rows: Sequence[TrialRow]) -> None:
+        owner = {"study": study.name, "revision": study.revision}
+        self._upsert(trials, [owner | {"arm": r.arm, "number": r.number, "content": vars(r)} for r in rows])
+
+    def trim_trials(self, study: StudyRow, arm: str, count: int) -> None:
+        """A search takes another path once a failed run succeeds. The runs of the old path stay."""
+        stale = trials.delete().where(*self._of(study), trials.c.arm == arm, trials.c.number >= count)
+        self.transact(lambda db: db.execute(stale))
+
+    def trials(self, study: StudyRow) -> list[TrialRow]:
+        query = select(trials.c.content).where(*self._of(study))
+        rows = [TrialRow(**row) for row in self.transact(lambda db: db.execute(query).scalars().all())]
+        places = {arm["name"]: place for place, arm in enumerate(study.arms)}
+        return sorted(rows, key=lambda row: (places[row.arm], row.number))
+
+    def _of(self, study: StudyRow) -> list[Any]:
+        return [trials.c.study == study.name, trials.c.revision == study.revision]
+
+    def _runs(self, columns: list[Column[Any]], keys: Iterable[str]) -> Iterator[Row[Any]]:
+        distinct = list(dict.fromkeys(keys))
+        for start in range(0, len(distinct), _KEYS_AT_ONCE):
+            query = select(*columns).where(runs.c.key.in_(distinct[start : start + _KEYS_AT_ONCE]))
+            yield from self.transact(lambda db, query=query: db.execute(query).all())  # type: ignore[misc]
+
+    def _upsert(self, table: Table, rows: list[dict[str, Any]], only_where: Any = None) -> None:
+        def write(connection: Connection) -> None:
+            insert = sqlite.insert(table) if self.location.sqlite_file else postgresql.insert(table)
+            changes = {
+                column.name: insert.excluded[column.name] for column in table.c if not column.primary_key
+            }
+            keys = list(table.primary_key)
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=keys, set_=changes, where=only_where), rows
+            )
+
+        if rows:
+            self.transact(write)

@@ -1,0 +1,31 @@
+"""What is stored about a study and its trials."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TrialRow:
+    """values: of every key that any arm searches. cells: for each run [key, seed, order, FWT reference]."""
+
+    arm: str
+    number: int
+    stage: str
+    values: dict[str, Any]
+    benchmark: str
+    fingerprint: str
+    task_identity: bool
+    reused: int
+    cells: list[list[Any]]
+
+
+@dataclass(frozen=True)
+class StudyRow:
+    """arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end."""
+
+    name: str
+    revision: int
+    source: str
+    overrides: list[str]
+    arms: list[dict[str, Any]]
+    finished: bool = False

@@ -1,0 +1,83 @@
+"""The Python interface."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cltune.analysis.export import finished_runs
+from cltune.errors import CltuneError
+from cltune.options import Count, coerce
+from cltune.results import StudyResults
+from cltune.store.loading import read_results
+from cltune.store.location import Location
+from cltune.store.queries import Store
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def run_study(
+    file: str | Path | None = None,
+    *,
+    storage: str | Path = "storage",
+    overrides: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    stack: int | None = None,
+    scheduler: str | None = None,
+    files: str | Path | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Runs a study file, or the built-in study, and returns the table that `export` prints.
+
+    The arguments are those of `cltune run`; `overrides` is `--set`, as {"train.lr": 0.01}.
+    Bad input raises CltuneError. A run that fails is a row with the status "failed".
+    """
+    from cltune.study.coordinator import Resources, coordinate
+    from cltune.study.definition import load_study
+
+    for name, count in (("workers", workers), ("stack", stack)):
+        coerce(count if count is not None else 1, Count, name)
+    settings = [f"{key}={_toml(value)}" for key, value in (overrides or {}).items()]
+    study = load_study(Path(file) if file else None, settings)
+    resources = Resources(device, workers, stack, scheduler, progress=progress)
+    return finished_runs(coordinate(study, Location.of(storage, files), resources).results)
+
+
+def load_runs(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
+    """The finished runs of a stored study, as `run_study` returns them. Does not import torch."""
+    return finished_runs(load_results(name, storage, revision))
+
+
+def load_model(
+    run: str, *, task: int | None = None, storage: str | Path = "storage", files: str | Path | None = None
+) -> "nn.Module":
+    """The final model of a run, by the key in its `run` column, from a study with `keep_models = true`.
+
+    It is on the CPU in evaluation mode, and gives one logit for each of its `classes`. `task`, from 0,
+    is needed wherever the outputs or the input permutation depend on it.
+    """
+    from cltune.engine.final_model import import_model
+
+    path = Location.of(storage, files).model_file(run)
+    if not path.is_file():
+        raise CltuneError(f"There is no {path}. Set keep_models = true in the study file and run it again.")
+    return import_model(path, task)
+
+
+def load_results(name: str, storage: str | Path = "storage", revision: int | None = None) -> StudyResults:
+    with closing(Store(Location.of(storage), create=False)) as store:
+        return read_results(store, name, revision)
+
+
+def _toml(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_toml(str(key))} = {_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps("none" if value is None else value, ensure_ascii=False, default=str)

@@ -1,0 +1,68 @@
+"""Packs the runs that are missing into jobs."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from cltune.data.resident import load_benchmark
+from cltune.data.tasks import make_tasks
+from cltune.engine.checkpoints import Checkpoints
+from cltune.engine.keys import Training, trainings_of
+from cltune.engine.runner import Job
+from cltune.engine.traits import stack_size
+from cltune.spec import RunSpec
+
+
+def pack(
+    runs: Sequence[RunSpec],
+    device: str,
+    stack: int | None = None,
+    checkpoints: Checkpoints | None = None,
+    wanted_models: Collection[str] = (),
+) -> list[Job]:
+    """In the order of `runs`, whose neighbours differ in seed: two workers then rarely train the same first task."""
+    groups: dict[Any, list[Training]] = {}
+    sizes: dict[Any, int] = {}
+    for training in trainings_of(runs):
+        spec = training.spec
+        size = stack_size(spec, load_benchmark(spec.data).input_shape, device, stack)
+        group = _likeness(training) if size > 1 else spec.key
+        groups.setdefault(group, []).append(training)
+        sizes[group] = size
+    stacks = [
+        (part, sizes[group])
+        for group, trainings in groups.items()
+        for part in _divided(trainings, sizes[group])
+    ]
+    starts = Counter(part[0].stages[0] for part, size in stacks if size == 1)
+    shared = {stage for stage, count in starts.items() if count > 1}
+    shared |= {training.stages[-1] for part, _ in stacks for training in part if training.spec.until}
+    shared |= {t.stages[-2] for part, _ in stacks for t in part if len(t.spec.schedule) > 1}
+    jobs = []
+    for part, size in stacks:
+        own = frozenset(stage for training in part for stage in training.stages if stage in shared)
+        keep = any(run.key in wanted_models for training in part for run in training.runs)
+        jobs.append(Job(tuple(part), size, checkpoints and replace(checkpoints, shared=own), keep))
+    return jobs
+
+
+def _likeness(training: Training) -> Any:
+    spec = training.spec
+    sequence = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
+    common = replace(spec, train=replace(spec.train, lr=1.0), lambdas=(), seed=0, order=0, schedule=())
+    return common, tuple(training.emas), sequence.train.starts
+
+
+def _divided(trainings: list[Training], size: int) -> list[list[Training]]:
+    """Into even stacks. Those of one seed and order stay together: they share their input and first task."""
+    families: dict[Any, list[Training]] = {}
+    for training in trainings:
+        families.setdefault((training.spec.seed, training.spec.order), []).append(training)
+    ordered = [training for family in families.values() for training in family]
+    count = math.ceil(len(ordered) / size)
+    return [
+        ordered[start:stop] for start, stop in pairwise(len(ordered) * i // count for i in range(count + 1))
+    ]

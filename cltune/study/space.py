@@ -1,0 +1,107 @@
+"""The keys of [search], and the values that each searched key may take."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cltune.errors import OptionError
+from cltune.options import Count, Positive, Rule, resolve
+
+Objective = Literal["faa", "aaa", "wca", "bwt", "forgetting", "step_wca", "stability_gap", "seconds", "steps"]
+Seed = Annotated[int, Rule("from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)]
+
+
+@dataclass(frozen=True)
+class Search:
+    sampler: Literal["grid", "tpe", "random", "qmc"] = "grid"
+    objective: tuple[Objective, ...] = ("faa",)
+    trials: Count | None = None
+    minutes: Positive | None = None
+    batch: Count = 1
+    seed: Seed = 0
+    prune: bool = False
+    protocol: Literal["whole", "first-k", "transfer", "per-task"] = "whole"
+    k: Count = 2
+
+    def __post_init__(self) -> None:
+        if not self.objective or len(set(self.objective)) < len(self.objective):
+            raise OptionError("search.objective", "needs one or more different scores.")
+        if self.prune and len(self.objective) > 1:
+            raise OptionError("search.prune", "pruning needs a single objective.")
+        if self.protocol == "per-task" and (self.sampler != "grid" or self.prune):
+            raise OptionError("search.protocol", '"per-task" needs the grid sampler and no pruning.')
+
+    def ignored(self) -> dict[str, str]:
+        ignored = {} if self.protocol == "first-k" else {"k": 'it belongs to search.protocol = "first-k".'}
+        if self.sampler == "grid":
+            reason = "a grid tries every combination. Choose another search.sampler."
+            ignored |= dict.fromkeys(("trials", "minutes", "seed"), reason)
+        if not self.sequential:
+            ignored["batch"] = "this search tries everything at once."
+        return ignored
+
+    @property
+    def sequential(self) -> bool:
+        return self.sampler == "tpe" or self.prune or (self.sampler != "grid" and self.minutes is not None)
+
+
+@dataclass(frozen=True)
+class Range:
+    """`points` makes it a list of evenly spaced values, as a grid needs."""
+
+    low: float
+    high: float
+    log: bool = False
+    points: Count | None = None
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Either `values`, or a range to draw from or to space points on."""
+
+    values: tuple[Any, ...] = ()
+    range: Range | None = None
+    integer: bool = False
+
+    @property
+    def size(self) -> int | None:
+        return self.range.points if self.range else len(self.values)
+
+    def choices(self) -> tuple[Any, ...]:
+        """Every value; for a range without points, its ends."""
+        if not (span := self.range):
+            return self.values
+        count = span.points or 2
+        shares = [step / max(count - 1, 1) for step in range(count)]
+        spaced = [
+            span.low * (span.high / span.low) ** s if span.log else span.low + (span.high - span.low) * s
+            for s in shares
+        ]
+        # Rounding lets 1/16 to 16 in five points share its runs with the same values written out.
+        return tuple(round(value) if self.integer else float(f"{value:.12g}") for value in spaced)
+
+
+def read_axis(key: str, given: Any) -> Axis:
+    name = f"search.space.{key}"
+    if not isinstance(given, Mapping):
+        values = given if isinstance(given, list | tuple) else None
+        if not values:
+            raise OptionError(
+                name, f"must be a list of values or a range {{low = …, high = …}}, not {given!r}."
+            )
+        texts = [json.dumps(value, default=str) for value in values]
+        if len(set(texts)) < len(texts):
+            twice = next(text for position, text in enumerate(texts) if text in texts[:position])
+            raise OptionError(name, f"lists {twice} twice. Decimals are written with a point, not a comma.")
+        return Axis(tuple(values))
+    span = Range(**resolve(Range, given, name, Path()))
+    if span.low >= span.high or (span.log and span.low <= 0):
+        raise OptionError(name, "needs low below high, and with log = true, low above 0.")
+    return Axis(range=span)
+
+
+def grid_size(space: Mapping[str, Axis]) -> int:
+    return math.prod(axis.size or 1 for axis in space.values())
