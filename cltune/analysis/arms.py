@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import pandas as pd
 
@@ -10,14 +11,15 @@ from cltune.analysis.wording import Level, direction, in_order, key_name, level,
 from cltune.results import ArmInfo
 
 SCORES = ("faa", "aaa", "wca", "bwt", "forgetting", "step_wca", "stability_gap", "fwt")
-MEASURES = (*SCORES, *(f"val_{score}" for score in SCORES), "seconds", "steps")
+COSTS = ("seconds", "steps")
+MEASURES = (*SCORES, *(f"val_{score}" for score in SCORES), *COSTS)
 DRAW = ["seed", "order"]
 # A run that sits at chance forgets nothing and stops early, so it would win on these.
-FLATTERED_BY_DIVERGENCE = ("bwt", "forgetting", "stability_gap", "seconds")
+FLATTERED_BY_DIVERGENCE = ("bwt", "forgetting", "stability_gap", *COSTS)
 
 
 def validation_column(objective: str) -> str:
-    return objective if objective in ("seconds", "steps") else f"val_{objective}"
+    return objective if objective in COSTS else f"val_{objective}"
 
 
 def finished(rows: pd.DataFrame) -> pd.DataFrame:
@@ -93,10 +95,12 @@ class Arm:
     def ranking(self) -> pd.DataFrame:
         """The trials that may win, best on validation data first, ties in trial order."""
         trials = self.trials[self.trials["whole"]] if self.trials["whole"].any() else self.trials
+        # The search's own exactly rounded mean, so that both see the same ties.
+        merit = finished(self.search).groupby("trial")[validation_column(self.objective)].agg(fmean)
         order = pd.DataFrame(
             {
                 "flattered": (trials["diverged"] > 0) & (self.objective in FLATTERED_BY_DIVERGENCE),
-                "loss": -direction(self.objective) * trials[validation_column(self.objective)],
+                "loss": -direction(self.objective) * merit.loc[trials.index].astype(float),
             }
         )
         return trials.loc[order.sort_values(["flattered", "loss", "trial"]).index]
@@ -117,7 +121,7 @@ class Arm:
 
     @cached_property
     def confirmation(self) -> pd.DataFrame:
-        """The confirmation runs, unless they are of a setting that has since been beaten."""
+        """The confirmation runs, unless they are of another setting than the winner."""
         rows = self.stage("confirm")
         if self.winner is not None:
             for key, value in self.setting(self.winner).items():
@@ -174,6 +178,16 @@ class Arm:
         """The test score of the trial that is worst on validation data."""
         return math.nan if self.ranking.empty else float(self.ranking[self.score].iloc[-1])
 
+    @cached_property
+    def budget(self) -> int:
+        """The configurations that it tried. Restricted protocols try theirs again for each order."""
+        rows = self.rows[self.rows["stage"].isin(("search", "pruned", "tuning"))]
+        if not self.keys or rows.empty:
+            return int(not self.keys)
+        if self.info.protocol == "per-task":
+            return math.prod(map(len, self.info.space.values()))
+        return int(rows.drop_duplicates([*self.keys, "order"]).groupby("order").size().max())
+
     def sliceable(self, *keys: str) -> bool:
         """Whether trials exist that differ from the winner in `keys` alone, which sampling rules out."""
         return self.info.sampler == "grid" or set(self.keys) <= set(keys)
@@ -181,8 +195,17 @@ class Arm:
     def along(self, *keys: str) -> pd.DataFrame:
         """The trials that vary `keys` with the rest as chosen; every trial, where that is not `sliceable`."""
         trials = self.trials
-        if self.winner is not None and self.sliceable(*keys):
-            for key, value in self.setting(self.winner).items():
-                if key not in keys:
-                    trials = trials[trials[key] == value]
-        return trials
+        if self.winner is None or not self.sliceable(*keys):
+            return trials
+        for key, value in self.setting(self.winner).items():
+            if key not in keys and not self._without_effect(key, value):
+                trials = trials[[own == value or self._without_effect(key, own) for own in trials[key]]]
+        # Where the winner leaves a key open, the best of the trials that need it stands for them.
+        ranked = trials.index.isin(self.ranking.index)
+        trials = pd.concat([self.ranking[self.ranking.index.isin(trials.index)], trials[~ranked]])
+        return trials.drop_duplicates(list(keys)).sort_index()
+
+    def _without_effect(self, key: str, value: Level) -> bool:
+        """A trial has no value for a key that its other settings ignore, such as one method's option."""
+        space = self.info.space[key]
+        return value == level(None) and not (isinstance(space, list) and None in space)

@@ -47,7 +47,7 @@ def _on_runs(arm: Arm) -> Iterator[str]:
             f"curves and averages leave out {counted(pruned, 'pruned trial')}, so they lean to good settings"
         )
     if arm.confirmation.empty and not arm.stage("confirm").empty:
-        yield "the confirmation runs are of an earlier winner and are not used"
+        yield "the confirmation runs are of another setting than the winner, and are not used"
 
 
 def _on_sample_size(arm: Arm) -> Iterator[str]:
@@ -100,12 +100,8 @@ def _edge(arm: Arm, key: str, chosen: float) -> str:
 def _on_budgets(group: Group) -> Iterator[str]:
     budgets: dict[int, list[str]] = {}
     for arm in group.arms:
-        if arm.keys and (
-            trials := arm.rows[arm.rows["stage"].isin(("search", "pruned", "tuning"))]["trial"].nunique()
-        ):
-            budgets.setdefault(trials, []).append(arm.name)
-        elif not arm.keys:
-            budgets.setdefault(1, []).append(arm.name)
+        if arm.budget:
+            budgets.setdefault(arm.budget, []).append(arm.name)
     if len(budgets) > 1:
         spent = "; ".join(f"{listed(names)} {counted(trials, 'trial')}" for trials, names in budgets.items())
         yield f"Unequal budgets: {spent}. More trials favour an arm."

@@ -44,9 +44,8 @@ def expected_best(arm: Arm) -> pd.DataFrame:
     rows = _charged(arm)
     steps = rows["full_steps"].fillna(rows["cost_steps"])
     if arm.info.protocol != "whole":
-        trials = max(arm.stage("tuning")["trial"].nunique(), 1)
         return pd.DataFrame(
-            {"trials": [trials], "steps": steps.sum() / len(runs), "score": runs[arm.score].mean()}
+            {"trials": [arm.budget], "steps": steps.sum() / len(runs), "score": runs[arm.score].mean()}
         )
     scores = arm.ranking[arm.score].to_numpy()
     if arm.info.sampler == "tpe":

@@ -1,5 +1,6 @@
 """Where an arm's variance comes from: the exact sums of squares of its settings × seeds × orders table."""
 
+import math
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -25,10 +26,11 @@ class VarianceShares:
 
 
 def variance_shares(arm: Arm) -> VarianceShares | None:
-    """None if nothing varies. Sampled keys are not crossed, so they count together, as "settings"."""
+    """None if nothing varies. Keys that are not crossed, as when sampled, count together as "settings"."""
     rows = finished(arm.search)
     factors = {key: key_name(key) for key in arm.keys}
-    if len(factors) > 1 and arm.info.sampler != "grid":
+    crossed = arm.search["trial"].nunique() == math.prod(arm.search[key].nunique() for key in arm.keys)
+    if not crossed:
         factors = {"trial": SETTINGS}
     table = full_block(rows.set_index([*factors, *DRAW])[arm.score])
     if table.size < 2 or np.ptp(table) == 0:

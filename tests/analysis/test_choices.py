@@ -13,6 +13,7 @@ from cltune.analysis.cost import expected_best, pareto_front, total_cost
 from cltune.analysis.groups import group_arms
 from cltune.analysis.robustness import robustness
 from cltune.analysis.tables import comparison_text
+from cltune.analysis.variance import variance_shares
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}
 
@@ -89,13 +90,26 @@ def test_confirmation_gives_the_headline_and_is_free():
 
 def test_confirmation_of_a_former_winner_is_not_used():
     assert not analysed(confirm={LAMBDA: 4}).confirmed
-    assert "earlier winner" in warned(Planted("a", confirm={LAMBDA: 4}))
+    assert "another setting" in warned(Planted("a", confirm={LAMBDA: 4}))
 
 
 def test_a_configuration_drawn_twice_counts_once_but_costs_twice():
     arm = analysed(space={LAMBDA: [1, 4]}, sampler="random", trials=7)
     assert arm.average_score == 78
     assert total_cost(arm).steps == 9 * 7 * 200
+
+
+def test_a_key_that_some_settings_ignore_leaves_no_hole_in_a_curve():
+    space = {"weighting.name": ["fixed", "uncertainty"], "weighting.lr": [0.1, 1]}
+    results = study(
+        Planted("a", lambda s: 50 + 10 * (s["weighting.name"] != "fixed") * s["weighting.lr"], space, **EXACT)
+    )
+    runs = results.runs[results.runs["trial"] > 0]
+    runs = runs.assign(**{"weighting.lr": runs["weighting.lr"].mask(runs["weighting.name"] == "fixed")})
+    arm = group_arms(replace(results, runs=runs))[0].arms[0]
+    assert list(arm.along("weighting.name")["faa"]) == [50, 60]
+    assert list(arm.along("weighting.lr")["faa"]) == [51, 60]
+    assert variance_shares(arm).shares["settings"] == pytest.approx(1)
 
 
 def test_the_table_around_the_chosen_weight():

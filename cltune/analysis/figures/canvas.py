@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm
+from cltune.analysis.arms import COSTS, Arm
 from cltune.analysis.escaping import for_plotly, for_terminal
 from cltune.analysis.wording import Level, in_order, is_weight, key_name, score_name, value_text
 
@@ -181,7 +181,7 @@ def ticks(places: Iterable[float], labels: Iterable[str]) -> Spec:
 
 
 def score_title(score: str, split: str = "test") -> str:
-    return "seconds" if score == "seconds" else f"{split} {score_name(score)} (%)"
+    return score_name(score) if score in COSTS else f"{split} {score_name(score)} (%)"
 
 
 def label(text: str, longest: int = 40) -> str:
