@@ -28,6 +28,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
     "weighting": {
         "fixed": "cltune.weighting:Fixed",
         "uncertainty": "cltune.weighting:Uncertainty",
+        "balanced": "cltune.weighting:Balanced",
     },
     "model": {
         "mlp": "cltune.models.backbones:mlp",

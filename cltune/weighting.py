@@ -46,6 +46,10 @@ class Weighting:
         """For `s`: "sgd" or "adam", and the rate. None means the model's. There is no weight decay."""
         return None, None
 
+    def scale(self, sgd_rate: float | None) -> float:
+        """A factor on all weights and on `clip`, given SGD's lr / (1 − momentum), or None under Adam."""
+        return 1.0
+
     def check(self, lambdas: dict[str, float]) -> None:
         """Raises OptionError for λ values that this weighting cannot start from."""
 
@@ -106,3 +110,34 @@ class Uncertainty(Weighting):
                 raise OptionError(
                     "weighting.s_max", f"is below −log λ for lambda.{term} = {value:g}. Raise it."
                 )
+
+
+@dataclass(frozen=True)
+class Balanced(Weighting):
+    """cltune's own: each weight is proportional to its term's recent loss."""
+
+    clip: Positive | None = None
+    lr: Positive = 0.1
+    power: float = 1.0
+    sgd_rate: Positive | None = 0.1
+    total: float | None = None
+
+    learned = True
+
+    def start(self, lambdas: Tensor) -> Tensor:
+        return lambdas.log()
+
+    def weights(self, lambdas: Tensor, s: Tensor) -> Tensor:
+        return (s * self.power).softmax(0) * (self.total or len(s))
+
+    def gradient(self, weights: Tensor, s: Tensor, losses: Tensor) -> Tensor:
+        return (1 - losses / s.exp()).clamp(min=-10)
+
+    def bounds(self, lambdas: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        return torch.full_like(lambdas, -20), None
+
+    def optimizer(self) -> tuple[Literal["sgd", "adam"] | None, float | None]:
+        return "sgd", self.lr
+
+    def scale(self, sgd_rate: float | None) -> float:
+        return min(max(self.sgd_rate / sgd_rate, 1), 16) if sgd_rate and self.sgd_rate else 1.0

@@ -97,7 +97,7 @@ class Run:
     def snapshot(self) -> dict[str, Any]:
         """The state between two tasks: tensors and JSON, which load without running code."""
         state, memory = self.state, self.memory
-        tensors = {"params": state.params, "buffers": state.buffers, "kept": state.kept}
+        tensors: dict[str, Any] = {"params": state.params, "buffers": state.buffers, "kept": state.kept}
         tensors |= {"averages": self.averages, "logits": self.logits}
         facts = [self.history, self.status, self.error, self.largest_stack, memory.seen, memory.tasks]
         return {"tensors": tensors, "memory": torch.from_numpy(memory.rows), "facts": json.dumps(facts)}

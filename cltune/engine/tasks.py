@@ -1,5 +1,6 @@
 """Takes runs through one task: each method's own code between phases, and stacks during them."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -65,13 +66,26 @@ def _close(run: Run) -> None:
     with _alone(run), seeded(run.device, run.spec.seed, run.state.task.index, "evaluation"):
         # The trained weights decide on divergence, whichever averages were asked for.
         raw = evaluate(run, run.state, test=None in run.scored) if run.status == "complete" else None
-        if raw is None:
-            run.status = "diverged"
+        if raw is None or (run.state.task.last and _collapsed(run, raw[0])):
+            run.status, raw = "diverged", None
         for ema in run.scored:
             accuracies = raw and (evaluate(run, run.averaged(ema, run.state, run.averages)) if ema else raw)
             scores[str(ema)] = accuracies or at_chance(run)
     if run.status != "failed":
         run.finish(scores)
+
+
+def _collapsed(run: Run, validation: list[float]) -> bool:
+    """A loss can explode, kill every ReLU and so never overflow: the run ends at chance with finite weights.
+
+    Such a network sometimes revives on a later task, so this is judged only at the end.
+    """
+    sequence, task = run.data.sequence, run.state.task
+    earlier = [next(iter(outcomes.values()))["trace"]["losses"] for outcomes in run.history]
+    peak = max(max(next(iter(losses.values()), [0])) for losses in (*earlier, run.trace.losses))
+    return peak > 2 * math.log(sequence.outputs) and sum(validation) <= 1.05 * sum(
+        sequence.chance(task.index)
+    )
 
 
 @contextmanager

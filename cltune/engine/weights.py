@@ -21,6 +21,12 @@ class LossWeights:
         self._weighting: Weighting = first.spec.weighting.build() if first.lambdas else Weighting()
         values = [list(run.lambdas.values()) if run.lambdas else [1.0] for run in runs]
         self._lambdas = stack([torch.tensor(row, dtype=first.dtype, device=first.device) for row in values])
+        rates = [
+            run.train.lr / (1 - run.train.momentum) if run.train.optimizer == "sgd" else None for run in runs
+        ]
+        scales = [self._weighting.scale(rate) for rate in rates]
+        self._scale = lr.new_tensor(scales).view(lr.shape) if set(scales) != {1.0} else None
+        self._clip = self._weighting.clip and lr.new_tensor(scales).view(lr.shape) * self._weighting.clip
         # A later phase of the same task goes on from where the last one left the weights.
         started = lift(self._weighting.start, self._size)(self._lambdas).clone()
         self.s = stack([run.s for run in runs]) if first.phases > 1 else started
@@ -41,10 +47,10 @@ class LossWeights:
 
     def limit(self, gradient: Tensor) -> Tensor:
         """Clips each run's gradient by its own norm."""
-        if self._weighting.clip is None:
+        if not isinstance(self._clip, Tensor):
             return gradient
         norm = torch.linalg.vector_norm(gradient, dim=-1, keepdim=True)
-        return gradient * (self._weighting.clip / (norm + 1e-6)).clamp(max=1)
+        return gradient * (self._clip / (norm + 1e-6)).clamp(max=1)
 
     def update(self, losses: Tensor) -> None:
         if self._optimizer is None:
@@ -55,4 +61,5 @@ class LossWeights:
         self.current.copy_(self._weights())
 
     def _weights(self) -> Tensor:
-        return lift(self._weighting.weights, self._size)(self._lambdas, self.s)
+        weights = lift(self._weighting.weights, self._size)(self._lambdas, self.s)
+        return weights if self._scale is None else weights * self._scale

@@ -36,7 +36,7 @@ class ER(Method):
 
 @dataclass(frozen=True)
 class MIR(ER):
-    """Maximally interfered retrieval: replays the candidates whose loss a step on the new batch would raise most."""
+    """Maximally interfered retrieval: replays the candidates that a step on the new batch would harm most."""
 
     replay_size: Count = 10
     candidates: Count = 50

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -23,7 +24,7 @@ _NUMBERS = [
 
 def read_results(store: Store, name: str, revision: int | None = None) -> StudyResults:
     study = store.study(name, revision)
-    arms = tuple(ArmInfo(**arm | {"objectives": tuple(arm["objectives"])}) for arm in study.arms)
+    arms = tuple(replace(ArmInfo(**arm), objectives=tuple(arm["objectives"])) for arm in study.arms)
     trials = store.trials(study)
     cells = [cell for trial in trials for cell in trial.cells]
     outcomes = store.outcomes(key for key, *_ in cells)

@@ -38,7 +38,10 @@ class Store(Database):
     def records(self, keys: Iterable[str]) -> dict[str, RunRecord]:
         found = {}
         for row in self._runs([runs.c[field.name] for field in fields(RunRecord)], keys):
-            parsed = {"seed": int(row.seed), "traces": [TaskTrace(**trace) for trace in row.traces]}
+            parsed: dict[str, Any] = {
+                "seed": int(row.seed),
+                "traces": [TaskTrace(**trace) for trace in row.traces],
+            }
             found[row.key] = RunRecord(**(row._asdict() | parsed))
         return found
 

@@ -31,7 +31,7 @@ def _count(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="cltune",
-        description="Which loss weights, does the choice matter, and does it survive other seeds and task orders?",
+        description="Which loss weights, does the choice matter, and does it hold for other seeds and orders?",
     )
     parser.add_argument("--version", action="version", version=f"cltune {__version__}")
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")

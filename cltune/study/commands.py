@@ -48,7 +48,8 @@ def run(arguments: Namespace) -> int:
         cause = (record.error or "").strip().split("\n")[-1]
         print(
             f"error: {len(summary.failed)} runs failed, the first with {cause}\n"
-            f"`cltune status {shlex.quote(study.name)}` shows the tracebacks. The same command tries them again.",
+            f"`cltune status {shlex.quote(study.name)}` shows the tracebacks. "
+            "The same command tries them again.",
             file=sys.stderr,
         )
     return RUNS_FAILED if summary.failed else 0

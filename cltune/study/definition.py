@@ -58,7 +58,7 @@ def _load(file: StudyFile) -> Study:
 
 
 def _with_typed_paths(file: StudyFile) -> StudyFile:
-    """A path on the command line is completed by the shell, so it starts from the current folder if it is there."""
+    """The shell completes a typed path from the current folder, so one that exists there is meant."""
     values = dict(file.values)
     for key in file.set_keys & values.keys():
         if (

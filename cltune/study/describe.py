@@ -15,8 +15,15 @@ def study_row(study: Study) -> tuple[StudyRow, str]:
     """The row, and an identity that changes with anything that changes its trials."""
     infos = [arm.info(study.name) for arm in study.arms]
     parts = [
-        [arm.name, arm.identity(), info.space, vars(arm.search), [point.spec.key for point in arm.grid]]
-        + [repr((arm.outline.repeats, arm.outline.confirm)), arm.outline.fwt]
+        [
+            arm.name,
+            arm.identity(),
+            info.space,
+            vars(arm.search),
+            [point.spec.key for point in arm.grid],
+            repr((arm.outline.repeats, arm.outline.confirm)),
+            arm.outline.fwt,
+        ]
         for arm, info in zip(study.arms, infos, strict=True)
     ]
     arms = json.loads(json.dumps([vars(info) for info in infos]))
@@ -42,7 +49,8 @@ class TrialDescriber:
         spec = trial.runs[0]
         settings = {key.lower(): value for key, value in spec.settings().items()}
         values = {key: trial.params.get(key) if key in arm.space else settings.get(key) for key in self._keys}
-        references = [reference.key for reference in trial.references] or [None] * len(trial.runs)
+        references: list[Any] = [reference.key for reference in trial.references]
+        references = references or [None] * len(trial.runs)
         cells = [
             [run.key, run.seed, order_text(run.order), ref]
             for run, ref in zip(trial.runs, references, strict=True)

@@ -24,7 +24,8 @@ Answer = JobResult | str
 
 
 class Executor(Protocol):
-    device: str
+    @property
+    def device(self) -> str: ...
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Answer]]:
         """In the order in which they finish."""

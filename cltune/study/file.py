@@ -125,7 +125,7 @@ def _parts(name: str, above: Key) -> Key:
     if above == ("arms",):
         return (name,)
     first, dot, rest = name.partition(".")
-    key = (first.strip().lower(),)
+    key: Key = (first.strip().lower(),)
     if dot and above + key == ("arms",):
         arm, dot, rest = rest.partition(".")
         key += (arm,)

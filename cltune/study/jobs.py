@@ -23,7 +23,7 @@ def pack(
     checkpoints: Checkpoints | None = None,
     wanted_models: Collection[str] = (),
 ) -> list[Job]:
-    """In the order of `runs`, whose neighbours differ in seed: two workers then rarely train the same first task."""
+    """In the order of `runs`. Neighbours differ in seed, so two workers rarely train one first task."""
     groups: dict[Any, list[Training]] = {}
     sizes: dict[Any, int] = {}
     for training in trainings_of(runs):

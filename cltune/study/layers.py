@@ -56,7 +56,7 @@ class Layer:
         elif len(path) not in (2, 3) or path[0] not in SECTIONS:
             raise OptionError(
                 f"{self.prefix}search.space.{'.'.join(path)}".rstrip("."),
-                f"a searched key is SECTION.KEY, such as lambda.replay, with a section from {', '.join(SECTIONS)}.",
+                f"a searched key is SECTION.KEY, with a section from {', '.join(SECTIONS)}.",
             )
         elif len(path) == 2:
             self.space[key] = value

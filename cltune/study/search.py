@@ -8,7 +8,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -32,7 +32,7 @@ class _Asked:
     point: Point
 
 
-def directions(search: Search) -> list[str]:
+def directions(search: Search) -> list[Literal["minimize", "maximize"]]:
     return ["minimize" if objective in MINIMISED else "maximize" for objective in search.objective]
 
 
@@ -80,7 +80,7 @@ def _study(search: Search) -> optuna.Study:
         ),
     }
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", (optuna.exceptions.ExperimentalWarning, FutureWarning))  # type: ignore[arg-type]
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         sampler = samplers.get(search.sampler, lambda: optuna.samplers.RandomSampler(seed=search.seed))()
     pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
     return optuna.create_study(directions=directions(search), sampler=sampler, pruner=pruner)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cltune import registry
+from cltune.data.benchmark import Benchmark
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.traits import traits_of
@@ -52,7 +53,9 @@ class Reader:
         parts = {kind: self._component(kind, sections[kind], unused) for kind in registry.BUILT_IN}
         method, weighting = _built(parts["method"], Method), _built(parts["weighting"], Weighting)
         lambdas = _lambdas(method, parts["method"].name, split.tasks, sections["lambda"], unused)
-        spec = RunSpec(fingerprint="", split=split, train=train, lambdas=lambdas, **parts)
+        spec = RunSpec(
+            parts["data"], "", split, parts["model"], parts["method"], parts["weighting"], train, lambdas
+        )
         _check_combination(spec, method, weighting, unused)
         return Configuration(spec, unused)
 
@@ -121,7 +124,17 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
         raise OptionError(
             "method.name", f"{spec.method.name} needs grey or RGB images, not inputs of shape {shape}."
         )
+    if getattr(spec.method.factory, "needs_images", False) and not _within_unit_range(benchmark):
+        raise OptionError(
+            "method.name", f"{spec.method.name} needs pixels from 0 to 1. Leave scaling to data.normalize."
+        )
     return replace(spec, fingerprint=benchmark.fingerprint)
+
+
+@cache
+def _within_unit_range(benchmark: Benchmark) -> bool:
+    x = benchmark.x_train
+    return x.dtype.kind == "u" or (x.min() >= 0 and x.max() <= 1)
 
 
 @cache
@@ -170,7 +183,7 @@ def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unus
     if spec.train.ema and spec.split.tasks == 1:
         raise OptionError("train.ema", "would be ignored: the average starts when the first task ends.")
     if not spec.lambdas:
-        reason = f"over {spec.split.tasks} tasks the method {name} has one loss term, so there is nothing to weigh."
+        reason = f"over {spec.split.tasks} tasks {name} has one loss term, so there is nothing to weigh."
         if spec.weighting.name != "fixed":
             raise OptionError("weighting.name", f'{reason} Use "fixed".')
         unused |= {f"weighting.{option}": reason for option, _ in spec.weighting.options}
