@@ -19,7 +19,7 @@ FLATTERED_BY_DIVERGENCE = ("bwt", "forgetting", "stability_gap", *COSTS)
 
 
 def validation_column(objective: str) -> str:
-    return objective if objective in COSTS else f"val_{objective}"
+    return objective if objective in COSTS else "val_" + objective.removeprefix("val_")
 
 
 def finished(rows: pd.DataFrame) -> pd.DataFrame:
@@ -35,7 +35,7 @@ def count_status(rows: pd.DataFrame, status: str) -> int:
 class Arm:
     """index: its place in the study, which fixes its colour.
     rows: its rows of `StudyResults.runs`, with each searched key as a `Level`.
-    score: the test score that the study reports.
+    score: the column that is reported, which is a test score except in the dashboard.
     """
 
     info: ArmInfo

@@ -52,7 +52,8 @@ class Contrast:
     @property
     def verdict(self) -> str:
         if self.standing == UNDECIDED:
-            return self.standing + self._remedy
+            corrected = " after correction" if self.estimate.p_value() < ALPHA else ""
+            return self.standing + corrected + self._remedy
         return self.standing + ("; others may differ" if self.detected_narrowly else "")
 
     @property

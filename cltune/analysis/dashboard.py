@@ -1,4 +1,7 @@
-"""Gives an arm's Optuna study its sensitivity figures and a summary note, for optuna-dashboard."""
+"""Gives an arm's Optuna study its sensitivity figures and a summary note, for optuna-dashboard.
+
+The dashboard is where people tune by eye, so it gets validation scores only.
+"""
 
 import hashlib
 import json
@@ -13,7 +16,7 @@ from cltune.analysis.escaping import for_markdown
 from cltune.analysis.figures import sensitivity
 from cltune.analysis.figures.canvas import Figure, Spec, hover
 from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.layout import as_markdown
+from cltune.analysis.layout import Table, as_markdown
 from cltune.analysis.robustness import robustness
 from cltune.results import StudyResults
 
@@ -24,7 +27,7 @@ NOTE_END = "*cltune rewrites this note down to here. What you add below is kept.
 
 def annotate(study: optuna.Study, results: StudyResults, arm: str) -> None:
     """Writes only what has changed since the last call."""
-    groups = group_arms(results, only=arm)
+    groups = group_arms(results, only=arm, validation=True)
     _save_note(study, "\n\n".join(map(_summary, groups)))
     figures = [figure for group in groups for figure in _figures(group)]
     graphs = {f"cltune-{slot}": _titled(figure) for slot, figure in enumerate(figures)}
@@ -54,7 +57,8 @@ def _titled(figure: Figure) -> Spec:
     """The dashboard has no captions, so the caption's first sentence is the title."""
     spec = figure.for_screen()
     title = {"text": hover(figure.caption.split(". ")[0].removesuffix(".")), "font": {"size": 14}, "y": 0.95}
-    spec["layout"] |= {"title": title, "height": 450, "margin": {"t": 110, "r": 30}}
+    spec["layout"] |= {"title": title, "height": 450, "margin": {"t": 100, "r": 30}}
+    spec["layout"]["legend"] = {"orientation": "h", "y": 1.01, "yanchor": "bottom"}
     return spec
 
 
@@ -69,7 +73,13 @@ def _summary(group: Group) -> str:
     ]
     shown = [tables.overview_table(group), *([tables.robustness_table(robust)] if robust else [])]
     bullets = "\n".join(f"- {for_markdown(sentence)}" for sentence in sentences)
-    return "\n\n".join([f"## {for_markdown(group.title)}", bullets, *(as_markdown(t).strip() for t in shown)])
+    return "\n\n".join([f"## {for_markdown(group.title)}", bullets, *(_spaced(t) for t in shown)])
+
+
+def _spaced(table: Table) -> str:
+    """The dashboard's tables have no padding, so their columns would run together."""
+    lines = as_markdown(table).strip().split("\n")
+    return "\n".join(line if line.startswith("| :--") else line.replace(" | ", " | &emsp;") for line in lines)
 
 
 def _save_note(study: optuna.Study, summary: str) -> None:

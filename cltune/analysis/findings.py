@@ -7,7 +7,7 @@ from cltune.analysis.comparisons import Contrast
 from cltune.analysis.groups import Group
 from cltune.analysis.robustness import Robustness
 from cltune.analysis.variance import VarianceShares
-from cltune.analysis.wording import counted, key_name, listed, mean_and_sd, score_name, value_text
+from cltune.analysis.wording import counted, key_name, listed, mean_and_sd, score_name, split_name, value_text
 
 
 def headline(arm: Arm) -> str:
@@ -17,7 +17,7 @@ def headline(arm: Arm) -> str:
     if diverged := count_status(arm.headline, "diverged"):
         runs += f", of which {diverged} diverged"
     scores = mean_and_sd(arm.headline[arm.score])
-    return f"{arm.name} ({arm.choice}) has a test {score_name(arm.score)} of {scores} over {runs}."
+    return f"{arm.name} ({arm.choice}) has a {split_name(arm.score)} of {scores} over {runs}."
 
 
 def on_arms(group: Group, pairs: list[Contrast], ablations: list[list[Contrast]]) -> Iterator[str]:

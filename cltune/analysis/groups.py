@@ -36,9 +36,12 @@ def reported_score(results: StudyResults) -> str:
     return first if not others and first in SCORES else "faa"
 
 
-def group_arms(results: StudyResults, only: str | None = None) -> list[Group]:
-    """Every arm, or `only` one. An arm that searches over benchmarks appears once under each."""
-    score = reported_score(results)
+def group_arms(results: StudyResults, only: str | None = None, validation: bool = False) -> list[Group]:
+    """Every arm, or `only` one. An arm that searches over benchmarks appears once under each.
+
+    With `validation`, every reported score is on validation data too.
+    """
+    score = "val_" * validation + reported_score(results)
     members: dict[tuple[str, bool | None], list[Arm]] = {}
     for index, info in enumerate(results.arms):
         if only not in (None, info.name):

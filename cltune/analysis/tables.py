@@ -23,6 +23,7 @@ from cltune.analysis.wording import (
     number,
     score_name,
     setting_text,
+    split_name,
     value_text,
 )
 from cltune.results import StudyResults
@@ -85,9 +86,19 @@ def overview_table(group: Group) -> Table:
         ]
         for arm in _best_first(group)
     ]
-    header = ["arm", "chosen", f"test {name}", "runs", "default", "average", "worst", "diverged", "updates"]
+    header = [
+        "arm",
+        "chosen",
+        split_name(group.score),
+        "runs",
+        "default",
+        "average",
+        "worst",
+        "diverged",
+        "updates",
+    ]
     note = (
-        f"Mean ± sd in percent; then {name} at the default setting, averaged over the search, and at its "
+        f"Mean ± sd in percent; then the search's {name} at the default setting, on average, and at its "
         "worst point. Diverged runs count at chance, and spend fewer updates. "
     )
     return Table("Arms", header, rows, ("arm", "chosen"), (note + basis_note(group.arms)).strip())
@@ -175,7 +186,7 @@ def robustness_table(found: list[Robustness]) -> Table:
     ]
     header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", "within 1 point"]
     note = (
-        f"Test {score_name(found[0].arm.score)} of the search runs, mean ± sd, with other keys as chosen; "
+        f"The {split_name(found[0].arm.score)} of the search runs, mean ± sd, with other keys as chosen; "
         f"{ABSENT} was not run. The range is judged on validation data; + means that it reaches an end of "
         "the search and may be wider."
     )

@@ -51,7 +51,8 @@ def key_name(key: str) -> str:
 def value_text(value: Level) -> str:
     if isinstance(value, str):
         return value
-    return f"{value:.0f}" if value.is_integer() and abs(value) < 1e6 else f"{value:.4g}"
+    # A value that the user wrote is given in full, and a sampled one to four digits.
+    return f"{value:.8g}" if float(f"{value:.8g}") == value else f"{value:.4g}"
 
 
 def setting_text(setting: Mapping[str, Level]) -> str:
@@ -59,12 +60,18 @@ def setting_text(setting: Mapping[str, Level]) -> str:
 
 
 def score_name(score: str) -> str:
+    score = score.removeprefix("val_")
     return _SCORE_NAMES.get(score, score.upper())
+
+
+def split_name(score: str) -> str:
+    """The name with the data that it is measured on, such as "test FAA"."""
+    return f"{'validation' if score.startswith('val_') else 'test'} {score_name(score)}"
 
 
 def direction(score: str) -> int:
     """The sign that makes more of `score` better."""
-    return -1 if score in MINIMISED else 1
+    return -1 if score.removeprefix("val_") in MINIMISED else 1
 
 
 def number(value: float, form: str = ".2f") -> str:

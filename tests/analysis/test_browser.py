@@ -2,7 +2,13 @@
 
 import re
 import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -10,10 +16,58 @@ from synthetic import HOSTILE, Planted, hostile, study
 
 from cltune.analysis.chapters import chapters
 from cltune.analysis.report import write_report
+from cltune.study.api import load_results
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
+COMMAND = [sys.executable, "-m", "cltune.study"]
+TINY = """
+name = "tiny"
+seeds = [0, 1]
+orders = [0, 1]
+data = { name = "digits", scenario = "class", tasks = 3 }
+model = { name = "mlp", hidden = [16] }
+train = { lr = 0.05, batch_size = 32, eval_every = 5 }
+method = { name = "er", buffer = 50 }
+search.space."lambda.replay" = [0.25, 1, 4]
+arms.fixed = {}
+arms.lunch = { weighting.name = "uncertainty", train.ema = 0.9 }
+"""
+
+
+@pytest.fixture(scope="module")
+def storage(tmp_path_factory):
+    """A real study, trained through the command line."""
+    folder = tmp_path_factory.mktemp("tiny")
+    (folder / "tiny.toml").write_text(TINY)
+    options = ["--storage", folder, "--workers", "1", "--device", "cpu"]
+    done = subprocess.run([*COMMAND, "run", folder / "tiny.toml", *options], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.fixture
+def dashboard(storage):
+    """The address of plain optuna-dashboard, on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    script = Path(sysconfig.get_path("scripts")) / "optuna-dashboard"
+    command = [script, f"sqlite:///{storage}/cltune.db", "--port", str(port), "--quiet"]
+    with subprocess.Popen(command) as server:
+        try:
+            deadline = time.monotonic() + 60
+            while not _listening(port):
+                assert server.poll() is None and time.monotonic() < deadline, "the dashboard did not start"
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/"
+        finally:
+            server.kill()
+
+
+def _listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
@@ -31,7 +85,7 @@ def opened(url, origin):
     with sync_api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
         page = browser.new_page(viewport={"width": 1300, "height": 900})
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(30_000)
         page.route("**/*", only_local)
         page.on("pageerror", lambda error: faults.append(f"raised {error}"))
         page.on("dialog", lambda dialog: (faults.append(f"showed {dialog.message}"), dialog.dismiss()))
@@ -48,6 +102,31 @@ def drawn_report(index):
         page.wait_for_selector("body[data-drawn]")
         assert page.locator(".plot").count() == page.locator(".plot:has(.cartesianlayer .xtick)").count() > 0
         yield page
+
+
+def test_the_report_of_a_real_study_shows_its_numbers(storage):
+    runs = load_results("tiny", storage).runs.query("arm == 'fixed'")
+    means = runs.groupby("lambda.replay")[["val_faa", "faa"]].mean()
+    with drawn_report(next(storage.rglob("index.html"))) as page:
+        curve = page.locator(".findings .plot").evaluate(
+            "plot => plot.data.find(trace => trace.showlegend).y"
+        )
+        assert curve == pytest.approx(list(means["faa"]))
+        assert (
+            f"{means.at[means['val_faa'].idxmax(), 'faa']:.2f} ±" in page.locator("table").first.inner_text()
+        )
+        assert page.locator('[data-name="stability-gap"], [data-name="weights-replay"]').count() == 2
+
+
+def test_the_dashboard_shows_each_arms_figures_and_note(dashboard):
+    with opened(dashboard, dashboard) as page:
+        page.get_by_text("tiny/fixed").wait_for()
+        page.get_by_text("tiny/lunch").click()
+        page.locator(".xtitle", has_text="λ replay").wait_for()
+        page.locator(".ytitle", has_text="order").wait_for()
+        page.locator('a[href$="/note"]').click()
+        page.get_by_text("lunch (λ replay =").wait_for()
+        assert page.get_by_role("cell", name="0/12").count() == 1
 
 
 def test_hostile_names_stay_text(tmp_path):

@@ -116,7 +116,7 @@ def test_the_sensitivity_curve_shows_whole_trials_and_marks_the_rest():
         dict(zip(map(ticks.get, t["x"]), t["y"], strict=True)) for t in spec["data"][:4]
     )
     means = results.runs.groupby(LAMBDA)["faa"].mean()
-    assert line == pytest.approx({"0": means[0], "0.0625": means[0.0625], "1": means[1], "16": 10})
+    assert line == pytest.approx({"0": means[0], "1/16": means[0.0625], "1": means[1], "16": 10})
     assert (list(partial), list(crosses)) == (["4"], ["16"])
 
 
@@ -192,6 +192,17 @@ def test_annotating_again_writes_only_changes_and_keeps_the_users_note(monkeypat
     assert attributes(arm_study).keys() == before.keys()
     note = get_note(arm_study)
     assert ("λ replay = 4" in note, "λ replay = 1)" in note, note.count("my own words")) == (True, False, 1)
+
+
+def test_no_test_score_reaches_the_dashboard():
+    written = []
+    for score in (peak(80), peak(30, at=4)):
+        arm_study = optuna.create_study()
+        dashboard.annotate(arm_study, two(score=score, validation=peak(60)), "a")
+        written.append(attributes(arm_study))
+    assert written[0] == written[1]
+    assert "validation FAA" in get_note(arm_study)
+    assert "test FAA" not in str(written[0])
 
 
 def test_the_analysis_imports_nothing_heavy():

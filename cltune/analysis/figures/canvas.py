@@ -13,7 +13,7 @@ import pandas as pd
 
 from cltune.analysis.arms import COSTS, Arm
 from cltune.analysis.escaping import for_plotly, for_terminal
-from cltune.analysis.wording import Level, in_order, is_weight, key_name, score_name, value_text
+from cltune.analysis.wording import Level, in_order, is_weight, key_name, score_name, split_name, value_text
 
 Spec = dict[str, Any]
 
@@ -117,19 +117,34 @@ class SettingAxis:
 
     def spec(self) -> Spec:
         if len(self.levels) <= MOST_TICKS or not self.ordered:
-            return axis(self.title, **ticks(self.at(self.levels), map(value_text, self.levels)))
+            return axis(self.title, **ticks(self.at(self.levels), tick_labels(self.levels)))
         if not self.logarithmic:
             return axis(self.title)
         zero = self.levels[:1] if self.levels[0] == 0 else []
         low, high = self.at([self.levels[len(zero)], self.levels[-1]])
         marks = round_numbers(10**low, 10**high)
-        return axis(self.title, **ticks([*self.at(zero), *np.log10(marks)], map(value_text, [*zero, *marks])))
+        return axis(
+            self.title,
+            **ticks([*self.at(zero), *np.log10(marks)], (f"{mark:.3g}" for mark in [*zero, *marks])),
+        )
+
+
+def tick_labels(levels: Sequence[Level]) -> list[str]:
+    """1/64 is shorter than 0.015625, on a grid of powers of two."""
+    small = [value for value in levels if not isinstance(value, str) and 0 < value < 1]
+    halves = all(math.log2(value).is_integer() for value in small)
+    return [
+        f"1/{1 / float(value):.0f}" if halves and value in small else value_text(value) for value in levels
+    ]
 
 
 def round_numbers(low: float, high: float) -> list[float]:
     """Ticks for a logarithmic axis: the sparsest kind that gives at least four."""
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-    powers = range(first, last + 1, math.ceil((last - first) / 7) or 1)
+    if last - first > 8:
+        stride = math.ceil((last - first) / 7)
+        return [10.0**power for power in range(first + 1, last) if power % stride == 0]
+    powers = range(first, last + 1)
     for steps in ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7), (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9)):
         marks = [step * 10.0**power for power in powers for step in steps]
         marks = [mark for mark in marks if 0.99 * low <= mark <= 1.01 * high]
@@ -180,8 +195,8 @@ def ticks(places: Iterable[float], labels: Iterable[str]) -> Spec:
     return {"tickvals": list(places), "ticktext": [label(text, 22) for text in labels]}
 
 
-def score_title(score: str, split: str = "test") -> str:
-    return score_name(score) if score in COSTS else f"{split} {score_name(score)} (%)"
+def score_title(score: str) -> str:
+    return score_name(score) if score in COSTS else f"{split_name(score)} (%)"
 
 
 def label(text: str, longest: int = 40) -> str:
@@ -233,6 +248,11 @@ def series(arm: Arm, x: Iterable[Any], y: Iterable[Any], mode: str = "lines+mark
     } | options
 
 
+def twin_dash(arm: Arm) -> str:
+    """For losses and weights, in which an arm with EMA would hide its twin without."""
+    return "dash" if arm.info.settings.get("train.ema") else "solid"
+
+
 def band(arm: Arm, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec:
     spread = np.nan_to_num(sd)
     edge = [*(mean + spread), *(mean - spread)[::-1]]
@@ -260,7 +280,8 @@ def heat_map(
     """Rows from the top. The axes take their titles from the table's, and `marked` cells get a cross."""
     rows, columns = table.shape
     values = table.to_numpy(dtype=float)
-    form = ".1f" if np.nanmax(np.abs(values), initial=0) >= 10 else ".2f"
+    largest = np.nanmax(np.abs(values), initial=0)
+    form = "z.1f" if largest >= 10 else "z.2f" if largest >= 0.1 else "z.3f"
     crosses = np.where(np.zeros(table.shape) if marked is None else marked, " ×", "")
     numbers = np.array([["" if math.isnan(v) else format(v, form) for v in row] for row in values])
     trace = {

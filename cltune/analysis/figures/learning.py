@@ -19,6 +19,7 @@ from cltune.analysis.figures.canvas import (
     series,
     task_axis,
     time_axis,
+    twin_dash,
 )
 from cltune.analysis.samples import fractions, over_time, square
 from cltune.analysis.wording import counted
@@ -145,7 +146,9 @@ def convergence(records: Records) -> Iterator[Figure]:
         )
         curve = over_time(stretches, "median")
         if len(curve):
-            data.append(series(arm, *broken_at_tasks(curve), "lines", line={"width": 1.2}))
+            data.append(
+                series(arm, *broken_at_tasks(curve), "lines", line={"width": 1.2, "dash": twin_dash(arm)})
+            )
             heights += curve.tolist()
     if data:
         layout = {

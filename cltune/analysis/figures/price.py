@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import Arm, finished, validation_column
@@ -14,15 +15,15 @@ from cltune.analysis.figures.canvas import (
     colour,
     file_name,
     hover,
-    label,
     legend_key,
     log_axis,
     marker,
     score_title,
     series,
+    ticks,
 )
 from cltune.analysis.groups import Group
-from cltune.analysis.wording import counted, number, score_name, setting_text
+from cltune.analysis.wording import counted, is_weight, number, score_name, setting_text
 
 
 def total_cost_plot(group: Group) -> Iterator[Figure]:
@@ -95,37 +96,46 @@ def expected_best_plot(group: Group) -> Iterator[Figure]:
 
 
 def time_overhead(group: Group) -> Iterator[Figure]:
-    times = {
-        arm: arm.headline.loc[arm.headline["status"] == "complete", "seconds"].median() for arm in group.arms
-    }
-    times = {arm: seconds for arm, seconds in times.items() if seconds > 0}
-    if len(times) < 2:
+    quartiles = {arm: _timed(arm).quantile([0.25, 0.5, 0.75]).to_numpy() for arm in group.arms}
+    arms = [arm for arm, seconds in quartiles.items() if seconds[1] > 0]
+    if len(arms) < 2:
         return
-    first, reference = next(iter(times.items()))
-    rows = list(range(len(times)))
+    low, median, high = np.transpose([quartiles[arm] for arm in arms])
+    rows = list(range(len(arms)))
     bars = {
         "type": "bar",
         "orientation": "h",
-        "x": list(times.values()),
+        "x": median,
         "y": rows,
-        "marker": {"color": [colour(arm) for arm in times]},
-        "text": [
-            "" if arm is first else f"{seconds / reference - 1:+z.0%}" for arm, seconds in times.items()
-        ],
-        "textposition": "outside",
+        "error_x": {
+            "array": high - median,
+            "arrayminus": median - low,
+            "color": "#222",
+            "thickness": 1,
+            "width": 3,
+        },
+        "marker": {"color": list(map(colour, arms))},
         "hoverinfo": "x",
     }
-    names = {"tickvals": rows, "ticktext": [label(arm.name, 22) for arm in times]}
+    changes = [f" {seconds / median[0] - 1:+z.0%}" for seconds in median[1:]]
+    texts = {"type": "scatter", "mode": "text", "x": high[1:], "y": rows[1:], "text": changes}
     layout = {
-        "xaxis": axis("seconds per run", range=[0, 1.22 * max(times.values())]),
-        "yaxis": axis("", autorange="reversed", showgrid=False, **names),
+        "xaxis": axis("seconds per run", range=[0, 1.22 * high.max()]),
+        "yaxis": axis("", autorange="reversed", showgrid=False, **ticks(rows, (arm.name for arm in arms))),
     }
     caption = (
-        f"Median time of a complete run at the chosen setting, and its change from {first.name}. Runs that "
-        "shared training report the same time, so this cannot show the EMA's overhead. Stacking and "
-        "machine load affect it."
+        f"Time of a complete run: the median with its quartiles, and the change from {arms[0].name}. Runs "
+        "that shared training report the same time, so this cannot show the EMA's overhead. So do runs in "
+        "one stack: time a weighting with --stack 1 on an idle machine."
     )
-    yield Figure("time", caption, [bars], layout, 60 + 22 * len(times))
+    data = [bars, texts | {"textposition": "middle right", "hoverinfo": "skip"}]
+    yield Figure("time", caption, data, layout, 60 + 22 * len(arms))
+
+
+def _timed(arm: Arm) -> pd.Series:
+    """A loss weight changes no arithmetic, so a search over weights alone gives many timings of one thing."""
+    rows = arm.search if len(arm.search) and all(map(is_weight, arm.keys)) else arm.headline
+    return rows.loc[rows["status"] == "complete", "seconds"]
 
 
 def pareto_plots(group: Group) -> Iterator[Figure]:
@@ -143,7 +153,7 @@ def pareto_plots(group: Group) -> Iterator[Figure]:
                     _trial_marks(arm, fronts[arm], across, up),
                 ]
         data.append(legend_key("off the front", symbol="circle-open"))
-        x, y = (axis(score_title(name, "validation")) for name in (across, up))
+        x, y = (axis(score_title(validation_column(name))) for name in (across, up))
         caption = (
             f"{score_name(up)} against {score_name(across)}. Filled marks are on the Pareto front of all "
             "their arm's objectives."

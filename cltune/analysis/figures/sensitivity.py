@@ -21,6 +21,7 @@ from cltune.analysis.figures.canvas import (
     marker,
     score_title,
     series,
+    tick_labels,
 )
 from cltune.analysis.groups import Group
 from cltune.analysis.wording import (
@@ -29,9 +30,8 @@ from cltune.analysis.wording import (
     is_weight,
     key_name,
     number,
-    score_name,
     setting_text,
-    value_text,
+    split_name,
 )
 
 MOST_PAIRS = 6
@@ -46,7 +46,7 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]))
         data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
         caption = (
-            f"Test {score_name(group.score)} against {key_name(key)}: the mean over seeds and orders, ± 1 "
+            f"The {split_name(group.score)} against {key_name(key)}: the mean over seeds and orders, ± 1 "
             "sd. The larger mark was chosen on validation data."
         )
         if is_weight(key) and any(arm.learns_weights for arm in curves):
@@ -83,9 +83,7 @@ def pair_maps(arm: Arm) -> Iterator[Figure]:
         if min(trials[across].nunique(), trials[down].nunique()) < 2:
             continue
         name = file_name("pair", arm.name, across, down)
-        caption = (
-            f"{arm.name}: mean test {score_name(arm.score)} over {key_name(across)} and {key_name(down)}."
-        )
+        caption = f"{arm.name}: mean {split_name(arm.score)} over {key_name(across)} and {key_name(down)}."
         if trials["diverged"].any():
             caption += " A cross marks diverged runs."
         if arm.info.sampler != "grid":
@@ -105,7 +103,7 @@ def draw_map(arm: Arm) -> Iterator[Figure]:
         seed=arm.headline["seed"].astype(str), diverged=arm.headline["status"] == "diverged"
     )
     scores, diverged = (_pivot(runs, "order", "seed", column) for column in (arm.score, "diverged"))
-    caption = f"{arm.name} ({arm.choice}): test {score_name(arm.score)} of each seed and order."
+    caption = f"{arm.name} ({arm.choice}): {split_name(arm.score)} of each seed and order."
     if runs["diverged"].any():
         caption += " A cross marks a diverged run."
     name = file_name("seeds-orders", arm.name)
@@ -141,7 +139,7 @@ def _score_axis(score: str) -> Spec:
     """A band around a mix of good and diverged runs can leave the range of an accuracy."""
     limits = (
         {"autorangeoptions": {"clipmin": 0, "clipmax": 101}}
-        if score in ("faa", "aaa", "wca", "step_wca")
+        if score.removeprefix("val_") in ("faa", "aaa", "wca", "step_wca")
         else {}
     )
     return axis(score_title(score), **limits)
@@ -163,7 +161,7 @@ def _pivot(rows: pd.DataFrame, down: str, across: str, column: str) -> pd.DataFr
     for row, other, value in zip(rows[down], rows[across], rows[column], strict=True):
         table[sides[0].index(row), sides[1].index(other)] = value
     index, columns = (
-        pd.Index(map(value_text, side), name=key_name(key))
+        pd.Index(tick_labels(side), name=key_name(key))
         for side, key in zip(sides, (down, across), strict=True)
     )
     return pd.DataFrame(table, index, columns)

@@ -51,7 +51,7 @@ def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:
         scale = SettingAxis(key, (value for curve in curves.values() for value in curve.index))
         mode = "lines+markers" if scale.ordered else "markers"
         data = [series(arm, scale.at(curve.index), curve, mode) for arm, curve in curves.items()]
-        layout = {"xaxis": scale.spec(), "yaxis": axis(score_title(trusted[0].arm.score, "predicted test"))}
+        layout = {"xaxis": scale.spec(), "yaxis": axis(f"predicted {score_title(trusted[0].arm.score)}")}
         caption = f"Partial dependence on {key_name(key)}, {source}"
         yield Figure(file_name("dependence", key), caption, data, layout)
 

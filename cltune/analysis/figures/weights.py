@@ -18,6 +18,7 @@ from cltune.analysis.figures.canvas import (
     log_axis,
     series,
     time_axis,
+    twin_dash,
 )
 from cltune.analysis.figures.learning import broken_at_tasks
 from cltune.analysis.groups import Group
@@ -47,6 +48,10 @@ def relative_weights(group: Group, samples: Samples) -> Iterator[Figure]:
         if any(arm.info.protocol == "per-task" for arm in moving):
             caption += " Steps are the λ chosen anew at each task (the lower median); λ = 0 leaves a gap."
         grid = _fixed_grid(group, term)
+        # One collapsing start would otherwise squeeze everything else into a strip.
+        focus = [y for trace in data if trace["showlegend"] for y in trace["y"] if y > 0] + grid
+        if focus:
+            heights = list(np.clip(heights, min(focus) / 10, max(focus) * 10))
         line = {"color": GREY, "width": 0.7, "dash": "dot"}
         shapes = [
             {"type": "line", "x0": start, "x1": end, "y0": y, "y1": y, "line": line, "layer": "below"}
@@ -98,11 +103,7 @@ def _relative(arm: Arm, term: str, samples: Samples) -> Iterator[Spec]:
     for chosen, runs in curves:
         curve = _weight_curve(runs, term, reference)
         if len(curve):
-            # An EMA twin has the same weights, and would hide its sibling.
-            line = {
-                "width": 2 if chosen else 0.7,
-                "dash": "dash" if arm.info.settings.get("train.ema") else "solid",
-            }
+            line = {"width": 2 if chosen else 0.7, "dash": twin_dash(arm)}
             yield series(arm, *broken_at_tasks(curve), "lines", line=line, showlegend=chosen)
 
 
