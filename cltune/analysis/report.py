@@ -78,7 +78,7 @@ def _provenance(results: StudyResults) -> list[Table]:
         | {"sampler": arm.sampler, "protocol": arm.protocol, "objectives": ", ".join(arm.objectives)}
         for arm in results.arms
     ]
-    by_key = {key: [own.get(key, ABSENT) for own in settings] for other in settings for key in other}
+    by_key = {key: [own.get(key, ABSENT) for own in settings] for key in sorted(set().union(*settings))}
     fields = list(dict.fromkeys(key for environment in results.environments for key in environment))
     return [
         table(

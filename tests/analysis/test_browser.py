@@ -137,7 +137,16 @@ def test_hostile_names_stay_text(tmp_path):
         assert legend[:3] == list(HOSTILE[:3])
 
 
-def test_figure_files_fit_a_column(tmp_path):
+@pytest.fixture
+def silent_network(monkeypatch):
+    """Sends the browser's requests to a proxy that never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        yield
+
+
+def test_figure_files_fit_a_column_and_need_no_network(tmp_path, silent_network):
     results = study(Planted("only", tasks=1, seeds=[0], orders=["0"]))
     write_report(results, tmp_path, ["png", "svg", "pdf"])
     names = [figure.name for figure in chapters(results)[0].figures]

@@ -125,7 +125,7 @@ class SettingAxis:
         marks = round_numbers(10**low, 10**high)
         return axis(
             self.title,
-            **ticks([*self.at(zero), *np.log10(marks)], (f"{mark:.3g}" for mark in [*zero, *marks])),
+            **ticks([*self.at(zero), *np.log10(marks)], [*map(value_text, zero), *map(_short, marks)]),
         )
 
 
@@ -170,11 +170,7 @@ def log_axis(title: str, values: Iterable[float]) -> Spec:
     positive = [value for value in values if 0 < value < math.inf] or [1.0]
     low, high = min(positive) / 1.3, max(positive) * 1.3
     marks = round_numbers(low, high)
-    labels = (
-        f"{m / 1e6:.3g}M" if 1e6 <= m < 1e9 else f"{m / 1e3:.3g}k" if 1e3 <= m < 1e6 else f"{m:.3g}"
-        for m in marks
-    )
-    return axis(title, type="log", range=np.log10([low, high]), **ticks(marks, labels))
+    return axis(title, type="log", range=np.log10([low, high]), **ticks(marks, map(_short, marks)))
 
 
 def task_axis(title: str, tasks: int) -> Spec:
@@ -303,6 +299,13 @@ def heat_map(
 
     layout = {"xaxis": side(table.columns), "yaxis": side(table.index, autorange="reversed")}
     return Figure(name, caption, [trace | style], layout, min(max(90 + 28 * rows, 150), 260))
+
+
+def _short(mark: float) -> str:
+    for unit, suffix in ((1e6, "M"), (1e3, "k")):
+        if unit <= mark < 1000 * unit:
+            return f"{mark / unit:.3g}{suffix}"
+    return f"{mark:.3g}"
 
 
 def _plain(value: Any) -> Any:
