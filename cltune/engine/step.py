@@ -33,9 +33,7 @@ class Step:
         self._runs, self._first, self._phase = runs, runs[0], phases[0]
         first = self._first
         self._model = Flat([run.state.params for run in runs])
-        rates = [
-            first.place(torch.tensor([self._phase.lr or run.train.lr], dtype=torch.float64)) for run in runs
-        ]
+        rates = [self._model.values.new_tensor([self._phase.lr or run.train.lr]) for run in runs]
         self._initial_lr, lr = stack(rates), stack(rates)
         self._optimizer = Optimizer(
             self._model.values, lr, first.train, self._decay(), self._trainable(phases)

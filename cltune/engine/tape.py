@@ -86,6 +86,10 @@ def _memory(tensor: Tensor) -> int:
 @cache
 def _out_variant(func: Any) -> tuple[Any, list[str]]:
     """The overload that writes into given tensors, and the names of those arguments."""
+    if func.overloadpacket.__name__.endswith(
+        "_loss"
+    ):  # these use their output as scratch space, and resize it
+        return None, []
     wanted = [(argument.name, str(argument.type)) for argument in func._schema.arguments]
     for name in func.overloadpacket.overloads():
         overload = getattr(func.overloadpacket, name)

@@ -82,7 +82,9 @@ def _collapsed(run: Run, validation: list[float]) -> bool:
     """
     sequence, task = run.data.sequence, run.state.task
     earlier = [next(iter(outcomes.values()))["trace"]["losses"] for outcomes in run.history]
-    peak = max(max(next(iter(losses.values()), [0])) for losses in (*earlier, run.trace.losses))
+    peak = max(
+        loss or 0 for losses in (*earlier, run.trace.losses) for loss in next(iter(losses.values()), [0])
+    )
     return peak > 2 * math.log(sequence.outputs) and sum(validation) <= 1.05 * sum(
         sequence.chance(task.index)
     )

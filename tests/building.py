@@ -1,0 +1,74 @@
+"""Small runs for the trainer's tests."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from cltune import registry
+from cltune.engine.keys import trainings_of
+from cltune.engine.runner import Job, run_job, train
+from cltune.engine.stack import leaves
+from cltune.study.settings import Reader, with_data
+
+TESTS = Path(__file__).parent
+METHODS = list(registry.BUILT_IN["method"])
+BASE = {
+    "data.name": "digits",
+    "data.tasks": 3,
+    "data.per_class": 20,
+    "model.hidden": [12],
+    "method.name": "er",
+    "train.lr": 0.05,
+    "train.batch_size": 4,
+    "train.precision": "float64",
+}
+# Sizes that suit a tiny network. Each applies to the methods that have the option.
+SMALL = {
+    "method.buffer": 30,
+    "method.repeats": 2,
+    "method.candidates": 12,
+    "method.fisher_samples": 30,
+    "method.retrain_epochs": 1,
+    "method.chunk": 150,
+    "method.task_embedding": 4,
+    "method.chunk_embedding": 4,
+    "method.decoder_hidden": 8,
+    "method.fit_steps": 20,
+}
+
+
+def method_class(name):
+    return registry.import_attribute(registry.BUILT_IN["method"][name])
+
+
+def make_spec(settings=None, seed=0, order=0, **fields):
+    settings = settings or {}
+    name = settings.get("method.name", "er")
+    by_task = name in METHODS and method_class(name).needs_task_identity
+    defaults = BASE | SMALL | ({"data.scenario": "task"} if by_task else {})
+    configuration = Reader(TESTS).configure(defaults | settings)
+    assert not configuration.unused.keys() & settings.keys()
+    return replace(with_data(configuration.spec, (order,)), seed=seed, order=order, **fields)
+
+
+def trained(*specs, stack=1, device="cpu", **options):
+    runs = train(Job(tuple(trainings_of(specs)), stack, **options), device)
+    assert [run.error for run in runs] == [None] * len(runs), next(run.error for run in runs if run.error)
+    return runs
+
+
+def records(*specs, stack=1, **options):
+    found = {r.key: r for r in run_job(Job(tuple(trainings_of(specs)), stack, **options)).records}
+    return [found[spec.key] for spec in specs]
+
+
+def everything(run):
+    """All of a run's tensors as one vector."""
+    return torch.cat([value.flatten().double().cpu() for value in leaves(run.snapshot()["tensors"])])
+
+
+def weights(run):
+    """The network's parameters and buffers for each task, as one vector."""
+    nets = [run.net(task) for task in range(len(run.history))]
+    return torch.cat([v.flatten().double() for net in nets for v in (net.params | net.buffers).values()])
