@@ -73,10 +73,15 @@ def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
 
 def design_to_detect(estimate: Estimate, alpha: float) -> tuple[int, int] | None:
     """The (seeds, orders) with fewest runs to detect a difference of the size seen, four times in five."""
-    sizes = np.unique(np.geomspace(1, MOST_RUNS, 200).astype(int))
+    sizes = np.unique(np.geomspace(1, MOST_RUNS, 100).astype(int))
     seeds, orders = np.meshgrid(
-        *(sizes[sizes >= count] if count > 1 else [1] for count in (estimate.seeds, estimate.orders))
+        *(
+            np.append(count, sizes[sizes > count]) if count > 1 else [1]
+            for count in (estimate.seeds, estimate.orders)
+        )
     )
+    larger = (seeds * orders > estimate.seeds * estimate.orders) & (seeds * orders <= MOST_RUNS)
+    seeds, orders = seeds[larger], orders[larger]
     if 1 in (estimate.seeds, estimate.orders):
         tests = [(estimate.components[2] / (seeds * orders), seeds * orders - 1)]
     else:
@@ -89,11 +94,10 @@ def design_to_detect(estimate: Estimate, alpha: float) -> tuple[int, int] | None
     needed = np.max(
         [(stdtrit(df, 1 - alpha / 2) + stdtrit(df, POWER)) * var**0.5 for var, df in tests], axis=0
     )
-    runs = seeds * orders
-    enough = (needed <= abs(estimate.mean)) & (runs > estimate.seeds * estimate.orders) & (runs <= MOST_RUNS)
+    enough = needed <= abs(estimate.mean)
     if not enough.any():
         return None
-    best = np.argmin(runs[enough])
+    best = np.argmin((seeds * orders)[enough])
     return int(seeds[enough][best]), int(orders[enough][best])
 
 
