@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_CHOICES_SHOWN = 30
+
 
 class CltuneError(Exception):
     """Bad input, or a machine that cannot do what was asked. The message says what to do."""
@@ -22,7 +24,10 @@ class OptionError(CltuneError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
-    choices = sorted(known)
+    choices = {choice.lower(): choice for choice in sorted(known)}
     if close := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Choose from: {', '.join(choices)}." if choices else "There is none to choose from."
+        return f"Did you mean {choices[close[0]]!r}?"
+    if not choices:
+        return "There is none to choose from."
+    shown = ", ".join(list(choices.values())[:_CHOICES_SHOWN])
+    return f"Choose from: {shown}{', …' if len(choices) > _CHOICES_SHOWN else '.'}"

@@ -32,6 +32,12 @@ Count = Annotated[int, Rule("from 1 to 1,000,000,000", lambda value: 1 <= value 
 Index = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
 
 
+class MaybeThousands(float):
+    """Written like 2.000, which is two thousand in much of the world. Refused as a whole number."""
+
+    PATTERN = re.compile(r"[1-9]\d{0,2}\.000")
+
+
 @dataclass(frozen=True)
 class Option:
     annotation: Any
@@ -39,22 +45,26 @@ class Option:
 
 
 @cache
+def parameters_of(factory: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(factory, eval_str=True).parameters
+    except NameError:  # annotations that exist only for type checkers
+        return inspect.signature(factory).parameters
+
+
+@cache
 def options_of(factory: Callable[..., Any]) -> dict[str, Option]:
     """The named arguments of a dataclass, class or function."""
-    try:
-        signature = inspect.signature(factory, eval_str=True)
-    except NameError:  # annotations that exist only for type checkers
-        signature = inspect.signature(factory)
     return {
         name: Option(_annotation(parameter), parameter.default)
-        for name, parameter in signature.parameters.items()
+        for name, parameter in parameters_of(factory).items()
         if name not in SUPPLIED and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     }
 
 
 def accepts(factory: Callable[..., Any], name: str) -> bool:
-    parameters = inspect.signature(factory).parameters.values()
-    return name in options_of(factory) or any(p.kind is p.VAR_KEYWORD for p in parameters)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters_of(factory).values())
+    return name in options_of(factory) or (takes_any and name not in SUPPLIED)
 
 
 def resolve(
@@ -73,7 +83,7 @@ def resolve(
         value = given.get(name, option.default)
         if value is not None:
             value = coerce(value, option.annotation, key)
-        resolved[name] = (folder / value).resolve() if isinstance(value, Path) else value
+        resolved[name] = _anchored(value, folder)
     return resolved
 
 
@@ -109,12 +119,24 @@ def coerce(value: Any, annotation: Any, key: str) -> Any:
     return _frozen(value)
 
 
+def read_float(text: str) -> float:
+    return MaybeThousands(text) if MaybeThousands.PATTERN.fullmatch(text) else float(text)
+
+
 def _annotation(parameter: inspect.Parameter) -> Any:
     if parameter.name == "root":
         return Path
-    if parameter.annotation is REQUIRED and isinstance(parameter.default, bool | float | str | Path):
-        return Path if isinstance(parameter.default, Path) else type(parameter.default)
+    if parameter.annotation is REQUIRED or isinstance(parameter.annotation, str):
+        return next(
+            (kind for kind in (bool, int, float, str, Path) if isinstance(parameter.default, kind)), Any
+        )
     return parameter.annotation
+
+
+def _anchored(value: Any, folder: Path) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_anchored(item, folder) for item in value)
+    return (folder / value).resolve() if isinstance(value, Path) else value
 
 
 def _first_fit(value: Any, kinds: tuple[Any, ...], key: str) -> Any:
@@ -149,22 +171,28 @@ def _number(value: Any, kind: type, key: str) -> int | float:
             raise OptionError(
                 key, f"{value!r} has a comma. Write decimals with a point, and no thousands separator."
             )
-        if kind is int and re.fullmatch(r"[1-9]\d{0,2}\.000", text):
-            raise OptionError(key, f"{value!r} is ambiguous. Write it with no thousands separator.")
         try:
-            value = int(text) if re.fullmatch(r"[-+]?\d+", text) else float(text)
+            value = int(text) if re.fullmatch(r"[-+]?\d+", text) else read_float(text)
         except ValueError:
             raise OptionError(key, f"must be {wanted}, not {value!r}.") from None
+    if isinstance(value, list):
+        raise OptionError(key, f"must be {wanted}, not a list. Values to search go under [search.space].")
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise OptionError(key, f"must be {wanted}, not {value!r}.")
-    if abs(value) > 1e300 or math.isnan(value) or (kind is int and value != int(value)):
-        raise OptionError(key, f"must be {wanted} and finite, not {value!r}.")
+    if abs(value) > 1e300 or math.isnan(value):
+        raise OptionError(key, "must be a finite number.")
+    if kind is int and isinstance(value, MaybeThousands):
+        raise OptionError(key, f"{value:.3f} is ambiguous. Write {value:.0f} or {value * 1000:.0f}.")
+    if kind is int and value != int(value):
+        raise OptionError(key, f"must be {wanted}, not {value!r}.")
     return kind(value) + 0  # adding 0 turns -0.0 into 0.0, so that both give one run key
 
 
 def _text(value: Any, kind: type, key: str) -> str | Path:
     if not isinstance(value, str | Path) or not str(value).strip():
         raise OptionError(key, f"must be text in quotes and not empty, not {value!r}.")
+    if len(str(value)) > 4096:
+        raise OptionError(key, "is longer than the limit of 4,096 characters.")
     if re.search(r"[\x00-\x1f]", str(value)):
         raise OptionError(key, f"{value!r} holds a control character. Put Windows paths in 'single quotes'.")
     if kind is str:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from cltune import registry
 from cltune.errors import OptionError
-from cltune.options import Count, Decay, Fraction, Index, NonNegative, Positive
+from cltune.options import Count, Decay, Fraction, Index, NonNegative, Positive, parameters_of
 from cltune.plugins import Plugin
 
 # Raise this whenever a change alters what a run computes beyond rounding, so that no key is reused.
@@ -35,8 +35,13 @@ class Component:
             return self.plugin.load()
         return registry.import_attribute(registry.BUILT_IN[self.kind][self.name])
 
-    def build(self, *arguments: Any) -> Any:
-        return self.factory(*arguments, **dict(self.options))
+    def build(self, input_shape: tuple[int, ...] | None = None) -> Any:
+        """A model gets `input_shape` if it has an argument of that name."""
+        factory = self.factory
+        supplied = (
+            {"input_shape": input_shape} if input_shape and "input_shape" in parameters_of(factory) else {}
+        )
+        return factory(**supplied, **dict(self.options))
 
     def identity(self) -> list[Any]:
         options = {name: _by_content(value) for name, value in self.options}

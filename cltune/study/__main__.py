@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from cltune import __version__
-from cltune.errors import CltuneError
+from cltune.errors import CltuneError, OptionError
+from cltune.options import NonNegative, coerce
 from cltune.study import commands
 
 BAD_INPUT = 2
@@ -28,16 +29,25 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    try:
+        return coerce(text, NonNegative, "")
+    except OptionError as error:
+        raise argparse.ArgumentTypeError(error.cause) from None
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="cltune",
-        description="Which loss weights, does the choice matter, and does it hold for other seeds and orders?",
+        description="Which loss weights, does the choice matter, and does it hold across seeds and orders?",
     )
     parser.add_argument("--version", action="version", version=f"cltune {__version__}")
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     def command(function: Any, name: str, storage: bool = True) -> argparse.ArgumentParser:
-        sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
+        sub = subparsers.add_parser(
+            name, help=function.__doc__, description=function.__doc__, allow_abbrev=False
+        )
         sub.set_defaults(command=function)
         if storage:
             sub.add_argument(
@@ -73,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument(
         "--checkpoint-seconds",
-        type=float,
+        type=_seconds,
         default=10.0,
         metavar="S",
         help="save at a task boundary after this much work (default: 10)",
@@ -119,11 +129,10 @@ def _terminate(*_: object) -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # NumPy's idle threads would spin on the workers' cores
+    # NumPy's idle threads would spin on the workers' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(message)s")
-    signal.signal(signal.SIGTERM, _terminate)
+    on_terminate = signal.signal(signal.SIGTERM, _terminate)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
@@ -142,6 +151,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             "\nStopped. Finished runs are stored, and the same command goes on from there.", file=sys.stderr
         )
         return 128 + (signal.SIGTERM if interrupt.args else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
     return BAD_INPUT
 
 

@@ -3,12 +3,15 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from cltune.errors import OptionError
+from cltune.errors import OptionError, suggest
+from cltune.methods.base import Method
+from cltune.plugins import guarded
 from cltune.results import ArmInfo
 from cltune.spec import RunSpec, digest
+from cltune.study.layers import overlaid
 from cltune.study.outline import Outline, Repeats
 from cltune.study.settings import Configuration, Reader, with_data
 from cltune.study.space import Axis, Search
@@ -40,9 +43,8 @@ class Arm:
         """With `tuning`, on the benchmark that "transfer" tunes on."""
         outline = self.outline
         settings = outline.settings | dict(values)
-        if tuning and outline.tune_on:
-            own = {"data.root"} if "data.name" in outline.tune_on else set()  # another data set's folder
-            settings = {key: value for key, value in settings.items() if key not in own} | outline.tune_on
+        if tuning:
+            settings = overlaid(settings, outline.tune_on)
         configuration = self.reader.configure(settings)
         for key in outline.tune_on.keys() & configuration.unused.keys() if tuning else ():
             raise OptionError(key.replace("data.", "search.tune_on."), configuration.unused[key])
@@ -112,13 +114,23 @@ class Arm:
         code = [part.identity() for part in parts]
         return digest([fixed, self.default.fingerprint, code, sorted(self.space), search, tuning, repeats])
 
+    def plan(self) -> str:
+        """Equal for two arms that would train the same runs and make the same choices."""
+        outline = self.outline
+        ranges = {key: axis.range for key, axis in sorted(self.space.items()) if not axis.size}
+        repeats = [
+            part and (sorted(part.seeds), sorted(map(str, part.orders)))
+            for part in (outline.repeats, outline.confirm)
+        ]
+        keys = sorted(point.spec.key for point in self.grid)
+        return repr([keys, ranges, self.search, outline.tune_on, repeats, outline.fwt, outline.keep_models])
+
     def check(self) -> None:
         """Builds all that can be built now, so that nothing is refused once training has begun."""
         search = self.search
-        if not self.space and (search.protocol != "whole" or search.prune):
-            raise OptionError(
-                "search.space", "is empty, so search.protocol and search.prune have nothing to choose."
-            )
+        for key, axis in self.space.items():
+            for value in axis.inner_values():
+                self.point(next(point.params for point in self.grid if key in point.params) | {key: value})
         for point in self.grid:
             spec = point.spec
             if {"step_wca", "stability_gap"} & set(search.objective) and not spec.train.eval_every:
@@ -159,37 +171,58 @@ def _check_first_k(spec: RunSpec, params: Mapping[str, Any], k: int) -> None:
 
 def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
     """Settles the space: drops inherited keys that the arm has no use for, and adds default grids."""
-    base = outline.settings | {
-        key: axis.choices()[0] for key, axis in outline.space.items() if not axis.range
+    ends = {
+        key: replace(axis, range=replace(axis.range, points=None)) if axis.range else axis
+        for key, axis in outline.space.items()
     }
-    first = reader.configure(base)
-    space = {key: _typed(key, axis, base, reader) for key, axis in outline.space.items()}
-    tried = [reader.configure(outline.settings | values) for values in _combinations(space, outline.search)]
+    tried = [reader.configure(outline.settings | values) for values in _combinations(ends, outline.search)]
     unused = {key: why for key, why in tried[0].unused.items() if all(key in other.unused for other in tried)}
-    space = {key: axis for key, axis in space.items() if key not in unused}
-    grids = _default_grids(first)
+    space = {key: _typed(key, axis, tried) for key, axis in outline.space.items() if key not in unused}
+    grids = _default_grids(tried)
     for key in set(outline.default_axes) - grids.keys():
-        unused[key] = f"the method {first.spec.method.name} has no default grid for it."
+        unused[key] = (
+            f"the method {tried[0].spec.method.name} has no default grid for it. {suggest(key, grids)}"
+        )
     wanted = [key for key in outline.default_axes if key in grids]
     if outline.wants_grid and not space and not wanted:
         wanted = [key for key in grids if key not in outline.settings]
     space |= {key: grids[key] for key in wanted}
-    return Arm(name, outline, reader, space, outline.search, unused | outline.unused)
+    search = outline.search
+    if not space:  # a baseline beside arms that search
+        idle = ["search.protocol"] * (search.protocol != "whole") + ["search.prune"] * search.prune
+        unused |= dict.fromkeys(idle, "search.space is empty, so there is nothing to choose.")
+        search = replace(search, protocol="whole", prune=False)
+        outline = replace(outline, search=search, tune_on={})
+    return Arm(name, outline, reader, space, search, unused | outline.unused)
 
 
-def _typed(key: str, axis: Axis, base: dict[str, Any], reader: Reader) -> Axis:
-    """A range is of whole numbers if its key takes only those."""
+def _typed(key: str, axis: Axis, tried: list[Configuration]) -> Axis:
+    """A range is of whole numbers if its key takes only those in any configuration."""
     if not axis.range:
         return axis
-    settings = reader.configure(base | {key: axis.range.low}).spec.settings()
-    return replace(axis, integer=any(name.lower() == key and type(v) is int for name, v in settings.items()))
+    values = [value for c in tried for name, value in c.spec.settings().items() if name.lower() == key]
+    numbers = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    return replace(axis, integer=any(type(number) is int for number in numbers))
 
 
-def _default_grids(configuration: Configuration) -> dict[str, Axis]:
-    spec = configuration.spec
-    method = spec.method.build()
-    defaults = {term: value for task in range(spec.split.tasks) for term, value in method.terms(task).items()}
-    return {f"lambda.{term}": Axis(tuple(method.grid(term, defaults[term]))) for term, _ in spec.lambdas[1:]}
+def _default_grids(tried: list[Configuration]) -> dict[str, Axis]:
+    """Where searched methods share a term, it gets the values of all their grids."""
+    grids: dict[str, dict[float, None]] = {}
+    for spec in {(c.spec.method, c.spec.split.tasks): c.spec for c in tried}.values():
+        method = spec.method.build()
+        defaults = {
+            term: value for task in range(spec.split.tasks) for term, value in method.terms(task).items()
+        }
+        for term, _ in spec.lambdas[1:]:
+            values = guarded("method.name", partial(_grid_of, method, term, defaults[term]))
+            grids.setdefault(f"lambda.{term}", {}).update(values)
+    return {key: Axis(tuple(values)) for key, values in grids.items()}
+
+
+def _grid_of(method: Method, term: str, default: float) -> dict[float, None]:
+    if not (values := dict.fromkeys(method.grid(term, default))):
+        raise OptionError("method.name", f"its grid for the term {term!r} is empty.")
+    return values
 
 
 def _combinations(space: Mapping[str, Axis], search: Search) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """A study, read and checked from end to end before anything is trained."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -26,49 +27,51 @@ class Study:
 
 
 def load_study(path: Path | None = None, overrides: Sequence[str] = ()) -> Study:
-    """Relative paths start from the study file's folder; those of `--set` from the current one."""
+    """Relative paths start from the study file's folder, or for the built-in study from the current one."""
+    folder = Path(path).expanduser().parent if path else Path()
     path = Path(path).expanduser() if path else BUILT_IN_STUDY
     try:
-        return _load(read_study_file(path, overrides))
+        return _load(read_study_file(path, overrides), folder.resolve())
     except CltuneError as error:
         raise CltuneError(f"{path}: {error}") from error.__cause__
 
 
-def _load(file: StudyFile) -> Study:
+def _load(file: StudyFile, folder: Path) -> Study:
     name, top, layers = read_layers(_with_typed_paths(file))
     outlines = {}
     for arm_name, layer in layers.items():
         with _within(arm_name, layer, len(layers)):
             outlines[arm_name] = read_outline(top, layer)
-    check_size([(outline.search, outline.space, outline.repeats) for outline in outlines.values()])
+        check_size((outline.search, outline, outline.space) for outline in outlines.values())
     # Only now is torch loaded, so that the mistakes above are reported at once.
+    from cltune.data.resident import load_benchmark
     from cltune.study.arm import make_arm
     from cltune.study.settings import Reader
 
-    reader, arms = Reader(file.path.parent.resolve()), []
+    load_benchmark.cache_clear()  # the files may have changed since this process last read them
+    reader, arms = Reader(folder), []
     for arm_name, outline in outlines.items():
         with _within(arm_name, layers[arm_name], len(layers)):
             arms.append(make_arm(arm_name, outline, reader))
     _refuse_unused(file, top, layers, arms)
-    check_size([(arm.search, arm.space, arm.outline.repeats) for arm in arms])
+    check_size((arm.search, arm.outline, arm.space) for arm in arms)  # now with the default grids
     for arm in arms:
         with _within(arm.name, layers[arm.name], len(layers)):
             arm.check()
-    return Study(name, file, _with_equal_budgets(arms))
+    budgeted = _with_equal_budgets(arms)
+    check_size((arm.search, arm.outline, arm.space) for arm in budgeted)
+    _refuse_twins(budgeted)
+    return Study(name, file, budgeted)
 
 
 def _with_typed_paths(file: StudyFile) -> StudyFile:
     """The shell completes a typed path from the current folder, so one that exists there is meant."""
     values = dict(file.values)
-    for key in file.set_keys & values.keys():
-        if (
-            key[-1] in ("root", "weights", "name")
-            and isinstance(text := values[key], str)
-            and key != ("name",)
-        ):
+    for key in file.set_keys:
+        if key[1:] and key[-1] in ("root", "weights", "name") and isinstance(text := values[key], str):
             location = text.rpartition(":")[0] if key[-1] == "name" else text
-            here = location and "\0" not in location and len(location) < 250 and Path(location).exists()
-            if here and (key[-1] != "name" or location.endswith(".py")):
+            # Unlike Path.exists, this does not raise for text that cannot be a path.
+            if os.path.exists(location) and (key[-1] != "name" or location.endswith(".py")):  # noqa: PTH110
                 values[key] = str(Path(location).resolve()) + text.removeprefix(location)
     return replace(file, values=values)
 
@@ -80,14 +83,36 @@ def _refuse_unused(file: StudyFile, top: Layer, layers: dict[str, Layer], arms: 
         for key, reason in arm.unused.items():
             if key in layer.values or key in layer.space:
                 raise OptionError(layer.prefix + key, reason)
-    for key in (*top.values, *top.space):
-        heirs = [
-            arm for arm in arms if key not in layers[arm.name].values and key not in layers[arm.name].space
-        ]
+    typed = {".".join(path) for path in file.set_keys}
+    for key in top.values:
+        heirs = [arm for arm in arms if key not in layers[arm.name].values]
         if heirs and all(key in arm.unused for arm in heirs):
             raise OptionError(key, heirs[0].unused[key])
-        if not heirs and tuple(key.split(".")) in file.set_keys:
+        if not heirs and key in typed:
             raise OptionError(key, f"would be ignored: every arm sets its own. Use --set arms.NAME.{key}=…")
+    for key in top.space:
+        name = f"search.space.{key}"
+        searching = [arm for arm in arms if key in arm.space]
+        if not searching and (reason := next((arm.unused[key] for arm in arms if key in arm.unused), None)):
+            raise OptionError(name, reason)
+        if all(key in layers[arm.name].space for arm in searching) and typed & {
+            name,
+            f"{name}.low",
+            f"{name}.high",
+        }:
+            raise OptionError(name, f"would be ignored: no arm inherits it. Use --set arms.NAME.{name}=…")
+        if not searching and not any(other.startswith("arms.") for other in typed):
+            raise OptionError(name, "would be ignored: every arm sets this key or empties its search.space.")
+
+
+def _refuse_twins(arms: Sequence["Arm"]) -> None:
+    names: dict[str, str] = {}
+    for arm in arms:
+        if (twin := names.setdefault(arm.plan(), arm.name)) != arm.name:
+            raise OptionError(
+                f"arms.{arm.name}",
+                f"is the same as the arm {twin!r}. Give it a setting of its own, or remove it.",
+            )
 
 
 def _with_equal_budgets(arms: list["Arm"]) -> tuple["Arm", ...]:

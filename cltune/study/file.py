@@ -1,6 +1,7 @@
 """Reads a study file and `--set` arguments into one flat dictionary of keys."""
 
 import codecs
+import difflib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from cltune.errors import CltuneError, OptionError
+from cltune.options import read_float
 
 MAX_BYTES = 1_000_000
+_DEEPEST = 8
 TEMPLATES = Path(__file__).parent / "templates"
 
 Key = tuple[str, ...]
+
+_STRING_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
 
 
 @dataclass(frozen=True)
@@ -37,22 +42,50 @@ def read_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
         if key in values:
             raise OptionError(".".join(key), "is given twice.")
         values[key] = value
+    if not values:
+        raise CltuneError("holds no settings. `cltune init` writes a starter.")
+    _refuse_decimal_commas(text)
     set_keys: set[Key] = set()
     for override in overrides:
         target, value = _parse_override(override)
+        _refuse_misspelt_arm(target, values)
         given = dict(_flatten(value, target))
-        replaced = [
-            key for key in values if key[: len(target)] == target or _is_value_above(key, target, values)
-        ]
-        place = min((list(values).index(key) for key in replaced), default=len(values))
-        kept = [(key, old) for key, old in values.items() if key not in replaced]
+        replaced = [_is_replaced(key, old, target) for key, old in values.items()]
+        place = replaced.index(True) if any(replaced) else len(values)
+        kept = [item for item, gone in zip(values.items(), replaced, strict=True) if not gone]
         values = dict([*kept[:place], *given.items(), *kept[place:]])  # arms keep their order, and colours
         set_keys |= given.keys()
-    return StudyFile(path, text, tuple(overrides), values, frozenset(set_keys))
+    return StudyFile(path, text, tuple(overrides), values, frozenset(set_keys & values.keys()))
 
 
-def _is_value_above(key: Key, target: Key, values: Mapping[Key, Any]) -> bool:
-    return target[: len(key)] == key and values[key] != {}
+def _is_replaced(key: Key, value: Any, target: Key) -> bool:
+    return key[: len(target)] == target or (target[: len(key)] == key and value != {})
+
+
+def _refuse_misspelt_arm(target: Key, values: Mapping[Key, Any]) -> None:
+    """The setting would go to a new arm, and leave the intended one as it was."""
+    names = [key[1] for key in values if key[0] == "arms" and key[1:]]
+    arms = {name.lower(): name for name in names}
+    if target[0] == "arms" and target[2:] and target[1] not in names:
+        for close in difflib.get_close_matches(target[1].lower(), arms, n=1, cutoff=0.75):
+            raise OptionError(
+                f"arms.{target[1]}",
+                f"there is no such arm. Did you mean {arms[close]!r}? "
+                f"To add one, give --set 'arms.{target[1]}={{}}' first.",
+            )
+
+
+def _refuse_decimal_commas(text: str) -> None:
+    """[0,25, 1, 4] is valid TOML, with four values."""
+    for number, line in enumerate(text.split("\n"), start=1):
+        key, _, value = _STRING_OR_COMMENT.sub(r"\1", line).partition("=")
+        found = re.search(r"[\[ ](0,\d+)", value)
+        spaced = re.search(r"\d, +\d", value)
+        if found and spaced and not re.search("seeds|orders|confirm", key, re.IGNORECASE):
+            raise CltuneError(
+                f"line {number}: {key.strip()} holds {found[1]}, which may be one number or two. "
+                "Write decimals with a point, or put a space after every comma."
+            )
 
 
 def _read(path: Path) -> bytes:
@@ -80,14 +113,14 @@ def _decode(content: bytes) -> str:
     text = re.sub(r"\r+\n?", "\n", text)
     # Another encoding does no harm in a comment. Anywhere else it would change a name or a path.
     for number, line in enumerate(text.split("\n"), start=1):
-        if "\ufffd" in re.sub(r"""("[^"]*"|'[^']*')|#.*""", r"\1", line):
+        if "\ufffd" in _STRING_OR_COMMENT.sub(r"\1", line):
             raise CltuneError(f"line {number} is not UTF-8 or UTF-16 text. Save the file as UTF-8.")
     return text
 
 
 def _parse(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=read_float)
     except RecursionError:
         raise CltuneError("its lists or tables are nested too deeply.") from None
     except ValueError as error:
@@ -99,7 +132,7 @@ def _parse(text: str) -> dict[str, Any]:
 
 def _hint(line: str) -> str:
     hints = {
-        r"=\s*[-+]?\d+,\d": "Write decimals with a point, and lists in [brackets].",
+        r"[=\[ ]\s*[-+]?\d+,\d": "Write decimals with a point, and lists in [brackets].",
         r"[“”‘’]": "Use straight quotes.",
         r"[\u00a0\u200b]": "It holds an invisible or non-breaking space. Type the spaces again.",
         r'"[^"]*\\': "Put Windows paths in 'single quotes'.",
@@ -111,7 +144,7 @@ def _hint(line: str) -> str:
 
 
 def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
-    if len(key) > 8:
+    if len(key) > _DEEPEST:
         raise OptionError(".".join(key), "unknown key.")
     if not isinstance(value, dict) or (key and not value):
         yield key, value
@@ -122,7 +155,7 @@ def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
 
 def _parts(name: str, above: Key) -> Key:
     """Keys ignore letter case, and a quoted "a.b" is a.b. An arm's name stays as it is."""
-    if above == ("arms",):
+    if above == ("arms",) or len(above) > _DEEPEST:
         return (name,)
     first, dot, rest = name.partition(".")
     key: Key = (first.strip().lower(),)
@@ -137,9 +170,11 @@ def _parse_override(override: str) -> tuple[Key, Any]:
     if not found:
         raise OptionError("--set", f"{override!r} is not KEY=VALUE, such as train.lr=0.01.")
     name, text = found[1].strip(), found[2].strip()
+    if not text:  # as from a shell variable that is not set
+        raise OptionError("--set", f"{override!r} has no value.")
     try:
         ((key, _),) = _flatten(tomllib.loads(f"{name} = 0"), ())
-    except ValueError:
+    except (ValueError, RecursionError):
         key = _parts(name, ())
     if key[-1] in ("name", "root") and text[:1] not in "\"'[":  # text, even if it looks like a number
         return key, text
@@ -151,7 +186,7 @@ def _parse_value(text: str) -> Any:
     quoted = re.sub(r"(?<=[\[,])\s*([^\s\[\],\"']+)\s*(?=[\],])", _quote_word, text)
     for attempt in (text, quoted):
         try:
-            parsed = tomllib.loads(f"value = {attempt}")
+            parsed = tomllib.loads(f"value = {attempt}", parse_float=read_float)
         except (ValueError, RecursionError):
             continue
         if len(parsed) == 1 and (text[:1] in "\"'[{" or "#" not in text):

@@ -1,5 +1,6 @@
 """An arm as far as it can be checked without torch or data, its size included."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,9 @@ class Outline:
 def read_outline(top: Layer, arm: Layer) -> Outline:
     values, space = inherited(top, arm)
     defaults = tuple(
-        key for key, axis in space.items() if str(axis).lower() == "default" and key.startswith("lambda.")
+        key
+        for key, axis in space.items()
+        if axis in ("default", "Default", "DEFAULT") and key.startswith("lambda.")
     )
     given = {key: value for key, value in under(values, "search.").items() if not key.startswith("tune_on.")}
     ignored = Search(**resolve(Search, given, "search", Path())).ignored()
@@ -55,6 +58,8 @@ def read_outline(top: Layer, arm: Layer) -> Outline:
     unused = {
         f"search.{key}": f"would be ignored: {reason}" for key, reason in ignored.items() if key in given
     }
+    if "data.root" in top.values and "data.root" not in values:
+        unused["data.root"] = "would be ignored: every arm has another kind of data. Set it in the arm."
     tune_on = under(values, "search.tune_on.")
     if search.protocol != "transfer":
         unused |= {
@@ -70,11 +75,12 @@ def read_outline(top: Layer, arm: Layer) -> Outline:
         read_orders(values.get("orders", ["natural"]), "orders"),
     )
     cleared = arm.clears or top.clears or any(key.startswith("lambda.") for key in arm.values)
+    no_space = not (top.space or top.pinned or arm.pinned)
     outline = Outline(
         settings={key: value for key, value in values.items() if key.partition(".")[0] in SECTIONS},
         space={key: read_axis(key, axis) for key, axis in space.items() if key not in defaults},
         default_axes=defaults,
-        wants_grid=not cleared and (bool(space) or ((top.searches or arm.searches) and not top.space)),
+        wants_grid=not cleared and (bool(space) or ((top.searches or arm.searches) and no_space)),
         search=search,
         tune_on={f"data.{key}": value for key, value in tune_on.items()}
         if search.protocol == "transfer"
@@ -95,18 +101,26 @@ def read_outline(top: Layer, arm: Layer) -> Outline:
     return outline
 
 
-def check_size(arms: list[tuple[Search, dict[str, Axis], Repeats]]) -> None:
-    counts = [
-        grid_size(space) if search.sampler == "grid" else search.trials or 1 for search, space, _ in arms
-    ]
-    if sum(counts) > MAX_CONFIGURATIONS:
-        raise OptionError(
-            "search.space",
-            f"the study has {sum(counts):,} configurations, more than the limit of {MAX_CONFIGURATIONS:,}. "
-            'Search fewer values, or use search.sampler = "tpe" with fewer search.trials.',
-        )
-    if (runs := sum(count * len(arm[2]) for count, arm in zip(counts, arms, strict=True))) > MAX_RUNS:
-        raise OptionError("seeds", f"the study has {runs:,} runs, more than the limit of {MAX_RUNS:,}.")
+def check_size(arms: Iterable[tuple[Search, Outline, dict[str, Axis]]]) -> None:
+    """Stops at the first arm that passes a limit."""
+    configurations = runs = 0
+    for search, outline, space in arms:
+        tried = grid_size(space) if search.sampler == "grid" else search.trials or 1
+        # Each value listed for a sampler is checked, whether or not it is drawn.
+        configurations += max(tried, sum((axis.size or 1) - 1 for axis in space.values()))
+        runs += tried * len(outline.repeats) + len(outline.confirm or ())
+        if configurations > MAX_CONFIGURATIONS:
+            raise OptionError(
+                "search.space"
+                if search.sampler == "grid" or tried <= MAX_CONFIGURATIONS
+                else "search.trials",
+                f"the study has at least {min(configurations, 10**30):,} configurations, more than the limit "
+                f"of {MAX_CONFIGURATIONS:,}. Search fewer values, or sample ranges with fewer search.trials.",
+            )
+        if runs > MAX_RUNS:
+            raise OptionError(
+                "seeds", f"the study has at least {runs:,} runs, more than the limit of {MAX_RUNS:,}."
+            )
 
 
 def _confirmation(values: dict[str, Any], searched: Repeats) -> Repeats | None:
@@ -124,6 +138,4 @@ def _confirmation(values: dict[str, Any], searched: Repeats) -> Repeats | None:
         fresh[name] = read(given.get(name, spare[: len(used)]), f"confirm.{name}")
         if reused := taken & set(fresh[name]):
             raise OptionError(f"confirm.{name}", f"must be fresh, but the search uses {reused.pop()!r} too.")
-    if len(confirm := Repeats(**fresh)) > MAX_RUNS:  # type: ignore[arg-type]
-        raise OptionError("confirm.seeds", f"makes more runs than the limit of {MAX_RUNS:,}.")
-    return confirm
+    return Repeats(**fresh)  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import closing, nullcontext
 from typing import Any
 
 from cltune import registry
@@ -23,7 +24,7 @@ def plan_text(study: Study, location: Location) -> str:
         store = Store(location, create=False)
     except NoStorageError:
         store = None
-    with quiet_optuna():
+    with quiet_optuna(), closing(store) if store else nullcontext():
         plans = [plan_arm(arm, store) for arm in study.arms]
     rows: list[list[Any]] = [["arm", "searches", "configurations", "runs", "stored", "to train"]]
     for arm, plan in zip(study.arms, plans, strict=True):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,14 @@ from cltune import registry
 from cltune.data.benchmark import Benchmark
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
-from cltune.engine.traits import traits_of
-from cltune.errors import CltuneError, OptionError, suggest
+from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
 from cltune.options import NonNegative, accepts, coerce, options_of, resolve
-from cltune.plugins import Plugin, describe, find_plugin
-from cltune.spec import Component, Order, Pairs, RunSpec, Split, Train
+from cltune.plugins import Plugin, find_plugin, guarded
+from cltune.spec import Component, Order, Pairs, RunSpec, Split, Train, order_text
+from cltune.study.contracts import check_factory, check_first_loss, check_weights, checked_terms
+from cltune.study.layers import home_of
+from cltune.study.sizes import bounded_traits, check_hypernet_size, check_layers
 from cltune.weighting import Weighting
 
 _DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}
@@ -37,7 +39,7 @@ class Reader:
     """Reads configurations for one study, with paths starting from `folder`."""
 
     folder: Path
-    _plugins: dict[str, Plugin] = field(default_factory=dict)
+    _plugins: dict[tuple[str, str], Plugin] = field(default_factory=dict)
 
     def configure(self, settings: Mapping[str, Any]) -> Configuration:
         sections: dict[str, dict[str, Any]] = {name: {} for name in (*registry.BUILT_IN, "train", "lambda")}
@@ -51,12 +53,14 @@ class Reader:
             raise OptionError("data.tasks", f"{split.tasks:,} is more than the limit of {MAX_TASKS:,}.")
         train = Train(**self.options(Train, sections["train"], "train", "[train]", unused))
         parts = {kind: self._component(kind, sections[kind], unused) for kind in registry.BUILT_IN}
-        method, weighting = _built(parts["method"], Method), _built(parts["weighting"], Weighting)
+        method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
         lambdas = _lambdas(method, parts["method"].name, split.tasks, sections["lambda"], unused)
         spec = RunSpec(
             parts["data"], "", split, parts["model"], parts["method"], parts["weighting"], train, lambdas
         )
         _check_combination(spec, method, weighting, unused)
+        if not lambdas:  # the weighting's options do nothing, so they must not tell runs apart
+            spec = replace(spec, weighting=self._component("weighting", {}, unused))
         return Configuration(spec, unused)
 
     def options(
@@ -72,14 +76,17 @@ class Reader:
         taken = {
             spelling.get(k, k): value for k, value in given.items() if accepts(factory, spelling.get(k, k))
         }
-        for name in given.keys() - {name.lower() for name in taken}:
-            known = [*spelling, *(options_of(Split) if section == "data" else ())]
-            unused[f"{section}.{name}"] = f"{owner} has no such key. {suggest(name, known)}"
+        for name in [name for name in given if spelling.get(name, name) not in taken]:
+            unused[f"{section}.{name}"] = (
+                f"{owner} has no such key. {_nearest(name, section, tuple(spelling))}"
+            )
         resolved = resolve(factory, taken, section, self.folder)
         if hasattr(factory, "ignored"):
-            ignored = _guarded(f"{section}.name", lambda: factory(**resolved).ignored())
+            ignored = guarded(f"{section}.name", lambda: dict(factory(**resolved).ignored()))
             unused |= {
-                f"{section}.{k}": f"would be ignored: {why}" for k, why in ignored.items() if k in taken
+                f"{section}.{k.lower()}": f"would be ignored: {why}"
+                for k, why in ignored.items()
+                if k in taken
             }
             resolved = resolve(
                 factory, {k: v for k, v in taken.items() if k not in ignored}, section, self.folder
@@ -98,24 +105,33 @@ class Reader:
             raise OptionError(key, f"is required. {suggest('', known)}")
         name = coerce(name, str, key).strip()
         if ":" in name:
-            if name not in self._plugins:
-                self._plugins[name] = find_plugin(name, self.folder, key)
-            component = Component(kind, name, (), self._plugins[name])
+            if (kind, name) not in self._plugins:
+                plugin = find_plugin(name, self.folder, key)
+                guarded(key, lambda: check_factory(kind, name, plugin.load()))
+                self._plugins[kind, name] = plugin
+            component = Component(kind, name, (), self._plugins[kind, name])
+        elif name.lower().endswith(".py"):
+            raise OptionError(key, f'name the class or function too, as in "{name}:NAME".')
         else:
             wanted = _letters(_ALIASES.get(name.lower(), name))
             if not (matches := [other for other in known if _letters(other) == wanted]):
                 raise OptionError(key, f"there is no {kind} {name!r}. {suggest(name, known)}")
             component = Component(kind, matches[0])
         options = self.options(component.factory, given, kind, f"the {kind} {component.name}", unused)
+        if not component.plugin:
+            check_layers(kind, options)
         return replace(component, options=tuple(sorted(options.items())))
 
 
 def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     """Loads the data, checks that tasks, model and method fit it, and fills in its fingerprint."""
-    benchmark = _guarded("data.name", lambda: load_benchmark(spec.data))
-    _check_orders(spec.data, spec.split, orders)
+    benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
+    _check_orders(benchmark, spec.split, orders)
     shape = benchmark.input_shape
-    traits = _guarded("model.name", lambda: traits_of(spec.model, shape), f"on inputs of shape {shape}, ")
+    traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")
+    check_hypernet_size(spec.method.build(), traits.parameters)
+    if spec.method.plugin:
+        check_first_loss(spec.method, spec.model, shape)
     if traits.normalizes_input and spec.split.normalize:
         raise OptionError(
             "data.normalize", "this pretrained model normalises its input itself. Set it to false."
@@ -131,30 +147,41 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     return replace(spec, fingerprint=benchmark.fingerprint)
 
 
-@cache
+@lru_cache(maxsize=4)
 def _within_unit_range(benchmark: Benchmark) -> bool:
     x = benchmark.x_train
     return x.dtype.kind == "u" or (x.min() >= 0 and x.max() <= 1)
 
 
-@cache
-def _check_orders(data: Component, split: Split, orders: tuple[Order, ...]) -> None:
+@lru_cache(maxsize=4)
+def _check_orders(benchmark: Benchmark, split: Split, orders: tuple[Order, ...]) -> None:
+    numbers = list(range(len(benchmark.classes)))
+    seeds = [order for order in orders if isinstance(order, int)]
+    if len(seeds) > 3 and seeds != numbers and sorted(seeds) == numbers and not split.permute:
+        raise OptionError(
+            "orders",
+            f"looks like one order of classes, which is written [{seeds}]. "
+            "If they are shuffle seeds, sort them.",
+        )
+    seen: dict[Any, Order] = {}
     for order in orders:
-        make_tasks(load_benchmark(data), split, order)
+        twin = seen.setdefault(make_tasks(benchmark, split, order).classes, order)
+        drawn = isinstance(twin, int) or isinstance(order, int)  # a shuffle may give any order
+        if twin != order and not drawn:
+            raise OptionError(
+                "orders",
+                f"{order_text(twin)} and {order_text(order)} are one order, and would count twice.",
+            )
 
 
 def _lambdas(
     method: Method, name: str, tasks: int, given: Mapping[str, Any], unused: dict[str, str]
 ) -> Pairs:
-    by_task = _guarded("method.name", lambda: [dict(method.terms(task)) for task in range(tasks)])
+    by_task = [checked_terms(method, task) for task in range(tasks)]
     defaults: dict[str, float] = {}
     for terms in by_task:
         defaults = defaults | (terms if len(terms) > 1 else {})
-    if odd := [term for terms in by_task for term in terms if not re.fullmatch(r"[a-z0-9_-]+", term)]:
-        raise OptionError(
-            "method.name", f"name the term {odd[0]!r} with lower-case letters, digits, _ and - only."
-        )
-    for term in given.keys() - defaults.keys():
+    for term in [term for term in given if term not in defaults]:
         reason = (
             f"no loss term {term!r}. {suggest(term, defaults)}"
             if defaults
@@ -187,24 +214,17 @@ def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unus
         if spec.weighting.name != "fixed":
             raise OptionError("weighting.name", f'{reason} Use "fixed".')
         unused |= {f"weighting.{option}": reason for option, _ in spec.weighting.options}
-    _guarded("weighting.name", lambda: weighting.check(dict(spec.lambdas)))
+    guarded("weighting.name", lambda: weighting.check(dict(spec.lambdas)))
+    if spec.weighting.plugin:
+        check_weights(weighting, [value for _, value in spec.lambdas])
 
 
-def _built(component: Component, base: type) -> Any:
-    key = f"{component.kind}.name"
-    if not isinstance(built := _guarded(key, component.build), base):
-        raise OptionError(key, f"{component.name} must be a subclass of {base.__module__}.{base.__name__}.")
-    return built
-
-
-def _guarded(key: str, call: Callable[[], Any], context: str = "") -> Any:
-    """An error in the user's code is bad input here, where nothing has been trained yet."""
-    try:
-        return call()
-    except CltuneError:
-        raise
-    except Exception as error:
-        raise OptionError(key, f"{context}it raised {describe(error)}") from error
+@lru_cache
+def _nearest(name: str, section: str, known: tuple[str, ...]) -> str:
+    if home := home_of(name):
+        return f"Did you mean {home!r}?"
+    shared = {"data": ("name", *options_of(Split)), "train": ()}.get(section, ("name",))
+    return suggest(name, (*known, *shared))
 
 
 def _letters(name: str) -> str:

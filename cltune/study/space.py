@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +56,7 @@ class Range:
     low: float
     high: float
     log: bool = False
-    points: Count | None = None
+    points: Annotated[int, Rule("2 or more", lambda value: value >= 2)] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,20 @@ class Axis:
         if not (span := self.range):
             return self.values
         count = span.points or 2
-        shares = [step / max(count - 1, 1) for step in range(count)]
+        shares = [step / (count - 1) for step in range(count)]
         spaced = [
             span.low * (span.high / span.low) ** s if span.log else span.low + (span.high - span.low) * s
             for s in shares
         ]
         # Rounding lets 1/16 to 16 in five points share its runs with the same values written out.
         return tuple(round(value) if self.integer else float(f"{value:.12g}") for value in spaced)
+
+    def inner_values(self) -> tuple[float, ...]:
+        """Some of what a sampler may draw, for keys such as a depth that do not take every number."""
+        if not (span := self.range) or span.points:
+            return ()
+        middle = (span.low + span.high) / 2
+        return (int(span.low) + 1, int(middle)) if self.integer else (middle,)
 
 
 def read_axis(key: str, given: Any) -> Axis:
@@ -92,10 +100,11 @@ def read_axis(key: str, given: Any) -> Axis:
             raise OptionError(
                 name, f"must be a list of values or a range {{low = …, high = …}}, not {given!r}."
             )
-        texts = [json.dumps(value, default=str) for value in values]
-        if len(set(texts)) < len(texts):
-            twice = next(text for position, text in enumerate(texts) if text in texts[:position])
-            raise OptionError(name, f"lists {twice} twice. Decimals are written with a point, not a comma.")
+        commonest, count = Counter(json.dumps(value, default=str) for value in values).most_common(1)[0]
+        if count > 1:
+            raise OptionError(
+                name, f"lists {commonest} twice. Decimals are written with a point, not a comma."
+            )
         return Axis(tuple(values))
     span = Range(**resolve(Range, given, name, Path()))
     if span.low >= span.high or (span.log and span.low <= 0):
