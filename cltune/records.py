@@ -18,6 +18,8 @@ ACCURACY_SCORES = {
 STEP_SCORES = ("step_wca", "stability_gap")
 # Objectives for which less is better.
 MINIMISED = ("forgetting", "stability_gap", "seconds", "steps")
+# A run that sits at chance forgets nothing and stops early, so under these it must not win.
+FLATTERED_BY_DIVERGENCE = ("bwt", *MINIMISED)
 
 
 @dataclass

@@ -26,9 +26,9 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "h-embedding": "cltune.methods.guidance:HEmbedding",
     },
     "weighting": {
-        "fixed": "cltune.weighting:Fixed",
-        "uncertainty": "cltune.weighting:Uncertainty",
-        "balanced": "cltune.weighting:Balanced",
+        "fixed": "cltune.weighting.fixed:Fixed",
+        "uncertainty": "cltune.weighting.uncertainty:Uncertainty",
+        "balanced": "cltune.weighting.balanced:Balanced",
     },
     "model": {
         "mlp": "cltune.models.backbones:mlp",

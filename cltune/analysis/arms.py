@@ -8,14 +8,13 @@ from statistics import fmean
 import pandas as pd
 
 from cltune.analysis.wording import Level, direction, in_order, key_name, level, setting_text, value_text
+from cltune.records import FLATTERED_BY_DIVERGENCE
 from cltune.results import ArmInfo
 
 SCORES = ("faa", "aaa", "wca", "bwt", "forgetting", "step_wca", "stability_gap", "fwt")
 COSTS = ("seconds", "steps")
 MEASURES = (*SCORES, *(f"val_{score}" for score in SCORES), *COSTS)
 DRAW = ["seed", "order"]
-# A run that sits at chance forgets nothing and stops early, so it would win on these.
-FLATTERED_BY_DIVERGENCE = ("bwt", "forgetting", "stability_gap", *COSTS)
 
 
 def validation_column(objective: str) -> str:

@@ -18,7 +18,12 @@ class LossWeights:
 
     def __init__(self, runs: Sequence[Run], lr: Tensor) -> None:
         first, self._size, self._lr = runs[0], len(runs), lr
-        self._weighting: Weighting = first.spec.weighting.build() if first.lambdas else Weighting()
+        self._weighting: Weighting = Weighting()
+        if first.lambdas:
+            defaults = first.method.terms(first.state.task.index)
+            self._weighting = first.spec.weighting.build().for_terms(
+                {term: defaults[term] for term in first.lambdas}
+            )
         values = [list(run.lambdas.values()) if run.lambdas else [1.0] for run in runs]
         self._lambdas = stack([torch.tensor(row, dtype=first.dtype, device=first.device) for row in values])
         rates = [

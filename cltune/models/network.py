@@ -27,6 +27,11 @@ class Network(nn.Module):
             raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")
         self.backbone = backbone
         self.head = nn.Linear(features[0].numel(), outputs)
+        tensors = [
+            *self.named_parameters(remove_duplicate=False),
+            *self.named_buffers(remove_duplicate=False),
+        ]
+        self.tied = len({id(value) for _, value in tensors}) < len(tensors)
         self.train()
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,7 +75,7 @@ class Net:
                 )
             if self.bf16:
                 contexts.enter_context(torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False))
-            logits, features = functional_call(self.module, tensors, (x,))
+            logits, features = functional_call(self.module, tensors, (x,), tie_weights=self.module.tied)
         for name, buffer in buffers.items():
             if tensors[name] is not buffer:  # the module assigned a new tensor to its buffer
                 buffer.copy_(tensors[name].detach())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal, TypeVar
 
-from cltune.records import MINIMISED, Outcome
+from cltune.records import FLATTERED_BY_DIVERGENCE, MINIMISED, Outcome
 from cltune.spec import RunSpec
 
 # As in `StudyResults`. A "probe" is a step on the way, whose runs are stored but belong to no trial.
@@ -46,5 +46,9 @@ Rounds = Generator[list[Trial], None, Result]
 def best_of(trials: Sequence[Trial], objective: str) -> Trial | None:
     """The earliest of the best. None if all failed."""
     sign = 1 if objective in MINIMISED else -1
-    scored = [(sign * trial.value(objective), trial) for trial in trials if not trial.failed]
-    return min(scored, key=lambda pair: math.inf if math.isnan(pair[0]) else pair[0])[1] if scored else None
+
+    def rank(trial: Trial) -> tuple[bool, float]:
+        diverged = any(outcome.status == "diverged" for outcome in trial.outcomes)
+        return diverged and objective in FLATTERED_BY_DIVERGENCE, sign * trial.value(objective)
+
+    return min((trial for trial in trials if not trial.failed), key=rank, default=None)

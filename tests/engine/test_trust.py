@@ -21,11 +21,12 @@ def fresh_notices():
 
 
 def test_a_new_process_gives_the_same_numbers():
-    code = "print(everything(trained(make_spec({'method.name': 'h-embedding', 'train.precision': 'float32'}))[0]).tolist())"
+    settings = {"method.name": "h-embedding", "train.precision": "float32"}
+    code = f"print(everything(trained(make_spec({settings}))[0]).tolist())"
     output = subprocess.check_output(
         [sys.executable, "-c", f"from building import *; {code}"], cwd=TESTS, text=True
     )
-    (run,) = trained(make_spec({"method.name": "h-embedding", "train.precision": "float32"}))
+    (run,) = trained(make_spec(settings))
     assert output.strip() == str(everything(run).tolist())
 
 

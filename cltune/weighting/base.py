@@ -1,0 +1,54 @@
+"""What a weighting is."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from cltune.options import Positive
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """Subclass as a frozen dataclass, whose fields are the keys of [weighting].
+
+    The model follows the gradient of Σ weight · term. Every tensor here has one entry for each active
+    term, in the method's order. `s` is the weighting's own parameter, which restarts at each task.
+    A task with one term, such as the first, trains on it unweighted.
+
+    clip: the largest norm of the model's gradient.
+    """
+
+    clip: Positive | None = None
+
+    # Whether `s` follows `gradient`.
+    learned: ClassVar[bool] = False
+
+    def for_terms(self, defaults: dict[str, float]) -> "Weighting":
+        """What to use in a task, given the names of its active terms and the method's default λ."""
+        return self
+
+    def start(self, lambdas: Tensor) -> Tensor:
+        return torch.zeros_like(lambdas)
+
+    def weights(self, lambdas: Tensor, s: Tensor) -> Tensor:
+        return lambdas
+
+    def gradient(self, weights: Tensor, s: Tensor, losses: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def bounds(self, lambdas: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        """The lowest and highest `s`, entry by entry."""
+        return None, None
+
+    def optimizer(self) -> tuple[Literal["sgd", "adam"] | None, float | None]:
+        """For `s`: "sgd" or "adam", and the rate. None means the model's. There is no weight decay."""
+        return None, None
+
+    def scale(self, sgd_rate: float | None) -> float:
+        """A factor on all weights and on `clip`, given SGD's lr / (1 − momentum), or None under Adam."""
+        return 1.0
+
+    def check(self, lambdas: dict[str, float]) -> None:
+        """Raises OptionError for λ values that this weighting cannot start from."""

@@ -1,0 +1,138 @@
+"""Samplers, budgets, pruning, confirmation and the FWT reference, through the Python interface."""
+
+import optuna
+import pytest
+
+import cltune
+from cltune.study import training
+from cltune.study.api import load_results
+
+STUDY = """
+name = "s"
+seeds = [0, 1]
+[data]
+name = "digits"
+tasks = 4
+per_class = 16
+[model]
+hidden = [16]
+[train]
+batch_size = 8
+epochs = 2
+[method]
+name = "er"
+buffer = 40
+"""
+SPACE = {
+    "lambda.replay": {"low": 0.01, "high": 4, "log": True},
+    "method.buffer": {"low": 10, "high": 60},
+    "model.hidden": [[8], [16]],
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "s.toml").write_text(STUDY)
+
+    def run(overrides, storage="db"):
+        return cltune.run_study(
+            tmp_path / "s.toml", storage=tmp_path / storage, overrides=overrides, workers=1, stack=1
+        )
+
+    return run
+
+
+@pytest.fixture
+def packed(monkeypatch):
+    """The runs that were handed over for training."""
+    runs, pack = [], training.pack
+    monkeypatch.setattr(training, "pack", lambda missing, *rest: runs.extend(missing) or pack(missing, *rest))
+    return runs
+
+
+def dashboard_trials(tmp_path, arm="default"):
+    return optuna.load_study(study_name=f"s/{arm}", storage=f"sqlite:///{tmp_path}/db/cltune.db").trials
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
+def test_a_resumed_search_is_the_uninterrupted_one(run, packed, sampler, tmp_path):
+    search = {"search.sampler": sampler, "search.space": SPACE}
+    whole = run(search | {"search.trials": 8}, "other")
+    run(search | {"search.trials": 6})
+    packed.clear()
+    resumed = run(search | {"search.trials": 8})
+    assert len(packed) == 4
+    assert resumed["run"].tolist() == whole["run"].tolist()
+    assert resumed["lambda.replay"].nunique() == len(dashboard_trials(tmp_path)) == 8
+    assert resumed["lambda.replay"].between(0.01, 4).all()
+    assert resumed["method.buffer"].dtype.kind == "i"
+    assert set(resumed["model.hidden"]) == {"[8]", "[16]"}
+
+
+def test_tpe_closes_in_on_good_values(run):
+    space = {"train.lr": {"low": 1e-7, "high": 0.3, "log": True}}
+    rates = run({"search.sampler": "tpe", "search.space": space, "search.trials": 16, "seeds": [0]})[
+        "train.lr"
+    ]
+    assert (rates[8:] > 0.005).sum() >= 6  # a quarter of the range
+
+
+def test_a_small_space_is_exhausted_without_repeats(run):
+    runs = run({"search.sampler": "random", "search.space": {"lambda.replay": [1, 2]}, "search.trials": 9})
+    assert sorted(runs["lambda.replay"]) == [1, 1, 2, 2]
+
+
+def test_a_sampler_gets_the_budget_of_the_grid_beside_it(run):
+    tpe = {"search.sampler": "tpe", "search.space": {"lambda.replay": SPACE["lambda.replay"]}}
+    runs = run({"search.space": {"lambda.replay": [0.5, 1, 2]}, "arms": {"grid": {}, "tpe": tpe}})
+    assert runs.groupby("arm")["trial"].nunique().to_dict() == {"grid": 3, "tpe": 3}
+
+
+def test_a_time_budget_stops_after_the_trial_that_uses_it_up(run):
+    spent = (
+        run({"search.sampler": "random", "search.space": SPACE, "search.minutes": 0.01})
+        .groupby("trial")["seconds"]
+        .sum()
+    )
+    assert spent.iloc[:-1].sum() < 0.6 <= spent.sum()
+
+
+def test_pruned_trials_stop_early_and_stay_out_of_the_results(run, tmp_path):
+    runs = run({"search.prune": True, "search.space": {"train.lr": [0.1, 0.11, 0.12, 1e-6]}})
+    assert set(runs["train.lr"]) == {0.1, 0.11, 0.12}
+    rows = load_results("s", tmp_path / "db").runs
+    assert rows[rows["stage"] == "pruned"]["steps"].tolist() == [24, 24]
+    assert set(runs["steps"]) == {40}
+    assert [trial.state.name for trial in dashboard_trials(tmp_path)] == ["COMPLETE"] * 3 + ["PRUNED"]
+    unpruned = run({"search.space": {"train.lr": [0.1, 0.11, 0.12]}}, "other")
+    assert runs["faa"].tolist() == unpruned["faa"].tolist()
+
+
+def test_several_objectives(run, tmp_path):
+    objectives = {"search.objective": ["faa", "wca", "seconds"], "search.sampler": "tpe", "search.trials": 7}
+    means = (
+        run(objectives | {"search.space": SPACE}).groupby("trial")[["val_faa", "val_wca", "seconds"]].mean()
+    )
+    for trial, expected in zip(dashboard_trials(tmp_path), means.to_numpy(), strict=True):
+        assert trial.values == pytest.approx(expected)
+
+
+def test_the_winner_on_validation_data_is_confirmed_on_fresh_seeds_and_orders(run):
+    runs = run({"search.space": {"lambda.replay": [0.01, 1, 0.1]}, "confirm": True})
+    searched, confirmed = (runs[runs["stage"] == stage] for stage in ("search", "confirm"))
+    assert set(confirmed["lambda.replay"]) == {searched.groupby("lambda.replay")["val_faa"].mean().idxmax()}
+    assert list(zip(confirmed["seed"], confirmed["order"], strict=True)) == [(1000, "1000"), (1001, "1000")]
+
+
+def test_the_scratch_reference_is_trained_once_and_gives_forward_transfer(run, packed, tmp_path):
+    runs = run({"fwt": True, "data.scenario": "task", "search.space": {"lambda.replay": [0.5, 1]}})
+    assert [spec.method.name for spec in packed].count("scratch") == 2
+    packed.clear()
+    (tmp_path / "s.toml").write_text(STUDY.replace('"er"\nbuffer = 40', '"scratch"'))
+    scratch = run({"data.scenario": "task", "name": "reference"})
+    assert packed == []
+    records = load_results("s", tmp_path / "db").records([runs["run"][0], scratch["run"][0]])
+    ours, fresh = (records[table["run"][0]].test for table in (runs, scratch))
+    assert runs["fwt"][0] == pytest.approx(
+        sum(ours[task][task] - fresh[task][task] for task in (1, 2, 3)) / 3
+    )
