@@ -1,6 +1,7 @@
 """The connection: set-up, locks, and what to do when the database fails."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,14 @@ from cltune.store.location import Location
 from cltune.store.locks import AdvisoryLock, Lock, LockFile
 
 _RECONNECT_SECONDS = 300
+# With keepalives, a server that vanishes without a word is missed after a minute instead of hours.
+_POSTGRESQL = {
+    "connect_timeout": 10,
+    "client_encoding": "utf8",
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+}
 Result = TypeVar("Result")
 
 
@@ -27,6 +36,7 @@ class Database:
         self.location = location
         self._held: tuple[Lock, str] | None = None
         self._reached = False
+        self.unreachable = False  # it went away, and waiting did not bring it back
         file = location.sqlite_file
         if file and not create and not file.exists():
             raise NoStorageError(f"{location}: there is no such database. Run a study, or give --storage.")
@@ -45,8 +55,9 @@ class Database:
 
     @property
     def engine_options(self) -> dict[str, Any]:
-        timeout = {"timeout": 60} if self.location.sqlite_file else {"connect_timeout": 10}
-        return {"connect_args": timeout, "pool_pre_ping": not self.location.sqlite_file}
+        if self.location.sqlite_file:
+            return {"connect_args": {"timeout": 60}}
+        return {"connect_args": dict(_POSTGRESQL), "pool_pre_ping": True}
 
     def close(self) -> None:
         self.engine.dispose()
@@ -60,7 +71,7 @@ class Database:
 
     def attempt(self, work: Callable[[], Result]) -> Result:
         """Waits for a server that has gone away, so `work` must be safe to repeat."""
-        deadline = None
+        deadline = math.inf
         while True:
             try:
                 self._keep_lock()
@@ -68,17 +79,16 @@ class Database:
             except Exception as error:
                 if (cause := _storage_cause(error)) is None:
                     raise
-                reason = self.location.without_password(
-                    str(getattr(cause, "orig", cause)).strip().split("\n")[0]
-                )
-                if not (self._reached and self._is_outage(cause)) or time.monotonic() > (
-                    deadline or float("inf")
-                ):
-                    advice = (
-                        " What was stored is safe: mend this and run the same command again." * self._reached
-                    )
-                    raise CltuneError(f"{self.location}: {reason.rstrip('.')}.{advice}") from None
-                if deadline is None:
+                reason = self._reason(cause)
+                if not self._reached:
+                    raise CltuneError(f"{self.location}: {reason}.") from None
+                self.unreachable = time.monotonic() > deadline
+                if self.unreachable or not self._is_outage(cause):
+                    raise CltuneError(
+                        f"{self.location}: {reason}. "
+                        "What was stored is safe: mend this and run the same command again."
+                    ) from None
+                if deadline == math.inf:
                     logging.getLogger("cltune").warning("Lost the database (%s). Waiting for it.", reason)
                     deadline = time.monotonic() + _RECONNECT_SECONDS
             time.sleep(0.5)
@@ -115,6 +125,11 @@ class Database:
     def _lock(self, name: str) -> Lock:
         file = self.location.sqlite_file
         return LockFile(file, name) if file else AdvisoryLock(self.engine, name)
+
+    def _reason(self, cause: BaseException) -> str:
+        text = self.location.without_password(str(getattr(cause, "orig", cause)))
+        reason = text.strip().split("\n")[0].rstrip(".")
+        return f"{reason} (is the disk or a quota full?)" if reason == "disk I/O error" else reason
 
     def _is_outage(self, cause: BaseException) -> bool:
         state = getattr(getattr(cause, "orig", None), "sqlstate", None) or "08"

@@ -11,6 +11,8 @@ from sqlalchemy.exc import ArgumentError
 from cltune.errors import OptionError
 
 _DATABASE = "cltune.db"
+# Also a mistyped URL, which would otherwise become a folder with a password in its name.
+_MEANT_AS_URL = re.compile(r"://|^\s*(postgres(ql)?|sqlite)(\+\w+)?:|password\s*=", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,27 +24,28 @@ class Location:
 
     @classmethod
     def of(cls, storage: str | Path = "storage", files: str | Path | None = None) -> "Location":
-        if "://" in str(storage):
+        if _MEANT_AS_URL.search(str(storage)):
             url = _url(str(storage).strip())
         else:
-            path = Path(storage).expanduser().resolve()
+            path = _absolute(storage, "--storage")
             is_database = path.is_file() or (
                 path.suffix.lower() in (".db", ".sqlite", ".sqlite3") and not path.is_dir()
             )
-            url = URL.create("sqlite", database=str(path if is_database else path / _DATABASE))
+            url = _sqlite_url(path if is_database else path / _DATABASE)
         beside = Path(url.database or "").parent if url.get_backend_name() == "sqlite" else Path("storage")
-        return cls(url, Path(files or beside).expanduser().resolve())
+        return cls(url, _absolute(files or beside, "--files"))
 
     @property
     def sqlite_file(self) -> Path | None:
         return Path(self.url.database or "") if self.url.get_backend_name() == "sqlite" else None
 
     def __str__(self) -> str:
-        """Without any password."""
+        """A URL that optuna-dashboard takes. It has no password, so PGPASSWORD or ~/.pgpass applies."""
         if file := self.sqlite_file:
-            return f"sqlite:///{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file}"
+            path = str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
+            return str(self.url.set(database=path)) if {"?", "%"} & set(path) else f"sqlite:///{path}"
         secrets = [name for name in self.url.query if "password" in name.lower()]
-        return self.url.difference_update_query(secrets).render_as_string(hide_password=True)
+        return str(self.url.difference_update_query(secrets)._replace(password=None))
 
     __repr__ = __str__
 
@@ -57,7 +60,8 @@ class Location:
 
     def folder(self, kind: str, study: str) -> Path:
         """Several databases may use one folder, and a study's name may hold any character."""
-        database = self.sqlite_file.name if self.sqlite_file else f"{self.url.host}/{self.url.database}"
+        url = self.url
+        database = self.sqlite_file.name if self.sqlite_file else f"{url.host}:{url.port}/{url.database}"
         hashed = hashlib.sha256(f"{database}/{study}".encode()).hexdigest()[:10]
         return self.files / kind / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', study)[:40]}-{hashed}"
 
@@ -74,9 +78,29 @@ def _url(text: str) -> URL:
     if url.get_backend_name() == "sqlite":
         if url.database in (None, "", ":memory:"):
             raise OptionError("--storage", "needs a file, as in sqlite:///storage/cltune.db.")
-        return url.set(database=str(Path(url.database or "").expanduser().resolve()))
+        if "?" in text or url.host or url.username:
+            raise OptionError("--storage", "takes only a path after sqlite:///. A plain path will do too.")
+        return _sqlite_url(_absolute(url.database or "", "--storage"))
     if url.get_backend_name() != "postgresql":
         raise OptionError("--storage", "must be a folder, a sqlite:/// URL or a postgresql:// URL.")
-    if "@" in f"{url.host}{url.database}":
-        raise OptionError("--storage", "write each @ or / in a password as %40 or %2F, or use PGPASSWORD.")
+    if re.search(r"(@|password=).*@", text):  # the rest of the password would be shown as the host
+        raise OptionError("--storage", "write each @ in a name or password as %40, or use PGPASSWORD.")
     return url
+
+
+def _sqlite_url(file: Path) -> URL:
+    url = URL.create("sqlite", database=str(file))
+    try:
+        survives = make_url(str(url)) == url  # Optuna takes it as text, and must open the same file
+    except UnicodeError:
+        survives = False
+    if not survives:
+        raise OptionError("--storage", f"{str(file)!r} cannot be written as a URL. Choose a plainer name.")
+    return url
+
+
+def _absolute(path: str | Path, option: str) -> Path:
+    try:
+        return Path(path).expanduser().resolve()
+    except (RuntimeError, ValueError) as error:  # an unknown ~user, a loop of links, a null byte
+        raise OptionError(option, f"{str(path)!r} is not a usable path: {error}") from None

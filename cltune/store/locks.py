@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Protocol
 
 from filelock import FileLock, Timeout
-from sqlalchemy import Connection, Engine, text
+from sqlalchemy import Connection, Engine, func, select, text
 from sqlalchemy.exc import DBAPIError
+
+# The server would otherwise keep the lock of a machine that lost power for two hours.
+_KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
 
 
 class Lock(Protocol):
@@ -77,9 +80,8 @@ class AdvisoryLock:
         connection = self._connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
         deadline = time.monotonic() + seconds
         try:
-            connection.execute(
-                text("SELECT set_config('application_name', :me, false)"), {"me": this_process()}
-            )
+            for name, value in (_KEEPALIVES | {"application_name": this_process()}).items():
+                connection.execute(select(func.set_config(name, value, False)))
             while not connection.execute(text("SELECT pg_try_advisory_lock(:id)"), {"id": self._id}).scalar():
                 if time.monotonic() > deadline:
                     self.release()

@@ -24,7 +24,8 @@ class Store(Database):
             | {"seed": str(record.seed), "outcome": vars(Outcome.of(record))}
             | {"traces": [vars(trace) for trace in record.traces]}
             | {"error": record.error and record.error.replace("\0", "").encode(errors="replace").decode()}
-            for record in records
+            # In one order everywhere, or two studies that share runs could deadlock.
+            for record in sorted(records, key=lambda record: record.key)
         ]
         self._upsert(runs, rows, only_where=runs.c.status == "failed")
 
