@@ -1,6 +1,8 @@
 """Writing a file so that a reader sees all of it or none."""
 
+import contextlib
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -12,3 +14,13 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(paths: Iterable[Path]) -> None:
+    """Removes what killed writers of these files left behind."""
+    wanted = set(paths)
+    for folder in {path.parent for path in wanted}:
+        for partial in folder.glob("*.partial"):
+            if folder / partial.name.rsplit(".", 2)[0] in wanted:
+                with contextlib.suppress(OSError):
+                    partial.unlink()

@@ -3,12 +3,14 @@
 import contextlib
 import io
 import zlib
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from cltune import __version__
 from cltune.engine.notices import notice
 from cltune.files import write_atomically
 
@@ -45,11 +47,12 @@ class Checkpoints:
             return None
         if (snapshot := from_bytes(content)) is None:
             notice(f"The checkpoint {self._path(name)} is damaged. Its tasks are trained again.")
-        return snapshot
+            return None
+        return snapshot if snapshot.pop("cltune", None) == __version__ else None  # its layout may differ
 
     def save(self, name: str, snapshot: dict[str, Any]) -> bool:
         try:
-            write_atomically(self._path(name), to_bytes(snapshot))
+            write_atomically(self._path(name), to_bytes(snapshot | {"cltune": __version__}))
         except OSError as error:
             notice(f"Cannot write checkpoints to {self.folder}: {error.strerror}. Training goes on without.")
             return False
@@ -58,6 +61,13 @@ class Checkpoints:
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):
             self._path(name).unlink()
+
+    def keep_only(self, names: Container[str]) -> None:
+        """Also removes the half-written files of a process that was killed."""
+        for path in self.folder.glob("*"):
+            if path.stem not in names:
+                with contextlib.suppress(OSError):
+                    path.unlink()
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.pt"

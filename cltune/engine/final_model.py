@@ -1,6 +1,7 @@
 """A run's final model as a file, and back as an ordinary module."""
 
 import json
+import logging
 from pathlib import Path
 
 import torch
@@ -18,7 +19,12 @@ from cltune.spec import Component
 
 
 class FinalModel(nn.Module):
-    """Maps inputs, scaled as in the data set, to one logit for each of `classes`."""
+    """Maps inputs, scaled as in the data set, to one logit for each of `classes`.
+
+    test_accuracies: the percent on each task that these very weights scored when they were trained.
+    """
+
+    test_accuracies: list[float]
 
     def __init__(
         self, network: Network, classes: list[str], outputs: slice, prepare: dict[str, Tensor]
@@ -49,6 +55,8 @@ def export_model(run: Run, ema: float | None) -> bytes:
     plugin = model.plugin
     facts = {
         "model": f"{plugin.module or plugin.sources[-1][0]}:{plugin.attribute}" if plugin else model.name,
+        "source": plugin and plugin.digest,
+        "test_accuracies": run.history[-1][str(ema)]["test"],
         "options": dict(model.options),
         "input_shape": sequence.benchmark.input_shape,
         "scenario": run.spec.split.scenario,
@@ -81,13 +89,18 @@ def import_model(path: Path, task: int | None) -> FinalModel:
         for name, value in (*network.named_parameters(), *network.named_buffers()):
             value.copy_(weights[name])
     if task is None or facts["scenario"] == "class":
-        return FinalModel(network, [name for names in classes for name in names], slice(None), prepare).eval()
-    start = heads[task][0]
-    return FinalModel(network, classes[task], slice(start, start + len(classes[task])), prepare).eval()
+        start, names = 0, [name for own in classes for name in own]
+    else:
+        start, names = heads[task][0], classes[task]
+    model = FinalModel(network, names, slice(start, start + len(names)), prepare)
+    model.test_accuracies = facts["test_accuracies"]
+    return model.eval()
 
 
 def _component(facts: dict) -> Component:
     name = facts["model"]
     plugin = find_plugin(name, Path(), "model.name") if ":" in name else None
+    if plugin and plugin.digest != facts["source"]:
+        logging.getLogger("cltune").warning("%s has been edited since this model was trained.", name)
     options = resolve(Component("model", name, (), plugin).factory, facts["options"], "model", Path())
     return Component("model", name, tuple(options.items()), plugin)

@@ -1,9 +1,10 @@
 """Trains a job from its latest checkpoints to its results."""
 
+import gc
 import platform
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured
 from cltune.engine.final_model import export_model
 from cltune.engine.keys import Training
+from cltune.engine.notices import notice
 from cltune.engine.run import Run
 from cltune.engine.tasks import learn_task
 from cltune.records import RunRecord, TaskTrace
@@ -45,6 +47,25 @@ class JobResult:
 
 
 def run_job(job: Job, device: str = "cpu", threads: int = 1) -> JobResult:
+    """A phase that runs out of memory halves its stack. Outside a phase only a smaller job helps."""
+    if len(job.trainings) == 1:
+        return _results(job, device, threads)
+    try:
+        result = _results(job, device, threads)
+    except torch.OutOfMemoryError:
+        result = JobResult([], {})
+    records = [record for record in result.records if "OutOfMemoryError" not in (record.error or "")]
+    done, models = {record.key for record in records}, result.models
+    if starved := tuple(training for training in job.trainings if training.runs[0].key not in done):
+        notice(f"Out of memory with {len(job.trainings)} runs on the device. Halving the job.")
+        gc.collect()
+        for half in filter(None, (starved[: len(starved) // 2], starved[len(starved) // 2 :])):
+            rest = run_job(replace(job, trainings=half), device, threads)
+            records, models = records + rest.records, models | rest.models
+    return JobResult(records, models)
+
+
+def _results(job: Job, device: str, threads: int) -> JobResult:
     runs = train(job, device, threads)
     finished = [(run, spec) for run in runs for spec in run.training.runs]
     kept = [

@@ -1,17 +1,25 @@
-"""Runs jobs on a Dask cluster. Workers get specs, plug-in source included, and never see the database."""
+"""Runs jobs on a Dask cluster. Workers get specs, plug-in source included, and never see the database.
 
+The scheduler unpickles what it passes on. So jobs travel as bytes and torch is imported late, or the
+scheduler would stall while it loads torch.
+"""
+
+import contextlib
 import logging
+import pickle
 import shutil
 import threading
-import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cltune
-from cltune.engine.devices import devices_for
-from cltune.engine.runner import Job, run_job
 from cltune.errors import CltuneError, OptionError
-from cltune.study.execute import Answer, threads_for
+from cltune.study.worker import answer
+
+if TYPE_CHECKING:
+    from cltune.engine.runner import Job
+    from cltune.study.execute import Answer
 
 # A job sets torch's global seed and thread count, so a worker with several threads takes one at a time.
 _ONE_JOB_AT_A_TIME = threading.Lock()
@@ -38,49 +46,66 @@ class DaskExecutor:
             if not self._client.nthreads():
                 logging.getLogger("cltune").warning("Waiting for a Dask worker to join.")
             try:
-                self._device = self._client.submit(devices_for, self._choice, pure=False).result()[0]
+                self._device = self._client.submit(_first_device, self._choice, pure=False).result()
             except CltuneError:
                 raise
             except Exception as error:
-                raise OptionError(
-                    "--scheduler", f"a worker cannot run cltune. Is it installed there? {error}"
-                ) from None
+                raise self._broken(error) from None
         return self._device
 
-    def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Answer]]:
+    def map(self, jobs: Sequence["Job"]) -> Iterator[tuple["Job", "Answer"]]:
         from distributed import KilledWorker, as_completed
 
-        submit = self._client.submit
-        futures = {
-            submit(_run_on_worker, job, self._choice, cltune.__version__, pure=False, priority=-place): job
-            for place, job in enumerate(jobs)
-        }
+        common = self._choice, cltune.__version__
+        try:
+            futures = {
+                self._client.submit(_work, pickle.dumps(job), *common, pure=False, priority=-place): job
+                for place, job in enumerate(jobs)
+            }
+        except Exception as error:
+            raise self._broken(error) from None
         for future in as_completed(list(futures), loop=self._client.loop):
             try:
-                answer = future.result()
+                result = future.result()
             except KilledWorker as error:  # Dask has tried it on several workers already
-                answer = str(error)
+                result = str(error)
             except Exception as error:
-                raise CltuneError(
-                    f"--scheduler: lost the cluster ({error!r}). Run the same command again."
-                ) from None
-            yield futures.pop(future), answer
+                raise self._broken(error) from None
+            yield futures.pop(future), result
             future.release()
 
     def clean(self, folder: Path) -> None:
-        self._client.run(shutil.rmtree, folder, ignore_errors=True, on_error="ignore")
+        with contextlib.suppress(Exception):  # every result is stored, so the cluster may be gone
+            self._client.run(shutil.rmtree, folder, ignore_errors=True, on_error="ignore")
 
     def close(self) -> None:
-        self._client.close()
+        silenced = logging.root.manager.disable
+        logging.disable(logging.ERROR)  # a client that is trying to reconnect logs its end as a traceback
+        try:
+            self._client.close()
+        finally:
+            logging.disable(silenced)
+
+    def _broken(self, error: Exception) -> OptionError:
+        cause = f"{type(error).__name__}: {error}".strip().split("\n")[0]
+        return OptionError(
+            "--scheduler",
+            f"the cluster cannot go on ({cause}). Check that it is up and has this cltune on the scheduler "
+            "and every worker, then run the same command again.",
+        )
 
 
-def _run_on_worker(job: Job, device: str, version: str) -> Answer:
+def _first_device(choice: str) -> str:
+    from cltune.engine.devices import devices_for
+
+    return devices_for(choice)[0]
+
+
+def _work(job: bytes, device: str, version: str) -> "Answer":
     from distributed import get_worker
 
     if version != cltune.__version__:
-        return f"The worker has cltune {cltune.__version__}, and the coordinator {version}."
+        raise CltuneError(f"a worker has cltune {cltune.__version__}, and the coordinator {version}")
+    threads = get_worker().state.nthreads
     with _ONE_JOB_AT_A_TIME:
-        try:
-            return run_job(job, devices_for(device)[0], threads_for(job, get_worker().state.nthreads))
-        except Exception:
-            return traceback.format_exc()
+        return answer(pickle.loads(job), _first_device(device), threads)

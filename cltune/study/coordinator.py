@@ -101,8 +101,7 @@ class _Coordinator:
         self._store.save_study(replace(self._row, finished=True), self._identity)
         progress.total = progress.n
         failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
-        if not failed:
-            self._trainer.clean()
+        self._trainer.clean()
         results = read_results(self._store, self._study.name)
         self.mirror.annotate(results)
         return Summary(results, len(self._trained), len(self._outcomes) - len(self._trained), failed)
@@ -139,10 +138,9 @@ class _Coordinator:
     def _lacks_model(self, arm: Arm, trial: Trial, run: RunSpec) -> bool:
         if not arm.outline.keep_models or trial.stage not in ("search", "final", "confirm"):
             return False
-        outcome = self._outcomes.get(run.key)
-        return (not outcome or outcome.status == "complete") and not self._store.location.model_file(
-            run.key
-        ).exists()
+        if (outcome := self._outcomes.get(run.key)) is None:
+            return True  # a file that is there is from a training whose result was never stored
+        return outcome.status == "complete" and not self._store.location.model_file(run.key).exists()
 
 
 def _executor(study: Study, resources: Resources) -> Executor:

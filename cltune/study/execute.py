@@ -6,17 +6,14 @@ import pickle
 import queue
 import subprocess
 import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Protocol
 
-from cltune.data.resident import load_benchmark
 from cltune.engine.notices import notice
-from cltune.engine.runner import Job, JobResult, run_job
-from cltune.engine.traits import traits_of
-from cltune.study.worker import receive, send
+from cltune.engine.runner import Job, JobResult
+from cltune.study.worker import answer, receive, send
 
 _ATTEMPTS = 4
 # A job's results, or the text of the error that kept it from giving any.
@@ -40,11 +37,6 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def threads_for(job: Job, available: int) -> int:
-    spec = job.trainings[0].spec
-    return 1 if traits_of(spec.model, load_benchmark(spec.data).input_shape).small else available
-
-
 class LocalExecutor:
     """Workers take the devices in turn and divide the cores. They start when there are two jobs to do."""
 
@@ -62,11 +54,9 @@ class LocalExecutor:
         self._spawn |= len(jobs) > 1
         if len(self._workers) == 1 or not self._spawn:
             for job in jobs:
-                yield job, self._run_here(job)
+                yield job, answer(job, self.device, self._threads)
             return
-        futures = {
-            self._pool.submit(self._run_apart, job, threads_for(job, self._threads)): job for job in jobs
-        }
+        futures = {self._pool.submit(self._run_apart, job): job for job in jobs}
         for future in as_completed(futures):
             yield futures.pop(future), future.result()
 
@@ -81,16 +71,10 @@ class LocalExecutor:
         for worker in self._workers:
             worker.stop()
 
-    def _run_here(self, job: Job) -> Answer:
-        try:
-            return run_job(job, self.device, threads_for(job, self._threads))
-        except Exception:
-            return traceback.format_exc()
-
-    def _run_apart(self, job: Job, threads: int) -> Answer:
+    def _run_apart(self, job: Job) -> Answer:
         worker = self._idle.get()
         try:
-            return worker.run(job, threads)
+            return worker.run(job)
         finally:
             self._idle.put(worker)
 
@@ -103,13 +87,13 @@ class _Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._retired = False
 
-    def run(self, job: Job, threads: int) -> Answer:
+    def run(self, job: Job) -> Answer:
         for _ in range(_ATTEMPTS):
             process = self._process = self._process or self._start()
             assert process.stdin and process.stdout
             with contextlib.suppress(EOFError, OSError):
                 if not self._retired:
-                    send(process.stdin, (job, self._device, threads))
+                    send(process.stdin, (job, self._device, self._threads))
                     return pickle.loads(receive(process.stdout))
             self.stop()
             if self._retired:

@@ -1,17 +1,18 @@
 """Shows each arm's finished trials as an Optuna study, for optuna-dashboard.
 
 It is a view, rebuilt from the stored runs. A study that was renamed or deleted in the dashboard comes
-back at the next start, and no trial is ever left running. No test score goes in.
+back whole, and no trial is ever left running. No test score goes in.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean, stdev
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from cltune.analysis.dashboard import annotate
@@ -25,87 +26,107 @@ from cltune.study.search import directions
 from cltune.study.trial import Trial
 
 _SHOWN = ("search", "pruned", "final")
+_ATTEMPTS = 3
 
 
 class Mirror:
     def __init__(self, database: Database, study: StudyRow, arms: Sequence[Arm]) -> None:
-        self._database, self._row, self._arms = database, study, arms
+        self._database = database
         self._storage = optuna_storage(database)
-        self._distributions = {arm.name: {key: _distribution(arm, key) for key in arm.space} for arm in arms}
-        self._open: dict[str, tuple[optuna.Study, set[tuple[str, TrialState]]]] = {}
+        self._views = {arm.name: _ArmView(self._storage, study, arm) for arm in arms}
 
     def add(self, arm: Arm, trial: Trial) -> None:
         if trial.stage in _SHOWN:
-            self._with_study(arm, partial(_add_once, _frozen(trial, arm, self._distributions[arm.name])))
+            view = self._views[arm.name]
+            view.trials.append(_frozen(trial, arm, view.distributions))
+            self._update(view, lambda _: None)
 
     def annotate(self, results: StudyResults) -> None:
-        for arm in self._arms:
-            self._with_study(arm, lambda study, _, name=arm.name: annotate(study, results, name))
+        for name, view in self._views.items():
+            self._update(view, partial(annotate, results=results, arm=name))
 
     def close(self) -> None:
         self._storage.remove_session()
         self._storage.engine.dispose()
 
-    def _with_study(self, arm: Arm, work: Any) -> None:
-        def attempt() -> None:
-            # After an error the cache may be behind the database, so it is put back only on success.
-            opened = self._open.pop(arm.name, None)
-            if opened is None or not self._still_there(opened[0]):
-                opened = self._study(arm)
-            work(*opened)
-            self._open[arm.name] = opened
+    def _update(self, view: "_ArmView", then: Callable[[optuna.Study], None]) -> None:
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                return self._database.attempt(partial(view.update, then))
+            except Exception:  # Optuna has many errors for a study that is deleted at this very moment
+                if not attempts_left or self._database.unreachable:
+                    raise
 
-        try:
-            self._database.attempt(attempt)
-        except KeyError:  # deleted in the dashboard at this very moment
-            self._database.attempt(attempt)
 
-    def _still_there(self, study: optuna.Study) -> bool:
-        """SQLite gives a deleted study's id to the next one, which must not receive these trials."""
-        try:
-            return self._storage.get_study_id_from_name(study.study_name) == study._study_id
-        except KeyError:
-            return False
+class _ArmView:
+    """trials: all that the arm's Optuna study should show."""
 
-    def _study(self, arm: Arm) -> tuple[optuna.Study, set[tuple[str, TrialState]]]:
-        name = f"{self._row.name}/{arm.name}"
+    def __init__(self, storage: RDBStorage, study: StudyRow, arm: Arm) -> None:
+        self.trials: list[FrozenTrial] = []
+        self.distributions = {key: _distribution(arm, key) for key in arm.space}
+        self._storage, self._revision = storage, study.revision
+        self._name, self._directions = f"{study.name}/{arm.name}", directions(arm.search)
         # Optuna can widen a range, but can change neither a scale nor a list of choices.
         kinds = {
             key: getattr(d, "choices", [type(d).__name__, getattr(d, "log", None)])
-            for key, d in self._distributions[arm.name].items()
+            for key, d in self.distributions.items()
         }
-        identity = digest([arm.identity(), kinds])
-        create = partial(
-            optuna.create_study, storage=self._storage, study_name=name, directions=directions(arm.search)
-        )
-        study = create(load_if_exists=True)
-        attributes = study.user_attrs
-        if attributes.get("identity") != identity:
+        self._identity = digest([self._name, arm.identity(), kinds])
+        self._study: optuna.Study | None = None
+        self._present: set[tuple[str, TrialState]] = set()
+        self._checked = 0
+
+    def update(self, then: Callable[[optuna.Study], None]) -> None:
+        # After an error what we know may be behind the database, so it is put back only on success.
+        study, self._study = self._study, None
+        if study is None or not self._is_ours(study):
+            study = self._open()
+            self._present, self._checked = set(map(_cell, study.get_trials(deepcopy=False))), 0
+        for trial in self.trials[self._checked :]:
+            if _cell(trial) not in self._present:
+                study.add_trial(trial)
+                self._present.add(_cell(trial))
+        then(study)
+        self._study, self._checked = study, len(self.trials)
+
+    def _is_ours(self, study: optuna.Study) -> bool:
+        """SQLite gives a deleted study's id to the next one, which must not receive these trials."""
+        try:
+            found = self._storage.get_study_id_from_name(self._name)
+            return found == study._study_id and study.user_attrs.get("identity") == self._identity
+        except KeyError:
+            return False
+
+    def _open(self) -> optuna.Study:
+        storage, names = self._storage, optuna.get_all_study_names(self._storage)
+        if self._name in names:
+            study = optuna.load_study(study_name=self._name, storage=storage)
+            if study.user_attrs.get("identity") == self._identity:
+                return study
             if study.get_trials(deepcopy=False):
-                self._archive(name, f"{name} (revision {attributes.get('revision', 0)})")
-            if attributes or study.get_trials(deepcopy=False):
-                optuna.delete_study(study_name=name, storage=self._storage)
-                study = create()
-            study.set_user_attr("revision", self._row.revision)
-            study.set_user_attr("identity", identity)
-        trials = study.get_trials(deepcopy=False)
-        return study, {(trial.user_attrs.get("cell", ""), trial.state) for trial in trials}
+                self._archive(study, names)
+            optuna.delete_study(study_name=self._name, storage=storage)
+        study = optuna.create_study(storage=storage, study_name=self._name, directions=self._directions)
+        study.set_user_attr("revision", self._revision)
+        study.set_user_attr("identity", self._identity)
+        return study
 
-    def _archive(self, name: str, archive: str) -> None:
-        if archive in optuna.get_all_study_names(
-            self._storage
-        ):  # half a copy, from a process that was killed
-            optuna.delete_study(study_name=archive, storage=self._storage)
-        storage = self._storage
+    def _archive(self, study: optuna.Study, names: list[str]) -> None:
+        storage, attributes = self._storage, study.user_attrs
+        name = f"{self._name} (revision {attributes.get('revision', 0)})"
+        while name in names:
+            other = optuna.load_study(study_name=name, storage=storage).user_attrs.get("identity")
+            if "identity" in attributes and other in (None, attributes["identity"]):
+                optuna.delete_study(study_name=name, storage=storage)  # the copy of a process that was killed
+                break
+            name += " again"
         optuna.copy_study(
-            from_study_name=name, from_storage=storage, to_storage=storage, to_study_name=archive
+            from_study_name=self._name, from_storage=storage, to_storage=storage, to_study_name=name
         )
 
 
-def _add_once(frozen: FrozenTrial, study: optuna.Study, present: set[tuple[str, TrialState]]) -> None:
-    if (cell := (frozen.user_attrs["cell"], frozen.state)) not in present:
-        study.add_trial(frozen)
-        present.add(cell)
+def _cell(trial: FrozenTrial) -> tuple[str, TrialState]:
+    return trial.user_attrs.get("cell", ""), trial.state
 
 
 def _distribution(arm: Arm, key: str) -> BaseDistribution:

@@ -1,5 +1,6 @@
 """The text of `status`."""
 
+import os
 from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
@@ -26,9 +27,7 @@ def status_text(location: Location, name: str | None) -> str:
         return f"No study is stored in {location}."
     with closing(store):
         studies = [store.study(name)] if name else store.latest_studies()
-        sizes = {
-            kind: _bytes_in(location.files / kind, "**/*") for kind in ("checkpoints", "models", "reports")
-        }
+        sizes = {kind: _bytes_in(location.files / kind) for kind in ("checkpoints", "models", "reports")}
         space = ", ".join(
             f"{kind} {size / 1e6:,.1f} MB"
             for kind, size in ({"database": _database_bytes(store)} | sizes).items()
@@ -70,11 +69,11 @@ def _database_bytes(store: Store) -> int:
     )
 
 
-def _bytes_in(folder: Path, pattern: str) -> int:
-    return sum(_size(path) for path in folder.glob(pattern))
+def _bytes_in(folder: Path) -> int:
+    return sum(_size(Path(parent, name)) for parent, _, names in os.walk(folder) for name in names)
 
 
 def _size(path: Path) -> int:
     with suppress(OSError):  # a running study may have just removed it
-        return path.stat().st_size if path.is_file() else 0
+        return path.stat().st_size
     return 0
