@@ -1,0 +1,89 @@
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+from processes import Lab, free_port, undisturbed_export
+
+
+class PostgreSQL:
+    """A real server on loopback, which asks for a password."""
+
+    password = "s3cret/Zq7"
+    encoded_password = "s3cret%2FZq7"
+
+    def __init__(self, programs, folder):
+        self._programs, self._folder, self.port = programs, folder, free_port()
+        self._user = {}
+        (folder / "password").write_text(self.password)
+        if os.geteuid() == 0:  # it refuses to run as root
+            self._user = {"user": "nobody", "extra_groups": []}
+            for path in (folder, folder / "password"):
+                shutil.chown(path, "nobody")
+        self._call("initdb", "-U", "lab", "--pwfile=password", "--auth=scram-sha-256", "-E", "UTF8", "-N")
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories='' -c fsync=off"
+        self._call("pg_ctl", "start", "-w", "-t", "180", "-l", "log", "-o", options)
+
+    def stop(self, mode="fast"):
+        self._call("pg_ctl", "stop", "-w", "-t", "180", "-m", mode)
+
+    def url(self, database):
+        return f"postgresql://lab:{self.encoded_password}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        import psycopg
+
+        name = f"d{uuid.uuid4().hex}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _call(self, program, *arguments):
+        command = [self._programs / program, *arguments, "-D", self._folder / "data"]
+        environment = {"PATH": os.environ["PATH"], "LC_ALL": "C"}
+        done = subprocess.run(command, cwd=self._folder, env=environment, capture_output=True, **self._user)
+        assert done.returncode == 0, done.stderr.decode()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
+    if not (initdb := next(filter(None, found), None)):
+        give_up = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
+        give_up("needs PostgreSQL's initdb, on the PATH or in /usr/lib/postgresql")
+    # Not under pytest's folder, which another user cannot enter.
+    with tempfile.TemporaryDirectory(prefix="cltune-postgres-") as folder:
+        server = PostgreSQL(Path(initdb).resolve().parent, Path(folder))
+        server.start()
+        yield server
+        server.stop("immediate")
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def storage(request, tmp_path):
+    """An empty one of each kind."""
+    if request.param == "sqlite":
+        return str(tmp_path / "storage")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    return undisturbed_export(tmp_path_factory.mktemp("undisturbed"))
+
+
+@pytest.fixture
+def lab(tmp_path, storage, undisturbed):
+    with Lab(tmp_path, storage) as lab:
+        yield lab
+
+
+@pytest.fixture
+def sqlite_lab(tmp_path, undisturbed):
+    with Lab(tmp_path) as lab:
+        yield lab
