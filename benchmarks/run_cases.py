@@ -1,0 +1,197 @@
+"""Single runs and single steps. These need only torch, torchvision and NumPy."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from statistics import fmean, median
+from unittest.mock import patch
+
+import plain_loop
+import torch
+from measuring import (
+    Figure,
+    Setup,
+    cpu_seconds,
+    flops_share,
+    make_spec,
+    medians,
+    plain_data,
+    plain_settings,
+    run_alone,
+    share_of_peak,
+    step_seconds,
+    timing,
+)
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from cltune.data.resident import load_benchmark
+from cltune.data.tasks import make_tasks
+from cltune.engine import tasks
+from cltune.engine.runner import run_job
+from cltune.metrics import faa
+from cltune.models.backbones import resnet
+from cltune.spec import RunSpec
+from cltune.study.jobs import pack
+
+
+@cache
+def avalanche_run(setup: Setup) -> tuple[float, float] | None:
+    """Its CPU seconds and FAA."""
+    if not setup.avalanche:
+        return None
+    spec = make_spec(setup.example)
+    data, sequence = plain_data(spec), make_tasks(load_benchmark(spec.data), spec.split, spec.order)
+    count = len(sequence.train.index)
+    saved = {
+        "train": (data.x[:count], data.y[:count]),
+        "validation": (data.x[count:], data.y[count:]),
+        "test": (data.x_test, data.y_test),
+        "classes": [label for task in sequence.classes for label in task],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(saved, file := Path(folder) / "data.pt")
+        command = [setup.avalanche, "-W", "ignore", Path(__file__).with_name("avalanche_peer.py"), file]
+        seconds, accuracy = json.loads(subprocess.check_output(command).splitlines()[-1])
+    return seconds, accuracy
+
+
+def one_run(setup: Setup) -> Iterator[Figure]:
+    specs = [make_spec(setup.example, seed) for seed in range(2 if setup.quick else 7)]
+    plain = partial(plain_loop.run, plain_data(specs[0]), lambda: plain_loop.mlp(784, (100, 100)))
+    ours, theirs = [], []
+    for spec in [specs[0], *specs]:  # the first turn pays for torch's lazy imports, and is left out
+        ours.append(cpu_seconds(partial(run_alone, spec)))
+        theirs.append(cpu_seconds(partial(plain, plain_settings(spec))))
+    seconds, plain_seconds = (median(spent for spent, _ in side[1:]) for side in (ours, theirs))
+    accuracies = (
+        f"FAA {fmean(faa(r.test) for _, r in ours[1:]):.1f} and {fmean(a for _, a in theirs[1:]):.1f}"
+    )
+    peak = share_of_peak(lambda: run_alone(specs[0]), seconds)
+    detail = f"{seconds:.2f} s against {plain_seconds:.2f} s; {accuracies}; {peak}"
+    yield Figure("One ER run, against the plain loop", "1.5×", f"{plain_seconds / seconds:.2f}×", detail)
+    if peer := avalanche_run(setup):
+        detail = f"Avalanche: {peer[0]:.1f} s, FAA {peer[1]:.1f}"
+        yield Figure("One ER run, against Avalanche online", "25×", f"{peer[0] / seconds:.1f}×", detail)
+
+
+def _resnet_spec(setup: Setup, **settings: object) -> RunSpec:
+    data = {"data.name": "cifar10", "data.root": setup.cifar, "data.validation": 0.001, "method.name": "er"}
+    return make_spec(data | {"model.name": "resnet", "model.depth": 8 if setup.quick else 32} | settings)
+
+
+def _plain_resnet(spec: RunSpec) -> nn.Module:
+    return nn.Sequential(resnet((3, 32, 32), dict(spec.model.options)["depth"]), nn.Linear(64, 10))
+
+
+def resnet_step(setup: Setup) -> Iterator[Figure]:
+    """The second task's updates. Evaluation is left out on both sides."""
+    steps = 2 if setup.quick else 8
+    fixed = _resnet_spec(setup, **{"data.per_class": 16 * steps, "train.lr": 0.01}).stopped_after(2)
+    lunch = _resnet_spec(setup, **{"weighting.name": "uncertainty"})
+    lunch = replace(fixed, weighting=lunch.weighting, train=replace(fixed.train, ema=0.99))
+    data = plain_data(fixed)
+
+    def plain_step() -> float:
+        with timing(plain_loop, "_learn", lambda *given: given[4].seen > 32 * steps) as seconds:
+            plain_loop.run(data, partial(_plain_resnet, fixed), plain_settings(fixed))
+        return seconds[True] / steps
+
+    with (
+        patch.object(tasks, "evaluate", lambda *_, **__: ([50.0], [50.0])),
+        patch.object(plain_loop, "_accuracy", lambda *_: 0),
+    ):
+        turns = (plain_step, lambda: step_seconds(fixed)[1], lambda: step_seconds(lunch)[1])
+        plain, ours, learned = medians(1 if setup.quick else 7, *turns)
+    with FlopCounterMode(display=False) as counter:
+        _plain_resnet(fixed)(data.x[:64]).sum().backward()
+    detail = (
+        f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(counter.get_total_flops(), ours)}"
+    )
+    yield Figure("ER step with ResNet-32, against the plain loop", "1.3×", f"{plain / ours:.2f}×", detail)
+    detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms"
+    yield Figure(
+        "The same step with uncertainties and EMA",
+        "at most +3%",
+        f"{100 * (learned / ours - 1):+.1f}%",
+        detail,
+    )
+
+
+def gpu_study(setup: Setup) -> Iterator[Figure]:
+    """Thirty runs: three λ, five seeds and two orders. The plain loop does three of them."""
+    work, target = "30 ResNet-32 runs on one GPU, against the plain loop", "10×"
+    if not torch.cuda.is_available():
+        yield Figure(work, target, "not measured", "no GPU")
+        return
+    size = {"data.per_class": 200} if setup.quick else {"data.validation": 0.1}
+    specs = [
+        replace(_resnet_spec(setup, **size, **{"lambda.replay": weight}), seed=seed, order=order)
+        for weight in (0.25, 1, 4)
+        for order in (0, 1)
+        for seed in range(5)
+    ]
+    data, start = plain_data(specs[0], "cuda"), time.perf_counter()
+    torch.backends.cudnn.allow_tf32 = False
+    theirs = [
+        plain_loop.run(data, partial(_plain_resnet, spec), plain_settings(spec)) for spec in specs[::10]
+    ]
+    plain, start = (time.perf_counter() - start) * 10, time.perf_counter()
+    records = {
+        record.key: record for job in pack(specs, "cuda:0") for record in run_job(job, "cuda:0").records
+    }
+    seconds, ours = time.perf_counter() - start, [faa(records[spec.key].test) for spec in specs[::10]]
+    detail = f"{seconds:.0f} s against {plain:.0f} s; FAA {fmean(ours):.1f} and {fmean(theirs):.1f}"
+    detail += f"; {torch.cuda.get_device_name()}"
+    yield Figure(work, target, f"{plain / seconds:.1f}×", detail)
+
+
+def hypernet_step(setup: Setup) -> Iterator[Figure]:
+    """The PermutedMNIST sizes, on Fashion-MNIST."""
+    settings = setup.example | {
+        "data.pad": True,
+        "data.permute": True,
+        "data.scenario": "task",
+        "data.tasks": 10,
+        "model.hidden": [100, 100] if setup.quick else [1000, 1000],
+        "method.name": "hnet",
+        "method.chunk": 7800 if setup.quick else 78000,
+        "method.hidden": [25, 25],
+        "method.activation": "elu",
+        "method.task_embedding": 24,
+        "method.chunk_embedding": 8,
+        "method.protect": "all",
+        "lambda.drift": 0.1,
+        "train.optimizer": "adam",
+        "train.lr": 1e-4,
+        "train.batch_size": 128,
+        "train.steps": 2 if setup.quick else 30,
+    }
+    spec = make_spec(settings)
+    with patch.object(tasks, "evaluate", lambda *_, **__: ([500.0], [500.0])):
+        seconds = step_seconds(spec)
+        short = replace(spec, train=replace(spec.train, steps=1))
+        peak = share_of_peak(lambda: run_alone(short), sum(seconds))
+    detail = f"{1e3 * seconds[9]:.0f} ms against {1e3 * seconds[1]:.0f} ms; {peak}"
+    yield Figure(
+        "Hypernet step, task 10 against task 2", "at most 1.5×", f"{seconds[9] / seconds[1]:.2f}×", detail
+    )
+
+
+def replay_step(setup: Setup) -> Iterator[Figure]:
+    small, large = (make_spec(setup.example | {"method.buffer": size}) for size in (2000, 20000))
+    turns = [[step_seconds(spec) for spec in (small, large)] for _ in range(1 if setup.quick else 5)]
+    second, last, big = (
+        median(turn[spec][task] for turn in turns) for spec, task in ((0, 1), (0, 4), (1, 4))
+    )
+    for work, seconds, base in (
+        ("last task against second", last, second),
+        ("buffer 20,000 against 2,000", big, last),
+    ):
+        detail = f"{1e6 * seconds:.0f} µs against {1e6 * base:.0f} µs"
+        yield Figure(f"Replay step, {work}", "at most 1.1×", f"{seconds / base:.2f}×", detail)

@@ -1,0 +1,51 @@
+"""Measures cltune beside a plain torch loop and Avalanche, and prints the table of docs/speed.md.
+
+Times are CPU seconds on one thread, unless a row says otherwise. All cases take about half an hour.
+"""
+
+import argparse
+from pathlib import Path
+
+import run_cases
+import study_cases
+import torch
+from measuring import Setup, peak_flops
+
+CASES = {
+    "run": run_cases.one_run,
+    "example": study_cases.example_study,
+    "workers": study_cases.workers,
+    "digits": study_cases.digits_study,
+    "resnet": run_cases.resnet_step,
+    "gpu": run_cases.gpu_study,
+    "hypernet": run_cases.hypernet_step,
+    "replay": run_cases.replay_step,
+    "scaling": study_cases.scaling,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)} (default: all)")
+    parser.add_argument("--fashion", type=Path, default=Path("data"), help="Fashion-MNIST's folder")
+    parser.add_argument("--cifar", type=Path, default=Path("data"), help="CIFAR-10's folder")
+    parser.add_argument(
+        "--avalanche", type=Path, help="the Python of an environment with avalanche-lib 0.6.0"
+    )
+    parser.add_argument("--quick", action="store_true", help="toy sizes, whose figures mean nothing")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - CASES.keys():
+        parser.error(f"there is no case {unknown.pop()!r}")
+    torch.set_num_threads(1)
+    setup = Setup(
+        arguments.fashion.resolve(), arguments.cifar.resolve(), arguments.avalanche, arguments.quick
+    )
+    print(f"torch {torch.__version__}, peak {peak_flops() / 1e9:.0f} GFLOP/s on one thread\n")
+    print("| Work | Target | Measured | Detail |\n|---|---|---|---|")
+    for name in arguments.cases or CASES:
+        for figure in CASES[name](setup):
+            print(figure, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,188 @@
+"""Whole studies, each in a new process with empty storage, so that start-up and bookkeeping count."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import plain_loop
+from measuring import Figure, Setup, cpu_seconds, flops_share, make_spec, plain_data, plain_settings, timing
+from run_cases import avalanche_run
+
+from cltune.data.resident import load_benchmark
+from cltune.data.tasks import make_tasks
+from cltune.engine.keys import trainings_of
+from cltune.spec import RunSpec
+from cltune.study.definition import BUILT_IN_STUDY, load_study
+
+EXAMPLE = Path(__file__).parents[1] / "studies" / "fashion-er.toml"
+_REPLAY_ARMS = (
+    'arms={fixed={}, ema={train.ema=0.95}, uncertainty={weighting.name="uncertainty"}, '
+    'lunch={weighting.name="uncertainty", train.ema=0.95}}'
+)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """cpu: of the whole process. study: from the study file to the stored results. megabytes: peak."""
+
+    wall: float
+    cpu: float
+    study: float
+    bookkeeping: float
+    megabytes: float
+    faa: dict[str, float]
+
+
+@cache
+def measure(file: Path, overrides: tuple[str, ...], workers: int = 1) -> Measured:
+    command = [sys.executable, __file__, str(file), str(workers), *overrides]
+    start = time.perf_counter()
+    output = subprocess.check_output(
+        command, env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    )
+    return Measured(time.perf_counter() - start, **json.loads(output))
+
+
+def _measure_here(file: str, workers: str, *overrides: str) -> None:
+    from cltune.engine.checkpoints import Checkpoints
+    from cltune.store.database import Database
+    from cltune.store.location import Location
+    from cltune.study.coordinator import Resources, coordinate
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        # Every use of SQL and of Optuna's storage goes through `attempt`.
+        watched = ((Database, "attempt"), (Checkpoints, "save"), (Checkpoints, "load"))
+        clocks = [stack.enter_context(timing(owner, name)) for owner, name in watched]
+        resources = Resources("cpu", int(workers))
+        seconds, summary = cpu_seconds(
+            lambda: coordinate(load_study(Path(file), overrides), Location.of(folder), resources)
+        )
+    runs = summary.results.runs
+    figures = {
+        "cpu": time.process_time(),
+        "study": seconds,
+        "bookkeeping": sum(clock[None] for clock in clocks),
+        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "faa": dict(zip(runs["run"], runs["faa"], strict=True)),
+    }
+    print(json.dumps(figures))
+
+
+def _example(setup: Setup) -> tuple[str, ...]:
+    toy = ("data.per_class=200", "seeds=[0]", "orders=[0]") if setup.quick else ()
+    return (f"data.root={setup.fashion}", *toy)
+
+
+def _against_plain(work: str, target: str, file: Path, overrides: tuple[str, ...]) -> Figure:
+    """The plain loop does one run for each result. Its imports and data loading are not counted; ours are."""
+    study, ours = load_study(file, overrides), measure(file, overrides)
+    specs = [
+        run for arm in study.arms for point in arm.grid for run in arm.runs(point.spec, arm.outline.repeats)
+    ]
+    data, hidden = plain_data(specs[0]), dict(specs[0].model.options)["hidden"]
+    run = partial(plain_loop.run, data, partial(plain_loop.mlp, data.x[0].numel(), hidden))
+    run(plain_settings(specs[0]))
+    plain, scores = cpu_seconds(lambda: [run(plain_settings(spec)) for spec in specs])
+    detail = (
+        f"{len(specs)} results: {ours.cpu:.0f} s against {plain:.0f} s; mean FAA "
+        f"{fmean(ours.faa.values()):.1f} and {fmean(scores):.1f}; {flops_share(_flops(specs), ours.cpu)}"
+    )
+    return Figure(work, target, f"{plain / ours.cpu:.2f}×", detail)
+
+
+def _flops(specs: list[RunSpec]) -> float:
+    """Of the matrix products in each distinct task of MLP runs, as if none stopped early."""
+    stages = {}
+    for training in trainings_of(specs):
+        spec, data = training.spec, load_benchmark(training.spec.data)
+        sequence = make_tasks(data, spec.split, spec.order)
+        widths = [data.x_train[0].size, *dict(spec.model.options)["hidden"], sequence.outputs]
+        forward = 2 * int(np.dot(widths[:-1], widths[1:]))
+        for task, stage in enumerate(training.stages):
+            rows = len(sequence.train.rows(task, task)) * spec.train.epochs * (2 if task else 1)
+            scored = (sequence.validation.starts[task + 1] + sequence.test.starts[task + 1]) * (
+                len(training.runs) if task else 1
+            )
+            stages[stage] = rows * (3 * forward - 2 * widths[0] * widths[1]) + scored * forward
+    return sum(stages.values())
+
+
+def example_study(setup: Setup) -> Iterator[Figure]:
+    yield _against_plain("The example study, against the plain loop", "4×", EXAMPLE, _example(setup))
+    ours = measure(EXAMPLE, _example(setup))
+    if peer := avalanche_run(setup):
+        detail = f"Avalanche's one run, times {len(ours.faa)}"
+        yield Figure(
+            "The example study, against Avalanche online",
+            "75×",
+            f"{len(ours.faa) * peer[0] / ours.cpu:.0f}×",
+            detail,
+        )
+    share = f"{100 * ours.bookkeeping / ours.cpu:.1f}%"
+    yield Figure("Bookkeeping in the example study", "under 5%", share, f"{ours.bookkeeping:.1f} s")
+
+
+def workers(setup: Setup) -> Iterator[Figure]:
+    one, two = measure(EXAMPLE, _example(setup)), measure(EXAMPLE, _example(setup), 2)
+    numbers = "the same" if one.faa == two.faa else "OTHER"
+    detail = f"wall time {two.wall:.0f} s against {one.wall:.0f} s; {numbers} numbers"
+    yield Figure("The example study, two workers against one", "1.7×", f"{one.wall / two.wall:.2f}×", detail)
+
+
+def digits_study(setup: Setup) -> Iterator[Figure]:
+    """Its four replay arms: the plain loop has no hypernet."""
+    toy = ("seeds=[0]", "orders=[0]", "train.epochs=1") if setup.quick else ()
+    yield _against_plain(
+        "The digits study's replay arms, against the plain loop", "8×", BUILT_IN_STUDY, (_REPLAY_ARMS, *toy)
+    )
+
+
+def scaling(setup: Setup) -> Iterator[Figure]:
+    def digits(seeds: int) -> Measured:
+        return measure(
+            BUILT_IN_STUDY, (_REPLAY_ARMS, f"seeds={list(range(seeds))}", "orders=[0]", "train.epochs=1")
+        )
+
+    few, many = (digits(count * (1 if setup.quick else 8)) for count in (1, 10))
+    detail = "; ".join(f"{len(m.faa):,} runs: {m.study:.1f} s, {m.megabytes:.0f} MB" for m in (many, few))
+    yield Figure("Ten times the runs", "at most 11×", f"{many.study / few.study:.1f}×", detail)
+
+    data, step = load_benchmark(make_spec(setup.example).data), 50 if setup.quick else 1
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = []
+        for copies in (1, 10):
+            arrays = {
+                name: np.concatenate([getattr(data, name)[::step]] * copies)
+                for name in ("x_train", "y_train", "x_test", "y_test")
+            }
+            np.savez(file := Path(folder) / f"{copies}.npz", **arrays)  # type: ignore[arg-type]
+            overrides = (
+                "data.name=npz",
+                f"data.root={file}",
+                "seeds=[0]",
+                "orders=[0]",
+                "arms={one={lambda.replay=1}}",
+                "search.space={}",
+            )
+            sizes.append((measure(EXAMPLE, overrides), file.stat().st_size / 2**20))
+    (small, small_data), (large, large_data) = sizes
+    detail = (
+        f"{large.study:.1f} s against {small.study:.1f} s; peak memory grew by "
+        f"{large.megabytes - small.megabytes:.0f} MB for {large_data - small_data:.0f} MB more data"
+    )
+    yield Figure("Ten times the data", "at most 11×", f"{large.study / small.study:.1f}×", detail)
+
+
+if __name__ == "__main__":
+    _measure_here(*sys.argv[1:])

@@ -1,0 +1,39 @@
+"""The package as a user installs it, away from the checkout."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_built_in_study_runs_from_an_installed_copy(source, tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    requirement = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run(["git", "clone", "-q", ROOT, tmp_path / "clone"], check=True)
+        subprocess.run([*PIP, "wheel", "--no-deps", "-w", tmp_path, tmp_path / "clone"], check=True)
+        (requirement,) = tmp_path.glob("cltune-*.whl")
+    site, work = tmp_path / "site", tmp_path / "work"
+    subprocess.run([*PIP, "install", "--no-deps", "--target", site, requirement], check=True)
+    assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == {"bin", "cltune"}
+    work.mkdir()
+
+    def output(*command):
+        return subprocess.check_output(
+            command, cwd=work, env=os.environ | {"PYTHONPATH": str(site)}, text=True
+        )
+
+    assert output(sys.executable, "-c", "import cltune; print(cltune.__file__)").startswith(str(site))
+    small = ["--set", "seeds=[0]", "--set", "orders=[0]", "--set", "data.per_class=16", "--workers", "1"]
+    printed = output(site / "bin" / "cltune", "run", *small)
+    assert "42 runs trained" in printed
+    assert "optuna-dashboard sqlite:///storage/cltune.db" in printed
+    (report,) = work.glob("storage/reports/*/index.html")
+    assert "h-embedding" in report.read_text(encoding="utf-8")
