@@ -201,6 +201,8 @@ def _typed(key: str, axis: Axis, tried: list[Configuration]) -> Axis:
     if not axis.range:
         return axis
     values = [value for c in tried for name, value in c.spec.settings().items() if name.lower() == key]
+    if not axis.size and any(isinstance(value, list) for value in values):
+        raise OptionError(f"search.space.{key}", "takes lists, so list them, or give the range `points`.")
     numbers = [item for value in values for item in (value if isinstance(value, list) else [value])]
     return replace(axis, integer=any(type(number) is int for number in numbers))
 

@@ -4,7 +4,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -43,7 +42,7 @@ def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
     if not (isinstance(factory, type) and issubclass(factory, base)):
         raise OptionError(key, f"{name} must be a subclass of {base_name}.")
     for ancestor in factory.__mro__[: factory.__mro__.index(base)]:
-        _check_fields(ancestor, {field.name for field in fields(factory)}, key)
+        _check_fields(ancestor, set(options_of(factory)), key)
     if issubclass(factory, Weighting) and factory.learned != (factory.gradient is not Weighting.gradient):
         raise OptionError(key, f"{name} must have both `learned = True` and a `gradient`, or neither.")
     if issubclass(factory, Method) and not _yields(inspect.unwrap(factory.learn)):

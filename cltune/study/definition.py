@@ -93,8 +93,8 @@ def _refuse_unused(file: StudyFile, top: Layer, layers: dict[str, Layer], arms: 
     for key in top.space:
         name = f"search.space.{key}"
         searching = [arm for arm in arms if key in arm.space]
-        if not searching and (reason := next((arm.unused[key] for arm in arms if key in arm.unused), None)):
-            raise OptionError(name, reason)
+        if not searching and (reasons := [arm.unused[key] for arm in arms if key in arm.unused]):
+            raise OptionError(name, reasons[0])
         if all(key in layers[arm.name].space for arm in searching) and typed & {
             name,
             f"{name}.low",
