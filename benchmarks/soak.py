@@ -8,6 +8,7 @@ the kills land in work and not in `import torch`. One in ten is a new interprete
 
 import argparse
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -58,8 +59,11 @@ class Kill:
 
 
 def soak(folder: Path, kills: int, seed: int) -> list[Kill]:
-    """Raises AssertionError unless the study ends well. One that ends early is checked and begun anew."""
-    study = STUDY.replace("seeds = [0, 1]", f"seeds = {list(range(max(2, kills // 12)))}") + MORE_ARMS
+    """Raises AssertionError unless the study ends well.
+
+    It is small, so that kills reach every arm and its very end. Then it is checked and begun anew.
+    """
+    study = STUDY + MORE_ARMS
     (folder / "undisturbed").mkdir()
     expected = undisturbed_export(folder / "undisturbed", study)
     assert "failed" not in set(expected["status"])
@@ -70,9 +74,9 @@ def soak(folder: Path, kills: int, seed: int) -> list[Kill]:
             before, status = len(done), None
             while status != 0 and len(done) < kills:
                 status = _one_start(lab, chance, done, kills)
-            lab.start().succeed()
+            rest = re.findall(r"\d+ runs trained", lab.start().succeed())[0]
             lab.assert_ends_as(expected)
-            print(f"A study of {len(expected)} runs ended as undisturbed after {len(done) - before} kills.")
+            print(f"{len(expected)} runs as undisturbed, after {len(done) - before} kills and then {rest}.")
     return done
 
 

@@ -15,9 +15,9 @@ from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured
 from cltune.engine.final_model import export_model
 from cltune.engine.keys import Training
-from cltune.engine.notices import notice
 from cltune.engine.run import Run
 from cltune.engine.tasks import learn_task
+from cltune.notices import notice
 from cltune.records import RunRecord, TaskTrace
 from cltune.spec import RunSpec, digest, order_text
 

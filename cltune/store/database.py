@@ -145,11 +145,15 @@ class Database:
                 version = schema.stored_version(connection)
             except CltuneError as error:
                 raise CltuneError(f"{self.location}: {error}") from None
+            # Without WAL one reader, such as the dashboard, blocks every write. A backup comes without it.
+            needs_wal = (
+                create and file and connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal"
+            )
         if version is None and not create:
             raise NoStorageError(f"{self.location}: it holds no cltune study.")
-        if version != schema.VERSION:
+        if version != schema.VERSION or needs_wal:
             with self.setting_up(), self.engine.connect() as connection:
-                if file:  # otherwise one reader, such as the dashboard, blocks every write
+                if needs_wal:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 schema.upgrade(connection)
                 connection.commit()

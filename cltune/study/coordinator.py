@@ -1,6 +1,7 @@
 """The one process that holds a study's lock, drives its searches and writes the database."""
 
 import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -153,10 +154,14 @@ def _executor(study: Study, resources: Resources) -> Executor:
     return LocalExecutor(devices, workers, always_spawn=resources.workers is not None)
 
 
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own is a semaphore, which a killed process can leave behind
+
+
 def _progress(study: Study, store: Store, shown: bool) -> tqdm:
     plans = [plan_arm(arm, store) for arm in study.arms] if shown else []
     total = len({key for plan in plans for key in plan.missing}) + sum(plan.undecided for plan in plans)
-    return tqdm(
+    return _Bar(
         total=total,
         desc=study.name,
         disable=not total,

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Protocol
 
-from cltune.engine.notices import notice
 from cltune.engine.runner import Job, JobResult
+from cltune.notices import notice
 from cltune.study.worker import answer, receive, send
 
 _ATTEMPTS = 4

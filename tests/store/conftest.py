@@ -2,7 +2,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import uuid
 from pathlib import Path
 
 import pytest
@@ -32,16 +31,14 @@ class PostgreSQL:
     def stop(self, mode="fast"):
         self._call("pg_ctl", "stop", "-w", "-t", "180", "-m", mode)
 
-    def url(self, database):
-        return f"postgresql://lab:{self.encoded_password}@127.0.0.1:{self.port}/{database}"
-
-    def new_database(self):
+    def empty_database(self):
+        """Its URL. Each test empties the same one, because a new one takes hundreds of files."""
         import psycopg
 
-        name = f"d{uuid.uuid4().hex}"
-        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
+        url = f"postgresql://lab:{self.encoded_password}@127.0.0.1:{self.port}/postgres"
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return url
 
     def _call(self, program, *arguments):
         command = [self._programs / program, *arguments, "-D", self._folder / "data"]
@@ -69,7 +66,7 @@ def storage(request, tmp_path):
     """An empty one of each kind."""
     if request.param == "sqlite":
         return str(tmp_path / "storage")
-    return request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue("postgres").empty_database()
 
 
 @pytest.fixture(scope="session")

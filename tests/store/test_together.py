@@ -2,11 +2,12 @@
 
 import json
 import signal
+import sqlite3
 import urllib.request
 from contextlib import closing, suppress
 
 import pytest
-from processes import Lab, free_port
+from processes import Lab, assert_same, free_port
 from sqlalchemy import MetaData
 
 from cltune import CltuneError
@@ -80,6 +81,26 @@ def test_studies_start_at_once_on_an_empty_database_while_the_dashboard_reads(la
     assert len(dashboard.ids()) == 6
 
 
+def test_a_backup_made_mid_study_goes_on_while_a_reader_has_it_open(sqlite_lab, undisturbed):
+    lab, backup = sqlite_lab, sqlite_lab.folder / "backup.db"
+    lab.hold("2-0-1")
+    first = lab.start()
+    lab.reach(first, "2-0-1")
+    with closing(sqlite3.connect(lab.folder / "storage" / "cltune.db")) as live:
+        live.execute("VACUUM INTO ?", [str(backup)])
+    first.send(signal.SIGKILL)
+    first.finish()
+    lab.storage = str(backup)
+    second = lab.start()
+    lab.reach(second, "2-0-1", times=2)
+    with closing(sqlite3.connect(backup)) as reader:
+        reader.execute("BEGIN")
+        assert reader.execute("SELECT count(*) FROM cltune_runs").fetchall() == [(4,)]
+        lab.release()
+        second.succeed()
+    assert_same(lab.export(), undisturbed)
+
+
 def test_renaming_and_deleting_in_the_dashboard_loses_nothing(lab, undisturbed):
     lab.hold("2-0-1")
     running = lab.start()
@@ -103,7 +124,7 @@ def test_renaming_and_deleting_in_the_dashboard_loses_nothing(lab, undisturbed):
 
 
 def test_a_study_outlasts_a_restart_and_a_crash_of_postgresql(postgres, tmp_path, undisturbed):
-    with Lab(tmp_path, postgres.new_database()) as lab:
+    with Lab(tmp_path, postgres.empty_database()) as lab:
         for place in ("0.5-1-3", "2-0-3", "2-1-3"):
             lab.hold(place)
         running = lab.start()
@@ -129,7 +150,7 @@ def test_a_study_outlasts_a_restart_and_a_crash_of_postgresql(postgres, tmp_path
 
 
 def test_a_coordinator_that_lost_its_lock_to_another_stops(postgres, tmp_path):
-    with Lab(tmp_path, postgres.new_database()) as lab:
+    with Lab(tmp_path, postgres.empty_database()) as lab:
         lab.hold("0.5-0-1")
         first = lab.start()
         lab.reach(first, "0.5-0-1")
@@ -142,7 +163,7 @@ def test_a_coordinator_that_lost_its_lock_to_another_stops(postgres, tmp_path):
 
 
 def test_a_password_is_shown_and_stored_nowhere(postgres, tmp_path):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     with Lab(tmp_path, url) as lab:
         lab.do("2-0-2", "raise ValueError")
         run = lab.start(report=True)
