@@ -31,7 +31,8 @@ _BASES: dict[str, tuple[type, str]] = {
 def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
     key = f"{kind}.name"
     reserved = {"name", *(options_of(Split) if kind == "data" else ())}
-    for option in options_of(factory):
+    options = set(options_of(factory))
+    for option in sorted(options):
         if option.lower() in reserved:
             raise OptionError(
                 key, f"{name} would never get its {option!r}, as {kind}.{option} is cltune's. Rename it."
@@ -42,7 +43,7 @@ def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
     if not (isinstance(factory, type) and issubclass(factory, base)):
         raise OptionError(key, f"{name} must be a subclass of {base_name}.")
     for ancestor in factory.__mro__[: factory.__mro__.index(base)]:
-        _check_fields(ancestor, set(options_of(factory)), key)
+        _check_fields(ancestor, options, key)
     if issubclass(factory, Weighting) and factory.learned != (factory.gradient is not Weighting.gradient):
         raise OptionError(key, f"{name} must have both `learned = True` and a `gradient`, or neither.")
     if issubclass(factory, Method) and not _yields(inspect.unwrap(factory.learn)):
