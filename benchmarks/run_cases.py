@@ -56,7 +56,7 @@ def avalanche_run(setup: Setup) -> tuple[float, float] | None:
     }
     with tempfile.TemporaryDirectory() as folder:
         torch.save(saved, file := Path(folder) / "data.pt")
-        command = [setup.avalanche, "-W", "ignore", Path(__file__).with_name("avalanche_peer.py"), file]
+        command = [setup.avalanche, Path(__file__).with_name("avalanche_peer.py"), file]
         seconds, accuracy = json.loads(subprocess.check_output(command).splitlines()[-1])
     return seconds, accuracy
 

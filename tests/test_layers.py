@@ -9,7 +9,7 @@ import pytest
 import cltune
 
 PACKAGE = Path(cltune.__file__).parent
-FOUNDATION = {"errors", "files", "options", "plugins", "randomness", "records", "registry", "spec"}
+FOUNDATION = {"errors", "files", "notices", "options", "plugins", "randomness", "records", "registry", "spec"}
 BELOW = {
     **dict.fromkeys(FOUNDATION, frozenset()),
     "metrics": set(),

@@ -11,7 +11,6 @@ from typing import TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
-from tqdm import tqdm
 
 from cltune.data.cache import cached_images
 from cltune.data.labels import listed
@@ -134,6 +133,8 @@ def _each(read: Callable[[Path], Result], files: Sequence[Path], title: str) -> 
             return read(path)
         except OptionError as error:
             return error
+
+    from tqdm import tqdm  # here, so that the trainer runs without it
 
     failures: dict[Path, OptionError] = {}
     with (

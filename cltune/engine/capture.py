@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cltune.engine.notices import first_line, notice
 from cltune.engine.tape import Tape
+from cltune.notices import first_line, notice
 
 Update = Callable[[], None]
 

@@ -11,9 +11,9 @@ import torch
 from cltune.engine.devices import seeded
 from cltune.engine.evaluate import at_chance, evaluate
 from cltune.engine.fit import fit, stack_signature
-from cltune.engine.notices import first_line, notice
 from cltune.engine.run import Run
 from cltune.methods.base import Phase
+from cltune.notices import first_line, notice
 
 
 def learn_task(runs: Sequence[Run], task: int, stack: int, capture: bool) -> None:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from cltune.engine.devices import seeded
-from cltune.engine.notices import first_line, notice
 from cltune.engine.stack import leaves, lift, stack, tree_map
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network, Tensors
+from cltune.notices import first_line, notice
 from cltune.spec import Component, RunSpec
 
 CPU = torch.device("cpu")

@@ -43,6 +43,8 @@ class LocalExecutor:
     def __init__(self, devices: Sequence[str], workers: int, always_spawn: bool) -> None:
         self.device = devices[0]
         self._threads = max(1, cores() // workers)
+        if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
+            self._threads = min(self._threads, int(limit))
         self._workers = [_Worker(devices[index % len(devices)], self._threads) for index in range(workers)]
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         for worker in reversed(self._workers):

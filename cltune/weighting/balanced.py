@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cltune.errors import OptionError
+from cltune.notices import notice
 from cltune.options import Positive
 from cltune.weighting.base import Weighting
 
@@ -74,6 +75,11 @@ class Balanced(Weighting):
     def check(self, lambdas: dict[str, float]) -> None:
         if "new" not in lambdas:
             raise OptionError("weighting.name", 'balanced needs a cross-entropy term called "new".')
+        if "replay" not in lambdas:
+            notice(
+                "balanced has no replay term to balance here. It stays at or below the method's default λ, "
+                "whatever the initial one, so it does not replace a search."
+            )
         for term, value in lambdas.items():
             if value == 0:
                 raise OptionError(f"lambda.{term}", "balanced starts from log λ, so λ cannot be 0.")

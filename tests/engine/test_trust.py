@@ -10,9 +10,9 @@ from building import TESTS, everything, make_spec, records, trained, weights
 
 from cltune.engine import draws
 from cltune.engine.keys import Training, trainings_of
-from cltune.engine.notices import notice
 from cltune.engine.traits import stack_size, why_unstackable
 from cltune.metrics import faa
+from cltune.notices import notice
 
 
 @pytest.fixture(autouse=True)

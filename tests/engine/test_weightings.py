@@ -5,6 +5,7 @@ import torch
 from building import everything, make_spec, records, trained
 
 from cltune.metrics import faa
+from cltune.notices import notice
 from cltune.weighting.balanced import Balanced
 
 
@@ -65,6 +66,14 @@ def test_balanced_forgets_its_start_where_fixed_does_not():
         return [faa(record.test) for record in records(*specs)]
 
     assert min(spread("balanced")) > max(spread("fixed"))
+
+
+def test_balanced_says_where_it_cannot_replace_a_search(caplog):
+    notice.cache_clear()
+    make_spec({"weighting.name": "balanced", "method.name": "derpp"})
+    assert not caplog.text
+    make_spec({"weighting.name": "balanced", "method.name": "ewc"})
+    assert "does not replace a search" in caplog.text
 
 
 def test_balanced_stacks_with_a_scale_for_each_run():
