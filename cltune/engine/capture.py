@@ -31,7 +31,7 @@ class Captured:
             return
         with Tape() as tape:
             self._update()
-        self._replay: Update = tape.replay
+        self._replay: Update = tape.player()
         if tape.obstacle:
             self._give_up(f"it calls {tape.obstacle}")
 

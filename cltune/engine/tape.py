@@ -4,7 +4,9 @@ A small network's step is mostly overhead: Python, autograd, vmap, views and all
 kernels of one step, and calling only those again on the same memory, removes all of it.
 """
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -21,6 +23,23 @@ _UNREPEATABLE = (
 _ALLOCATIONS = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
 _ZEROS = (aten.zeros, aten.zeros_like, aten.new_zeros)
 _COPIES = (aten.clone, aten._to_copy)
+_JOINS = (aten.cat, aten.stack)
+
+
+@dataclass(frozen=True, eq=False)
+class _Kernel:
+    """outputs: the new tensors that it made, so none if it works in place."""
+
+    func: Any
+    args: list[Any]
+    kwargs: dict[str, Any]
+    outputs: list[Any]
+
+    def tensors(self) -> Iterator[Tensor]:
+        for value in (*self.args, *self.kwargs.values(), self.outputs):
+            yield from (
+                item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Tensor)
+            )
 
 
 class Tape(TorchDispatchMode):
@@ -28,7 +47,7 @@ class Tape(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[Callable[[], Any]] = []
+        self._kernels: list[_Kernel] = []
         self.obstacle: str | None = None
 
     @classmethod
@@ -43,33 +62,81 @@ class Tape(TorchDispatchMode):
         if any(tag in _UNREPEATABLE for tag in func.tags):
             self.obstacle = str(func)
         elif not (func.is_view or torch.Tag.inplace_view in func.tags or func.overloadpacket in _ALLOCATIONS):
-            self._record(
-                func, _pinned(args), {name: _pinned(value) for name, value in kwargs.items()}, result
-            )
+            outputs = [] if func._schema.is_mutable else _pinned(_listed(result))
+            inputs = {_memory(value) for value in args if isinstance(value, Tensor)}
+            # Some views, such as _unsafe_view, show only by their memory.
+            if not outputs or not all(isinstance(o, Tensor) and _memory(o) in inputs for o in outputs):
+                named = {name: _pinned(value) for name, value in kwargs.items()}
+                self._kernels.append(_Kernel(func, _pinned(args), named, outputs))
         return result
 
-    def replay(self) -> None:
-        with torch.inference_mode():
-            for call in self.calls:
-                call()
+    def player(self) -> Callable[[], None]:
+        calls = [_call(kernel) for kernel in _without_joins(self._kernels)]
 
-    def _record(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        if func._schema.is_mutable:
-            self.calls.append(partial(func.op, *args, **kwargs))
-            return
-        outputs = _pinned(result if isinstance(result, tuple | list) else [result])
-        inputs = {_memory(value) for value in args if isinstance(value, Tensor)}
-        if all(isinstance(output, Tensor) and _memory(output) in inputs for output in outputs):
-            return  # a view that its schema does not call one
-        overload, names = _out_variant(func)
-        if func.overloadpacket in _ZEROS:
-            self.calls.append(outputs[0].zero_)
-        elif func.overloadpacket in _COPIES:
-            self.calls.append(partial(outputs[0].copy_, args[0]))
-        elif len(names) == len(outputs) and not any(output is None for output in outputs):
-            self.calls.append(partial(overload.op, *args, **kwargs, **dict(zip(names, outputs, strict=True))))
-        else:
-            self.calls.append(partial(_compute_and_copy, partial(func.op, *args, **kwargs), outputs))
+        def replay() -> None:
+            with torch.inference_mode():
+                for call in calls:
+                    call()
+
+        return replay
+
+
+def _without_joins(kernels: list[_Kernel]) -> list[_Kernel]:
+    """Where tensors are made only to be concatenated, as gradients are, makes them in place instead."""
+    made = {_memory(output) for kernel in kernels for output in kernel.outputs if isinstance(output, Tensor)}
+    aliases: dict[int, list[Tensor]] = defaultdict(list)
+    last_user: dict[int, _Kernel] = {}
+    for kernel in kernels:
+        for tensor in kernel.tensors():
+            aliases[_memory(tensor)].append(tensor)
+            last_user[_memory(tensor)] = kernel
+
+    def is_spare(join: _Kernel) -> bool:
+        """Its parts lie end to end in its output, each is a whole buffer, and nothing reads them later."""
+        parts, (whole,) = join.args[0], join.outputs
+        axis = (join.args[1] if join.args[1:] else 0) % whole.ndim
+        return (
+            whole.shape[:axis].numel() == 1
+            and whole.is_contiguous()
+            and len(set(map(_memory, parts))) == len(parts)
+            and all(
+                _memory(part) in made
+                and last_user[_memory(part)] is join
+                and part.is_contiguous()
+                and (part.nbytes, part.dtype) == (part.untyped_storage().nbytes(), whole.dtype)
+                for part in parts
+            )
+        )
+
+    spare = [
+        kernel
+        for kernel in kernels
+        if kernel.func.overloadpacket in _JOINS and kernel.outputs and is_spare(kernel)
+    ]
+    for join in reversed(spare):  # a join's output may itself be a part of a later one
+        (whole,) = join.outputs
+        start = whole.storage_offset()
+        for part in join.args[0]:
+            for alias in aliases[_memory(part)]:
+                alias.set_(
+                    whole.untyped_storage(), start + alias.storage_offset(), alias.shape, alias.stride()
+                )
+            start += part.numel()
+    return [kernel for kernel in kernels if kernel not in spare]
+
+
+def _call(kernel: _Kernel) -> Callable[[], Any]:
+    func, args, outputs = kernel.func, kernel.args, kernel.outputs
+    if not outputs:
+        return partial(func.op, *args, **kernel.kwargs)
+    if func.overloadpacket in _ZEROS:
+        return outputs[0].zero_
+    if func.overloadpacket in _COPIES:
+        return partial(outputs[0].copy_, args[0])
+    overload, names = _out_variant(func)
+    if len(names) == len(outputs) and not any(output is None for output in outputs):
+        return partial(overload.op, *args, **kernel.kwargs, **dict(zip(names, outputs, strict=True)))
+    return partial(_compute_and_copy, partial(func.op, *args, **kernel.kwargs), outputs)
 
 
 def _pinned(value: Any) -> Any:
@@ -79,6 +146,10 @@ def _pinned(value: Any) -> Any:
     return value.detach() if isinstance(value, Tensor) else value
 
 
+def _listed(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
 def _memory(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
@@ -86,10 +157,8 @@ def _memory(tensor: Tensor) -> int:
 @cache
 def _out_variant(func: Any) -> tuple[Any, list[str]]:
     """The overload that writes into given tensors, and the names of those arguments."""
-    if func.overloadpacket.__name__.endswith(
-        "_loss"
-    ):  # these use their output as scratch space, and resize it
-        return None, []
+    if func.overloadpacket.__name__.endswith("_loss"):
+        return None, []  # these use their output as scratch space, and resize it
     wanted = [(argument.name, str(argument.type)) for argument in func._schema.arguments]
     for name in func.overloadpacket.overloads():
         overload = getattr(func.overloadpacket, name)
@@ -102,7 +171,6 @@ def _out_variant(func: Any) -> tuple[Any, list[str]]:
 
 
 def _compute_and_copy(call: Callable[[], Any], outputs: list[Tensor | None]) -> None:
-    result = call()
-    for output, value in zip(outputs, result if isinstance(result, tuple | list) else [result], strict=True):
+    for output, value in zip(outputs, _listed(call()), strict=True):
         if output is not None:
             output.copy_(value)
