@@ -13,8 +13,8 @@ from measuring import Setup, peak_flops
 
 CASES = {
     "run": run_cases.one_run,
-    "example": study_cases.example_study,
     "workers": study_cases.workers,
+    "example": study_cases.example_study,
     "digits": study_cases.digits_study,
     "resnet": run_cases.resnet_step,
     "gpu": run_cases.gpu_study,

@@ -39,7 +39,7 @@ class Measured:
     wall: float
     cpu: float
     study: float
-    bookkeeping: float
+    parts: dict[str, float]
     megabytes: float
     faa: dict[str, float]
 
@@ -55,6 +55,7 @@ def measure(file: Path, overrides: tuple[str, ...], workers: int = 1) -> Measure
 
 
 def _measure_here(file: str, workers: str, *overrides: str) -> None:
+    from cltune.engine import tasks
     from cltune.engine.checkpoints import Checkpoints
     from cltune.store.database import Database
     from cltune.store.location import Location
@@ -62,8 +63,15 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         # Every use of SQL and of Optuna's storage goes through `attempt`.
-        watched = ((Database, "attempt"), (Checkpoints, "save"), (Checkpoints, "load"))
-        clocks = [stack.enter_context(timing(owner, name)) for owner, name in watched]
+        watched = [
+            ("training", tasks, "fit"),
+            ("evaluation", tasks, "evaluate"),
+            ("bookkeeping", Database, "attempt"),
+            ("bookkeeping", Checkpoints, "save"),
+            ("bookkeeping", Checkpoints, "load"),
+        ]
+        clocks = [(part, stack.enter_context(timing(owner, name))) for part, owner, name in watched]
+        imports = time.process_time()
         resources = Resources("cpu", int(workers))
         seconds, summary = cpu_seconds(
             lambda: coordinate(load_study(Path(file), overrides), Location.of(folder), resources)
@@ -72,7 +80,8 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
     figures = {
         "cpu": time.process_time(),
         "study": seconds,
-        "bookkeeping": sum(clock[None] for clock in clocks),
+        "parts": {part: sum(clock[None] for other, clock in clocks if other == part) for part, _ in clocks}
+        | {"imports": imports},
         "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         "faa": dict(zip(runs["run"], runs["faa"], strict=True)),
     }
@@ -96,7 +105,8 @@ def _against_plain(work: str, target: str, file: Path, overrides: tuple[str, ...
     plain, scores = cpu_seconds(lambda: [run(plain_settings(spec)) for spec in specs])
     detail = (
         f"{len(specs)} results: {ours.cpu:.0f} s against {plain:.0f} s; mean FAA "
-        f"{fmean(ours.faa.values()):.1f} and {fmean(scores):.1f}; {flops_share(_flops(specs), ours.cpu)}"
+        f"{fmean(ours.faa.values()):.1f} and {fmean(scores):.1f}; {flops_share(_flops(specs), ours.cpu)}; "
+        + ", ".join(f"{part} {seconds:.1f} s" for part, seconds in ours.parts.items())
     )
     return Figure(work, target, f"{plain / ours.cpu:.2f}×", detail)
 
@@ -129,8 +139,10 @@ def example_study(setup: Setup) -> Iterator[Figure]:
             f"{len(ours.faa) * peer[0] / ours.cpu:.0f}×",
             detail,
         )
-    share = f"{100 * ours.bookkeeping / ours.cpu:.1f}%"
-    yield Figure("Bookkeeping in the example study", "under 5%", share, f"{ours.bookkeeping:.1f} s")
+    spent = ours.parts["bookkeeping"]
+    yield Figure(
+        "Bookkeeping in the example study", "under 5%", f"{100 * spent / ours.cpu:.1f}%", f"{spent:.1f} s"
+    )
 
 
 def workers(setup: Setup) -> Iterator[Figure]:

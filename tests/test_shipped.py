@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import cltune
 from cltune import registry
@@ -53,3 +54,9 @@ def test_the_engine_and_its_gpu_check_need_no_study_library():
     command = [sys.executable, "-c", code, "--device", "cpu", "derpp", "h-embedding"]
     table = subprocess.check_output(command, cwd=ROOT / "benchmarks", text=True)
     assert [line.split()[1] for line in table.splitlines()[2:]] == ["derpp", "h-embedding"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_agrees_with_the_cpu_for_every_method():
+    table = subprocess.check_output([sys.executable, ROOT / "benchmarks" / "cuda_check.py"], text=True)
+    assert len(table.splitlines()) == 2 + len(registry.BUILT_IN["method"])

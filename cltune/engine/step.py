@@ -117,6 +117,7 @@ class Step:
         return state, unstack(averages, position, len(self._runs))
 
     def write_back(self) -> None:
+        self._logits[..., 0, :] = 0  # the row of discarded writes, whose winner a GPU picks at random
         for position, run in enumerate(self._runs):
             state, run.averages = self.unstacked(position)
             run.state.params, run.state.buffers = state.params, state.buffers

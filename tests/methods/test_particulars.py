@@ -1,6 +1,7 @@
 """What each method must do beyond what all of them must."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,9 @@ from cltune.methods.fisher import fisher_diagonal
 from cltune.methods.guidance import fit_embedding, target_distances
 from cltune.methods.replay import MIR
 from cltune.metrics import bwt, faa
+from cltune.models.backbones import mlp, resnet, zenke
 from cltune.models.hypernetwork import Hypernetwork
+from cltune.models.network import Network
 
 BATCH_NORM = {"model.name": "custom.py:normalised"}
 STIFF = {"train.momentum": 0.9, "train.weight_decay": 0.05, "train.lr": 0.01, "data.scenario": "task"}
@@ -85,6 +88,22 @@ def test_hypernet_keeps_batch_norm_statistics_for_each_task():
         15,
         15,
     ]
+
+
+@pytest.mark.parametrize(
+    ("backbone", "shape", "tasks", "sizes", "generated", "trained_parameters"),
+    [
+        (partial(mlp, hidden=(1000, 1000)), (1, 32, 32), 10, (78000, (25, 25), 24, 8), 2_126_100, 2_029_939),
+        (zenke, (3, 32, 32), 11, (5500, (100, 150, 200), 32, 80), 1_302_158, 1_181_462),
+        (partial(resnet, conv_bias=True), (3, 32, 32), 11, (7000, (), 32, 32), 471_790, 457_528),
+    ],
+)
+def test_the_papers_hypernets_have_their_sizes(backbone, shape, tasks, sizes, generated, trained_parameters):
+    chunk, hidden, task_embedding, chunk_embedding = sizes
+    params, _ = Network(backbone(shape), shape, 10 * tasks).tensors()
+    net = Hypernetwork({name: value.shape for name, value in params.items()}, chunk, hidden, "relu")
+    shared = sum(value.numel() for value in net.initial(task_embedding, chunk_embedding).values())
+    assert (net.generated, shared + tasks * task_embedding) == (generated, trained_parameters)
 
 
 def test_drift_is_accurate_in_float32_for_a_tiny_change():
