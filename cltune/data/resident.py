@@ -85,12 +85,14 @@ class ResidentTasks:
         """By channel or feature. A continual learner has only the first task when it must fix these."""
         rows = self.sequence.train.rows(0, 0)
         rows = rows[:: -(-len(rows) // _STATISTICS_EXAMPLES)]
-        moments = []
+        shape = self.sequence.benchmark.input_shape
+        kept = (shape[0], 1, 1) if len(shape) == 3 else shape
+        mean, square = torch.zeros(2, *kept, dtype=torch.float64, device=self.device)
+        count = len(rows) * self.values // shape[0]
         for part in np.array_split(rows, -(-len(rows) // self.rows_at_once)):
             x = self._scaled(self.sequence.train, part).double()
-            spread = (2, 3) if x.ndim == 4 else None
-            moments.append(torch.stack([v.mean(spread, keepdim=True) if spread else v for v in (x, x * x)]))
-        mean, square = torch.cat(moments, dim=1).mean(1)
+            mean += x.sum_to_size(kept) / count
+            square += (x * x).sum_to_size(kept) / count
         variance = square - mean * mean
         deviation = torch.where(variance > 1e-12 * square, variance.sqrt(), 1.0)
         return mean.to(self.dtype), deviation.to(self.dtype)

@@ -34,11 +34,13 @@ def at_chance(run: Run) -> Accuracies:
 
 def _accuracy(run: Run, net: Net, examples: Examples, first: int, last: int) -> tuple[list[float], bool]:
     rows, size = examples.rows(first, last), run.data.rows_at_once
-    pieces = []
+    # Made first: small results kept between large inputs fragment the heap, by gigabytes on big images.
+    table = torch.empty(len(rows), run.data.sequence.outputs, dtype=run.dtype, device=run.device)
     for start in range(0, len(rows), size):
         x = run.data.inputs(examples, rows[start : start + size])
-        pieces.append(net(x.contiguous(memory_format=torch.channels_last) if run.traits.channels_last else x))
-    logits = torch.cat(pieces).cpu().numpy()
+        x = x.contiguous(memory_format=torch.channels_last) if run.traits.channels_last else x
+        table[start : start + size] = net(x)
+    logits = table.cpu().numpy()
     scores = []
     for task in range(first, last + 1):
         own, outputs = examples.rows(task, task), run.data.sequence.candidates(run.state.task.index, task)
