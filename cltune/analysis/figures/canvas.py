@@ -246,7 +246,7 @@ def series(arm: Arm, x: Iterable[Any], y: Iterable[Any], mode: str = "lines+mark
 
 def twin_dash(arm: Arm) -> str:
     """For losses and weights, in which an arm with EMA would hide its twin without."""
-    return "dash" if arm.info.settings.get("train.ema") else "solid"
+    return "3px,1.5px" if arm.info.settings.get("train.ema") else "solid"
 
 
 def band(arm: Arm, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec:

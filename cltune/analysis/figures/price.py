@@ -41,13 +41,14 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
                 [cost.steps],
                 [score],
                 "markers",
-                marker=marker(arm, size=9),
+                # Hollow, because arms with equal budgets often land on one spot.
+                marker=marker(arm, hollow=True, size=9) | {"line": {"width": 1.5}},
                 error_y=bars,
                 hovertext=text,
             )
         )
         if cost.undiverged_steps > cost.steps:
-            ends = marker(arm, hollow=True) | {"size": [0, 7], "opacity": 1}
+            ends = marker(arm) | {"symbol": "line-ns-open", "size": [0, 7], "opacity": 1}
             style: Spec = {"marker": ends, "line": {"dash": "dot", "width": 1}, "showlegend": False}
             data.append(series(arm, [cost.steps, cost.undiverged_steps], [score] * 2, **style))
         places += [cost.steps, cost.undiverged_steps]
@@ -57,7 +58,7 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
         f"Test {score_name(group.score)} (mean ± sd) against all the updates an arm needed, tuning included."
     )
     if len(data) > len(costs):
-        data.append(legend_key("had none diverged", symbol="circle-open"))
+        data.append(legend_key("had none diverged", symbol="line-ns-open"))
     if any(cost.diverged for cost in costs.values()):
         caption += " Diverged runs stop early and so lower the cost."
     layout = {"xaxis": log_axis("total updates", places), "yaxis": axis(score_title(group.score))}
