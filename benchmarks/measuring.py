@@ -1,5 +1,6 @@
 """What the benchmarks share. Like the engine, it needs only torch, torchvision and NumPy."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -124,6 +125,11 @@ def plain_settings(spec: RunSpec) -> plain_loop.Settings:
         buffer=dict(spec.method.options)["buffer"],
         validation=held / (held + len(sequence.train.index)),
     )
+
+
+def memory_megabytes(field: str) -> float:
+    """From Linux's account of this process. `ru_maxrss` would start at its parent's peak."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def peak_flops() -> float:

@@ -108,13 +108,22 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
     ):
         turns = (plain_step, lambda: step_seconds(fixed)[1], lambda: step_seconds(lunch)[1])
         plain, ours, learned = medians(1 if setup.quick else 7, *turns)
+        with torch.profiler.profile() as profile:
+            run_alone(lunch)
+    kernels = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
+
+    def share(word: str) -> str:
+        matching = sum(spent for name, spent in kernels.items() if word in name)
+        return f"{word} {100 * matching / sum(kernels.values()):.2f}%"
+
     with FlopCounterMode(display=False) as counter:
         _plain_resnet(fixed)(data.x[:64]).sum().backward()
     detail = (
         f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(counter.get_total_flops(), ours)}"
     )
+    detail += f"; of kernel time, {share('convolution')}, {share('batch_norm')}"
     yield Figure("ER step with ResNet-32, against the plain loop", "1.3×", f"{plain / ours:.2f}×", detail)
-    detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms"
+    detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms; of kernel time, {share('lerp')}"
     yield Figure(
         "The same step with uncertainties and EMA",
         "at most +3%",

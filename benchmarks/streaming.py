@@ -5,19 +5,14 @@ It needs 5 GB of disk for the decoded images, in a temporary folder.
 
 import argparse
 import os
-import re
 import tempfile
 import threading
 import time
 from pathlib import Path
 
 import numpy as np
-from measuring import make_spec, run_alone
+from measuring import make_spec, memory_megabytes, run_alone
 from PIL import Image
-
-
-def private_megabytes() -> float:
-    return int(re.findall(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def write_tree(root: Path, per_class: int) -> None:
@@ -34,11 +29,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--per-class", type=int, default=150)
     per_class = parser.parse_args().per_class
-    samples = [private_megabytes()]
+    samples = [memory_megabytes("RssAnon")]
 
     def watch() -> None:
         while True:
-            samples.append(private_megabytes())
+            samples.append(memory_megabytes("RssAnon"))
             time.sleep(0.02)
 
     threading.Thread(target=watch, daemon=True).start()

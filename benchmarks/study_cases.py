@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,17 @@ from statistics import fmean
 
 import numpy as np
 import plain_loop
-from measuring import Figure, Setup, cpu_seconds, flops_share, make_spec, plain_data, plain_settings, timing
+from measuring import (
+    Figure,
+    Setup,
+    cpu_seconds,
+    flops_share,
+    make_spec,
+    memory_megabytes,
+    plain_data,
+    plain_settings,
+    timing,
+)
 from run_cases import avalanche_run
 
 from cltune.data.resident import load_benchmark
@@ -82,7 +91,7 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
         "study": seconds,
         "parts": {part: sum(clock[None] for other, clock in clocks if other == part) for part, _ in clocks}
         | {"imports": imports},
-        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "megabytes": memory_megabytes("VmHWM"),
         "faa": dict(zip(runs["run"], runs["faa"], strict=True)),
     }
     print(json.dumps(figures))

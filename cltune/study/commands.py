@@ -15,16 +15,16 @@ _FIGURE_FORMATS = ("png", "svg", "pdf")
 
 def run(arguments: Namespace) -> int:
     """Train what a study still lacks, then compare its arms."""
-    from cltune.store.location import Location
     from cltune.study.definition import load_study
 
-    location = Location.of(arguments.storage, arguments.files)
     study = load_study(arguments.file, arguments.set)
 
     from cltune.analysis.report import write_report
     from cltune.analysis.tables import comparison_text
+    from cltune.store.location import Location
     from cltune.study.coordinator import Resources, coordinate
 
+    location = Location.of(arguments.storage, arguments.files)
     resources = Resources(
         arguments.device,
         arguments.workers,
