@@ -136,3 +136,12 @@ def test_the_scratch_reference_is_trained_once_and_gives_forward_transfer(run, p
     assert runs["fwt"][0] == pytest.approx(
         sum(ours[task][task] - fresh[task][task] for task in (1, 2, 3)) / 3
     )
+
+
+def test_a_trial_carries_its_validation_curve_over_the_tasks(run, tmp_path):
+    runs = run({})
+    (trial,) = dashboard_trials(tmp_path)
+    curve = trial.intermediate_values
+    assert sorted(curve) == [1, 2, 3, 4]
+    assert curve[4] == pytest.approx(trial.value) == pytest.approx(runs["val_faa"].mean())
+    assert sum(curve.values()) / 4 == pytest.approx(runs["val_aaa"].mean())
