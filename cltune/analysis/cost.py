@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from cltune.analysis.arms import FLATTERED_BY_DIVERGENCE, Arm, count_status, finished, validation_column
+from cltune.analysis.arms import Arm, count_status, finished, validation_column
 from cltune.analysis.wording import direction
+from cltune.records import FLATTERED_BY_DIVERGENCE
 
 
 @dataclass(frozen=True)

@@ -53,5 +53,11 @@ def task_lambdas(spec: RunSpec, task: int) -> dict[str, float] | None:
     return {term: value for term, value in lambdas.items() if value}
 
 
+def lambda_keys(spec: RunSpec, task: int) -> set[str]:
+    """The `lambda.*` keys that have an effect in a task, whatever their values."""
+    terms = spec.method.build().terms(task)
+    return {f"lambda.{term}" for term in terms} if len(terms) > 1 else set()
+
+
 def _without_ema(run: RunSpec) -> RunSpec:
     return replace(run, train=replace(run.train, ema=None)) if run.train.ema else run

@@ -17,7 +17,7 @@ class LossWeights:
     """`current` is (runs, terms), and is updated in place. `lr` is the model's."""
 
     def __init__(self, runs: Sequence[Run], lr: Tensor) -> None:
-        first, self._size, self._lr = runs[0], len(runs), lr
+        first, self._size = runs[0], len(runs)
         self._weighting: Weighting = Weighting()
         if first.lambdas:
             defaults = first.method.terms(first.state.task.index)
@@ -30,8 +30,9 @@ class LossWeights:
             run.train.lr / (1 - run.train.momentum) if run.train.optimizer == "sgd" else None for run in runs
         ]
         scales = [self._weighting.scale(rate) for rate in rates]
-        self._scale = lr.new_tensor(scales).view(lr.shape) if set(scales) != {1.0} else None
-        self._clip = self._weighting.clip and lr.new_tensor(scales).view(lr.shape) * self._weighting.clip
+        scale = lr.new_tensor(scales).view(lr.shape)
+        self._scale = scale if set(scales) != {1.0} else None
+        self._clip = scale * self._weighting.clip if self._weighting.clip else None
         # A later phase of the same task goes on from where the last one left the weights.
         started = lift(self._weighting.start, self._size)(self._lambdas).clone()
         self.s = stack([run.s for run in runs]) if first.phases > 1 else started
@@ -52,7 +53,7 @@ class LossWeights:
 
     def limit(self, gradient: Tensor) -> Tensor:
         """Clips each run's gradient by its own norm."""
-        if not isinstance(self._clip, Tensor):
+        if self._clip is None:
             return gradient
         norm = torch.linalg.vector_norm(gradient, dim=-1, keepdim=True)
         return gradient * (self._clip / (norm + 1e-6)).clamp(max=1)

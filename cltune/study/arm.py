@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
 from cltune.plugins import guarded
@@ -159,10 +160,7 @@ class Arm:
 def _check_first_k(spec: RunSpec, params: Mapping[str, Any], k: int) -> None:
     if k >= spec.split.tasks:
         raise OptionError("search.k", f"must be below data.tasks, {spec.split.tasks}.")
-    method = spec.method.build()
-    weighted = {
-        f"lambda.{term}" for task in range(k) if len(terms := method.terms(task)) > 1 for term in terms
-    }
+    weighted = {key for task in range(k) for key in lambda_keys(spec, task)}
     for key in params:
         idle_weighting = not weighted and (key.startswith("weighting.") or key == "train.ema")
         if idle_weighting or (key.startswith("lambda.") and key not in weighted):

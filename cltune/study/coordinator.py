@@ -137,7 +137,7 @@ class _Coordinator:
         return waiting
 
     def _lacks_model(self, arm: Arm, trial: Trial, run: RunSpec) -> bool:
-        if not arm.outline.keep_models or trial.stage not in ("search", "final", "confirm"):
+        if not arm.outline.keep_models or not trial.is_result:
             return False
         if (outcome := self._outcomes.get(run.key)) is None:
             return True  # a file that is there is from a training whose result was never stored

@@ -26,7 +26,7 @@ def arm_trials(arm: Arm) -> Rounds[None]:
         for trial in trials:
             if trial.stage != "probe":
                 trial.number = next(numbers)
-            if arm.outline.fwt and trial.stage in ("search", "final", "confirm"):
+            if arm.outline.fwt and trial.is_result:
                 trial.references = [scratch_reference(run) for run in trial.runs]
         if trials:
             yield trials

@@ -7,7 +7,7 @@ that this one has yet to meet, so pooling the orders would let it see its future
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from cltune.engine.keys import Training
+from cltune.engine.keys import Training, lambda_keys
 from cltune.spec import Pairs, RunSpec
 from cltune.study.arm import Arm, Point
 from cltune.study.outline import Repeats
@@ -60,8 +60,7 @@ def _first_k(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds[
 def _per_task(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds[None]:
     schedule: tuple[Pairs, ...] = ()
     for task in range(arm.default.split.tasks):
-        terms = arm.default.method.build().terms(task)
-        weighted = {f"lambda.{term}" for term in terms if len(terms) > 1}
+        weighted = lambda_keys(arm.default, task)
         candidates: dict[str, Trial] = {}
         for point in arm.grid:
             params = {k: v for k, v in point.params.items() if k in weighted or k.startswith("train.")}

@@ -29,6 +29,11 @@ class Trial:
     outcomes: list[Outcome] = field(default_factory=list)
 
     @property
+    def is_result(self) -> bool:
+        """It covers the whole sequence on the arm's own data, and is no mere step towards a choice."""
+        return self.stage in ("search", "final", "confirm")
+
+    @property
     def failed(self) -> bool:
         return any(outcome.status == "failed" for outcome in self.outcomes)
 
