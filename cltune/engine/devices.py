@@ -1,13 +1,18 @@
 """Choosing a device, and setting torch's global state around a run."""
 
+import ctypes
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 
 from cltune.errors import OptionError, suggest
 from cltune.randomness import derive_seed
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def devices_for(choice: str) -> list[str]:
@@ -47,6 +52,8 @@ def configured(device: torch.device, precision: str, threads: int) -> Iterator[N
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     before = torch.get_num_threads(), matmul.allow_tf32, cudnn.allow_tf32
     torch.set_num_threads(threads)
+    if device.type == "cpu":
+        _keep_freed_memory()
     matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
     try:
         with torch.cuda.device(device if device.type == "cuda" else -1), torch.enable_grad():
@@ -54,3 +61,12 @@ def configured(device: torch.device, precision: str, threads: int) -> Iterator[N
     finally:
         torch.set_num_threads(before[0])
         matmul.allow_tf32, cudnn.allow_tf32 = before[1:]
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """By default glibc gives each step's activations back to the kernel, and faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)

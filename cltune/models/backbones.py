@@ -28,16 +28,17 @@ class ResidualBlock(nn.Module):
         self.bn2 = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         if self.padding:
             before = self.padding // 2
-            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, before, self.padding - before))
-        return (residual + x).relu()
+            # Pooling one pixel is x[:, :, ::2, ::2], but its gradient stays channels-last.
+            x = F.pad(F.avg_pool2d(x, 1, stride=2), (0, 0, 0, 0, before, self.padding - before))
+        return residual.add_(x).relu_()
 
 
 class GlobalAverage(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return x.mean((2, 3))
+        return F.avg_pool2d(x, x.shape[2:]).flatten(1)  # the gradient of a mean would not be channels-last
 
 
 def mlp(input_shape: tuple[int, ...], hidden: tuple[Count, ...] = (100, 100)) -> nn.Module:
@@ -77,7 +78,7 @@ def resnet(
     return ConvNet(
         _he_conv(channels, width, conv_bias),
         nn.BatchNorm2d(width),
-        nn.ReLU(),
+        nn.ReLU(inplace=True),
         *(ResidualBlock(inputs, outputs, conv_bias) for inputs, outputs in pairwise(widths)),
         GlobalAverage(),
     )
