@@ -1,5 +1,7 @@
-"""The shipped studies and benchmarks, at toy size."""
+"""The shipped studies and benchmarks, at toy size, on generated files in the real data sets' layouts."""
 
+import pickle
+import struct
 import subprocess
 import sys
 import tomllib
@@ -8,40 +10,100 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import cltune
 from cltune import registry
+from cltune.data.cifar import CIFAR10, CIFAR100
+from cltune.study.__main__ import main
 from cltune.study.definition import load_study
 
 ROOT = Path(__file__).parents[1]
-STUDIES = sorted((ROOT / "studies").glob("*.toml"))
+STUDIES = sorted(path for path in (ROOT / "studies").rglob("*.toml") if path.parent.name != "own")
+SMALL = {
+    "model.depth": 8,
+    "model.width": 2,
+    "model.hidden": [4],
+    "method.repeats": 1,
+    "method.hidden": [4],
+    "method.chunk": 500,
+    "method.chunk_embedding": 2,
+    "train.steps": 2,
+    "search.trials": 1,
+}
 
 
 @pytest.fixture(scope="module")
-def images(tmp_path_factory):
-    rng, labels = np.random.default_rng(0), np.arange(80) % 10
-    path = tmp_path_factory.mktemp("images") / "images.npz"
-    x = rng.integers(0, 256, (80, 8, 8, 3), np.uint8)
-    np.savez(path, x_train=x[:60], y_train=labels[:60], x_test=x[60:], y_test=labels[60:])
-    return path
+def data(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    for name in ("MNIST", "FashionMNIST"):
+        (folder := root / name / "raw").mkdir(parents=True)
+        labels = np.arange(180, dtype=np.uint8) % 10
+        for split in ("train", "t10k"):
+            images = struct.pack(">4I", 2051, len(labels), 28, 28) + rng.bytes(len(labels) * 784)
+            (folder / f"{split}-images-idx3-ubyte").write_bytes(images)
+            (folder / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 2049, 180) + bytes(labels))
+    for cifar, classes, copies in ((CIFAR10, 10, 1), (CIFAR100, 100, 2)):
+        (folder := root / cifar.folder).mkdir()
+        (folder / cifar.meta).write_bytes(
+            pickle.dumps({cifar.names_key: [f"{classes}/{n}" for n in range(classes)]})
+        )
+        for name in (*cifar.train, cifar.test):
+            pixels = rng.integers(0, 256, (classes * copies, 3072), np.uint8)
+            (folder / name).write_bytes(
+                pickle.dumps({"data": pixels, cifar.labels_key: [*range(classes)] * copies})
+            )
+    for name, classes in (("mini-imagenet", 100), ("imagenet-r", 200)):
+        for label in range(classes):
+            (folder := root / name / f"n{label:08}").mkdir(parents=True)
+            for number in range(3):
+                Image.frombytes("RGB", (8, 8), rng.bytes(192)).save(folder / f"{number}.png")
+    return root
 
 
-@pytest.mark.parametrize("study", STUDIES, ids=lambda path: path.stem)
-def test_a_shipped_study_runs_every_arm(study, images, tmp_path):
-    given = tomllib.loads(study.read_text(encoding="utf-8"))
-    toy = {"data.name": "npz", "data.root": images, "seeds": [0], "orders": [0]}
+@pytest.fixture(autouse=True)
+def cache(data, monkeypatch):
+    monkeypatch.setenv("CLTUNE_CACHE", str(data / "cache"))
+
+
+def shrunk(table, prefix=""):
+    """Overrides for the keys that a study or one of its arms sets."""
+    given = {
+        f"{name}.{key}": v
+        for name, keys in table.items()
+        if isinstance(keys, dict)
+        for key, v in keys.items()
+    }
+    toy = {key: value for key, value in SMALL.items() if key in given}
+    toy |= {"seeds": [0]} if "seeds" in table else {}
+    toy |= {"train.epochs": 1} if "train.epochs" in given else {}
     toy |= (
-        {"model.depth": 8, "model.width": 2} if given["model"]["name"] == "resnet" else {"model.hidden": [4]}
+        {"train.lr_milestones": [0.5] * len(given["train.lr_milestones"])}
+        if "train.lr_milestones" in given
+        else {}
     )
-    toy |= {"search.trials": 1} if "trials" in given.get("search", {}) else {}
+    return {prefix + key: value for key, value in toy.items()}
+
+
+@pytest.mark.parametrize("study", STUDIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tmp_path, capsys):
+    assert main(["plan", str(study), "--set", f"data.root={data}", "--storage", str(tmp_path)]) == 0
+    assert " 0 already stored" in capsys.readouterr().out
+
+    given = tomllib.loads(study.read_text(encoding="utf-8"))
+    toy = {"data.root": data, "orders": [0], "data.tasks": 3} | shrunk(given)
+    for name, arm in given["arms"].items():
+        toy |= shrunk(arm, f"arms.{name}.")
+    toy |= {} if ":" in given["data"]["name"] else {"data.size": 10}
+    toy |= {"model.width": 2} if given["model"]["name"] == "resnet" else {}
     toy |= {"confirm.orders": [9], "search.space.lambda.replay": [0.5, 1]} if "confirm" in given else {}
     runs = cltune.run_study(study, storage=tmp_path, overrides=toy, workers=1)
     assert set(runs["arm"]) == set(given["arms"])
     assert "failed" not in set(runs["status"])
 
 
-def test_one_shipped_study_has_every_method(images):
-    study = load_study(ROOT / "studies" / "fashion-methods.toml", ["data.name=npz", f"data.root={images}"])
+def test_one_shipped_study_has_every_method(data):
+    study = load_study(ROOT / "studies" / "fashion-methods.toml", [f"data.root={data}"])
     assert {arm.default.method.name for arm in study.arms} == set(registry.BUILT_IN["method"])
 
 
