@@ -21,7 +21,8 @@ from cltune.engine.keys import Training
 from cltune.engine.runner import Job, run_job
 from cltune.records import RunRecord
 from cltune.spec import Order, RunSpec
-from cltune.study.settings import Reader, with_data
+from cltune.study.data_fit import with_data
+from cltune.study.settings import Reader
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cltune.errors import CltuneError
+from cltune.errors import CltuneError, OptionError
 
 if TYPE_CHECKING:
     from cltune.study.api import load_model, load_runs, run_study
 
 __version__ = "0.1.0"
-__all__ = ["CltuneError", "load_model", "load_runs", "run_study"]
+__all__ = ["CltuneError", "OptionError", "load_model", "load_runs", "run_study"]
 
 
 def __getattr__(name: str) -> Any:

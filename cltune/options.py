@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from cltune.errors import OptionError, suggest
 
+__all__ = ["Count", "Fraction", "NonNegative", "Positive"]
+
 REQUIRED = inspect.Parameter.empty
 # cltune passes these itself, so a study file cannot set them.
 SUPPLIED = ("input_shape",)
@@ -117,6 +119,11 @@ def coerce(value: Any, annotation: Any, key: str) -> Any:
     if annotation in (str, Path):
         return _text(value, annotation, key)
     return _frozen(value)
+
+
+def bare(name: str) -> str:
+    """Without letter case and punctuation, so that "Fashion_MNIST" answers to "fashion-mnist"."""
+    return re.sub(r"[-_+/. ]", "", name.lower())
 
 
 def read_float(text: str) -> float:

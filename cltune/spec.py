@@ -11,7 +11,7 @@ from typing import Any, Literal
 from cltune import registry
 from cltune.errors import OptionError
 from cltune.options import Count, Decay, Fraction, Index, NonNegative, Positive, parameters_of
-from cltune.plugins import Plugin
+from cltune.plugins.plugin import Plugin
 
 # Raise this whenever a change alters what a run computes beyond rounding, so that no key is reused.
 ALGORITHM = 1

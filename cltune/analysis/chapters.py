@@ -7,6 +7,7 @@ from cltune.analysis import findings, tables
 from cltune.analysis.arms import Arm
 from cltune.analysis.cautions import cautions
 from cltune.analysis.comparisons import ablations, pairwise
+from cltune.analysis.differences import contrast_table
 from cltune.analysis.figures import embeddings, learning, price, sensitivity, sources, weights
 from cltune.analysis.figures.canvas import Figure
 from cltune.analysis.groups import Group, group_arms
@@ -84,7 +85,7 @@ def _chapter(group: Group, samples: Samples) -> Chapter:
         Section(
             "Scores", [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
         ),
-        Section("Differences", [tables.contrast_table(found) for found in (pairs, *effects) if found]),
+        Section("Differences", [contrast_table(found) for found in (pairs, *effects) if found]),
         Section(
             "Sensitivity",
             [

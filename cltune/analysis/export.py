@@ -1,8 +1,10 @@
-"""A study's runs, or its summary, as CSV, JSON, Markdown or LaTeX."""
+"""A study's runs, their tasks, or its summary, as CSV, JSON, Markdown or LaTeX."""
 
 import json
 import math
-from typing import Any, Literal, get_args
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -13,12 +15,14 @@ from cltune.analysis.groups import group_arms
 from cltune.analysis.layout import Table, as_latex, as_markdown
 from cltune.analysis.tables import scores_table
 from cltune.analysis.wording import ABSENT
-from cltune.errors import CltuneError, suggest
+from cltune.errors import OptionError
+from cltune.records import RunRecord
 from cltune.results import StudyResults
 
 Format = Literal["csv", "json", "markdown", "latex"]
-Kind = Literal["runs", "summary"]
+Kind = Literal["runs", "tasks", "summary"]
 
+_RECORDS_AT_ONCE = 500
 _LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
 
 
@@ -39,13 +43,14 @@ def export_text(
     results: StudyResults, format: Format, table: Kind | None = None, tuning: bool = False
 ) -> str:
     """By default the runs for CSV and JSON, and the summary for Markdown and LaTeX."""
-    for what, value, known in (("format", format, Format), ("table", table or "runs", Kind)):
-        if value not in get_args(known):
-            raise CltuneError(f"There is no export {what} {value!r}. {suggest(value, get_args(known))}")
     if format in _LAYOUTS:
+        if table == "tasks":
+            raise OptionError("--table", "tasks is too wide for a page. Use --format csv or json.")
         tables = _run_tables(results, tuning) if table == "runs" else map(scores_table, group_arms(results))
         return "\n".join(map(_LAYOUTS[format], tables))
     frame = _summary(results) if table == "summary" else finished_runs(results, tuning)
+    if table == "tasks":
+        frame = _tasks(results, frame)
     if format == "csv":
         safe = frame.astype(object).map(lambda cell: for_spreadsheet(cell) if isinstance(cell, str) else cell)
         return safe.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")
@@ -93,6 +98,30 @@ def _summary(results: StudyResults) -> pd.DataFrame:
                 }
             )
     return pd.DataFrame(rows)
+
+
+def _tasks(results: StudyResults, runs: pd.DataFrame) -> pd.DataFrame:
+    """One row for each task that a run trained."""
+    columns = ["arm", "trial", "stage", *_searched_keys(results), "seed", "order", "status", "run"]
+    rows = []
+    for start in range(0, len(runs), _RECORDS_AT_ONCE):
+        part = runs[columns].iloc[start : start + _RECORDS_AT_ONCE]
+        records = results.records(list(part["run"]))
+        rows += [run | task for run in part.to_dict("records") for task in _task_rows(records[run["run"]])]
+    return pd.DataFrame(rows, columns=None if rows else columns)
+
+
+def _task_rows(record: RunRecord) -> Iterator[dict[str, Any]]:
+    for task, trace in enumerate(record.traces):
+        yield {
+            "task": task + 1,
+            "learned": record.test[task][task],
+            "final": record.test[-1][task],
+            "seen": fmean(record.test[task]),
+            **{f"loss.{term}": curve[-1] for term, curve in trace.losses.items()},
+            **{f"weight.{term}": curve[-1] for term, curve in trace.weights.items()},
+            **{f"note.{name}": json.dumps(value) for name, value in trace.notes.items()},
+        }
 
 
 def _run_tables(results: StudyResults, tuning: bool) -> list[Table]:

@@ -4,11 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cltune.analysis.figures.canvas import Figure
-from cltune.errors import CltuneError
+from cltune.errors import CltuneError, OptionError, suggest
 
-FORMATS = ("png", "svg", "pdf")
+_FORMATS = ("png", "svg", "pdf")
 # 384 dots per inch.
 PNG_SCALE = 4
+
+
+def figure_formats(text: str) -> list[str]:
+    """Those that `--format` names. The HTML is always written."""
+    formats = [name for name in text.lower().replace(",", " ").split() if name != "html"]
+    for name in set(formats) - set(_FORMATS):
+        raise OptionError("--format", f"cannot be {name!r}. {suggest(name, _FORMATS)}")
+    return formats
 
 
 def write_images(figures: Sequence[Figure], folder: Path, formats: Sequence[str]) -> None:

@@ -1,7 +1,6 @@
 """Writes a study's report: one HTML file that needs no network, and its figures as files if asked."""
 
 import json
-import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,18 +9,16 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from cltune.analysis.chapters import chapters
-from cltune.analysis.images import FORMATS, write_images
+from cltune.analysis.images import write_images
 from cltune.analysis.layout import Table
 from cltune.analysis.wording import ABSENT, counted
-from cltune.errors import CltuneError, suggest
+from cltune.errors import CltuneError
+from cltune.files import write_atomically
 from cltune.results import StudyResults
 
 
 def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) -> Path:
     """Returns the path of `out`/index.html. With `formats`, figures go to `out`/figures/NAME.FORMAT."""
-    for form in formats:
-        if form not in FORMATS:
-            raise CltuneError(f"There is no figure format {form!r}. {suggest(form, FORMATS)}")
     content = chapters(results)
     figures = [figure for chapter in content for figure in chapter.figures]
     templates = jinja2.Environment(
@@ -44,11 +41,7 @@ def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) 
     )
     index = Path(out) / "index.html"
     try:
-        index.parent.mkdir(parents=True, exist_ok=True)
-        # A browser that reloads meanwhile gets the old page or the new, never half of one.
-        draft = index.with_name(f".index.{os.getpid()}.html")
-        draft.write_text(page, encoding="utf-8", errors="replace")
-        draft.replace(index)
+        write_atomically(index, page.encode(errors="replace"))
         if formats and figures:
             write_images(figures, index.parent / "figures", formats)
     except OSError as error:
@@ -76,6 +69,7 @@ def _provenance(results: StudyResults) -> list[Table]:
         {key: text(value) for key, value in arm.settings.items()}
         | {key: f"searched: {text(values)}" for key, values in arm.space.items()}
         | {"sampler": arm.sampler, "protocol": arm.protocol, "objectives": ", ".join(arm.objectives)}
+        | {"Optuna study": arm.optuna_study}
         for arm in results.arms
     ]
     by_key = {key: [own.get(key, ABSENT) for own in settings] for key in sorted(set().union(*settings))}

@@ -1,19 +1,16 @@
-"""The tables of a study, as plain text that any format can lay out."""
+"""The tables about arms and their settings, as plain text that any format can lay out."""
 
 import math
 from collections.abc import Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import DRAW, SCORES, Arm, count_status, finished, validation_column
-from cltune.analysis.cautions import cautions
-from cltune.analysis.comparisons import Contrast, ablations, pairwise
+from cltune.analysis.arms import SCORES, Arm, count_status, finished, validation_column
 from cltune.analysis.cost import pareto_front, total_cost
-from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.intervals import Estimate
-from cltune.analysis.layout import Table, as_text, paragraph
+from cltune.analysis.groups import Group
+from cltune.analysis.layout import Table
 from cltune.analysis.robustness import Robustness
-from cltune.analysis.variance import REST, VarianceShares
+from cltune.analysis.variance import VarianceShares, variance_sources
 from cltune.analysis.wording import (
     ABSENT,
     counted,
@@ -26,9 +23,7 @@ from cltune.analysis.wording import (
     split_name,
     value_text,
 )
-from cltune.results import StudyResults
 
-MOST_PAIRS = 6
 MOST_TRIALS = 12
 PROTOCOLS = {
     "whole": "whole sequence",
@@ -36,23 +31,6 @@ PROTOCOLS = {
     "transfer": "another benchmark",
     "per-task": "at every task",
 }
-
-
-def comparison_text(results: StudyResults) -> str:
-    """For the terminal: by benchmark, the arms, their differences with verdicts, and warnings."""
-    blocks = []
-    for group in group_arms(results):
-        overview = overview_table(group)
-        blocks += [paragraph(group.title), as_text(overview) + "\n" + paragraph(overview.note)]
-        pairs = pairwise(group)
-        shown = pairs if len(pairs) <= MOST_PAIRS else [p for p in pairs if p.arms[0] is group.ranked[0]]
-        for contrasts in filter(None, [shown, *ablations(group)]):
-            table = contrast_table(contrasts, brief=True)
-            others = "; the report has the other pairs" if contrasts is shown and shown != pairs else ""
-            blocks.append(paragraph(table.title + others) + "\n" + as_text(table))
-        if warnings := cautions(group):
-            blocks.append("\n".join(paragraph(warning, "! ") for warning in warnings))
-    return "\n\n".join(blocks) + "\n"
 
 
 def basis_note(arms: Sequence[Arm]) -> str:
@@ -129,49 +107,6 @@ def scores_table(group: Group) -> Table:
     return Table(group.title, header, rows, ("arm", "chosen"), note.strip())
 
 
-def contrast_table(contrasts: list[Contrast], brief: bool = False) -> Table:
-    arms = contrasts[0].arms
-    name = score_name(arms[0].score)
-    narrow = not brief and any(contrast.narrow for contrast in contrasts)
-    rows = []
-    for contrast in contrasts:
-        estimate = contrast.estimate
-        row = [contrast.label, f"{estimate.mean:+.2f}", _interval(estimate), _p_text(contrast.p)]
-        if narrow:
-            row += [_interval(contrast.narrow) if contrast.narrow else ABSENT, _p_text(contrast.narrow_p)]
-        if not brief:
-            size = f"{estimate.seeds} × {estimate.orders} " if estimate.seeds else ""
-            row += [
-                size + contrast.basis,
-                ", ".join(str(_diverged_in(contrast, arm)) for arm in contrast.arms),
-            ]
-        elif contrast.basis == "unpaired" or (
-            contrast.basis == "search" and any(a.confirmed for a in contrast.arms)
-        ):
-            row[0] += f" ({contrast.basis})"
-        rows.append([*row, contrast.verdict])
-    subject = "pair" if len(arms) == 2 else "effect"
-    header = [subject, name, "95% interval", "Holm p"]
-    note = (
-        "In points, paired by seed and order. Intervals allow for other seeds and other orders, and are "
-        "each at 95%. Verdicts follow p after Holm's correction over all of them."
-    )
-    if narrow:
-        held = listed(dict.fromkeys(contrast.held for contrast in contrasts if contrast.held))
-        header += [f"on these {held}", "its Holm p"]
-        note += f" The second interval holds the 2 {held} fixed, and says nothing about others."
-    header += ["verdict"] if brief else ["seeds × orders", "diverged", "verdict"]
-    if len(arms) == 2:
-        title = "Paired differences"
-    else:
-        title = f"Ablation over {listed(arm.name for arm in arms)}"
-        note += (
-            " Each arm is at its own chosen setting. The interaction is how much more the EMA adds under "
-            "the learned weighting than under fixed weights."
-        )
-    return Table(title, header, rows, (subject, "seeds × orders", "verdict"), note)
-
-
 def robustness_table(found: list[Robustness]) -> Table:
     rows = [
         [
@@ -236,18 +171,6 @@ def variance_table(found: list[VarianceShares]) -> Table:
     )
 
 
-def variance_sources(found: list[VarianceShares]) -> list[str]:
-    sources = dict.fromkeys(source for item in found for source in item.shares)
-    return sorted(
-        sources,
-        key=lambda source: (
-            source == REST,
-            " × " in source,
-            sum(part in DRAW for part in source.split(" × ")),
-        ),
-    )
-
-
 def cost_table(group: Group) -> Table:
     rows = []
     for arm in group.arms:
@@ -308,19 +231,6 @@ def _trial_diverged(trial: pd.Series) -> str:
     return f"{trial['diverged']:.0f}/{trial['runs']:.0f}"
 
 
-def _diverged_in(contrast: Contrast, arm: Arm) -> int:
-    return count_status(arm.chosen_runs if contrast.basis == "search" else arm.headline, "diverged")
-
-
 def _with_divergence(runs: pd.DataFrame, score: str) -> str:
     diverged = count_status(runs, "diverged")
     return mean_and_sd(runs[score]) + (f" ({_diverged(runs)} diverged)" if diverged else "")
-
-
-def _interval(estimate: Estimate) -> str:
-    half = estimate.half_width()
-    return f"[{estimate.mean - half:+.2f}, {estimate.mean + half:+.2f}]" if math.isfinite(half) else ABSENT
-
-
-def _p_text(p: float) -> str:
-    return "<0.001" if p < 0.001 else number(p, ".3f")

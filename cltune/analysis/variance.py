@@ -8,7 +8,9 @@ import numpy as np
 
 from cltune.analysis.arms import DRAW, Arm, finished
 from cltune.analysis.intervals import full_block
-from cltune.analysis.wording import key_name
+from cltune.analysis.wording import (
+    key_name,
+)
 
 SETTINGS = "settings"
 REST = "the rest"
@@ -16,13 +18,12 @@ REST = "the rest"
 
 @dataclass(frozen=True, eq=False)
 class VarianceShares:
-    """shares: by source, summing to 1. runs, diverged: how many the table holds, and the search has."""
+    """shares: by source, summing to 1. runs: how many the table holds."""
 
     arm: Arm
     shares: dict[str, float]
     sd: float
     runs: int
-    diverged: int
 
 
 def variance_shares(arm: Arm) -> VarianceShares | None:
@@ -44,8 +45,7 @@ def variance_shares(arm: Arm) -> VarianceShares | None:
             parts[0] = SETTINGS
         source = " × ".join(parts) or REST
         shares[source] = shares.get(source, 0.0) + share
-    diverged = int((rows["status"] == "diverged").sum())
-    return VarianceShares(arm, shares, float(table.std(ddof=1)), table.size, diverged)
+    return VarianceShares(arm, shares, float(table.std(ddof=1)), table.size)
 
 
 def decompose(table: np.ndarray) -> dict[tuple[int, ...], float]:
@@ -62,3 +62,15 @@ def decompose(table: np.ndarray) -> dict[tuple[int, ...], float]:
     if table.ndim > 2:
         shares[()] = max(1 - sum(shares.values()), 0.0)
     return shares
+
+
+def variance_sources(found: list[VarianceShares]) -> list[str]:
+    sources = dict.fromkeys(source for item in found for source in item.shares)
+    return sorted(
+        sources,
+        key=lambda source: (
+            source == REST,
+            " × " in source,
+            sum(part in DRAW for part in source.split(" × ")),
+        ),
+    )

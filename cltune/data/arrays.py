@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cltune.data.benchmark import Benchmark
-from cltune.data.labels import class_list, hold_out, label_names, listed, positions, refuse_test_share
+from cltune.data.labels import class_list, hold_out, label_names, positions, quoted, refuse_test_share
 from cltune.data.pixels import standard_form
 from cltune.data.resize import Side, resized
 from cltune.data.spill import chunks, collect, take
@@ -37,7 +37,7 @@ def npz(root: Path, size: Side | None = None, test: Fraction | None = None) -> B
         raise OptionError(
             "data.root",
             f"{root} must hold x_train, y_train, x_test and y_test, or x and y, "
-            f"but holds {listed(list(arrays), 10) or 'nothing'}.",
+            f"but holds {quoted(list(arrays), 10) or 'nothing'}.",
         )
     others = [part for split in ("val", "valid", "test") if (part := _part(arrays, split, root))]
     held = others.pop() if others else None

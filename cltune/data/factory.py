@@ -11,7 +11,7 @@ from PIL import Image
 from cltune.data.arrays import Part, from_parts
 from cltune.data.benchmark import Benchmark
 from cltune.data.images import Shape, common_shape, header, to_array
-from cltune.data.labels import class_list, label_names, listed, positions
+from cltune.data.labels import class_list, label_names, positions, quoted
 from cltune.data.pixels import channels_first, standard_form, survey
 from cltune.data.spill import collect
 from cltune.errors import CltuneError, OptionError
@@ -38,7 +38,7 @@ def as_benchmark(made: object) -> Benchmark:
 def _checked(data: Benchmark) -> Benchmark:
     classes = tuple(label_names(data.classes, "the Benchmark's classes"))
     if twice := sorted({name for name in classes if classes.count(name) > 1}):
-        raise OptionError("data.name", f"the Benchmark lists these classes more than once: {listed(twice)}.")
+        raise OptionError("data.name", f"the Benchmark lists these classes more than once: {quoted(twice)}.")
     parts = [
         Part(np.asanyarray(x), y, f"the Benchmark's x_{split}", f"the Benchmark's y_{split}")
         for split, x, y in (("train", data.x_train, data.y_train), ("test", data.x_test, data.y_test))
@@ -47,7 +47,7 @@ def _checked(data: Benchmark) -> Benchmark:
     trained = set(class_list(labels[0], labels[1], "the Benchmark"))
     if unused := [name for name in classes if name not in trained]:
         raise OptionError(
-            "data.name", f"the Benchmark has classes without training examples: {listed(unused)}."
+            "data.name", f"the Benchmark has classes without training examples: {quoted(unused)}."
         )
     if not 0 <= data.leading < len(classes):
         raise OptionError("data.name", f"the Benchmark's leading must be below its {len(classes)} classes.")
@@ -74,7 +74,7 @@ def _class_names(parts: list[Part], classes: tuple[str, ...]) -> list[list[str]]
     if len(ranked) != len(classes) or not all(label.lstrip("-").isdecimal() for label in ranked):
         raise OptionError(
             "data.name",
-            f"the Benchmark's labels {listed(ranked)} do not match its classes {listed(classes)}.",
+            f"the Benchmark's labels {quoted(ranked)} do not match its classes {quoted(classes)}.",
         )
     by_rank = dict(zip(ranked, classes, strict=True))
     return [[by_rank[label] for label in y] for y in labels]
@@ -95,7 +95,7 @@ def _datasets(made: object) -> dict[str, Any]:
     """The one or two datasets, by what messages call them."""
     if isinstance(made, Mapping):
         if set(made) != {"train", "test"}:
-            raise OptionError("data.name", f"the factory returned the keys {listed(list(made))}. {EXPECTED}")
+            raise OptionError("data.name", f"the factory returned the keys {quoted(list(made))}. {EXPECTED}")
         made = (made["train"], made["test"])
     if isinstance(made, tuple | list) and len(made) == 2:
         datasets = {"the training dataset": made[0], "the test dataset": made[1]}

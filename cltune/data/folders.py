@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.images import load_images
-from cltune.data.labels import class_list, hold_out, listed, positions, refuse_test_share
+from cltune.data.labels import class_list, hold_out, positions, quoted, refuse_test_share
 from cltune.data.locate import entries
 from cltune.data.resize import Side
 from cltune.errors import OptionError
@@ -50,7 +50,7 @@ def find_splits(root: Path) -> dict[str, Listing]:
     if len(splits) == 1 and (others := [f.name for f in subfolders if f != splits["train"] and images_in(f)]):
         raise OptionError(
             "data.root",
-            f"{root} has images in {listed(others)}, beside {splits['train'].name}. "
+            f"{root} has images in {quoted(others)}, beside {splits['train'].name}. "
             f'Name the folder of test data "test", or point at {splits["train"]}.',
         )
     return {split: _classes(_unwrapped(folder)) for split, folder in splits.items()}
@@ -118,10 +118,10 @@ def _classes(folder: Path) -> Listing:
     if all(split_of(name) for name in found) and "train" in map(split_of, found):
         raise OptionError(
             "data.root",
-            f"{listed(list(found))} in {folder} must each hold two or more class folders of images.",
+            f"{quoted(list(found))} in {folder} must each hold two or more class folders of images.",
         )
     if empty := [name for name, files in found.items() if not files]:
         raise OptionError(
-            "data.root", f"{folder} has class folders without images: {listed(empty)}. Fill or remove them."
+            "data.root", f"{folder} has class folders without images: {quoted(empty)}. Fill or remove them."
         )
     return [(name, path) for name, files in found.items() for path in files]

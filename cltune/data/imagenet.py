@@ -10,7 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.folders import SPLIT_WORDS, SUFFIXES, Listing, find_splits, from_splits, images_in
-from cltune.data.labels import listed, natural_order
+from cltune.data.labels import natural_order, quoted
 from cltune.data.locate import child, entries
 from cltune.errors import OptionError
 
@@ -50,7 +50,7 @@ def load_imagenet(wanted: ImageNetSubset, root: Path, size: int, share: float | 
     if len(every) != wanted.classes:
         found = f"{wanted.title} has {wanted.classes} classes, but {folder} has {len(every)}"
         if not all(WORDNET_ID.fullmatch(name) for name in every):
-            raise OptionError("data.root", f"{found}: {listed(every)}. {advice}")
+            raise OptionError("data.root", f"{found}: {quoted(every)}. {advice}")
         warnings.warn(f"{found}. Results will not be comparable with published ones.", stacklevel=2)
     # The few-shot splits divide the classes, not the images of each class.
     if sum(map(len, classes)) == len(every):
@@ -103,14 +103,14 @@ def _rows(table: Path) -> list[tuple[int, str, str]]:
             if "label" in (headings := [cell.lower() for cell in cells]):
                 label_column = headings.index("label")
             elif any(WORDNET_ID.search(cell) for cell in cells):
-                raise OptionError("data.root", f"{table}, line {line} names no image file: {listed(cells)}.")
+                raise OptionError("data.root", f"{table}, line {line} names no image file: {quoted(cells)}.")
             continue
         candidates = cells if label_column is None else cells[label_column : label_column + 1]
         labels = [cell for cell in candidates if cell and cell not in names]
         if len(names) != 1 or len(labels) != 1:
             raise OptionError(
                 "data.root",
-                f"{table}, line {line} must have the columns filename and label: {listed(cells)}.",
+                f"{table}, line {line} must have the columns filename and label: {quoted(cells)}.",
             )
         rows.append((line, PureWindowsPath(names[0]).name, labels[0]))
     if not rows:

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from cltune.data.cache import cached_images
-from cltune.data.labels import listed
+from cltune.data.labels import quoted
 from cltune.errors import OptionError
 
 # Raise this whenever decoding changes, so that cached pixels are replaced.
@@ -152,5 +152,5 @@ def _each(read: Callable[[Path], Result], files: Sequence[Path], title: str) -> 
             progress.update(len(block))
     if failures:
         first, *others = failures
-        also = f" The same goes for {listed(others, 20)}." if others else ""
+        also = f" The same goes for {quoted(others, 20)}." if others else ""
         raise OptionError("data.root", failures[first].cause + also)

@@ -43,13 +43,13 @@ def class_list(train: Iterable[str], test: Iterable[str], where: str) -> tuple[s
     classes = tuple(sorted(set(train), key=natural_order))
     if len(classes) < 2:
         raise OptionError(
-            "data.root", f"{where} needs at least two classes, but has {listed(classes) or 'none'}."
+            "data.root", f"{where} needs at least two classes, but has {quoted(classes) or 'none'}."
         )
     if unknown := sorted(set(test) - set(classes), key=natural_order):
         raise OptionError(
             "data.root",
-            f"{where} has test classes with no training examples: {listed(unknown)}. "
-            f"The training classes are {listed(classes)}.",
+            f"{where} has test classes with no training examples: {quoted(unknown)}. "
+            f"The training classes are {quoted(classes)}.",
         )
     return classes
 
@@ -68,7 +68,7 @@ def hold_out(names: Sequence[str], share: float | None, where: str) -> tuple[np.
         raise OptionError(
             "data.root",
             f"{where} has classes with one example, too few to split into training and test data: "
-            f"{listed(lone)}. Add examples or remove these classes.",
+            f"{quoted(lone)}. Add examples or remove these classes.",
         )
     is_test = np.zeros(len(names), dtype=bool)
     for rows in members.values():
@@ -83,7 +83,7 @@ def refuse_test_share(share: float | None, where: str) -> None:
         raise OptionError("data.test", f"would be ignored, because {where} has its own test data. Remove it.")
 
 
-def listed(names: Sequence[object], most: int = 5) -> str:
+def quoted(names: Sequence[object], most: int = 5) -> str:
     shown = ", ".join(repr(str(name)) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 

@@ -1,10 +1,10 @@
 """Finds files by name, whatever their letter case and punctuation."""
 
-import re
 from pathlib import Path
 
 from cltune.data.labels import natural_order
 from cltune.errors import OptionError
+from cltune.options import bare
 
 STRAY = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found")
 
@@ -22,10 +22,6 @@ def entries(folder: Path) -> list[Path]:
 
 
 def child(folder: Path, *names: str) -> Path | None:
-    """The entry with the earliest of `names`. "Fashion_MNIST" answers to "fashion-mnist"."""
-    present = {_plain(path.name): path for path in entries(folder)}
-    return next((present[_plain(name)] for name in names if _plain(name) in present), None)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[-_. ]", "", name.lower())
+    """The entry with the earliest of `names`."""
+    present = {bare(path.name): path for path in entries(folder)}
+    return next((present[bare(name)] for name in names if bare(name) in present), None)

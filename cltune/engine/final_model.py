@@ -14,7 +14,7 @@ from cltune.engine.traits import build_network
 from cltune.errors import CltuneError
 from cltune.models.network import Network
 from cltune.options import resolve
-from cltune.plugins import find_plugin
+from cltune.plugins.plugin import find_plugin
 from cltune.spec import Component
 
 

@@ -61,9 +61,8 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> N
     with seeded(first.device, first.spec.seed, first.state.task.index, first.phases, "layers"):
         updates = _updates(step, first, feeds, feed_of, capture and _capturable(first))
         for done, update in enumerate(updates, start=1):
-            if phase.lr is None and factor != (
-                due := _rate_factor(first.train, timetable.epoch_at(done - 1))
-            ):
+            due = _rate_factor(first.train, timetable.epoch_at(done - 1)) if phase.lr is None else 1.0
+            if due != factor:
                 step.scale_rate(factor := due)
             update()
             if every and (first.trace.steps + done) % every == 0:

@@ -1,22 +1,17 @@
-"""What the trainer needs to know about a network, and how many runs of it to stack."""
+"""What the trainer needs to know about a network."""
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cltune.engine.devices import seeded
-from cltune.engine.stack import leaves, lift, stack, tree_map
 from cltune.models.dropout import KeyedDropout
-from cltune.models.network import Net, Network, Tensors
-from cltune.notices import first_line, notice
-from cltune.spec import Component, RunSpec
+from cltune.models.network import Net, Network
+from cltune.spec import Component
 
 CPU = torch.device("cpu")
-# The tests compare these stacked and alone, so they need no probe.
-_KNOWN_TO_STACK = ("mlp", "resnet", "zenke")
 
 
 @dataclass(frozen=True)
@@ -55,61 +50,3 @@ def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
         normalizes_input=getattr(network.backbone, "normalizes_input", False),
         capturable=getattr(network.backbone, "capturable", model.plugin is None),
     )
-
-
-def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: int | None) -> int:
-    """By a fixed rule and never by timing, so that a rerun stacks the same runs and repeats exactly."""
-    traits = traits_of(spec.model, input_shape)
-    if asked:
-        size = asked
-    elif device == "cpu":
-        size = 32 if traits.small and traits.parameters * spec.train.batch_size <= 2**20 else 1
-    elif traits.convolutional:
-        size = (
-            8 if traits.parameters < 2_000_000 and prod(input_shape) * spec.train.batch_size <= 2**18 else 1
-        )
-    else:
-        size = 32 if traits.small else 1
-    if (
-        size > 1
-        and spec.model.name not in _KNOWN_TO_STACK
-        and (reason := why_unstackable(spec.model, input_shape))
-    ):
-        notice(f"The model {spec.model.name} trains one run at a time: {reason}")
-        return 1
-    return size
-
-
-@lru_cache
-def why_unstackable(model: Component, input_shape: tuple[int, ...]) -> str | None:
-    """Compares the outputs, gradients and buffers of two runs, stacked and alone."""
-    networks = [build_network(model, input_shape, 2, seed).double() for seed in (0, 1)]
-    with seeded(CPU, "probe"):
-        runs = [
-            dict(zip(("params", "buffers"), network.tensors(), strict=True))
-            | {"x": torch.rand(4, *input_shape).double(), "key": torch.tensor(seed)}
-            for seed, network in enumerate(networks)
-        ]
-        try:
-            stacked = _one_pass(networks[0], runs)
-            alone = stack([_one_pass(network, [run]) for network, run in zip(networks, runs, strict=True)])
-        except Exception as error:
-            return f"it cannot be stacked ({first_line(error)})."
-    if all(torch.allclose(a, b, atol=1e-7) for a, b in zip(leaves(stacked), leaves(alone), strict=True)):
-        return None
-    return "stacking changes its results."
-
-
-def _one_pass(network: Network, runs: list[dict[str, Tensors | Tensor]]) -> dict[str, Tensors | Tensor]:
-    def logits(run: dict) -> Tensor:
-        return Net(network, run["params"], run["buffers"], True, KeyedDropout(run["key"]))(run["x"])
-
-    joined = stack(runs)
-    params = tree_map(Tensor.requires_grad_, joined["params"])
-    outputs = lift(logits, len(runs))(joined)
-    gradients = torch.autograd.grad(outputs.square().sum(), list(params.values()), materialize_grads=True)
-    return {
-        "outputs": outputs,
-        "gradients": dict(zip(params, gradients, strict=True)),
-        "buffers": joined["buffers"],
-    }

@@ -89,11 +89,8 @@ class _RandAugment:
 
 
 @dataclass(frozen=True)
-class DER(Method):
+class DER(ER):
     """Dark experience replay: matches the logits that examples had when they entered the memory."""
-
-    buffer: Count = 2000
-    replay_size: Count | None = None
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "logits": 0.3} if task else {"new": 1.0}

@@ -14,6 +14,7 @@ from torchvision import models
 from cltune.data.download import impatient
 from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape
+from cltune.options import bare
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -82,7 +83,7 @@ def _known(arch: str) -> str:
     """Torchvision's spelling of `arch`, so that "ResNet-18" and "ViT-B/16" are understood."""
     names = models.list_models(models)
     for name in names:
-        if name.replace("_", "") == re.sub(r"[-_/. ]", "", arch.lower()):
+        if bare(name) == bare(arch):
             return name
     raise OptionError("model.arch", f"torchvision has no classifier {arch!r}. {suggest(arch, names)}")
 

@@ -109,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument(
         "--table",
         type=str.lower,
-        choices=["runs", "summary"],
+        choices=["runs", "tasks", "summary"],
         help="default: runs for csv and json, else summary",
     )
     export.add_argument("--tuning", action="store_true", help="include pruned and tuning runs")

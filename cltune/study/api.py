@@ -37,14 +37,12 @@ def run_study(
     The arguments are those of `cltune run`; `overrides` is `--set`, as {"train.lr": 0.01}.
     Bad input raises CltuneError. A run that fails is a row with the status "failed".
     """
-    from cltune.data.resident import load_benchmark
     from cltune.study.coordinator import Resources, coordinate
     from cltune.study.definition import load_study
 
     for name, count in (("workers", workers), ("stack", stack)):
         coerce(count if count is not None else 1, Count, name)
     settings = [f"{key}={_toml(value)}" for key, value in (overrides or {}).items()]
-    load_benchmark.cache_clear()  # in a notebook, the data files may have changed since the last call
     study = load_study(Path(file) if file else None, settings)
     resources = Resources(device, workers, stack, scheduler, progress=progress)
     return finished_runs(coordinate(study, Location.of(storage, files), resources).results)

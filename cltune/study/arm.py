@@ -1,23 +1,20 @@
 """One contender, with every configuration that it may try checked."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from cltune.engine.keys import lambda_keys
-from cltune.errors import OptionError, suggest
-from cltune.methods.base import Method
-from cltune.plugins import guarded
+from cltune.errors import OptionError
 from cltune.results import ArmInfo
 from cltune.spec import RunSpec, digest
+from cltune.study.data_fit import with_data
 from cltune.study.layers import overlaid
 from cltune.study.outline import Outline, Repeats
-from cltune.study.settings import Configuration, Reader, with_data
-from cltune.study.space import Axis, Search
+from cltune.study.settings import Reader
+from cltune.study.space import Axis, Search, combinations
 
-_CORNERS_CHECKED = 256
 _FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every")
 
 
@@ -58,7 +55,7 @@ class Arm:
     def grid(self) -> list[Point]:
         """The distinct configurations of a grid. For a sampler, the corners of its space."""
         points: dict[str, Point] = {}
-        for values in _combinations(self.space, self.search):
+        for values in combinations(self.space, self.search):
             point = self.point(values)
             points.setdefault(point.spec.key, point)
         return list(points.values())
@@ -95,8 +92,11 @@ class Arm:
             search.sampler,
             search.protocol,
             search.objective,
-            f"{study}/{self.name}",
+            self.optuna_study(study),
         )
+
+    def optuna_study(self, study: str) -> str:
+        return f"{study}/{self.name}"
 
     def identity(self) -> str:
         """Changes when its trials are no longer comparable with earlier ones. A wider space keeps it."""
@@ -165,73 +165,3 @@ def _check_first_k(spec: RunSpec, params: Mapping[str, Any], k: int) -> None:
         idle_weighting = not weighted and (key.startswith("weighting.") or key == "train.ema")
         if idle_weighting or (key.startswith("lambda.") and key not in weighted):
             raise OptionError("search.k", f"{key} does nothing in the first {k} task(s). Raise search.k.")
-
-
-def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
-    """Settles the space: drops inherited keys that the arm has no use for, and adds default grids."""
-    ends = {
-        key: replace(axis, range=replace(axis.range, points=None)) if axis.range else axis
-        for key, axis in outline.space.items()
-    }
-    tried = [reader.configure(outline.settings | values) for values in _combinations(ends, outline.search)]
-    unused = {key: why for key, why in tried[0].unused.items() if all(key in other.unused for other in tried)}
-    space = {key: _typed(key, axis, tried) for key, axis in outline.space.items() if key not in unused}
-    grids = _default_grids(tried)
-    for key in set(outline.default_axes) - grids.keys():
-        unused[key] = (
-            f"the method {tried[0].spec.method.name} has no default grid for it. {suggest(key, grids)}"
-        )
-    wanted = [key for key in outline.default_axes if key in grids]
-    if outline.wants_grid and not space and not wanted:
-        wanted = [key for key in grids if key not in outline.settings]
-    space |= {key: grids[key] for key in wanted}
-    search = outline.search
-    if not space:  # a baseline beside arms that search
-        idle = ["search.protocol"] * (search.protocol != "whole") + ["search.prune"] * search.prune
-        unused |= dict.fromkeys(idle, "search.space is empty, so there is nothing to choose.")
-        search = replace(search, protocol="whole", prune=False)
-        outline = replace(outline, search=search, tune_on={})
-    return Arm(name, outline, reader, space, search, unused | outline.unused)
-
-
-def _typed(key: str, axis: Axis, tried: list[Configuration]) -> Axis:
-    """A range is of whole numbers if its key takes only those in any configuration."""
-    if not axis.range:
-        return axis
-    values = [value for c in tried for name, value in c.spec.settings().items() if name.lower() == key]
-    if not axis.size and any(isinstance(value, list) for value in values):
-        raise OptionError(f"search.space.{key}", "takes lists, so list them, or give the range `points`.")
-    numbers = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    return replace(axis, integer=any(type(number) is int for number in numbers))
-
-
-def _default_grids(tried: list[Configuration]) -> dict[str, Axis]:
-    """Where searched methods share a term, it gets the values of all their grids."""
-    grids: dict[str, dict[float, None]] = {}
-    for spec in {(c.spec.method, c.spec.split.tasks): c.spec for c in tried}.values():
-        method = spec.method.build()
-        defaults = {
-            term: value for task in range(spec.split.tasks) for term, value in method.terms(task).items()
-        }
-        for term, _ in spec.lambdas[1:]:
-            values = guarded("method.name", partial(_grid_of, method, term, defaults[term]))
-            grids.setdefault(f"lambda.{term}", {}).update(values)
-    return {key: Axis(tuple(values)) for key, values in grids.items()}
-
-
-def _grid_of(method: Method, term: str, default: float) -> dict[float, None]:
-    if not (values := dict.fromkeys(method.grid(term, default))):
-        raise OptionError("method.name", f"its grid for the term {term!r} is empty.")
-    return values
-
-
-def _combinations(space: Mapping[str, Axis], search: Search) -> Iterator[dict[str, Any]]:
-    """All of a grid. For a sampler, each value of each key, and as many corners as are quick to check."""
-    choices = {key: axis.choices() for key, axis in space.items()}
-    product = (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
-    if search.sampler == "grid":
-        yield from product
-        return
-    first = {key: values[0] for key, values in choices.items()}
-    yield from (first | {key: value} for key, values in choices.items() for value in values)
-    yield from itertools.islice(product, _CORNERS_CHECKED)

@@ -7,10 +7,9 @@ from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
 
-from cltune.errors import CltuneError, OptionError, suggest
+from cltune.errors import CltuneError, OptionError
 
 RUNS_FAILED = 1
-_FIGURE_FORMATS = ("png", "svg", "pdf")
 
 
 def run(arguments: Namespace) -> int:
@@ -20,7 +19,7 @@ def run(arguments: Namespace) -> int:
     study = load_study(arguments.file, arguments.set)
 
     from cltune.analysis.report import write_report
-    from cltune.analysis.tables import comparison_text
+    from cltune.analysis.terminal import comparison_text
     from cltune.store.location import Location
     from cltune.study.coordinator import Resources, coordinate
 
@@ -62,7 +61,7 @@ def plan(arguments: Namespace) -> None:
     study = load_study(arguments.file, arguments.set)
 
     from cltune.store.location import Location
-    from cltune.study.overview import plan_text
+    from cltune.study.plan import plan_text
 
     print(plan_text(study, Location.of(arguments.storage)))
 
@@ -77,18 +76,17 @@ def status(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Write a study's HTML report, and its figures as files."""
-    formats = [name for name in arguments.format.lower().replace(",", " ").split() if name != "html"]
-    for name in set(formats) - set(_FIGURE_FORMATS):
-        raise OptionError("--format", f"cannot be {name!r}. {suggest(name, _FIGURE_FORMATS)}")
+    from cltune.analysis.images import figure_formats
     from cltune.analysis.report import write_report
     from cltune.study.api import load_results
 
+    formats = figure_formats(arguments.format)
     results = load_results(arguments.name, arguments.storage, arguments.revision)
     print(write_report(results, arguments.out.expanduser(), formats))
 
 
 def export(arguments: Namespace) -> None:
-    """Print a study's runs, or its summary table."""
+    """Print a study's runs, their tasks, or its summary table."""
     from cltune.analysis.export import export_text
     from cltune.study.api import load_results
 
@@ -129,6 +127,6 @@ def init(arguments: Namespace) -> None:
 
 def catalogue(arguments: Namespace) -> None:
     """List the methods with their terms and options, the weightings, data and models."""
-    from cltune.study.overview import catalogue_text
+    from cltune.study.catalogue import catalogue_text
 
     print(catalogue_text())

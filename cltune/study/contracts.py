@@ -18,7 +18,7 @@ from cltune.methods.base import Method, State, Task
 from cltune.methods.batch import Batch
 from cltune.models.network import Net
 from cltune.options import options_of
-from cltune.plugins import guarded
+from cltune.plugins.guard import guarded
 from cltune.spec import Component, Split
 from cltune.weighting import Weighting
 

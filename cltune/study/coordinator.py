@@ -3,11 +3,9 @@
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 
-import optuna
 from tqdm import tqdm
 
 from cltune.engine.checkpoints import Checkpoints
@@ -25,6 +23,7 @@ from cltune.study.describe import TrialDescriber, study_row
 from cltune.study.execute import Executor, LocalExecutor, cores
 from cltune.study.mirror import Mirror
 from cltune.study.plan import arm_trials, expected_runs, plan_arm
+from cltune.study.search import quiet_optuna
 from cltune.study.training import Trainer
 from cltune.study.trial import Trial
 
@@ -66,16 +65,6 @@ def coordinate(study: Study, location: Location, resources: Resources) -> Summar
         coordinator = _Coordinator(study, store, Trainer(store, executor, checkpoints, resources.stack))
         with closing(coordinator.mirror), _progress(study, store, resources.progress) as progress:
             return coordinator.run(progress)
-
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)
 
 
 class _Coordinator:

@@ -45,7 +45,7 @@ def _load(file: StudyFile, folder: Path) -> Study:
         check_size((outline.search, outline, outline.space) for outline in outlines.values())
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark
-    from cltune.study.arm import make_arm
+    from cltune.study.arm_space import make_arm
     from cltune.study.settings import Reader
 
     load_benchmark.cache_clear()  # the files may have changed since this process last read them

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cltune.spec import Component, RunSpec, Split, digest, order_text
+from cltune.spec import RunSpec, Split, digest, order_text
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.arm import Arm
 from cltune.study.definition import Study
@@ -28,13 +28,6 @@ def study_row(study: Study) -> tuple[StudyRow, str]:
     ]
     arms = json.loads(json.dumps([vars(info) for info in infos]))
     return StudyRow(study.name, 0, study.file.text, list(study.file.overrides), arms), digest(parts)
-
-
-def scratch_reference(run: RunSpec) -> RunSpec:
-    """The same data, model, optimiser, seed and order, with a fresh model for each task."""
-    plain = {"method": Component("method", "scratch"), "lambdas": (), "schedule": ()}
-    fixed = Component("weighting", "fixed", (("clip", None), ("normalize", False)))
-    return replace(run, weighting=fixed, train=replace(run.train, ema=None), **plain)  # type: ignore[arg-type]
 
 
 @dataclass

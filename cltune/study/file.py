@@ -1,6 +1,5 @@
 """Reads a study file and `--set` arguments into one flat dictionary of keys."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -11,14 +10,12 @@ from typing import Any
 
 from cltune.errors import CltuneError, OptionError
 from cltune.options import read_float
+from cltune.study.toml_text import decode, parse, read_limited, refuse_decimal_commas
 
-MAX_BYTES = 1_000_000
 _DEEPEST = 8
 TEMPLATES = Path(__file__).parent / "templates"
 
 Key = tuple[str, ...]
-
-_STRING_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
 
 
 @dataclass(frozen=True)
@@ -36,15 +33,15 @@ class StudyFile:
 
 
 def read_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
-    text = _decode(_read(path))
+    text = decode(read_limited(path))
     values: dict[Key, Any] = {}
-    for key, value in _flatten(_parse(text), ()):
+    for key, value in _flatten(parse(text), ()):
         if key in values:
             raise OptionError(".".join(key), "is given twice.")
         values[key] = value
     if not values:
         raise CltuneError("holds no settings. `cltune init` writes a starter.")
-    _refuse_decimal_commas(text)
+    refuse_decimal_commas(text)
     set_keys: set[Key] = set()
     for override in overrides:
         target, value = _parse_override(override)
@@ -73,74 +70,6 @@ def _refuse_misspelt_arm(target: Key, values: Mapping[Key, Any]) -> None:
                 f"there is no such arm. Did you mean {arms[close]!r}? "
                 f"To add one, give --set 'arms.{target[1]}={{}}' first.",
             )
-
-
-def _refuse_decimal_commas(text: str) -> None:
-    """[0,25, 1, 4] is valid TOML, with four values."""
-    for number, line in enumerate(text.split("\n"), start=1):
-        key, _, value = _STRING_OR_COMMENT.sub(r"\1", line).partition("=")
-        found = re.search(r"[\[ ](0,\d+)", value)
-        spaced = re.search(r"\d, +\d", value)
-        if found and spaced and not re.search("seeds|orders|confirm", key, re.IGNORECASE):
-            raise CltuneError(
-                f"line {number}: {key.strip()} holds {found[1]}, which may be one number or two. "
-                "Write decimals with a point, or put a space after every comma."
-            )
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except FileNotFoundError:
-        raise CltuneError("there is no such file. `cltune init` writes a starter.") from None
-    except OSError as error:
-        raise CltuneError(f"cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise CltuneError(f"is larger than the limit for a study file, {MAX_BYTES:,} bytes.")
-    return content
-
-
-def _decode(content: bytes) -> str:
-    encoding = "utf-8-sig"
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    text = content.decode(encoding, errors="replace").lstrip("\ufeff").rstrip("\x1a")
-    text = re.sub(r"\r+\n?", "\n", text)
-    # Another encoding does no harm in a comment. Anywhere else it would change a name or a path.
-    for number, line in enumerate(text.split("\n"), start=1):
-        if "\ufffd" in _STRING_OR_COMMENT.sub(r"\1", line):
-            raise CltuneError(f"line {number} is not UTF-8 or UTF-16 text. Save the file as UTF-8.")
-    return text
-
-
-def _parse(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text, parse_float=read_float)
-    except RecursionError:
-        raise CltuneError("its lists or tables are nested too deeply.") from None
-    except ValueError as error:
-        lines = text.rstrip().split("\n")
-        place = re.search(r"at line (\d+)", str(error))
-        line = lines[min(int(place[1]), len(lines)) - 1 if place else -1].strip()[:120]
-        raise CltuneError(f"is not valid TOML: {error}, in `{line}`.{_hint(line)}") from None
-
-
-def _hint(line: str) -> str:
-    hints = {
-        r"[=\[ ]\s*[-+]?\d+,\d": "Write decimals with a point, and lists in [brackets].",
-        r"[“”‘’]": "Use straight quotes.",
-        r"[\u00a0\u200b]": "It holds an invisible or non-breaking space. Type the spaces again.",
-        r'"[^"]*\\': "Put Windows paths in 'single quotes'.",
-        r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
-        r"[=\[,]\s*\.\d": "Write a 0 before the decimal point.",
-        r"=\s*[A-Za-z~/]": "Put text in quotes.",
-    }
-    return next((f" {hint}" for pattern, hint in hints.items() if re.search(pattern, line)), "")
 
 
 def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:

@@ -12,7 +12,7 @@ from cltune.data.tasks import make_tasks
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.keys import Training, trainings_of
 from cltune.engine.runner import Job
-from cltune.engine.traits import stack_size
+from cltune.engine.stack_rule import stack_size
 from cltune.spec import RunSpec
 
 

@@ -65,7 +65,7 @@ class _ArmView:
         self.trials: list[FrozenTrial] = []
         self.distributions = {key: _distribution(arm, key) for key in arm.space}
         self._storage, self._revision = storage, study.revision
-        self._name, self._directions = f"{study.name}/{arm.name}", directions(arm.search)
+        self._name, self._directions = arm.optuna_study(study.name), directions(arm.search)
         # Optuna can widen a range, but can change neither a scale nor a list of choices.
         kinds = {
             key: getattr(d, "choices", [type(d).__name__, getattr(d, "log", None)])

@@ -1,13 +1,22 @@
 """What a study needs, and how much of it is stored."""
 
 import itertools
-from dataclasses import dataclass
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from cltune.analysis.layout import Table, as_text
+from cltune.options import resolve
+from cltune.spec import Component, RunSpec
+from cltune.store.database import NoStorageError
+from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.study.arm import Arm
-from cltune.study.describe import scratch_reference
+from cltune.study.definition import Study
 from cltune.study.protocols import arm_rounds
+from cltune.study.search import quiet_optuna
 from cltune.study.trial import Rounds
+from cltune.weighting.fixed import Fixed
 
 
 @dataclass(frozen=True)
@@ -65,3 +74,39 @@ def expected_runs(arm: Arm) -> int:
     )
     confirming = len(outline.confirm or ()) * (each if search.protocol in ("first-k", "per-task") else 1)
     return each * len(outline.repeats) + confirming
+
+
+def plan_text(study: Study, location: Location) -> str:
+    try:
+        store = Store(location, create=False)
+    except NoStorageError:
+        store = None
+    with quiet_optuna(), closing(store) if store else nullcontext():
+        plans = [plan_arm(arm, store) for arm in study.arms]
+    header, rows = ["arm", "searches", "configurations", "runs", "stored", "to train"], []
+    for arm, plan in zip(study.arms, plans, strict=True):
+        about, left = "~" * bool(plan.undecided), len(plan.missing) + plan.undecided
+        count = configurations(arm) or f"{arm.search.minutes:g} min"
+        rows.append(
+            [
+                arm.name,
+                ", ".join(arm.space) or "-",
+                str(count),
+                f"{about}{len(plan.stored) + left}",
+                str(len(plan.stored)),
+                f"{about}{left}",
+            ]
+        )
+    stored = len({key for plan in plans for key in plan.stored})
+    undecided = sum(plan.undecided for plan in plans)
+    left = len({key for plan in plans for key in plan.missing}) + undecided
+    total = f"{study.name}: {stored + left} runs needed, {stored} already stored, {left} to train."
+    note = " ~ marks estimates: those arms choose as they go." if undecided else ""
+    return f"{as_text(Table('Plan', header, rows, ('arm', 'searches')))}\n\n{total}{note}"
+
+
+def scratch_reference(run: RunSpec) -> RunSpec:
+    """The same data, model, optimiser, seed and order, with a fresh model for each task."""
+    plain = {"method": Component("method", "scratch"), "lambdas": (), "schedule": ()}
+    fixed = Component("weighting", "fixed", tuple(sorted(resolve(Fixed, {}, "weighting", Path()).items())))
+    return replace(run, weighting=fixed, train=replace(run.train, ema=None), **plain)  # type: ignore[arg-type]

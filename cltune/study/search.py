@@ -7,6 +7,7 @@ beginning, with stored runs answering at once, so a resumed search is the uninte
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -144,3 +145,13 @@ def _tell(study: optuna.Study, handle: optuna.Trial, trial: Trial, search: Searc
         study.tell(handle, state=TrialState.PRUNED if pruned else TrialState.FAIL)
     else:
         study.tell(handle, [trial.value(objective) for objective in search.objective])
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

@@ -1,6 +1,5 @@
 """Turns the flat settings of one configuration into a checked run spec."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -8,17 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from cltune import registry
-from cltune.data.benchmark import Benchmark
-from cltune.data.resident import load_benchmark
-from cltune.data.tasks import make_tasks
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
-from cltune.options import NonNegative, accepts, coerce, options_of, resolve
-from cltune.plugins import Plugin, find_plugin, guarded
-from cltune.spec import Component, Order, Pairs, RunSpec, Split, Train, order_text
-from cltune.study.contracts import check_factory, check_first_loss, check_weights, checked_terms
+from cltune.options import NonNegative, accepts, bare, coerce, options_of, resolve
+from cltune.plugins.guard import guarded
+from cltune.plugins.plugin import Plugin, find_plugin
+from cltune.spec import Component, Pairs, RunSpec, Split, Train
+from cltune.study.contracts import check_factory, check_weights, checked_terms
 from cltune.study.layers import home_of
-from cltune.study.sizes import bounded_traits, check_hypernet_size, check_layers
+from cltune.study.sizes import check_layers
 from cltune.weighting import Weighting
 
 _DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}
@@ -113,65 +110,14 @@ class Reader:
         elif name.lower().endswith(".py"):
             raise OptionError(key, f'name the class or function too, as in "{name}:NAME".')
         else:
-            wanted = _letters(_ALIASES.get(name.lower(), name))
-            if not (matches := [other for other in known if _letters(other) == wanted]):
+            wanted = bare(_ALIASES.get(name.lower(), name))
+            if not (matches := [other for other in known if bare(other) == wanted]):
                 raise OptionError(key, f"there is no {kind} {name!r}. {suggest(name, known)}")
             component = Component(kind, matches[0])
         options = self.options(component.factory, given, kind, f"the {kind} {component.name}", unused)
         if not component.plugin:
             check_layers(kind, options)
         return replace(component, options=tuple(sorted(options.items())))
-
-
-def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
-    """Loads the data, checks that tasks, model and method fit it, and fills in its fingerprint."""
-    benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
-    _check_orders(benchmark, spec.split, orders)
-    shape = benchmark.input_shape
-    traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")
-    check_hypernet_size(spec.method.build(), traits.parameters)
-    if spec.method.plugin:
-        check_first_loss(spec.method, spec.model, shape)
-    if traits.normalizes_input and spec.split.normalize:
-        raise OptionError(
-            "data.normalize", "this pretrained model normalises its input itself. Set it to false."
-        )
-    if getattr(spec.method.factory, "needs_images", False) and (len(shape) != 3 or shape[0] not in (1, 3)):
-        raise OptionError(
-            "method.name", f"{spec.method.name} needs grey or RGB images, not inputs of shape {shape}."
-        )
-    if getattr(spec.method.factory, "needs_images", False) and not _within_unit_range(benchmark):
-        raise OptionError(
-            "method.name", f"{spec.method.name} needs pixels from 0 to 1. Leave scaling to data.normalize."
-        )
-    return replace(spec, fingerprint=benchmark.fingerprint)
-
-
-@lru_cache(maxsize=4)
-def _within_unit_range(benchmark: Benchmark) -> bool:
-    x = benchmark.x_train
-    return x.dtype.kind == "u" or (x.min() >= 0 and x.max() <= 1)
-
-
-@lru_cache(maxsize=4)
-def _check_orders(benchmark: Benchmark, split: Split, orders: tuple[Order, ...]) -> None:
-    numbers = list(range(len(benchmark.classes)))
-    seeds = [order for order in orders if isinstance(order, int)]
-    if len(seeds) > 3 and seeds != numbers and sorted(seeds) == numbers and not split.permute:
-        raise OptionError(
-            "orders",
-            f"looks like one order of classes, which is written [{seeds}]. "
-            "If they are shuffle seeds, sort them.",
-        )
-    seen: dict[Any, Order] = {}
-    for order in orders:
-        twin = seen.setdefault(make_tasks(benchmark, split, order).classes, order)
-        drawn = isinstance(twin, int) or isinstance(order, int)  # a shuffle may give any order
-        if twin != order and not drawn:
-            raise OptionError(
-                "orders",
-                f"{order_text(twin)} and {order_text(order)} are one order, and would count twice.",
-            )
 
 
 def _lambdas(
@@ -225,10 +171,6 @@ def _nearest(name: str, section: str, known: tuple[str, ...]) -> str:
         return f"Did you mean {home!r}?"
     shared = {"data": ("name", *options_of(Split)), "train": ()}.get(section, ("name",))
     return suggest(name, (*known, *shared))
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[-_+/ ]", "", name.lower())
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,15 +1,18 @@
 """The keys of [search], and the values that each searched key may take."""
 
+import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cltune.errors import OptionError
 from cltune.options import Count, Positive, Rule, resolve
+
+_CORNERS_CHECKED = 256
 
 Objective = Literal["faa", "aaa", "wca", "bwt", "forgetting", "step_wca", "stability_gap", "seconds", "steps"]
 Seed = Annotated[int, Rule("from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)]
@@ -114,3 +117,15 @@ def read_axis(key: str, given: Any) -> Axis:
 
 def grid_size(space: Mapping[str, Axis]) -> int:
     return math.prod(axis.size or 1 for axis in space.values())
+
+
+def combinations(space: Mapping[str, Axis], search: Search) -> Iterator[dict[str, Any]]:
+    """All of a grid. For a sampler, each value of each key, and as many corners as are quick to check."""
+    choices = {key: axis.choices() for key, axis in space.items()}
+    product = (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
+    if search.sampler == "grid":
+        yield from product
+        return
+    first = {key: values[0] for key, values in choices.items()}
+    yield from (first | {key: value} for key, values in choices.items() for value in values)
+    yield from itertools.islice(product, _CORNERS_CHECKED)

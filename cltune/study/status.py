@@ -4,15 +4,14 @@ import os
 from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import text
 
+from cltune.analysis.layout import Table, as_text
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
-from cltune.study.columns import columns
 
 _STATUSES = ("complete", "diverged", "failed", "pending")
 _TRACEBACKS_SHOWN = 5
@@ -44,15 +43,17 @@ def _study_text(store: Store, study: StudyRow, tracebacks: bool) -> str:
     counts = Counter(
         (trial.arm, statuses.get(cell[0], "pending")) for trial in trials for cell in trial.cells
     )
-    rows: list[list[Any]] = [["arm", *_STATUSES]]
-    rows += [[arm["name"], *(counts[arm["name"], status] for status in _STATUSES)] for arm in study.arms]
+    rows = [[arm["name"], *(str(counts[arm["name"], status]) for status in _STATUSES)] for arm in study.arms]
     failed = [key for key, status in statuses.items() if status == "failed"]
     state = (
         ("finished with failures" if failed else "finished") if study.finished else "stopped before its end"
     )
     if holder := store.coordinator(study.name):
         state = f"being run by {holder}"
-    parts = [f"{study.name} (revision {study.revision}): {state}", columns(rows)]
+    parts = [
+        f"{study.name} (revision {study.revision}): {state}",
+        as_text(Table("Runs", ["arm", *_STATUSES], rows, ("arm",))),
+    ]
     if tracebacks:
         errors = Counter(record.error for record in store.records(failed).values())
         parts += [

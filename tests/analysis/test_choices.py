@@ -12,7 +12,7 @@ from cltune.analysis.cautions import cautions
 from cltune.analysis.cost import expected_best, pareto_front, total_cost
 from cltune.analysis.groups import group_arms
 from cltune.analysis.robustness import robustness
-from cltune.analysis.tables import comparison_text
+from cltune.analysis.terminal import comparison_text
 from cltune.analysis.variance import variance_shares
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}

@@ -6,7 +6,7 @@ from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
 from cltune.analysis.comparisons import ablations, pairwise
 from cltune.analysis.groups import group_arms
 from cltune.analysis.layout import TERMINAL_WIDTH
-from cltune.analysis.tables import comparison_text
+from cltune.analysis.terminal import comparison_text
 
 
 def compared(*arms):

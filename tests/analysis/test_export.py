@@ -39,7 +39,7 @@ def test_a_configuration_drawn_twice_has_one_row_per_run():
     )
 
 
-@pytest.mark.parametrize("table", ["runs", "summary"])
+@pytest.mark.parametrize("table", ["runs", "tasks", "summary"])
 def test_json_is_strict(results, table):
     rows = json.loads(export_text(results, "json", table), parse_constant=pytest.fail)
     assert None in [value for row in rows for value in row.values()]
@@ -54,7 +54,7 @@ def test_the_summary_agrees_with_the_runs(results):
     assert f"& {chosen.mean():.2f} $\\pm$ {chosen.std():.2f} &" in export_text(results, "latex")
 
 
-@pytest.mark.parametrize("table", ["runs", "summary"])
+@pytest.mark.parametrize("table", ["runs", "tasks", "summary"])
 def test_no_csv_cell_is_a_formula(table):
     rows = list(csv.DictReader(io.StringIO(export_text(hostile(), "csv", table), newline="")))
     assert {row["arm"].removeprefix("'") for row in rows} == set(HOSTILE)
@@ -84,6 +84,12 @@ def test_latex_compiles_with_no_package(tmp_path):
     assert "Missing character" not in (tmp_path / "paper.log").read_text()
 
 
-def test_an_unknown_format_is_refused(results):
-    with pytest.raises(CltuneError, match="Did you mean 'latex'"):
-        export_text(results, "latx")
+def test_the_tasks_table_agrees_with_the_runs(results):
+    tasks = pd.read_csv(io.StringIO(export_text(results, "csv", "tasks")), dtype={"order": str})
+    runs = finished_runs(results).query("status == 'complete'").set_index("run")
+    by_run = tasks[tasks["status"] == "complete"].groupby("run")
+    assert by_run["final"].mean().to_dict() == pytest.approx(runs["faa"].to_dict())
+    assert by_run["seen"].mean().to_dict() == pytest.approx(runs["aaa"].to_dict())
+    assert set(tasks["status"]) == {"complete", "diverged"}
+    with pytest.raises(CltuneError, match="--format csv"):
+        export_text(results, "latex", "tasks")

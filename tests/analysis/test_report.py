@@ -15,8 +15,9 @@ from synthetic import GRID, LAMBDA, Planted, everything, four_cells, hostile, pe
 from cltune.analysis import dashboard
 from cltune.analysis.chapters import chapters
 from cltune.analysis.export import export_text
+from cltune.analysis.images import figure_formats
 from cltune.analysis.report import write_report
-from cltune.analysis.tables import comparison_text
+from cltune.analysis.terminal import comparison_text
 from cltune.errors import CltuneError
 
 SMALL = {"seeds": range(2), "orders": ["0", "1"]}
@@ -172,7 +173,7 @@ def test_without_a_browser_the_html_is_still_written(tmp_path, monkeypatch):
 
 def test_bad_formats_and_folders_are_refused(tmp_path):
     with pytest.raises(CltuneError, match="'eps'"):
-        write_report(two(), tmp_path, ["eps"])
+        figure_formats("PNG, html,eps")
     (tmp_path / "file").touch()
     with pytest.raises(CltuneError, match="Cannot write the report"):
         write_report(two(), tmp_path / "file")

@@ -10,7 +10,7 @@ from building import TESTS, everything, make_spec, records, trained, weights
 
 from cltune.engine import draws
 from cltune.engine.keys import Training, trainings_of
-from cltune.engine.traits import stack_size, why_unstackable
+from cltune.engine.stack_rule import stack_size, why_unstackable
 from cltune.metrics import faa
 from cltune.notices import notice
 

@@ -1,10 +1,15 @@
 """The examples in the manual run, and its tables keep up with the code."""
 
+import ast
+import importlib
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import cltune
 from cltune.options import options_of
@@ -12,7 +17,8 @@ from cltune.spec import Split, Train
 from cltune.study.__main__ import main
 from cltune.study.space import Search
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
 
 
 def page(name):
@@ -23,13 +29,88 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
+def type_in(lines):
+    for line in lines:
+        program, *arguments = shlex.split(line.partition(">")[0], comments=True)
+        if program == "python":
+            subprocess.run([sys.executable, *arguments], check=True)
+        else:
+            assert program == "cltune"
+            assert main(arguments + ["--workers", "1", "--no-report"] * (arguments[0] == "run")) == 0
+
+
+def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatch, capsys):
+    """The dashboard and the figure files need a browser, and are in tests/analysis/test_browser.py."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cltune.study.execute.cores", lambda: 1)
+    monkeypatch.setattr("cltune.study.coordinator.cores", lambda: 1)
+    lines = [line for block in blocks("../README", "sh") for line in block.splitlines()]
+    lines += blocks("report", "sh")[0].replace("NAME", "my-study").splitlines()
+    type_in(line for line in lines if line.startswith("cltune") and not re.search("pdf|dashboard", line))
+    assert "Findings" in Path("report/index.html").read_text(encoding="utf-8")
+    assert "arm,trial,stage" in capsys.readouterr().out
+
+    type_in(blocks("../storage/README", "sh")[0].splitlines())
+    assert "my-study (revision 1): finished" in capsys.readouterr().out
+
+    exec(blocks("commands", "python")[0], {})
+    assert "val_faa" in capsys.readouterr().out
+
+    cltune.run_study("study.toml", overrides={"keep_models": True, "seeds": [0], "orders": [0]})
+    scope = {"images": torch.zeros(3, 1, 8, 8)}
+    exec(blocks("clusters", "python")[1], scope)
+    assert len(scope["names"]) == 3 and set(scope["names"]) <= set("0123456789")
+
+
+def test_the_tuning_and_model_examples(arms_of):
+    assert arms_of(blocks("tuning", "toml")[0])["default"].search.objective == ("faa", "wca")
+    base = '[data]\nname = "digits"\n[method]\nname = "er"'
+    (arm,) = arms_of(blocks("models", "toml")[0], base=base).values()
+    assert dict(arm.default.model.options)["depth"] == 20
+
+
+def public_names():
+    rows = re.findall(r"^\| `(cltune[.\w]*)` \|([^|]*)", page("commands"), re.MULTILINE)
+    return {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
+
+
+def test_the_public_interface_is_the_documented_one():
+    exporting = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        for path in (ROOT / "cltune").rglob("*.py")
+        if "__all__ =" in path.read_text(encoding="utf-8")
+    }
+    modules = {name: importlib.import_module(name) for name in exporting}
+    found = {name: {n for n in module.__all__ if hasattr(module, n)} for name, module in modules.items()}
+    assert found == public_names()
+
+
+def test_the_examples_import_only_public_names():
+    sources = [path.read_text(encoding="utf-8") for path in (ROOT / "studies").rglob("*.py")]
+    sources += [block for path in DOCS.glob("*.md") for block in blocks(path.stem, "python")]
+    imported = {
+        (node.module, alias.name)
+        for source in sources
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("cltune")
+        for alias in node.names
+    }
+    assert imported and imported <= {(m, name) for m, names in public_names().items() for name in names}
+
+
+@pytest.mark.parametrize("file", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda path: path.name)
+def test_links_and_named_files_exist(file):
+    text = file.read_text(encoding="utf-8")
+    linked = [file.parent / target for target in re.findall(r'(?:\]\(|src=")([^)#":]+)[)#"]', text)]
+    named = [ROOT / path for path in re.findall(r"\b(?:studies|benchmarks|tests|cltune)/[\w/-]+\.\w+", text)]
+    assert [path for path in (*linked, *named) if not path.exists() and "NAME" not in path.name] == []
+
+
 def test_the_first_study(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(blocks("first-study", "python")[0], {})
     Path("mine.toml").write_text(blocks("first-study", "toml")[0], encoding="utf-8")
-    for line in "".join(blocks("first-study", "sh")).splitlines():
-        arguments = shlex.split(line.partition(">")[0])[1:]
-        assert main(arguments + ["--workers", "1", "--no-report"] * (arguments[0] == "run")) == 0
+    type_in("".join(blocks("first-study", "sh")).splitlines())
     printed = capsys.readouterr().out
     assert "36 runs needed" in printed and "24 runs trained, 36 already stored" in printed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import cltune
-from cltune.plugins import find_plugin
+from cltune.plugins.plugin import find_plugin
 from cltune.study.definition import load_study
 
 EXAMPLES = Path(__file__).parents[2] / "studies" / "own"

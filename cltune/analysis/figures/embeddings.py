@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import Arm
-from cltune.analysis.figures.canvas import Figure, file_name, heat_map
+from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.learning import Records
+from cltune.analysis.figures.marks import heat_map
 from cltune.analysis.samples import square
 from cltune.analysis.wording import counted
 from cltune.records import RunRecord

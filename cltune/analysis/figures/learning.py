@@ -7,20 +7,9 @@ import pandas as pd
 
 from cltune import metrics
 from cltune.analysis.arms import Arm
-from cltune.analysis.figures.canvas import (
-    Figure,
-    axis,
-    band,
-    file_name,
-    heat_map,
-    legend_key,
-    log_axis,
-    marker,
-    series,
-    task_axis,
-    time_axis,
-    twin_dash,
-)
+from cltune.analysis.figures.axes import axis, log_axis, score_axis, task_axis, time_axis
+from cltune.analysis.figures.canvas import Figure, file_name
+from cltune.analysis.figures.marks import band, heat_map, legend_key, marker, series, twin_dash
 from cltune.analysis.samples import fractions, over_time, square
 from cltune.analysis.wording import counted
 from cltune.records import RunRecord, TaskTrace
@@ -44,7 +33,10 @@ def score_curves(records: Records) -> Iterator[Figure]:
             values = pd.DataFrame([_so_far(score, run) for run in runs])
             x, mean = list(values.columns + 1), values.mean().to_numpy()
             data += [band(arm, x, mean, values.std().to_numpy()), series(arm, x, mean)]
-        layout = {"xaxis": task_axis("tasks learned", tasks), "yaxis": axis(f"test {title} (%)")}
+        layout = {
+            "xaxis": task_axis("tasks learned", tasks),
+            "yaxis": score_axis(score.__name__, f"test {title} (%)"),
+        }
         yield Figure(
             f"{name}-by-task",
             f"Test {title} over the tasks seen so far, mean ± sd. {AT_CHANCE}",

@@ -7,22 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import Arm, finished
-from cltune.analysis.figures.canvas import (
-    Figure,
-    SettingAxis,
-    Spec,
-    axis,
-    band,
-    colour,
-    file_name,
-    heat_map,
-    hover,
-    legend_key,
-    marker,
-    score_title,
-    series,
-    tick_labels,
-)
+from cltune.analysis.figures.axes import SettingAxis, score_axis, score_title, tick_labels
+from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
+from cltune.analysis.figures.marks import band, colour, heat_map, legend_key, marker, series
 from cltune.analysis.groups import Group
 from cltune.analysis.wording import (
     counted,
@@ -68,7 +55,7 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
             caption += " A cross marks a mean that includes diverged runs, at chance."
         if not all(trials["whole"].all() for trials in curves.values()):
             data.append(legend_key("runs missing", symbol="circle-open"))
-        layout = {"xaxis": scale.spec(), "yaxis": _score_axis(group.score)}
+        layout = {"xaxis": scale.spec(), "yaxis": score_axis(group.score)}
         yield Figure(file_name("sensitivity", key), caption, data, layout, 250)
 
 
@@ -133,16 +120,6 @@ def _curve(arm: Arm, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iter
     if trials["diverged"].any():
         cross = CROSS | {"line": {"width": 1.2, "color": colour(arm)}}
         yield points(trials[trials["diverged"] > 0], "markers", marker=cross, showlegend=False)
-
-
-def _score_axis(score: str) -> Spec:
-    """A band around a mix of good and diverged runs can leave the range of an accuracy."""
-    limits = (
-        {"autorangeoptions": {"clipmin": 0, "clipmax": 101}}
-        if score.removeprefix("val_") in ("faa", "aaa", "wca", "step_wca")
-        else {}
-    )
-    return axis(score_title(score), **limits)
 
 
 def _describe(arm: Arm, trials: pd.DataFrame) -> list[str]:

@@ -6,21 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import Arm
-from cltune.analysis.figures.canvas import (
-    DASHES,
-    GREY,
-    MOST_TICKS,
-    Figure,
-    Spec,
-    file_name,
-    label,
-    legend_key,
-    log_axis,
-    series,
-    time_axis,
-    twin_dash,
-)
+from cltune.analysis.figures.axes import MOST_TICKS, log_axis, time_axis
+from cltune.analysis.figures.canvas import Figure, Spec, file_name, label
 from cltune.analysis.figures.learning import broken_at_tasks
+from cltune.analysis.figures.marks import DASHES, GREY, legend_key, series, twin_dash
 from cltune.analysis.groups import Group
 from cltune.analysis.samples import Samples, fractions, over_time
 from cltune.analysis.wording import is_weight, level

@@ -1,52 +1,14 @@
-"""The texts of `plan` and `list`."""
+"""The text of `list`."""
 
 import inspect
 import json
 from collections.abc import Callable
-from contextlib import closing, nullcontext
 from typing import Any
 
 from cltune import registry
 from cltune.options import REQUIRED, options_of
 from cltune.spec import Split, Train
-from cltune.store.database import NoStorageError
-from cltune.store.location import Location
-from cltune.store.queries import Store
-from cltune.study.columns import columns
-from cltune.study.coordinator import quiet_optuna
-from cltune.study.definition import Study
-from cltune.study.plan import configurations, plan_arm
 from cltune.study.space import Search
-
-
-def plan_text(study: Study, location: Location) -> str:
-    try:
-        store = Store(location, create=False)
-    except NoStorageError:
-        store = None
-    with quiet_optuna(), closing(store) if store else nullcontext():
-        plans = [plan_arm(arm, store) for arm in study.arms]
-    rows: list[list[Any]] = [["arm", "searches", "configurations", "runs", "stored", "to train"]]
-    for arm, plan in zip(study.arms, plans, strict=True):
-        about, left = "~" * bool(plan.undecided), len(plan.missing) + plan.undecided
-        count = configurations(arm) or f"{arm.search.minutes:g} min"
-        rows.append(
-            [
-                arm.name,
-                ", ".join(arm.space) or "-",
-                count,
-                f"{about}{len(plan.stored) + left}",
-                len(plan.stored),
-                f"{about}{left}",
-            ]
-        )
-    stored = len({key for plan in plans for key in plan.stored})
-    undecided = sum(plan.undecided for plan in plans)
-    left = len({key for plan in plans for key in plan.missing}) + undecided
-    total = f"{study.name}: {stored + left} runs needed, {stored} already stored, {left} to train."
-    return f"{columns(rows)}\n\n{total}" + " ~ marks estimates: those arms choose as they go." * bool(
-        undecided
-    )
 
 
 def catalogue_text() -> str:

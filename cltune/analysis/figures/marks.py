@@ -1,0 +1,120 @@
+"""The arms' colours and symbols, and the traces that figures are made of."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cltune.analysis.arms import Arm
+from cltune.analysis.escaping import for_plotly
+from cltune.analysis.figures.axes import axis, ticks
+from cltune.analysis.figures.canvas import Figure, Spec, label
+
+# Okabe and Ito's palette without its yellow, which is faint on white, then three of Tol's muted colours.
+COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#882255",
+    "#999933",
+    "#332288",
+)
+# One more than there are colours, so that a pair of the two does not repeat for 110 arms.
+SYMBOLS = (
+    "circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "hexagram", "cross",
+    "triangle-left", "triangle-right", "hourglass",
+)  # fmt: skip
+GREY = "#6b6b6b"
+DASHES = ("solid", "dot", "dash", "dashdot")
+
+
+def colour(arm: Arm) -> str:
+    return COLOURS[arm.index % len(COLOURS)]
+
+
+def marker(arm: Arm, hollow: bool = False, size: float = 6) -> Spec:
+    return {
+        "color": colour(arm),
+        "symbol": SYMBOLS[arm.index % len(SYMBOLS)] + "-open" * hollow,
+        "size": size,
+    }
+
+
+def series(arm: Arm, x: Iterable[Any], y: Iterable[Any], mode: str = "lines+markers", **options: Any) -> Spec:
+    """A trace in the arm's colour. It has the arm's legend entry unless `showlegend` is False."""
+    line = {"color": colour(arm), "width": 1.6} | options.pop("line", {})
+    return {
+        "type": "scatter",
+        "x": list(x),
+        "y": list(y),
+        "mode": mode,
+        "name": label(arm.name),
+        "legendgroup": str(arm.index),
+        "showlegend": True,
+        "line": line,
+        "marker": marker(arm),
+        "hoverinfo": "text" if "hovertext" in options else "x+y+name",
+    } | options
+
+
+def twin_dash(arm: Arm) -> str:
+    """For losses and weights, in which an arm with EMA would hide its twin without."""
+    return "3px,1.5px" if arm.info.settings.get("train.ema") else "solid"
+
+
+def band(arm: Arm, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec:
+    spread = np.nan_to_num(sd)
+    edge = [*(mean + spread), *(mean - spread)[::-1]]
+    style = {"fill": "toself", "fillcolor": colour(arm), "opacity": 0.13, "line": {"width": 0}}
+    return series(arm, [*x, *x[::-1]], edge, "lines", showlegend=False, hoverinfo="skip", **style)
+
+
+def legend_key(name: str, mode: str = "markers", **style: Any) -> Spec:
+    """A legend entry for a kind of mark."""
+    return {
+        "type": "scatter",
+        "x": [None],
+        "y": [None],
+        "mode": mode,
+        "name": label(name),
+        "showlegend": True,
+        "marker": {"color": GREY} | style if mode == "markers" else {},
+        "line": {"color": GREY, "width": 1.6} | style if mode == "lines" else {},
+    }
+
+
+def heat_map(
+    name: str, caption: str, table: pd.DataFrame, unit: str, marked: np.ndarray | None = None, **style: Any
+) -> Figure:
+    """Rows from the top. The axes take their titles from the table's, and `marked` cells get a cross."""
+    rows, columns = table.shape
+    values = table.to_numpy(dtype=float)
+    largest = np.nanmax(np.abs(values), initial=0)
+    form = "z.1f" if largest >= 10 else "z.2f" if largest >= 0.1 else "z.3f"
+    crosses = np.where(np.zeros(table.shape) if marked is None else marked, " ×", "")
+    numbers = np.array([["" if math.isnan(v) else format(v, form) for v in row] for row in values])
+    trace = {
+        "type": "heatmap",
+        "z": values,
+        "text": np.char.add(numbers, crosses) if columns <= 7 and rows <= 12 else crosses,
+        "texttemplate": "%{text}",
+        "colorscale": "Viridis",
+        "colorbar": {"title": {"text": for_plotly(unit), "side": "right"}, "thickness": 9, "outlinewidth": 0},
+        "hoverinfo": "z",
+        "hoverongaps": False,
+    }
+
+    def side(index: pd.Index, **options: Any) -> Spec:
+        shown = range(0, len(index), math.ceil(len(index) / 12))
+        return axis(
+            str(index.name), showgrid=False, **ticks(shown, (str(index[n]) for n in shown)), **options
+        )
+
+    layout = {"xaxis": side(table.columns), "yaxis": side(table.index, autorange="reversed")}
+    return Figure(name, caption, [trace | style], layout, min(max(90 + 28 * rows, 150), 260))

@@ -1,0 +1,1 @@
+"""The user's own code, named as `file.py:attribute` or `module:attribute`."""
