@@ -1,0 +1,174 @@
+"""Prints the tables of docs/results.md from the CSV exports in studies/results. It trains nothing."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cltune.analysis.intervals import crossed_estimate, full_block
+
+FOLDER = Path(__file__).parents[1] / "studies" / "results"
+DRAW = ["seed", "order"]
+PARTS = ("fixed", "ema", "uncertainty", "lunch")
+PARTS_HEADER = (
+    "Fixed",
+    "EMA only",
+    "Uncertainty only",
+    "LUNCH",
+    "LUNCH − fixed",
+    "EMA − fixed",
+    "LUNCH − EMA",
+)
+FAMILIES = 3  # as in related_tasks.py
+
+
+def read(name: str) -> pd.DataFrame:
+    return pd.read_csv(FOLDER / f"{name}.csv")
+
+
+def arm(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    return rows[rows["arm"] == name]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---|" + "--:|" * (len(header) - 1), *lines[1:]])
+
+
+def signed(value: float, digits: int) -> str:
+    return f"{value:+z.{digits}f}".replace("-", "−")
+
+
+def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
+    diverged = (runs["status"] == "diverged").sum()
+    text = f"{runs[column].mean():z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
+    return text + f" ({diverged})" * bool(diverged)
+
+
+def interval(by_draw: pd.Series, digits: int = 1) -> str:
+    estimate = crossed_estimate(full_block(by_draw))
+    mean, half = estimate.mean, estimate.half_width()
+    return f"{signed(mean, digits)} [{signed(mean - half, digits)}, {signed(mean + half, digits)}]"
+
+
+def difference(first: pd.DataFrame, second: pd.DataFrame, digits: int = 1) -> str:
+    """Over the seeds and orders that both have."""
+    return interval(first.set_index(DRAW)["faa"] - second.set_index(DRAW)["faa"], digits)
+
+
+def parts_row(title: str, runs: pd.DataFrame, names: Sequence[str] = PARTS) -> list[str]:
+    fixed, ema, _, lunch = arms = [arm(runs, name) for name in names]
+    pairs = ((lunch, fixed), (ema, fixed), (lunch, ema))
+    return [title, *map(score, arms), *(difference(*pair) for pair in pairs)]
+
+
+def lunch_headline(suffix: str) -> str:
+    rows = [
+        parts_row(f"CIFAR-{classes}, {Fraction(weight)}", runs)
+        for classes in (10, 100)
+        for weight, runs in read(f"lunch-cifar{classes}{suffix}").groupby("lambda.replay")
+    ]
+    return table(("Data, λ", *PARTS_HEADER), rows)
+
+
+def other_weightings() -> str:
+    rows = []
+    for classes in (10, 100):
+        runs = read(f"lunch-cifar{classes}-small").query("`lambda.replay` == 1")
+        rows.append((f"CIFAR-{classes}, `balanced`", arm(runs, "balanced"), arm(runs, "ema")))
+    runs = read("lunch-readings")
+    readings = [name for name in runs["arm"].unique() if name not in PARTS]
+    rows += [(f"CIFAR-10, LUNCH, {name}", arm(runs, name), arm(runs, "ema")) for name in readings]
+    cells = ([title, score(own), difference(own, ema)] for title, own, ema in rows)
+    return table(("With an EMA, from λ = 1", "FAA", "Minus EMA only"), cells)
+
+
+def lunch_baselines() -> str:
+    def row(title: str, method: str, runs: pd.DataFrame) -> list[str]:
+        return parts_row(title, runs, [method, *(f"{method}-{part}" for part in PARTS[1:])])
+
+    runs = read("lunch-baselines")
+    titles = {"mir": "MIR", "der": "DER", "derpp": "DER++", "rar": "RAR"}
+    rows = [row(title, method, runs) for method, title in titles.items()]
+    rows += [row(f"EWC, λ = {weight:g}", "ewc", own) for weight, own in runs.groupby("lambda.penalty")]
+    return table(("Method", *PARTS_HEADER), rows)
+
+
+def hypernet_scores() -> str:
+    studies = [read("hypernets-cifar"), read("hypernets-permuted")]
+
+    def cells(runs: pd.DataFrame) -> list[str]:
+        return [score(runs, digits=2), score(runs, "bwt", 2), str(len(runs))] if len(runs) else [""] * 3
+
+    rows = (
+        [f"`{name}`", *(cell for runs in studies for cell in cells(arm(runs, name)))]
+        for name in studies[0]["arm"].unique()
+    )
+    return table(("Arm", "CIFAR-10/100 FAA", "BWT", "Runs", "Permuted FAA", "BWT", "Runs"), rows)
+
+
+def hypernet_differences() -> str:
+    studies = [read("hypernets-cifar"), read("hypernets-permuted")]
+    rows = (
+        [
+            f"`h-embedding` − `{other}`",
+            *(difference(arm(r, "h-embedding"), arm(r, other), 2) for r in studies),
+        ]
+        for other in ("hnet-random", "hnet", "wsn", "packnet", "ewc", "lwf")
+    )
+    return table(("FAA", "CIFAR-10/100", "Permuted"), rows)
+
+
+def related_gap(tasks: pd.DataFrame) -> float:
+    """In one run, the mean distance between embeddings of one family minus that between families."""
+    embeddings = np.array([json.loads(text) for text in tasks["note.embedding"]])
+    later, earlier = np.tril_indices(len(embeddings), -1)
+    distances = np.linalg.norm(embeddings[later] - embeddings[earlier], axis=1)
+    related = (later - earlier) % FAMILIES == 0
+    return distances[related].mean() - distances[~related].mean()
+
+
+def related_tasks() -> str:
+    tasks = read("hypernets-related-tasks")
+    gaps = {name: own.groupby(DRAW).apply(related_gap) for name, own in tasks.groupby("arm", sort=False)}
+    rows = []
+    for name, gap in gaps.items():
+        scored = arm(tasks, name).query("task > @FAMILIES").dropna(subset="note.h_scores")
+        best = scored["note.h_scores"].map(lambda text: 1 + np.argmax(json.loads(text))).astype(int)
+        found = f"{((scored['task'] - best) % FAMILIES == 0).sum()} of {len(scored)}" if len(scored) else ""
+        change = interval(gap - gaps["hnet"], 3) if name != "hnet" else ""
+        rows.append([f"`{name}`", found, interval(gap, 3), change])
+    return table(
+        ("Arm", "Top H-score is a relative", "Distance, related − unrelated", "Minus `hnet`'s"), rows
+    )
+
+
+def betas() -> str:
+    tasks, rows = read("hypernets-betas-tasks"), []
+    settings = ["arm", "lambda.drift", "lambda.guidance"]
+    for (name, drift, guidance), runs in read("hypernets-betas").groupby(settings, sort=False):
+        ends = tasks[tasks["run"].isin(runs["run"]) & (tasks["task"] > 2)]
+        ratios = [(ends[f"weight.{term}"] / ends["weight.new"]).median() for term in ("drift", "guidance")]
+        start = f"`{name}`, {drift:g}, {guidance:g}"
+        rows.append([start, *(f"{float(f'{r:.2g}'):g}" for r in ratios), score(runs, "val_faa"), score(runs)])
+    return table(("Arm, initial β_c, β_e", "Final β_c", "Final β_e", "Validation FAA", "Test FAA"), rows)
+
+
+def tables() -> Iterator[str]:
+    yield from map(lunch_headline, ("", "-small"))
+    for build in (
+        other_weightings,
+        lunch_baselines,
+        hypernet_scores,
+        hypernet_differences,
+        related_tasks,
+        betas,
+    ):
+        yield build()
+
+
+if __name__ == "__main__":
+    print("\n\n".join(tables()))
