@@ -43,6 +43,8 @@ def signed(value: float, digits: int) -> str:
 
 
 def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
+    if runs.empty:
+        return "not run"
     diverged = (runs["status"] == "diverged").sum()
     text = f"{runs[column].mean():z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
     return text + f" ({diverged})" * bool(diverged)
@@ -101,7 +103,7 @@ def hypernet_scores() -> str:
     studies = [read("hypernets-cifar"), read("hypernets-permuted")]
 
     def cells(runs: pd.DataFrame) -> list[str]:
-        return [score(runs, digits=2), score(runs, "bwt", 2), str(len(runs))] if len(runs) else [""] * 3
+        return [score(runs, digits=2), score(runs, "bwt", 2), str(len(runs))]
 
     rows = (
         [f"`{name}`", *(cell for runs in studies for cell in cells(arm(runs, name)))]

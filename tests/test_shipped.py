@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import results_tables
 import torch
 from PIL import Image
 
@@ -99,6 +100,19 @@ def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tm
     toy |= {"confirm.orders": [9], "search.space.lambda.replay": [0.5, 1]} if "confirm" in given else {}
     runs = cltune.run_study(study, storage=tmp_path, overrides=toy, workers=1)
     assert set(runs["arm"]) == set(given["arms"])
+    assert "failed" not in set(runs["status"])
+
+
+def test_the_results_page_has_the_tables_that_the_exports_give():
+    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert [table for table in results_tables.tables() if f"\n\n{table}\n\n" not in page] == []
+
+
+@pytest.mark.parametrize("study", sorted((ROOT / "studies" / "results").glob("*.toml")), ids=lambda p: p.stem)
+def test_an_export_holds_every_run_of_its_study(study, data):
+    arms = load_study(study, [f"data.root={data}"]).arms
+    runs = results_tables.read(study.stem)
+    assert runs["arm"].value_counts().to_dict() == {a.name: len(a.grid) * len(a.outline.repeats) for a in arms}
     assert "failed" not in set(runs["status"])
 
 
