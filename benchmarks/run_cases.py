@@ -89,6 +89,12 @@ def _plain_resnet(spec: RunSpec) -> nn.Module:
     return nn.Sequential(resnet((3, 32, 32), dict(spec.model.options)["depth"]), nn.Linear(64, 10))
 
 
+def _step_flops(model: nn.Module, x: torch.Tensor) -> int:
+    with FlopCounterMode(display=False) as counter:
+        model(x).sum().backward()
+    return counter.get_total_flops()
+
+
 def resnet_step(setup: Setup) -> Iterator[Figure]:
     """The second task's updates. Evaluation is left out on both sides."""
     steps = 2 if setup.quick else 8
@@ -116,14 +122,12 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
         matching = sum(spent for name, spent in kernels.items() if word in name)
         return f"{word} {100 * matching / sum(kernels.values()):.2f}%"
 
-    with FlopCounterMode(display=False) as counter:
-        _plain_resnet(fixed)(data.x[:64]).sum().backward()
-    detail = (
-        f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(counter.get_total_flops(), ours)}"
-    )
+    flops = _step_flops(_plain_resnet(fixed), data.x[:64])
+    detail = f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(flops, ours)}"
     detail += f"; of kernel time, {share('convolution')}, {share('batch_norm')}"
     yield Figure("ER step with ResNet-32, against the plain loop", "1.3×", f"{plain / ours:.2f}×", detail)
-    detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms; of kernel time, {share('lerp')}"
+    detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms; {flops_share(flops, learned)}"
+    detail += f"; of kernel time, {share('lerp')}"
     yield Figure(
         "The same step with uncertainties and EMA",
         "at most +3%",
@@ -198,9 +202,10 @@ def replay_step(setup: Setup) -> Iterator[Figure]:
     second, last, big = (
         median(turn[spec][task] for turn in turns) for spec, task in ((0, 1), (0, 4), (1, 4))
     )
+    flops = _step_flops(plain_loop.mlp(784, (100, 100)), torch.zeros(64, 784))
     for work, seconds, base in (
         ("last task against second", last, second),
         ("buffer 20,000 against 2,000", big, last),
     ):
-        detail = f"{1e6 * seconds:.0f} µs against {1e6 * base:.0f} µs"
+        detail = f"{1e6 * seconds:.0f} µs against {1e6 * base:.0f} µs; {flops_share(flops, seconds)}"
         yield Figure(f"Replay step, {work}", "at most 1.1×", f"{seconds / base:.2f}×", detail)

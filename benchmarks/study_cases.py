@@ -102,12 +102,14 @@ def _example(setup: Setup) -> tuple[str, ...]:
     return (f"data.root={setup.fashion}", *toy)
 
 
+def _specs(file: Path, overrides: tuple[str, ...]) -> list[RunSpec]:
+    arms = load_study(file, overrides).arms
+    return [run for arm in arms for point in arm.grid for run in arm.runs(point.spec, arm.outline.repeats)]
+
+
 def _against_plain(work: str, target: str, file: Path, overrides: tuple[str, ...]) -> Figure:
     """The plain loop does one run for each result. Its imports and data loading are not counted; ours are."""
-    study, ours = load_study(file, overrides), measure(file, overrides)
-    specs = [
-        run for arm in study.arms for point in arm.grid for run in arm.runs(point.spec, arm.outline.repeats)
-    ]
+    specs, ours = _specs(file, overrides), measure(file, overrides)
     data, hidden = plain_data(specs[0]), dict(specs[0].model.options)["hidden"]
     run = partial(plain_loop.run, data, partial(plain_loop.mlp, data.x[0].numel(), hidden))
     run(plain_settings(specs[0]))
@@ -170,13 +172,13 @@ def digits_study(setup: Setup) -> Iterator[Figure]:
 
 
 def scaling(setup: Setup) -> Iterator[Figure]:
-    def digits(seeds: int) -> Measured:
-        return measure(
-            BUILT_IN_STUDY, (_REPLAY_ARMS, f"seeds={list(range(seeds))}", "orders=[0]", "train.epochs=1")
-        )
+    def digits(count: int) -> tuple[Path, tuple[str, ...]]:
+        seeds = list(range(count * (1 if setup.quick else 8)))
+        return BUILT_IN_STUDY, (_REPLAY_ARMS, f"seeds={seeds}", "orders=[0]", "train.epochs=1")
 
-    few, many = (digits(count * (1 if setup.quick else 8)) for count in (1, 10))
+    few, many = (measure(*digits(count)) for count in (1, 10))
     detail = "; ".join(f"{len(m.faa):,} runs: {m.study:.1f} s, {m.megabytes:.0f} MB" for m in (many, few))
+    detail += f"; {flops_share(_flops(_specs(*digits(10))), many.study)}"
     yield Figure("Ten times the runs", "at most 11×", f"{many.study / few.study:.1f}×", detail)
 
     data, step = load_benchmark(make_spec(setup.example).data), 50 if setup.quick else 1
@@ -197,10 +199,12 @@ def scaling(setup: Setup) -> Iterator[Figure]:
                 "search.space={}",
             )
             sizes.append((measure(EXAMPLE, overrides), file.stat().st_size / 2**20))
+        flops = _flops(_specs(EXAMPLE, overrides))
     (small, small_data), (large, large_data) = sizes
     detail = (
         f"{large.study:.1f} s against {small.study:.1f} s; peak memory grew by "
-        f"{large.megabytes - small.megabytes:.0f} MB for {large_data - small_data:.0f} MB more data"
+        f"{large.megabytes - small.megabytes:.0f} MB for {large_data - small_data:.0f} MB more data; "
+        f"{flops_share(flops, large.study)}"
     )
     yield Figure("Ten times the data", "at most 11×", f"{large.study / small.study:.1f}×", detail)
 
