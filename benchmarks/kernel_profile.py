@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from measuring import make_spec, run_alone
+from measuring import Setup, make_spec, run_alone
 
 from cltune.engine import tape
 
@@ -31,7 +31,7 @@ def main(fashion: Path) -> None:
 
         return run
 
-    settings = {"data.name": "fashion-mnist", "data.root": fashion, "method.name": "er", "train.ema": 0.99}
+    settings = Setup(fashion, Path(), avalanche=None, quick=False).example | {"train.ema": 0.99}
     with patch.object(tape, "_call", timed):
         run_alone(make_spec(settings))
     updates, total = calls["nll_loss_forward"], sum(seconds.values())

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cltune.analysis.arms import DRAW, count_status
 from cltune.analysis.intervals import crossed_estimate, full_block
 
 FOLDER = Path(__file__).parents[1] / "studies" / "results"
-DRAW = ["seed", "order"]
 PARTS = ("fixed", "ema", "uncertainty", "lunch")
 PARTS_HEADER = (
     "Fixed",
@@ -45,7 +45,7 @@ def signed(value: float, digits: int) -> str:
 def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
     if runs.empty:
         return "not run"
-    diverged = (runs["status"] == "diverged").sum()
+    diverged = count_status(runs, "diverged")
     text = f"{runs[column].mean():z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
     return text + f" ({diverged})" * bool(diverged)
 

@@ -176,6 +176,10 @@ def scaling(setup: Setup) -> Iterator[Figure]:
         seeds = list(range(count * (1 if setup.quick else 8)))
         return BUILT_IN_STUDY, (_REPLAY_ARMS, f"seeds={seeds}", "orders=[0]", "train.epochs=1")
 
+    def one_run(file: Path) -> tuple[str, ...]:
+        alone = ("seeds=[0]", "orders=[0]", "arms={one={lambda.replay=1}}", "search.space={}")
+        return "data.name=npz", f"data.root={file}", *alone
+
     few, many = (measure(*digits(count)) for count in (1, 10))
     detail = "; ".join(f"{len(m.faa):,} runs: {m.study:.1f} s, {m.megabytes:.0f} MB" for m in (many, few))
     detail += f"; {flops_share(_flops(_specs(*digits(10))), many.study)}"
@@ -183,23 +187,15 @@ def scaling(setup: Setup) -> Iterator[Figure]:
 
     data, step = load_benchmark(make_spec(setup.example).data), 50 if setup.quick else 1
     with tempfile.TemporaryDirectory() as folder:
-        sizes = []
-        for copies in (1, 10):
+        sizes, small_file, large_file = [], Path(folder, "1.npz"), Path(folder, "10.npz")
+        for file, copies in ((small_file, 1), (large_file, 10)):
             arrays = {
                 name: np.concatenate([getattr(data, name)[::step]] * copies)
                 for name in ("x_train", "y_train", "x_test", "y_test")
             }
-            np.savez(file := Path(folder) / f"{copies}.npz", **arrays)  # type: ignore[arg-type]
-            overrides = (
-                "data.name=npz",
-                f"data.root={file}",
-                "seeds=[0]",
-                "orders=[0]",
-                "arms={one={lambda.replay=1}}",
-                "search.space={}",
-            )
-            sizes.append((measure(EXAMPLE, overrides), file.stat().st_size / 2**20))
-        flops = _flops(_specs(EXAMPLE, overrides))
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+            sizes.append((measure(EXAMPLE, one_run(file)), file.stat().st_size / 2**20))
+        flops = _flops(_specs(EXAMPLE, one_run(large_file)))
     (small, small_data), (large, large_data) = sizes
     detail = (
         f"{large.study:.1f} s against {small.study:.1f} s; peak memory grew by "

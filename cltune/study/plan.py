@@ -18,6 +18,8 @@ from cltune.study.search import quiet_optuna
 from cltune.study.trial import Rounds
 from cltune.weighting.fixed import Fixed
 
+_FIXED = Component("weighting", "fixed", tuple(sorted(resolve(Fixed, {}, "weighting", Path()).items())))
+
 
 @dataclass(frozen=True)
 class ArmPlan:
@@ -108,5 +110,4 @@ def plan_text(study: Study, location: Location) -> str:
 def scratch_reference(run: RunSpec) -> RunSpec:
     """The same data, model, optimiser, seed and order, with a fresh model for each task."""
     plain = {"method": Component("method", "scratch"), "lambdas": (), "schedule": ()}
-    fixed = Component("weighting", "fixed", tuple(sorted(resolve(Fixed, {}, "weighting", Path()).items())))
-    return replace(run, weighting=fixed, train=replace(run.train, ema=None), **plain)  # type: ignore[arg-type]
+    return replace(run, weighting=_FIXED, train=replace(run.train, ema=None), **plain)  # type: ignore[arg-type]

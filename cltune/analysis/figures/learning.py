@@ -23,10 +23,10 @@ def score_curves(records: Records) -> Iterator[Figure]:
     tasks = _task_count(records)
     if tasks < 2:
         return
-    for name, title, score in (
-        ("accuracy", "average accuracy", metrics.faa),
-        ("aaa", "AAA", metrics.aaa),
-        ("wca", "WCA", metrics.wca),
+    for name, title, key, score in (
+        ("accuracy", "average accuracy", "faa", metrics.faa),
+        ("aaa", "AAA", "aaa", metrics.aaa),
+        ("wca", "WCA", "wca", metrics.wca),
     ):
         data = []
         for arm, runs in records.items():
@@ -35,7 +35,7 @@ def score_curves(records: Records) -> Iterator[Figure]:
             data += [band(arm, x, mean, values.std().to_numpy()), series(arm, x, mean)]
         layout = {
             "xaxis": task_axis("tasks learned", tasks),
-            "yaxis": score_axis(score.__name__, f"test {title} (%)"),
+            "yaxis": score_axis(key, f"test {title} (%)"),
         }
         yield Figure(
             f"{name}-by-task",
