@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from measuring import cpu_seconds, medians
+from measuring import cpu_seconds, medians, torch_kernels
 from torch import nn
 
 from cltune.models.backbones import resnet
@@ -28,4 +28,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with torch_kernels():
+        main()

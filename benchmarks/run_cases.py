@@ -26,6 +26,7 @@ from measuring import (
     share_of_peak,
     step_seconds,
     timing,
+    torch_kernels,
 )
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
@@ -104,7 +105,10 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
     data = plain_data(fixed)
 
     def plain_step() -> float:
-        with timing(plain_loop, "_learn", lambda *given: given[4].seen > 32 * steps) as seconds:
+        with (
+            torch_kernels(),
+            timing(plain_loop, "_learn", lambda *given: given[4].seen > 32 * steps) as seconds,
+        ):
             plain_loop.run(data, partial(_plain_resnet, fixed), plain_settings(fixed))
         return seconds[True] / steps
 
@@ -124,7 +128,7 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
 
     flops = _step_flops(_plain_resnet(fixed), data.x[:64])
     detail = f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(flops, ours)}"
-    detail += f"; of kernel time, {share('convolution')}, {share('batch_norm')}"
+    detail += f"; of kernel time, {share('Winograd')}, {share('convolution')}, {share('FusedNorm')}"
     yield Figure("ER step with ResNet-32, against the plain loop", "1.3×", f"{plain / ours:.2f}×", detail)
     detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms; {flops_share(flops, learned)}"
     detail += f"; of kernel time, {share('lerp')}"

@@ -53,7 +53,7 @@ class RunRecord:
     class_order: the class names of each task.
     validation, test: row t holds the percent accuracy on tasks 0..t after task t. From the task in
         which a run diverged, they hold chance. A failed run has no rows.
-    environment: device, threads, stack size, and the versions of cltune, Python, torch and NumPy.
+    environment: device, threads, stack size, kernels, and the versions of cltune, Python, torch and NumPy.
     error: the traceback of a failed run.
     """
 

@@ -16,14 +16,15 @@ BELOW = {
     "records": {"metrics"},
     "results": {"metrics"},
     "data": set(),
-    "models": {"data"},
+    "kernels": set(),
+    "models": {"data", "kernels"},
     "weighting": set(),
     "methods": {"data", "models", "metrics"},
-    "engine": {"data", "models", "metrics", "methods", "weighting"},
+    "engine": {"data", "kernels", "models", "metrics", "methods", "weighting"},
     "store": {"metrics", "results"},
     "analysis": {"metrics", "results", "store"},
 }
-TRAINING = ("engine", "methods", "models", "data", "weighting")
+TRAINING = ("engine", "methods", "models", "kernels", "data", "weighting")
 # torch itself requires filelock.
 TRAINING_LIBRARIES = {"torch", "torchvision", "numpy", "PIL", "filelock"}
 

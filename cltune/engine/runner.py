@@ -17,6 +17,7 @@ from cltune.engine.final_model import export_model
 from cltune.engine.keys import Training
 from cltune.engine.run import Run
 from cltune.engine.tasks import learn_task
+from cltune.kernels import library
 from cltune.notices import notice
 from cltune.records import RunRecord, TaskTrace
 from cltune.spec import RunSpec, digest, order_text
@@ -142,10 +143,18 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
 
 
 def _environment(run: Run, threads: int) -> dict[str, Any]:
+    own_kernels = (
+        run.traits.has_kernels
+        and run.device.type == "cpu"
+        and run.largest_stack == 1
+        and run.spec.train.precision in ("float32", "tf32")
+        and library.available(threads)
+    )
     return {
         "device": torch.cuda.get_device_name(run.device) if run.device.type == "cuda" else "cpu",
         "threads": threads,
         "stack": run.largest_stack,
+        "kernels": "cltune" if own_kernels else "torch",
         "cltune": __version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from cltune.engine.devices import seeded
+from cltune.kernels.batch_norm import NormReLU
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network
 from cltune.spec import Component
@@ -24,6 +25,7 @@ class Traits:
     channels_last: bool
     normalizes_input: bool
     capturable: bool
+    has_kernels: bool
 
     @property
     def small(self) -> bool:
@@ -49,4 +51,5 @@ def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
         channels_last=getattr(network.backbone, "channels_last", False) and len(input_shape) == 3,
         normalizes_input=getattr(network.backbone, "normalizes_input", False),
         capturable=getattr(network.backbone, "capturable", model.plugin is None),
+        has_kernels=any(isinstance(part, NormReLU) and part.has_kernels for part in network.modules()),
     )

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cltune.errors import OptionError
+from cltune.kernels.batch_norm import NormReLU
+from cltune.kernels.convolution import Conv3x3
 from cltune.options import Count
 
 
@@ -23,17 +25,17 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.padding = outputs - inputs
         self.conv1 = _he_conv(inputs, outputs, bias, stride=2 if self.padding else 1)
-        self.bn1 = nn.BatchNorm2d(outputs)
+        self.bn1 = NormReLU(outputs)
         self.conv2 = _he_conv(outputs, outputs, bias)
-        self.bn2 = nn.BatchNorm2d(outputs)
+        self.bn2 = NormReLU(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        residual = self.conv2(self.bn1(self.conv1(x)))
         if self.padding:
             before = self.padding // 2
             # Pooling one pixel is x[:, :, ::2, ::2], but its gradient stays channels-last.
             x = F.pad(F.avg_pool2d(x, 1, stride=2), (0, 0, 0, 0, before, self.padding - before))
-        return residual.add_(x).relu_()
+        return self.bn2(residual, x)
 
 
 class GlobalAverage(nn.Module):
@@ -77,8 +79,8 @@ def resnet(
     widths = [width] + [width * factor for factor in (1, 2, 4) for _ in range(blocks)]
     return ConvNet(
         _he_conv(channels, width, conv_bias),
-        nn.BatchNorm2d(width),
-        nn.ReLU(inplace=True),
+        NormReLU(width),
+        nn.Identity(),  # stored weights are named by their place in this list
         *(ResidualBlock(inputs, outputs, conv_bias) for inputs, outputs in pairwise(widths)),
         GlobalAverage(),
     )
@@ -103,7 +105,7 @@ def image_shape(input_shape: tuple[int, ...], model: str, smallest: int = 1) -> 
 
 
 def _he_conv(inputs: int, outputs: int, bias: bool, stride: int = 1) -> nn.Conv2d:
-    conv = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=bias)
+    conv = Conv3x3(inputs, outputs, stride, bias)
     nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
     if conv.bias is not None:
         nn.init.zeros_(conv.bias)

@@ -1,0 +1,110 @@
+"""Compiling the C files beside this one, deciding where they apply, and calling them."""
+
+import ctypes
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cltune.notices import first_line, notice
+
+FLAGS = ("-O3", "-mavx2", "-mfma", "-shared", "-fPIC")
+CHANNEL_MULTIPLE = 16
+
+
+def available(threads: int) -> bool:
+    """The kernels have one thread, so with more, torch's are left to use them."""
+    return (
+        threads == 1
+        and os.environ.get("CLTUNE_KERNELS", "").strip().lower() not in ("off", "0", "false", "no")
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and compiled() is not None
+    )
+
+
+def applies(images: Tensor, *others: Tensor | None) -> bool:
+    return (
+        images.is_cpu
+        and _plain_eager()
+        and all(_plain_float(value) for value in (images, *others) if value is not None)
+        and images.ndim == 4
+        and images.numel() > 0
+        and images.shape[1] % CHANNEL_MULTIPLE == 0
+        and available(torch.get_num_threads())
+    )
+
+
+def _plain_eager() -> bool:
+    """Whatever maps, records or recasts torch's operations could not see a kernel."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
+def _plain_float(value: Tensor) -> bool:
+    return (
+        type(value) in (Tensor, torch.nn.Parameter)
+        and value.is_cpu
+        and value.dtype == torch.float32
+        and torch._C._has_storage(value)
+    )
+
+
+@cache
+def compiled() -> ctypes.CDLL | None:
+    """Built afresh by each process, in about a second, so that no stored copy can be stale or damaged."""
+    sources = sorted(Path(__file__).parent.glob("*.c"))
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            target = Path(folder, "kernels.so")
+            compiler = shlex.split(os.environ.get("CC") or "cc")
+            subprocess.run([*compiler, *FLAGS, *sources, "-o", target], check=True, capture_output=True)
+            return ctypes.CDLL(str(target))
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        notice(f"The ResNet uses torch's slower kernels, as cltune's did not compile ({first_line(error)}).")
+        return None
+
+
+def call(name: str, *arguments: Tensor | int | None) -> int:
+    """Tensors go as pointers, so each must have the layout that the C function expects."""
+    return getattr(compiled(), name)(
+        *(
+            ctypes.c_int64(value)
+            if isinstance(value, int)
+            else ctypes.c_void_p(None if value is None else value.data_ptr())
+            for value in arguments
+        )
+    )
+
+
+def channels_last(images: Tensor) -> Tensor:
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+def needs_torch_gradients(gradient: Tensor) -> bool:
+    """In a backward pass that is itself being differentiated or mapped."""
+    return torch.is_grad_enabled() or not applies(gradient)
+
+
+def torch_gradients(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor | None], needed: Sequence[bool], gradient: Tensor
+) -> tuple[Tensor | None, ...]:
+    """Repeats the forward pass with `function`, in torch's operations, and differentiates that."""
+    with torch.enable_grad():
+        # Through views, so that an input which another was computed from gets only its direct gradient.
+        views = [None if value is None else value.view_as(value) for value in inputs]
+        output = function(*views)
+    wanted = [view for view, need in zip(views, needed, strict=True) if need and view is not None]
+    found = iter(torch.autograd.grad(output, wanted, gradient, create_graph=torch.is_grad_enabled()))
+    return tuple(next(found) if need else None for need in needed)

@@ -1,0 +1,137 @@
+"""A ResNet gives the same with the kernels as without, and goes without wherever they do not apply."""
+
+import copy
+from contextlib import nullcontext
+from functools import partial
+
+import pytest
+import torch
+from building import METHODS, make_spec, records, trained, weights
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from cltune.engine.devices import configured
+from cltune.engine.traits import CPU
+from cltune.kernels import library
+from cltune.models.backbones import ResidualBlock, resnet
+from cltune.notices import notice
+
+RESNET = {
+    "model.name": "resnet",
+    "model.depth": 8,
+    "data.tasks": 2,
+    "data.per_class": 2,
+    "train.batch_size": 16,
+    "train.lr": 0.01,
+    "train.precision": "float32",
+}
+
+
+def distance(ours, exact):
+    ours, exact = (torch.cat([value.flatten() for value in side]) for side in (ours, exact))
+    return ((ours - exact).norm() / exact.norm()).item()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_learns_the_same_weights(name, called, monkeypatch):
+    spec = make_spec(RESNET | {"method.name": name})
+    (ours,) = trained(spec)
+    assert {"filter_gradient", "normalize_gradients"} <= called
+    called.clear()
+    monkeypatch.setenv("CLTUNE_KERNELS", "Off")
+    (torchs,) = trained(spec)
+    assert not called
+    (untrained,) = trained(make_spec(RESNET | {"method.name": name, "train.lr": 1e-12}))
+    assert (weights(ours) - weights(torchs)).norm() < 0.01 * (weights(untrained) - weights(torchs)).norm()
+
+
+def first_order(block, x):
+    return torch.autograd.grad(block(x).square().sum(), [x, *block.parameters()])
+
+
+def second_order(block, x):
+    gradients = torch.autograd.grad(block(x).square().sum(), list(block.parameters()), create_graph=True)
+    return torch.autograd.grad(sum(g.square().sum() for g in gradients), [x, *block.parameters()])
+
+
+def two_passes(block, x):
+    return torch.autograd.grad(block.eval()(x).sum() * block.train()(2 * x).mean(), list(block.parameters()))
+
+
+def several_gradients(block, x):
+    y = block(x).mean((1, 2, 3))
+    return torch.autograd.grad(y, list(block.parameters()), torch.eye(len(y)).to(y), is_grads_batched=True)
+
+
+def frozen_weights(block, x):
+    return torch.autograd.grad(block.requires_grad_(False)(x).square().sum(), x)
+
+
+@pytest.mark.parametrize("use", [first_order, second_order, two_passes, several_gradients, frozen_weights])
+def test_a_plug_in_may_differentiate_it_in_any_way(use, called):
+    block, x = ResidualBlock(16, 16, bias=False), torch.randn(3, 16, 8, 8, requires_grad=True)
+    exact = use(copy.deepcopy(block).double(), x.double())
+    assert not called
+    assert distance(use(block, x), exact) < 1e-4
+    assert {"convolve", "normalize"} <= called
+
+
+@pytest.mark.parametrize(("width", "height", "kernels"), [(8, 8, set()), (16, 6, {"normalize"})])
+def test_other_shapes_are_left_to_torch(width, height, kernels, called):
+    block, x = ResidualBlock(width, width, bias=False).eval(), torch.randn(3, width, height, 8)
+    with torch.no_grad():
+        assert distance([block(x)], [block.double()(x.double())]) < 1e-6
+    assert called == kernels
+
+
+@pytest.mark.parametrize(
+    ("context", "used"),
+    [
+        (nullcontext, True),
+        (partial(configured, CPU, "float32", threads=2), False),
+        (partial(torch.autocast, "cpu", torch.bfloat16), False),
+        (partial(FlopCounterMode, display=False), False),
+    ],
+)
+def test_threads_autocast_and_recording_are_left_to_torch(context, used, called):
+    with context():
+        ResidualBlock(16, 16, bias=False)(torch.randn(3, 16, 8, 8)).sum().backward()
+    assert bool(called) == used
+
+
+@pytest.mark.parametrize(
+    ("settings", "stack", "kernels"),
+    [
+        ({}, 1, "cltune"),
+        ({}, 2, "torch"),
+        ({"train.precision": "float64"}, 1, "torch"),
+        ({"model.width": 2}, 1, "torch"),
+    ],
+)
+def test_a_run_records_whose_kernels_trained_it(settings, stack, kernels, called):
+    found = records(*(make_spec(RESNET | settings, seed) for seed in range(stack)), stack=stack)
+    assert {record.environment["kernels"] for record in found} == {kernels}
+    assert ("normalize_gradients" in called) == (kernels == "cltune")
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "cc '"])
+def test_without_a_working_compiler_it_trains_and_says_why(compiler, called, monkeypatch, caplog):
+    notice.cache_clear()
+    monkeypatch.setenv("CC", compiler)
+    fresh = library.compiled.__wrapped__()
+    monkeypatch.setattr(library, "compiled", lambda: fresh)
+    (record,) = records(make_spec(RESNET))
+    assert (record.status, record.environment["kernels"], called) == ("complete", "torch", set())
+    assert "did not compile" in caplog.text
+
+
+def test_weights_have_the_names_of_plain_layers():
+    """Stored models and checkpoints are read by these names."""
+    names = list(resnet((3, 8, 8), depth=8).state_dict())
+    norm = list(nn.BatchNorm2d(1).state_dict())
+    block = [name for n in "12" for name in (f"conv{n}.weight", *(f"bn{n}.{key}" for key in norm))]
+    assert names == [
+        "0.weight",
+        *(f"1.{key}" for key in norm),
+        *(f"{n}.{key}" for n in "345" for key in block),
+    ]

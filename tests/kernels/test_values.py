@@ -1,0 +1,110 @@
+"""The kernels in float32, against torch's own layers in float64."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from cltune.kernels.batch_norm import NormReLU
+from cltune.kernels.convolution import Conv3x3
+
+CHANNELS = st.sampled_from([16, 32, 48, 64])
+with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def assert_close(ours, exact, tolerance=1e-5):
+    for value, expected in zip(ours, exact, strict=True):
+        assert value.shape == expected.shape
+        assert (value - expected).abs().max() <= tolerance * expected.abs().max()
+
+
+def images(*shape, layout):
+    x = torch.randn(*shape, 2)[..., 0]
+    return x if layout is None else x.contiguous(memory_format=layout)
+
+
+LAYOUTS = st.sampled_from([torch.channels_last, torch.contiguous_format, None])
+
+
+def twin(layer, plain):
+    plain.load_state_dict(layer.state_dict())
+    return plain.double().train(layer.training)
+
+
+def with_gradients(function, layer, inputs, gradient):
+    inputs = [x.detach().to(gradient.dtype).requires_grad_() for x in inputs]
+    y = function(*inputs)
+    return y, *torch.autograd.grad(y, [*inputs, *layer.parameters()], gradient)
+
+
+@with_fixture
+@given(st.integers(1, 7), CHANNELS, CHANNELS, st.integers(1, 5), st.integers(1, 5), st.booleans(), LAYOUTS)
+def test_convolution_and_its_gradients(called, batch, inputs, outputs, rows, columns, bias, layout):
+    called.clear()
+    layer = Conv3x3(inputs, outputs, 1, bias)
+    plain = twin(layer, nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias))
+    x, gradient = (images(batch, n, 4 * rows, 4 * columns, layout=layout) for n in (inputs, outputs))
+    assert_close(
+        with_gradients(layer, layer, [x], gradient),
+        with_gradients(plain, plain, [x], gradient.double()),
+        3e-5,
+    )
+    assert {"convolve", "filter_gradient"} <= called
+
+
+def random_norm(channels):
+    layer = NormReLU(channels)
+    with torch.no_grad():
+        for value in (layer.weight, layer.bias, layer.running_mean):
+            value.normal_()
+        layer.running_var.uniform_(0.5, 2)
+    return layer
+
+
+@with_fixture
+@given(st.integers(2, 7), CHANNELS, st.integers(1, 9), st.integers(2, 9), st.integers(1, 2), LAYOUTS)
+def test_batch_norm_its_gradients_and_its_statistics(called, batch, channels, height, width, count, layout):
+    called.clear()
+    layer = random_norm(channels)
+    plain = twin(layer, nn.BatchNorm2d(channels))
+    gradient, *inputs = (images(batch, channels, height, width, layout=layout) for _ in range(count + 1))
+
+    def exact(x, shortcut=0):
+        return (plain(x) + shortcut).relu()
+
+    assert_close(
+        with_gradients(layer, layer, inputs, gradient),
+        with_gradients(exact, plain, inputs, gradient.double()),
+    )
+    assert_close(layer.buffers(), plain.buffers())
+    assert called == {"batch_moments", "normalize", "normalize_gradients"}
+
+    called.clear()
+    layer.eval(), plain.eval()
+    with torch.no_grad():
+        assert_close([layer(*inputs)], [exact(*(x.double() for x in inputs))])
+    assert_close(layer.buffers(), plain.buffers())
+    assert called == {"normalize"}
+
+
+@pytest.mark.parametrize(("mean", "sd"), [(1000, 0.1), (3.3, 0), (0, 1e15)])
+def test_the_variance_holds_around_a_large_mean_and_at_extremes(mean, sd):
+    layer, x = NormReLU(16, momentum=1), mean + sd * torch.randn(64, 16, 16, 16)
+    assert layer(x).isfinite().all()
+    torch.testing.assert_close(layer.running_var.double(), x.double().var((0, 2, 3)), rtol=1e-5, atol=1e-12)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_nan_reaches_the_output(training):
+    x = torch.randn(2, 16, 4, 4)
+    x[0, 0, 0, 0] = math.nan
+    with torch.no_grad():
+        assert NormReLU(16).train(training)(Conv3x3(16, 16, 1, False)(x))[0, :, :2, :2].isnan().all()
+
+
+def test_an_example_does_not_depend_on_its_batch():
+    layer, x = Conv3x3(16, 32, 1, False), torch.randn(9, 16, 8, 12)
+    assert torch.equal(layer(x), torch.cat([layer(one[None]) for one in x]))
