@@ -43,8 +43,6 @@ def signed(value: float, digits: int) -> str:
 
 
 def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
-    if runs.empty:
-        return "not run"
     diverged = count_status(runs, "diverged")
     text = f"{runs[column].mean():z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
     return text + f" ({diverged})" * bool(diverged)
@@ -74,6 +72,31 @@ def lunch_headline(suffix: str) -> str:
         for weight, runs in read(f"lunch-cifar{classes}{suffix}").groupby("lambda.replay")
     ]
     return table(("Data, λ", *PARTS_HEADER), rows)
+
+
+def at_chosen_weights(runs: pd.DataFrame) -> pd.DataFrame:
+    """Each arm's runs at the λ with its best mean validation FAA."""
+    setting = ["arm", "lambda.replay"]
+    best = runs.groupby(setting)["val_faa"].mean().groupby("arm").idxmax()
+    return runs[runs.set_index(setting).index.isin(best)]
+
+
+def lunch_tuned() -> str:
+    studies = [at_chosen_weights(read(f"lunch-cifar{classes}")) for classes in (10, 100)]
+
+    def with_weight(runs: pd.DataFrame) -> str:
+        return f"{score(runs)} at {Fraction(runs['lambda.replay'].iloc[0])}"
+
+    titles = dict(zip((*PARTS, "balanced"), (*PARTS_HEADER[:4], "`balanced` with an EMA"), strict=True))
+    rows = [[title, *(with_weight(arm(runs, name)) for runs in studies)] for name, title in titles.items()]
+    rows += [
+        [
+            f"{titles[first]} − {titles[second]}",
+            *(difference(arm(runs, first), arm(runs, second)) for runs in studies),
+        ]
+        for first, second in (("lunch", "fixed"), ("ema", "fixed"), ("lunch", "ema"), ("balanced", "ema"))
+    ]
+    return table(("At the λ chosen on validation data", "CIFAR-10", "CIFAR-100"), rows)
 
 
 def other_weightings() -> str:
@@ -162,6 +185,7 @@ def betas() -> str:
 def tables() -> Iterator[str]:
     yield from map(lunch_headline, ("", "-small"))
     for build in (
+        lunch_tuned,
         other_weightings,
         lunch_baselines,
         hypernet_scores,
