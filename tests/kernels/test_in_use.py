@@ -34,15 +34,23 @@ def distance(ours, exact):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_learns_the_same_weights(name, called, monkeypatch):
-    spec = make_spec(RESNET | {"method.name": name})
-    (ours,) = trained(spec)
-    assert {"filter_gradient", "normalize_gradients"} <= called
-    called.clear()
-    monkeypatch.setenv("CLTUNE_KERNELS", "Off")
-    (torchs,) = trained(spec)
-    assert not called
-    (untrained,) = trained(make_spec(RESNET | {"method.name": name, "train.lr": 1e-12}))
-    assert (weights(ours) - weights(torchs)).norm() < 0.01 * (weights(untrained) - weights(torchs)).norm()
+    def learned(seed, kernels, lr):
+        called.clear()
+        monkeypatch.setenv("CLTUNE_KERNELS", kernels)
+        (run,) = trained(make_spec(RESNET | {"method.name": name, "train.lr": lr}, seed))
+        assert {"filter_gradient", "normalize_gradients"} <= called if kernels == "on" else not called
+        return weights(run)
+
+    def share_of_the_change(seed):
+        ours, torchs, start = (
+            learned(seed, "on", 0.01),
+            learned(seed, "Off", 0.01),
+            learned(seed, "Off", 1e-12),
+        )
+        return (ours - torchs).norm() / (start - torchs).norm()
+
+    # Now and then rounding flips a ReLU, which moves a run by a percent. A wrong kernel moves every run.
+    assert any(share_of_the_change(seed) < 1e-3 for seed in (0, 1))
 
 
 def first_order(block, x):
