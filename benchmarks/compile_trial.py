@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from measuring import cpu_seconds, medians, torch_kernels
+from measuring import cpu_seconds, medians
 from torch import nn
 
+from cltune.kernels.library import torch_kernels
 from cltune.models.backbones import resnet
 
 

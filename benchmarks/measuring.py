@@ -1,11 +1,10 @@
 """What the benchmarks share. Like the engine, it needs only torch, torchvision and NumPy."""
 
-import os
 import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -91,11 +90,6 @@ def timing(owner: Any, name: str, key: Callable[..., Any] = lambda *_: None) -> 
 
     with patch.object(owner, name, timed):
         yield seconds
-
-
-def torch_kernels() -> AbstractContextManager[Any]:
-    """For whatever borrows cltune's ResNet to stand for plain torch."""
-    return patch.dict(os.environ, CLTUNE_KERNELS="off")
 
 
 def step_seconds(spec: RunSpec) -> list[float]:

@@ -26,7 +26,6 @@ from measuring import (
     share_of_peak,
     step_seconds,
     timing,
-    torch_kernels,
 )
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
@@ -35,6 +34,7 @@ from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine import tasks
 from cltune.engine.runner import run_job
+from cltune.kernels.library import torch_kernels
 from cltune.metrics import faa
 from cltune.models.backbones import resnet
 from cltune.spec import RunSpec

@@ -8,6 +8,7 @@ from torch import nn
 
 from cltune.engine.devices import seeded
 from cltune.kernels.batch_norm import NormReLU
+from cltune.kernels.library import torch_kernels
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network
 from cltune.spec import Component
@@ -42,7 +43,7 @@ def build_network(model: Component, input_shape: tuple[int, ...], outputs: int, 
 def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
     network = build_network(model, input_shape, 2, seed=0)
     dropout = KeyedDropout(torch.tensor(0))
-    with torch.no_grad(), seeded(CPU, "traits"):
+    with torch.no_grad(), seeded(CPU, "traits"), torch_kernels():
         Net(network, *network.tensors(), training=True, dropout=dropout)(torch.rand(2, *input_shape))
     return Traits(
         parameters=sum(value.numel() for value in network.parameters()),

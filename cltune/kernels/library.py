@@ -5,7 +5,9 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -16,12 +18,24 @@ from cltune.notices import first_line, notice
 
 FLAGS = ("-O3", "-mavx2", "-mfma", "-shared", "-fPIC")
 CHANNEL_MULTIPLE = 16
+_WANTED = ContextVar("wanted", default=True)
+
+
+@contextmanager
+def torch_kernels() -> Iterator[None]:
+    """Uses torch's instead. A pass that only checks a model is not worth compiling for."""
+    token = _WANTED.set(False)
+    try:
+        yield
+    finally:
+        _WANTED.reset(token)
 
 
 def available(threads: int) -> bool:
     """The kernels have one thread, so with more, torch's are left to use them."""
     return (
         threads == 1
+        and _WANTED.get()
         and os.environ.get("CLTUNE_KERNELS", "").strip().lower() not in ("off", "0", "false", "no")
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and compiled() is not None

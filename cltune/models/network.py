@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from cltune.errors import OptionError
+from cltune.kernels.library import torch_kernels
 from cltune.models.dropout import KeyedDropout
 
 Tensors = dict[str, Tensor]
@@ -21,7 +22,7 @@ class Network(nn.Module):
         super().__init__()
         if not isinstance(backbone, nn.Module):
             raise OptionError("model.name", f"must give an nn.Module, not {type(backbone).__name__}.")
-        with torch.no_grad():
+        with torch.no_grad(), torch_kernels():
             features = backbone.eval()(torch.zeros(2, *input_shape))
         if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
             raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")

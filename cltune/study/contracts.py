@@ -14,6 +14,7 @@ from torch import Tensor
 from cltune.engine.devices import seeded
 from cltune.engine.traits import CPU, build_network
 from cltune.errors import OptionError
+from cltune.kernels.library import torch_kernels
 from cltune.methods.base import Method, State, Task
 from cltune.methods.batch import Batch
 from cltune.models.network import Net
@@ -92,7 +93,7 @@ def check_first_loss(component: Component, model: Component, input_shape: tuple[
     state = State(params, buffers, {}, shapes, task, torch.tensor(0.1))
     batch = Batch(torch.zeros(2, *input_shape), torch.arange(2), {"new": 2})
     try:
-        with seeded(CPU, "contract"):
+        with seeded(CPU, "contract"), torch_kernels():
             outputs = {
                 "loss": method.loss(Net(network, params, buffers), batch, state),
                 "penalty": method.penalty(state),

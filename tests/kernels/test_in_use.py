@@ -11,10 +11,11 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from cltune.engine.devices import configured
-from cltune.engine.traits import CPU
+from cltune.engine.traits import CPU, traits_of
 from cltune.kernels import library
 from cltune.models.backbones import ResidualBlock, resnet
 from cltune.notices import notice
+from cltune.study.contracts import check_first_loss
 
 RESNET = {
     "model.name": "resnet",
@@ -143,3 +144,11 @@ def test_weights_have_the_names_of_plain_layers():
         *(f"1.{key}" for key in norm),
         *(f"{n}.{key}" for n in "345" for key in block),
     ]
+
+
+def test_checking_a_model_compiles_nothing(monkeypatch):
+    """Planning and GPU workers check a model on the CPU, and never train it there."""
+    spec = make_spec(RESNET)
+    monkeypatch.setattr(library, "compiled", lambda: pytest.fail("compiled"))
+    assert traits_of.__wrapped__(spec.model, (1, 8, 8)).has_kernels
+    check_first_loss.__wrapped__(spec.method, spec.model, (1, 8, 8))
