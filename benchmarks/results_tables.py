@@ -23,6 +23,7 @@ PARTS_HEADER = (
     "LUNCH − EMA",
 )
 FAMILIES = 3  # as in related_tasks.py
+HIGH_START = 10  # the factor on σ² in lunch-cifar*-high.toml
 
 
 def read(name: str) -> pd.DataFrame:
@@ -97,6 +98,24 @@ def lunch_tuned() -> str:
         for first, second in (("lunch", "fixed"), ("ema", "fixed"), ("lunch", "ema"), ("balanced", "ema"))
     ]
     return table(("At the λ chosen on validation data", "CIFAR-10", "CIFAR-100"), rows)
+
+
+def high_start() -> str:
+    def cells(high: pd.DataFrame, usual: pd.DataFrame) -> list[str]:
+        lunch = arm(high, "lunch")
+        gaps = (difference(lunch, arm(usual, name)) for name in ("fixed", "ema", "lunch"))
+        return [score(arm(high, "uncertainty")), score(lunch), *gaps]
+
+    rows = []
+    for classes in (10, 100):
+        high, usual = read(f"lunch-cifar{classes}-high"), read(f"lunch-cifar{classes}")
+        high["lambda.replay"] = (high["lambda.replay"] * HIGH_START).round(6)
+        rows += [
+            [f"CIFAR-{classes}, {Fraction(weight)}", *cells(runs, usual[usual["lambda.replay"] == weight])]
+            for weight, runs in high.groupby("lambda.replay")
+        ]
+        rows.append([f"CIFAR-{classes}, chosen", *cells(at_chosen_weights(high), at_chosen_weights(usual))])
+    return table(("High start: data, λ", *PARTS_HEADER[2:5], "LUNCH − EMA", "LUNCH − its usual start"), rows)
 
 
 def other_weightings() -> str:
@@ -186,6 +205,7 @@ def tables() -> Iterator[str]:
     yield from map(lunch_headline, ("", "-small"))
     for build in (
         lunch_tuned,
+        high_start,
         other_weightings,
         lunch_baselines,
         hypernet_scores,
