@@ -21,8 +21,8 @@ from cltune.engine.keys import Training
 from cltune.engine.runner import Job, run_job
 from cltune.records import RunRecord
 from cltune.spec import Order, RunSpec
-from cltune.study.data_fit import with_data
-from cltune.study.settings import Reader
+from cltune.study.config.data_fit import with_data
+from cltune.study.config.settings import Reader
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import DRAW, count_status
-from cltune.analysis.intervals import crossed_estimate, full_block
+from cltune.analysis.stats.intervals import crossed_estimate, full_block
 
 FOLDER = Path(__file__).parents[1] / "studies" / "results"
 PARTS = ("fixed", "ema", "uncertainty", "lunch")

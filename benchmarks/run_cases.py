@@ -38,7 +38,7 @@ from cltune.kernels.library import torch_kernels
 from cltune.metrics import faa
 from cltune.models.backbones import resnet
 from cltune.spec import RunSpec
-from cltune.study.jobs import pack
+from cltune.study.running.jobs import pack
 
 
 @cache

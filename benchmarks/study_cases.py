@@ -32,7 +32,7 @@ from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.keys import trainings_of
 from cltune.spec import RunSpec
-from cltune.study.definition import BUILT_IN_STUDY, load_study
+from cltune.study.config.definition import BUILT_IN_STUDY, load_study
 
 EXAMPLE = Path(__file__).parents[1] / "studies" / "fashion-er.toml"
 _REPLAY_ARMS = (
@@ -68,7 +68,7 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
     from cltune.engine.checkpoints import Checkpoints
     from cltune.store.database import Database
     from cltune.store.location import Location
-    from cltune.study.coordinator import Resources, coordinate
+    from cltune.study.running.coordinator import Resources, coordinate
 
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         # Every use of SQL and of Optuna's storage goes through `attempt`.

@@ -9,8 +9,8 @@ from cltune import registry
 from cltune.engine.keys import trainings_of
 from cltune.engine.runner import Job, run_job, train
 from cltune.engine.stack import leaves
-from cltune.study.data_fit import with_data
-from cltune.study.settings import Reader
+from cltune.study.config.data_fit import with_data
+from cltune.study.config.settings import Reader
 
 TESTS = Path(__file__).parent
 METHODS = list(registry.BUILT_IN["method"])

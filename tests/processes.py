@@ -29,7 +29,7 @@ TIMINGS = ["seconds", "cost_seconds"]
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        *("cltune.study.__main__", "cltune.study.api", "cltune.study.coordinator"),
+        *("cltune.study.__main__", "cltune.study.api", "cltune.study.running.coordinator"),
         *("torch.fx.experimental.symbolic_shapes", "alembic.command", "optuna.storages._rdb.models"),
         *("psycopg", "psutil", "pytest"),
     ]
@@ -277,7 +277,7 @@ def undisturbed_export(folder, study=STUDY):
 
 def _is_worker(process):
     with suppress(psutil.NoSuchProcess):
-        return "cltune.study.worker" in process.cmdline()
+        return "cltune.study.running.worker" in process.cmdline()
     return False
 
 

@@ -17,7 +17,7 @@ import cltune
 from cltune import registry
 from cltune.data.cifar import CIFAR10, CIFAR100
 from cltune.study.__main__ import main
-from cltune.study.definition import load_study
+from cltune.study.config.definition import load_study
 
 ROOT = Path(__file__).parents[1]
 STUDIES = sorted(path for path in (ROOT / "studies").rglob("*.toml") if path.parent.name != "own")

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import pandas as pd
 
 from cltune.analysis.arms import SCORES, count_status, finished
-from cltune.analysis.cost import total_cost
 from cltune.analysis.escaping import for_spreadsheet
 from cltune.analysis.groups import group_arms
-from cltune.analysis.layout import Table, as_latex, as_markdown
-from cltune.analysis.tables import scores_table
+from cltune.analysis.report.layout import Table, as_latex, as_markdown
+from cltune.analysis.report.tables import scores_table
+from cltune.analysis.stats.cost import total_cost
 from cltune.analysis.wording import ABSENT
 from cltune.errors import OptionError
 from cltune.records import RunRecord

@@ -37,8 +37,8 @@ def run_study(
     The arguments are those of `cltune run`; `overrides` is `--set`, as {"train.lr": 0.01}.
     Bad input raises CltuneError. A run that fails is a row with the status "failed".
     """
-    from cltune.study.coordinator import Resources, coordinate
-    from cltune.study.definition import load_study
+    from cltune.study.config.definition import load_study
+    from cltune.study.running.coordinator import Resources, coordinate
 
     for name, count in (("workers", workers), ("stack", stack)):
         coerce(count if count is not None else 1, Count, name)

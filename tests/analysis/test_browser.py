@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 from synthetic import HOSTILE, Planted, hostile, study
 
-from cltune.analysis.chapters import chapters
-from cltune.analysis.report import write_report
+from cltune.analysis.report.chapters import chapters
+from cltune.analysis.report.page import write_report
 from cltune.study.api import load_results
 
 sync_api = pytest.importorskip("playwright.sync_api")

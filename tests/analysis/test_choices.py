@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 from synthetic import CHANCE, LAMBDA, Planted, peak, study
 
-from cltune.analysis.cautions import cautions
-from cltune.analysis.cost import expected_best, pareto_front, total_cost
 from cltune.analysis.groups import group_arms
-from cltune.analysis.robustness import robustness
-from cltune.analysis.terminal import comparison_text
-from cltune.analysis.variance import variance_shares
+from cltune.analysis.report.cautions import cautions
+from cltune.analysis.report.terminal import comparison_text
+from cltune.analysis.stats.cost import expected_best, pareto_front, total_cost
+from cltune.analysis.stats.robustness import robustness
+from cltune.analysis.stats.variance import variance_shares
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}
 

@@ -3,10 +3,10 @@
 import pytest
 from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
 
-from cltune.analysis.comparisons import ablations, pairwise
 from cltune.analysis.groups import group_arms
-from cltune.analysis.layout import TERMINAL_WIDTH
-from cltune.analysis.terminal import comparison_text
+from cltune.analysis.report.layout import TERMINAL_WIDTH
+from cltune.analysis.report.terminal import comparison_text
+from cltune.analysis.stats.comparisons import ablations, pairwise
 
 
 def compared(*arms):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from cltune.analysis.intervals import (
+from cltune.analysis.stats.intervals import (
     ALPHA,
     Estimate,
     crossed_estimate,

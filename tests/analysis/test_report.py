@@ -12,12 +12,12 @@ import pytest
 from optuna_dashboard import get_note, save_note
 from synthetic import GRID, LAMBDA, Planted, everything, four_cells, hostile, peak, study
 
-from cltune.analysis import dashboard
-from cltune.analysis.chapters import chapters
 from cltune.analysis.export import export_text
-from cltune.analysis.images import figure_formats
-from cltune.analysis.report import write_report
-from cltune.analysis.terminal import comparison_text
+from cltune.analysis.figures.images import figure_formats
+from cltune.analysis.report import dashboard
+from cltune.analysis.report.chapters import chapters
+from cltune.analysis.report.page import write_report
+from cltune.analysis.report.terminal import comparison_text
 from cltune.errors import CltuneError
 
 SMALL = {"seeds": range(2), "orders": ["0", "1"]}
@@ -208,9 +208,9 @@ def test_no_test_score_reaches_the_dashboard():
 
 def test_the_analysis_imports_nothing_heavy():
     code = (
-        "import sys, cltune.analysis.report, cltune.analysis.export\n"
+        "import sys, cltune.analysis.report.page, cltune.analysis.export\n"
         "assert not {'sklearn', 'scipy.stats', 'kaleido'} & set(sys.modules)\n"
-        "import cltune.analysis.dashboard\n"
+        "import cltune.analysis.report.dashboard\n"
         "assert 'torch' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -4,8 +4,8 @@ from optuna.trial import TrialState
 from processes import assert_same
 
 import cltune
-from cltune.study import execute
 from cltune.study.api import load_results
+from cltune.study.running import execute
 
 STACKS_OF_TWO = """
 import torch

@@ -10,12 +10,12 @@ from building import METHODS, make_spec, records, trained, weights
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from cltune.engine.contracts import check_first_loss
 from cltune.engine.devices import configured
 from cltune.engine.traits import CPU, traits_of
 from cltune.kernels import library
 from cltune.models.backbones import ResidualBlock, resnet
 from cltune.notices import notice
-from cltune.study.contracts import check_first_loss
 
 RESNET = {
     "model.name": "resnet",

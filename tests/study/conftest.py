@@ -1,7 +1,7 @@
 import pytest
 
 from cltune import CltuneError
-from cltune.study.definition import load_study
+from cltune.study.config.definition import load_study
 
 TINY = """
 [data]

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from cltune import CltuneError, registry
 from cltune.options import options_of
 from cltune.spec import RunSpec, Split, Train
-from cltune.study.definition import BUILT_IN_STUDY, load_study
-from cltune.study.file import read_study_file
-from cltune.study.layers import read_layers
-from cltune.study.outline import read_outline
-from cltune.study.settings import Reader
+from cltune.study.config.definition import BUILT_IN_STUDY, load_study
+from cltune.study.config.file import read_study_file
+from cltune.study.config.layers import read_layers
+from cltune.study.config.outline import read_outline
+from cltune.study.config.settings import Reader
 
 RATES = st.floats(1e-6, 0.9)
 VALUES = {

@@ -4,8 +4,8 @@ import optuna
 import pytest
 
 import cltune
-from cltune.study import training
 from cltune.study.api import load_results
+from cltune.study.running import training
 
 STUDY = """
 name = "s"

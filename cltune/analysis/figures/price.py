@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import Arm, finished, validation_column
-from cltune.analysis.cost import default_steps, expected_best, pareto_front, total_cost
 from cltune.analysis.figures.axes import axis, log_axis, score_title, ticks
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
 from cltune.analysis.figures.marks import colour, legend_key, marker, series
 from cltune.analysis.groups import Group
+from cltune.analysis.stats.cost import default_steps, expected_best, pareto_front, total_cost
 from cltune.analysis.wording import counted, is_weight, number, score_name, setting_text
 
 

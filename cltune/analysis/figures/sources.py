@@ -7,8 +7,8 @@ from cltune.analysis.arms import Arm
 from cltune.analysis.figures.axes import SettingAxis, axis, score_title
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, label
 from cltune.analysis.figures.marks import colour, series
-from cltune.analysis.surrogate import Surrogate
-from cltune.analysis.variance import VarianceShares, variance_sources
+from cltune.analysis.stats.surrogate import Surrogate
+from cltune.analysis.stats.variance import VarianceShares, variance_sources
 from cltune.analysis.wording import key_name, score_name
 
 SMALLEST_SHARE = 0.005

@@ -1,0 +1,1 @@
+"""Sentences, tables and the pages that hold them."""

@@ -1,0 +1,157 @@
+"""The content of the report: for each group of arms, its findings, tables and figures in reading order."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from cltune.analysis.arms import Arm
+from cltune.analysis.figures import embeddings, learning, price, sensitivity, sources, weights
+from cltune.analysis.figures.canvas import Figure
+from cltune.analysis.groups import Group, group_arms
+from cltune.analysis.report import findings, tables
+from cltune.analysis.report.cautions import cautions
+from cltune.analysis.report.differences import contrast_table
+from cltune.analysis.report.layout import Table
+from cltune.analysis.samples import MOST_HEADLINE_RUNS, Samples
+from cltune.analysis.stats.comparisons import ablations, pairwise
+from cltune.analysis.stats.robustness import robustness
+from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
+from cltune.analysis.stats.variance import variance_shares
+from cltune.analysis.wording import counted
+from cltune.results import StudyResults
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: list[Table] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """lead: the figure beside the findings. errors: by arm, the traceback of its first failed run."""
+
+    title: str
+    findings: list[str]
+    cautions: list[str]
+    lead: Figure | None
+    sections: list[Section]
+    errors: dict[str, str]
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [
+            *filter(None, [self.lead]),
+            *(figure for section in self.sections for figure in section.figures),
+        ]
+
+
+def chapters(results: StudyResults) -> list[Chapter]:
+    samples, taken = Samples(results), set[str]()
+
+    def named_apart(figure: Figure, number: int) -> Figure:
+        name = figure.name
+        while name in taken:
+            name += f"-{number}"
+        taken.add(name)
+        return replace(figure, name=name)
+
+    found = []
+    for number, group in enumerate(group_arms(results), 1):
+        chapter = _chapter(group, samples)
+        lead = named_apart(chapter.lead, number) if chapter.lead else None
+        sections = [replace(s, figures=[named_apart(f, number) for f in s.figures]) for s in chapter.sections]
+        found.append(replace(chapter, lead=lead, sections=sections))
+    return found
+
+
+def _chapter(group: Group, samples: Samples) -> Chapter:
+    def each_arm(draw: Callable[[Arm], Iterable[Figure]]) -> list[Figure]:
+        return [figure for arm in group.arms for figure in draw(arm)]
+
+    pairs, effects = pairwise(group), ablations(group)
+    robust = [item for arm in group.arms for item in robustness(arm)]
+    shares = list(filter(None, map(variance_shares, group.arms)))
+    surrogates = list(filter(None, map(fit_surrogate, group.arms)))
+    records = {arm: runs for arm in group.arms if (runs := samples.headline(arm))}
+    curves = list(sensitivity.sensitivity_curves(group))
+    tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
+    several_objectives = [
+        arm for arm in group.arms if len(arm.info.objectives) > 1 and arm.winner is not None
+    ]
+    capped = any(len(arm.headline) > MOST_HEADLINE_RUNS for arm in group.arms)
+    sections = [
+        Section(
+            "Scores", [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
+        ),
+        Section("Differences", [contrast_table(found) for found in (pairs, *effects) if found]),
+        Section(
+            "Sensitivity",
+            [
+                *([tables.robustness_table(robust)] if robust else []),
+                *([tables.settings_table(tuned)] if tuned else []),
+            ],
+            [*curves[1:], *each_arm(sensitivity.pair_maps)],
+        ),
+        Section(
+            "Variance",
+            [tables.variance_table(shares)] if shares else [],
+            [
+                *sources.variance_bars(shares),
+                *sources.surrogate_figures(surrogates),
+                *each_arm(sensitivity.draw_map),
+            ],
+            [_withheld(item) for item in surrogates if item.withheld],
+        ),
+        Section(
+            "Cost",
+            [tables.cost_table(group)],
+            [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)],
+        ),
+        Section(
+            "Trade-offs", list(map(tables.pareto_table, several_objectives)), list(price.pareto_plots(group))
+        ),
+        Section(
+            "Weights",
+            figures=[
+                *weights.relative_weights(group, samples),
+                *each_arm(lambda a: weights.absolute_weights(a, samples)),
+            ],
+        ),
+        Section(
+            "Training",
+            figures=[
+                *learning.score_curves(records),
+                *learning.learned_against_final(records),
+                *learning.during_training(records),
+                *learning.convergence(records),
+                *learning.accuracy_matrices(records),
+            ],
+            notes=[f"These are drawn from each arm's first {MOST_HEADLINE_RUNS} headline runs."] * capped,
+        ),
+        Section("Task embeddings", figures=list(embeddings.hypernet_maps(records))),
+    ]
+    sentences = [
+        *findings.on_arms(group, pairs, effects),
+        *findings.on_weights(robust),
+        *findings.on_variance(shares),
+        *findings.on_divergence(group),
+        *filter(None, [tables.basis_note(group.arms)]),
+    ]
+    return Chapter(
+        group.title,
+        sentences,
+        cautions(group),
+        next(iter(curves), None),
+        [section for section in sections if section.tables or section.figures or section.notes],
+        {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
+    )
+
+
+def _withheld(surrogate: Surrogate) -> str:
+    fit = f", R² = {surrogate.fit:.2f}" if surrogate.fit <= 1 else ""
+    return (
+        f"The importance of {surrogate.arm.name}'s keys is withheld: a model of its scores cannot be "
+        f"trusted, as {surrogate.withheld} ({counted(surrogate.trials, 'trial')}{fit})."
+    )

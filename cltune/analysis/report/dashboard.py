@@ -1,0 +1,89 @@
+"""Gives an arm's Optuna study its sensitivity figures and a summary note, for optuna-dashboard.
+
+The dashboard is where people tune by eye, so it gets validation scores only.
+"""
+
+import hashlib
+import json
+
+import optuna
+import plotly.graph_objects as go
+from optuna_dashboard import get_note, save_note, save_plotly_graph_object
+
+from cltune.analysis.escaping import for_markdown
+from cltune.analysis.figures import sensitivity
+from cltune.analysis.figures.canvas import Figure, Spec, hover
+from cltune.analysis.groups import Group, group_arms
+from cltune.analysis.report import findings, tables
+from cltune.analysis.report.cautions import cautions
+from cltune.analysis.report.layout import Table, as_markdown
+from cltune.analysis.stats.robustness import robustness
+from cltune.results import StudyResults
+
+# Holds a digest of each graph as last written, since each costs several commits.
+WRITTEN = "cltune:graphs"
+NOTE_END = "*cltune rewrites this note down to here. What you add below is kept.*"
+
+
+def annotate(study: optuna.Study, results: StudyResults, arm: str) -> None:
+    """Writes only what has changed since the last call."""
+    groups = group_arms(results, only=arm, validation=True)
+    _save_note(study, "\n\n".join(map(_summary, groups)))
+    figures = [figure for group in groups for figure in _figures(group)]
+    graphs = {f"cltune-{slot}": _titled(figure) for slot, figure in enumerate(figures)}
+    written = json.loads(study.user_attrs.get(WRITTEN, "{}"))
+    # The dashboard cannot remove a graph, so one that is no longer wanted is blanked.
+    blank = {"layout": {"height": 10, "xaxis": {"visible": False}, "yaxis": {"visible": False}}}
+    graphs |= {name: blank for name in written if name not in graphs}
+    # Renaming a study copies its attributes but not its graphs, so the name is part of the digest.
+    digests = {
+        name: hashlib.sha256(json.dumps([study.study_name, spec]).encode()).hexdigest()[:8]
+        for name, spec in graphs.items()
+    }
+    for name, spec in graphs.items():
+        if digests[name] != written.get(name):
+            figure = go.Figure(spec).update_layout(template={}, overwrite=True)
+            save_plotly_graph_object(study, figure, graph_object_id=name)
+    if digests != written:
+        study.set_user_attr(WRITTEN, json.dumps(digests))
+
+
+def _figures(group: Group) -> list[Figure]:
+    (arm,) = group.arms
+    return [*sensitivity.sensitivity_curves(group), *sensitivity.pair_maps(arm), *sensitivity.draw_map(arm)]
+
+
+def _titled(figure: Figure) -> Spec:
+    """The dashboard has no captions, so the caption's first sentence is the title."""
+    spec = figure.for_screen()
+    title = {"text": hover(figure.caption.split(". ")[0].removesuffix(".")), "font": {"size": 14}, "y": 0.95}
+    spec["layout"] |= {"title": title, "height": 450, "margin": {"t": 100, "r": 30}}
+    spec["layout"]["legend"] = {"orientation": "h", "y": 1.01, "yanchor": "bottom"}
+    return spec
+
+
+def _summary(group: Group) -> str:
+    (arm,) = group.arms
+    robust = robustness(arm)
+    sentences = [
+        findings.headline(arm),
+        *findings.on_weights(robust),
+        *findings.on_divergence(group),
+        *cautions(group),
+    ]
+    shown = [tables.overview_table(group), *([tables.robustness_table(robust)] if robust else [])]
+    bullets = "\n".join(f"- {for_markdown(sentence)}" for sentence in sentences)
+    return "\n\n".join([f"## {for_markdown(group.title)}", bullets, *(_spaced(t) for t in shown)])
+
+
+def _spaced(table: Table) -> str:
+    """The dashboard's tables have no padding, so their columns would run together."""
+    lines = as_markdown(table).strip().split("\n")
+    return "\n".join(line if line.startswith("| :--") else line.replace(" | ", " | &emsp;") for line in lines)
+
+
+def _save_note(study: optuna.Study, summary: str) -> None:
+    old = get_note(study)
+    own = old.partition(NOTE_END)[2] if NOTE_END in old else f"\n\n{old}".rstrip()
+    if (new := f"{summary}\n\n{NOTE_END}{own}") != old:
+        save_note(study, new)

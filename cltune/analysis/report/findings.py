@@ -1,0 +1,77 @@
+"""A group's results in plain sentences."""
+
+from collections.abc import Iterator
+
+from cltune.analysis.arms import Arm, count_status, finished
+from cltune.analysis.groups import Group
+from cltune.analysis.stats.comparisons import Contrast
+from cltune.analysis.stats.robustness import Robustness
+from cltune.analysis.stats.variance import VarianceShares
+from cltune.analysis.wording import counted, key_name, listed, mean_and_sd, score_name, split_name, value_text
+
+
+def headline(arm: Arm) -> str:
+    if arm.headline.empty:
+        return f"{arm.name} has no score yet."
+    runs = counted(len(arm.headline), "confirmation run" if arm.confirmed else "run")
+    if diverged := count_status(arm.headline, "diverged"):
+        runs += f", of which {diverged} diverged"
+    scores = mean_and_sd(arm.headline[arm.score])
+    return f"{arm.name} ({arm.choice}) has a {split_name(arm.score)} of {scores} over {runs}."
+
+
+def on_arms(group: Group, pairs: list[Contrast], ablations: list[list[Contrast]]) -> Iterator[str]:
+    ranked = group.ranked
+    if not ranked:
+        yield "No arm has a score yet."
+        return
+    yield ("Best on average: " if len(ranked) > 1 else "") + headline(ranked[0])
+    for pair in pairs:
+        if pair.arms[0] is ranked[0]:
+            side = "above" if pair.estimate.mean >= 0 else "below"
+            runs = " on the search runs" if pair.basis == "search" and ranked[0].confirmed else ""
+            yield (
+                f"That is {abs(pair.estimate.mean):.2f} points {side} {pair.arms[1].name}{runs}: "
+                f"{pair.verdict}."
+            )
+    for effects in ablations:
+        parts = [
+            f"{effect.label} {effect.estimate.mean:+.2f} points ({effect.standing})" for effect in effects
+        ]
+        yield f"Ablation: {listed(parts)}."
+
+
+def on_weights(found: list[Robustness]) -> Iterator[str]:
+    for item in found:
+        scores = item.arm.along(item.key).query("whole")[item.arm.score]
+        if len(scores) < 2:
+            continue
+        low, high = value_text(item.low), value_text(item.high)
+        near = f"only λ = {low} is" if item.low == item.high else f"λ from {low} to {high} is"
+        cause = "moves" if item.arm.sliceable(item.key) else "and the other sampled keys move"
+        yield (
+            f"In {item.arm.name}, {key_name(item.key)} {cause} {score_name(item.arm.score)} between "
+            f"{scores.min():.1f} and {scores.max():.1f}; {near} within a point of the best on validation "
+            "data."
+        )
+
+
+def on_variance(found: list[VarianceShares]) -> Iterator[str]:
+    largest = {
+        item.arm.name: max(item.shares.items(), key=lambda s: s[1]) for item in found if len(item.shares) > 1
+    }
+    if largest:
+        parts = (f"{source} in {name} ({share:.0%})" for name, (source, share) in largest.items())
+        yield f"The largest source of variance is {listed(parts)}."
+
+
+def on_divergence(group: Group) -> Iterator[str]:
+    parts = []
+    for arm in group.arms:
+        if diverged := count_status(arm.rows, "diverged"):
+            runs = len(finished(arm.rows))
+            parts.append(f"{diverged} of {runs} in {arm.name} ({diverged / runs:.0%})")
+    if parts:
+        yield f"Runs diverged, and are scored at chance: {listed(parts)}."
+    elif group.ranked:
+        yield "No run diverged."

@@ -1,0 +1,94 @@
+"""Writes a study's report: one HTML file that needs no network, and its figures as files if asked."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from cltune.analysis.figures.images import write_images
+from cltune.analysis.report.chapters import chapters
+from cltune.analysis.report.layout import Table
+from cltune.analysis.wording import ABSENT, counted
+from cltune.errors import CltuneError
+from cltune.files import write_atomically
+from cltune.results import StudyResults
+
+
+def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) -> Path:
+    """Returns the path of `out`/index.html. With `formats`, figures go to `out`/figures/NAME.FORMAT."""
+    content = chapters(results)
+    figures = [figure for chapter in content for figure in chapter.figures]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("report.html").render(
+        results=results,
+        progress=_progress(results),
+        chapters=content,
+        command=shlex.join(
+            ["cltune", "run", "study.toml", *(w for o in results.overrides for w in ("--set", o))]
+        ),
+        provenance=[table for table in _provenance(results) if table.rows],
+        plots={figure.name: figure.for_screen() for figure in figures},
+        plotly=get_plotlyjs(),
+    )
+    index = Path(out) / "index.html"
+    try:
+        write_atomically(index, page.encode(errors="replace"))
+        if formats and figures:
+            write_images(figures, index.parent / "figures", formats)
+    except OSError as error:
+        raise CltuneError(f"Cannot write the report to {out}: {error.strerror or error}.") from error
+    return index
+
+
+def _progress(results: StudyResults) -> str:
+    counts = results.runs["status"].value_counts()
+    parts = [f"{counts[s]:,} {s}" for s in ("complete", "diverged", "failed", "pending") if s in counts]
+    return (
+        f"{counted(len(results.arms), 'arm')}, {counted(len(results.runs), 'run')}: "
+        f"{', '.join(parts) or 'none yet'}."
+    )
+
+
+def _provenance(results: StudyResults) -> list[Table]:
+    def table(title: str, header: list[str], rows: list[list[str]]) -> Table:
+        return Table(title, header, rows, tuple(header))
+
+    def text(value: object) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+    settings = [
+        {key: text(value) for key, value in arm.settings.items()}
+        | {key: f"searched: {text(values)}" for key, values in arm.space.items()}
+        | {"sampler": arm.sampler, "protocol": arm.protocol, "objectives": ", ".join(arm.objectives)}
+        | {"Optuna study": arm.optuna_study}
+        for arm in results.arms
+    ]
+    by_key = {key: [own.get(key, ABSENT) for own in settings] for key in sorted(set().union(*settings))}
+    fields = list(dict.fromkeys(key for environment in results.environments for key in environment))
+    return [
+        table(
+            "Settings of every arm",
+            ["key", "value"],
+            [[k, v[0]] for k, v in by_key.items() if len(set(v)) == 1],
+        ),
+        table(
+            "Settings that differ",
+            ["key", *(arm.name for arm in results.arms)],
+            [[key, *values] for key, values in by_key.items() if len(set(values)) > 1],
+        ),
+        table("Data", ["benchmark", "fingerprint"], [list(item) for item in results.fingerprints.items()]),
+        table(
+            "Environments",
+            fields,
+            [[text(e.get(key, ABSENT)) for key in fields] for e in results.environments],
+        ),
+    ]

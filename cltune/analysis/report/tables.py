@@ -1,0 +1,236 @@
+"""The tables about arms and their settings, as plain text that any format can lay out."""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cltune.analysis.arms import SCORES, Arm, count_status, finished, validation_column
+from cltune.analysis.groups import Group
+from cltune.analysis.report.layout import Table
+from cltune.analysis.stats.cost import pareto_front, total_cost
+from cltune.analysis.stats.robustness import Robustness
+from cltune.analysis.stats.variance import VarianceShares, variance_sources
+from cltune.analysis.wording import (
+    ABSENT,
+    counted,
+    key_name,
+    listed,
+    mean_and_sd,
+    number,
+    score_name,
+    setting_text,
+    split_name,
+    value_text,
+)
+
+MOST_TRIALS = 12
+PROTOCOLS = {
+    "whole": "whole sequence",
+    "first-k": "first tasks only",
+    "transfer": "another benchmark",
+    "per-task": "at every task",
+}
+
+
+def basis_note(arms: Sequence[Arm]) -> str:
+    """Which runs the headline figures come from."""
+    tuned = [arm for arm in arms if arm.keys and not arm.headline.empty]
+    confirmed = [arm.name for arm in arms if arm.confirmed]
+    unconfirmed = [arm.name for arm in tuned if not arm.confirmed]
+    notes = ["Settings are chosen on validation data."] if tuned else []
+    if confirmed:
+        whose = "" if len(confirmed) == len(arms) else f" of {listed(confirmed)}"
+        notes.append(f"The headline figures{whose} come from confirmation runs on fresh seeds and orders.")
+    if unconfirmed:
+        whose = f" of {listed(unconfirmed)}" if confirmed else ""
+        notes.append(
+            f"The same seeds and orders choose and score the winners{whose}, which may flatter them."
+        )
+    return " ".join(notes)
+
+
+def overview_table(group: Group) -> Table:
+    name = score_name(group.score)
+    rows = [
+        [
+            arm.name,
+            arm.choice,
+            mean_and_sd(arm.headline[group.score]),
+            str(len(arm.headline)),
+            *map(number, (arm.default_score, arm.average_score, arm.worst_score)),
+            _diverged(arm.rows),
+            number(total_cost(arm).steps, ",.0f"),
+        ]
+        for arm in _best_first(group)
+    ]
+    header = [
+        "arm",
+        "chosen",
+        split_name(group.score),
+        "runs",
+        "default",
+        "average",
+        "worst",
+        "diverged",
+        "updates",
+    ]
+    note = (
+        f"Mean ± sd in percent; then the search's {name} at the default setting, on average, and at its "
+        "worst point. Diverged runs count at chance, and spend fewer updates. "
+    )
+    return Table("Arms", header, rows, ("arm", "chosen"), (note + basis_note(group.arms)).strip())
+
+
+def scores_table(group: Group) -> Table:
+    """Every measured test score at each arm's chosen setting."""
+    arms = _best_first(group)
+    scores = [s for s in SCORES if s == group.score or any(arm.headline[s].count() for arm in arms)]
+    rows = [
+        [
+            arm.name,
+            arm.choice,
+            *(mean_and_sd(arm.headline[score]) for score in scores),
+            _diverged(arm.headline),
+            _diverged(arm.rows),
+        ]
+        for arm in arms
+    ]
+    header = ["arm", "chosen", *map(score_name, scores), "diverged", "in all"]
+    note = (
+        "Test scores in percent, mean ± sd over seeds and orders. Diverged runs are scored at chance, and "
+        f"counted at the chosen setting and in all. {basis_note(group.arms)}"
+    )
+    for status in ("failed", "pending"):
+        if counts := [f"{arm.name} {n}" for arm in arms if (n := count_status(arm.rows, status))]:
+            note += f" {status.capitalize()} runs, left out: {', '.join(counts)}."
+    return Table(group.title, header, rows, ("arm", "chosen"), note.strip())
+
+
+def robustness_table(found: list[Robustness]) -> Table:
+    rows = [
+        [
+            item.arm.name,
+            key_name(item.key),
+            value_text(item.chosen),
+            number(item.factor, ".3g"),
+            *(_with_divergence(runs, item.arm.score) for runs in item.neighbours),
+            item.range_text,
+        ]
+        for item in found
+    ]
+    header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", "within 1 point"]
+    note = (
+        f"The {split_name(found[0].arm.score)} of the search runs, mean ± sd, with other keys as chosen; "
+        f"{ABSENT} was not run. The range is judged on validation data; + means that it reaches an end of "
+        "the search and may be wider."
+    )
+    return Table("Around the chosen λ", header, rows, ("arm", "weight", "within 1 point"), note)
+
+
+def settings_table(arms: Sequence[Arm]) -> Table:
+    """The numbers behind the sensitivity curves."""
+    score, rows = arms[0].score, []
+    for arm in arms:
+        runs = finished(arm.search)
+        shown = arm.trials if len(arm.trials) <= MOST_TRIALS else arm.ranking.head(MOST_TRIALS)
+        for n, trial in shown.iterrows():
+            remark = "chosen" if n == arm.winner else "" if trial["whole"] else "runs missing"
+            scores = number(trial[validation_column(score)]), mean_and_sd(runs.loc[runs["trial"] == n, score])
+            rows.append([arm.name, setting_text(arm.setting(n)), *scores, _trial_diverged(trial), remark])
+    header = [
+        "arm",
+        "setting",
+        f"validation {score_name(score)}",
+        f"test {score_name(score)}",
+        "diverged",
+        "",
+    ]
+    cut = any(len(arm.trials) > MOST_TRIALS for arm in arms)
+    note = f"Of a longer search, the {MOST_TRIALS} best on validation data." if cut else ""
+    return Table("Each setting", header, rows, ("arm", "setting", ""), note)
+
+
+def variance_table(found: list[VarianceShares]) -> Table:
+    rows = [
+        [source, *(number(100 * item.shares.get(source, math.nan), ".1f") for item in found)]
+        for source in variance_sources(found)
+    ]
+    rows += [
+        ["sd of all runs, points", *(number(item.sd) for item in found)],
+        ["runs used", *(f"{item.runs} of {len(item.arm.search)}" for item in found)],
+        ["diverged", *(_diverged(item.arm.search) for item in found)],
+    ]
+    note = (
+        "Percent of each arm's own sum of squares, over the largest full table of its search runs. These "
+        "describe the runs made: noise adds a little to every source, and the highest interaction cannot "
+        "be told from it."
+    )
+    return Table(
+        "Shares of variance", ["source", *(item.arm.name for item in found)], rows, ("source",), note
+    )
+
+
+def cost_table(group: Group) -> Table:
+    rows = []
+    for arm in group.arms:
+        cost = total_cost(arm)
+        rows.append(
+            [
+                arm.name,
+                f"{arm.info.sampler}, {PROTOCOLS.get(arm.info.protocol, arm.info.protocol)}"
+                if arm.keys
+                else "none",
+                number(arm.headline_score),
+                f"{cost.diverged}/{cost.runs}",
+                number(cost.steps, ",.0f"),
+                number(cost.undiverged_steps, ",.0f"),
+                number(cost.seconds, ",.1f"),
+            ]
+        )
+    header = ["arm", "tuning", score_name(group.score), "diverged", "updates", "had none diverged", "seconds"]
+    note = (
+        "Everything an arm needed, pruned and tuning runs included and confirmation runs aside, as if it "
+        "were the only arm. A diverged run stops early, so the second count charges it as the arm's median "
+        "complete run."
+    )
+    return Table("Cost", header, rows, ("arm", "tuning"), note)
+
+
+def pareto_table(arm: Arm) -> Table:
+    objectives = arm.info.objectives
+    tested = [name for name in objectives if name in SCORES]
+    columns = [*map(validation_column, objectives), *tested]
+    rows = [
+        [
+            setting_text(arm.setting(n)) or "untuned",
+            *(number(trial[c]) for c in columns),
+            _trial_diverged(trial),
+        ]
+        for n, trial in pareto_front(arm).iterrows()
+    ]
+    header = [("validation " if name in SCORES else "") + score_name(name) for name in objectives]
+    header = ["setting", *header, *(f"test {score_name(name)}" for name in tested), "diverged"]
+    note = (
+        f"{counted(len(rows), 'trial')} of {len(arm.ranking)} that no other beats on every objective. A "
+        "trial with a diverged run is left out if that would flatter an objective, such as time or "
+        "forgetting."
+    )
+    return Table(f"Pareto front of {arm.name}", header, rows, ("setting",), note)
+
+
+def _best_first(group: Group) -> list[Arm]:
+    return list(dict.fromkeys([*group.ranked, *group.arms]))
+
+
+def _diverged(rows: pd.DataFrame) -> str:
+    return f"{count_status(rows, 'diverged')}/{len(finished(rows))}"
+
+
+def _trial_diverged(trial: pd.Series) -> str:
+    return f"{trial['diverged']:.0f}/{trial['runs']:.0f}"
+
+
+def _with_divergence(runs: pd.DataFrame, score: str) -> str:
+    diverged = count_status(runs, "diverged")
+    return mean_and_sd(runs[score]) + (f" ({_diverged(runs)} diverged)" if diverged else "")

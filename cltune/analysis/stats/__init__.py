@@ -1,0 +1,1 @@
+"""Numbers about arms and their differences. Nothing here turns them into words."""

@@ -1,0 +1,47 @@
+"""The text of `list`."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+from cltune import registry
+from cltune.options import REQUIRED, options_of
+from cltune.spec import Split, Train
+from cltune.study.config.space import Search
+
+
+def catalogue_text() -> str:
+    lines = []
+    for kind, entries in registry.BUILT_IN.items():
+        lines.append(f"\n[{kind}] name =")
+        for name, reference in entries.items():
+            factory = registry.import_attribute(reference)
+            summary = (inspect.getdoc(factory) or "").split("\n\n")[0].replace("\n", " ")
+            lines.append(f"  {name}: {summary}")
+            if kind == "method":
+                lines += _terms(factory())
+            if options := _options(factory):
+                lines.append(f"      options: {options}")
+    for title, factory in (("[data], for every data set", Split), ("[train]", Train), ("[search]", Search)):
+        lines.append(f"\n{title}\n  {_options(factory)}")
+    return "\n".join(lines).strip()
+
+
+def _terms(method: Any) -> list[str]:
+    terms = method.terms(2)
+    lines = [f"      terms (default λ): {', '.join(f'{term} ({value:g})' for term, value in terms.items())}"]
+    for term, default in list(terms.items())[1:]:
+        lines.append(
+            f"      grid of lambda.{term}: {', '.join(f'{value:g}' for value in method.grid(term, default))}"
+        )
+    return lines + ['      needs data.scenario = "task"'] * method.needs_task_identity
+
+
+def _options(factory: Callable[..., Any]) -> str:
+    def shown(default: Any) -> str:
+        if default is REQUIRED:
+            return " (required)"
+        return " (unset)" if default is None else f" = {json.dumps(default, default=str)}"
+
+    return ", ".join(name + shown(option.default) for name, option in options_of(factory).items())

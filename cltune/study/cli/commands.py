@@ -1,0 +1,132 @@
+"""What each command does. Imports are local: `--help` needs none, and only three commands need torch."""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+
+from cltune.errors import CltuneError, OptionError
+
+RUNS_FAILED = 1
+
+
+def run(arguments: Namespace) -> int:
+    """Train what a study still lacks, then compare its arms."""
+    from cltune.study.config.definition import load_study
+
+    study = load_study(arguments.file, arguments.set)
+
+    from cltune.analysis.report.page import write_report
+    from cltune.analysis.report.terminal import comparison_text
+    from cltune.store.location import Location
+    from cltune.study.running.coordinator import Resources, coordinate
+
+    location = Location.of(arguments.storage, arguments.files)
+    resources = Resources(
+        arguments.device,
+        arguments.workers,
+        arguments.stack,
+        arguments.scheduler,
+        arguments.checkpoint_seconds,
+        progress=True,
+    )
+    summary = coordinate(study, location, resources)
+    print(f"{study.name}: {summary.trained} runs trained, {summary.reused} already stored.")
+    if not arguments.no_report:
+        print(f"\n{comparison_text(summary.results)}\n")
+        page = write_report(summary.results, location.folder("reports", study.name))
+        print(f"Report:    {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")
+        # In a virtual environment that is not active, the bare command would not be found.
+        script = Path(sys.executable).with_name("optuna-dashboard")
+        on_path = str(script.parent) in os.environ.get("PATH", "").split(os.pathsep) or not script.exists()
+        print(f"Dashboard: {shlex.join([script.name if on_path else str(script), str(location)])}")
+    if summary.failed:
+        record = summary.results.records(summary.failed[:1])[summary.failed[0]]
+        cause = (record.error or "").strip().split("\n")[-1]
+        print(
+            f"error: {len(summary.failed)} runs failed, the first with {cause}\n"
+            f"`cltune status {shlex.quote(study.name)}` shows the tracebacks. "
+            "The same command tries them again.",
+            file=sys.stderr,
+        )
+    return RUNS_FAILED if summary.failed else 0
+
+
+def plan(arguments: Namespace) -> None:
+    """Check a study file, and count the runs that it needs and that are stored."""
+    from cltune.study.config.definition import load_study
+
+    study = load_study(arguments.file, arguments.set)
+
+    from cltune.store.location import Location
+    from cltune.study.search.plan import plan_text
+
+    print(plan_text(study, Location.of(arguments.storage)))
+
+
+def status(arguments: Namespace) -> None:
+    """Show each stored study's progress, and the space in use."""
+    from cltune.store.location import Location
+    from cltune.study.cli.status import status_text
+
+    print(status_text(Location.of(arguments.storage, arguments.files), arguments.name))
+
+
+def report(arguments: Namespace) -> None:
+    """Write a study's HTML report, and its figures as files."""
+    from cltune.analysis.figures.images import figure_formats
+    from cltune.analysis.report.page import write_report
+    from cltune.study.api import load_results
+
+    formats = figure_formats(arguments.format)
+    results = load_results(arguments.name, arguments.storage, arguments.revision)
+    print(write_report(results, arguments.out.expanduser(), formats))
+
+
+def export(arguments: Namespace) -> None:
+    """Print a study's runs, their tasks, or its summary table."""
+    from cltune.analysis.export import export_text
+    from cltune.study.api import load_results
+
+    results = load_results(arguments.name, arguments.storage, arguments.revision)
+    print(export_text(results, arguments.format, arguments.table, arguments.tuning).rstrip("\n"))
+
+
+def dashboard(arguments: Namespace) -> None:
+    """Serve optuna-dashboard on the storage."""
+    import optuna_dashboard
+
+    from cltune.store.location import Location
+    from cltune.store.optuna_tables import optuna_storage
+    from cltune.store.queries import Store
+
+    with closing(Store(Location.of(arguments.storage), create=False)) as store:
+        storage = optuna_storage(store)
+    try:
+        optuna_dashboard.run_server(storage, arguments.host, arguments.port)
+    except OSError as error:
+        raise OptionError(
+            "--port", f"cannot listen on {arguments.host}:{arguments.port}: {error.strerror}."
+        ) from None
+
+
+def init(arguments: Namespace) -> None:
+    """Write a commented starter study."""
+    from cltune.study.config.file import TEMPLATES
+
+    path: Path = arguments.file.expanduser()
+    path = path / "study.toml" if path.is_dir() else path
+    if path.exists():
+        raise CltuneError(f"{path} exists already. Give another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((TEMPLATES / "starter.toml").read_bytes())
+    print(f"Wrote {path}. Next: cltune run {shlex.quote(str(path))}")
+
+
+def catalogue(arguments: Namespace) -> None:
+    """List the methods with their terms and options, the weightings, data and models."""
+    from cltune.study.cli.catalogue import catalogue_text
+
+    print(catalogue_text())

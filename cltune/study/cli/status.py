@@ -1,0 +1,80 @@
+"""The text of `status`."""
+
+import os
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+from sqlalchemy import text
+
+from cltune.analysis.report.layout import Table, as_text
+from cltune.store.database import NoStorageError
+from cltune.store.location import Location
+from cltune.store.queries import Store
+from cltune.store.rows import StudyRow
+
+_STATUSES = ("complete", "diverged", "failed", "pending")
+_TRACEBACKS_SHOWN = 5
+
+
+def status_text(location: Location, name: str | None) -> str:
+    try:
+        store = Store(location, create=False)
+    except NoStorageError:
+        if name:
+            raise
+        return f"No study is stored in {location}."
+    with closing(store):
+        studies = [store.study(name)] if name else store.latest_studies()
+        sizes = {kind: _bytes_in(location.files / kind) for kind in ("checkpoints", "models", "reports")}
+        space = ", ".join(
+            f"{kind} {size / 1e6:,.1f} MB"
+            for kind, size in ({"database": _database_bytes(store)} | sizes).items()
+        )
+        return "\n\n".join(
+            [*(_study_text(store, study, bool(name)) for study in studies), f"Space in use: {space}."]
+        )
+
+
+def _study_text(store: Store, study: StudyRow, tracebacks: bool) -> str:
+    trials = store.trials(study)
+    keys = [key for trial in trials for run, _, _, scratch in trial.cells for key in (run, scratch) if key]
+    statuses = {key: outcome.status for key, outcome in store.outcomes(keys).items()}
+    counts = Counter(
+        (trial.arm, statuses.get(cell[0], "pending")) for trial in trials for cell in trial.cells
+    )
+    rows = [[arm["name"], *(str(counts[arm["name"], status]) for status in _STATUSES)] for arm in study.arms]
+    failed = [key for key, status in statuses.items() if status == "failed"]
+    state = (
+        ("finished with failures" if failed else "finished") if study.finished else "stopped before its end"
+    )
+    if holder := store.coordinator(study.name):
+        state = f"being run by {holder}"
+    parts = [
+        f"{study.name} (revision {study.revision}): {state}",
+        as_text(Table("Runs", ["arm", *_STATUSES], rows, ("arm",))),
+    ]
+    if tracebacks:
+        errors = Counter(record.error for record in store.records(failed).values())
+        parts += [
+            f"\n{count} runs failed with:\n{error}" for error, count in errors.most_common(_TRACEBACKS_SHOWN)
+        ]
+    return "\n".join(parts)
+
+
+def _database_bytes(store: Store) -> int:
+    if file := store.location.sqlite_file:
+        return sum(_size(file.with_name(file.name + suffix)) for suffix in ("", "-wal"))
+    return store.transact(
+        lambda db: db.execute(text("SELECT pg_database_size(current_database())")).scalar_one()
+    )
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(_size(Path(parent, name)) for parent, _, names in os.walk(folder) for name in names)
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):  # a running study may have just removed it
+        return path.stat().st_size
+    return 0

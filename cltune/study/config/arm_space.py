@@ -1,0 +1,70 @@
+"""Settles which keys an arm searches, and over what."""
+
+from dataclasses import replace
+from functools import partial
+
+from cltune.errors import OptionError, suggest
+from cltune.methods.base import Method
+from cltune.plugins.guard import guarded
+from cltune.study.config.arm import Arm
+from cltune.study.config.outline import Outline
+from cltune.study.config.settings import Configuration, Reader
+from cltune.study.config.space import Axis, combinations
+
+
+def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
+    """Settles the space: drops inherited keys that the arm has no use for, and adds default grids."""
+    ends = {
+        key: replace(axis, range=replace(axis.range, points=None)) if axis.range else axis
+        for key, axis in outline.space.items()
+    }
+    tried = [reader.configure(outline.settings | values) for values in combinations(ends, outline.search)]
+    unused = {key: why for key, why in tried[0].unused.items() if all(key in other.unused for other in tried)}
+    space = {key: _typed(key, axis, tried) for key, axis in outline.space.items() if key not in unused}
+    grids = _default_grids(tried)
+    for key in set(outline.default_axes) - grids.keys():
+        unused[key] = (
+            f"the method {tried[0].spec.method.name} has no default grid for it. {suggest(key, grids)}"
+        )
+    wanted = [key for key in outline.default_axes if key in grids]
+    if outline.wants_grid and not space and not wanted:
+        wanted = [key for key in grids if key not in outline.settings]
+    space |= {key: grids[key] for key in wanted}
+    search = outline.search
+    if not space:  # a baseline beside arms that search
+        idle = ["search.protocol"] * (search.protocol != "whole") + ["search.prune"] * search.prune
+        unused |= dict.fromkeys(idle, "search.space is empty, so there is nothing to choose.")
+        search = replace(search, protocol="whole", prune=False)
+        outline = replace(outline, search=search, tune_on={})
+    return Arm(name, outline, reader, space, search, unused | outline.unused)
+
+
+def _typed(key: str, axis: Axis, tried: list[Configuration]) -> Axis:
+    """A range is of whole numbers if its key takes only those in any configuration."""
+    if not axis.range:
+        return axis
+    values = [value for c in tried for name, value in c.spec.settings().items() if name.lower() == key]
+    if not axis.size and any(isinstance(value, list) for value in values):
+        raise OptionError(f"search.space.{key}", "takes lists, so list them, or give the range `points`.")
+    numbers = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    return replace(axis, integer=any(type(number) is int for number in numbers))
+
+
+def _default_grids(tried: list[Configuration]) -> dict[str, Axis]:
+    """Where searched methods share a term, it gets the values of all their grids."""
+    grids: dict[str, dict[float, None]] = {}
+    for spec in {(c.spec.method, c.spec.split.tasks): c.spec for c in tried}.values():
+        method = spec.method.build()
+        defaults = {
+            term: value for task in range(spec.split.tasks) for term, value in method.terms(task).items()
+        }
+        for term, _ in spec.lambdas[1:]:
+            values = guarded("method.name", partial(_grid_of, method, term, defaults[term]))
+            grids.setdefault(f"lambda.{term}", {}).update(values)
+    return {key: Axis(tuple(values)) for key, values in grids.items()}
+
+
+def _grid_of(method: Method, term: str, default: float) -> dict[float, None]:
+    if not (values := dict.fromkeys(method.grid(term, default))):
+        raise OptionError("method.name", f"its grid for the term {term!r} is empty.")
+    return values

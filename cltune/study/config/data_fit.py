@@ -1,0 +1,65 @@
+"""Checks a configuration against its data."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from cltune.data.benchmark import Benchmark
+from cltune.data.resident import load_benchmark
+from cltune.data.tasks import make_tasks
+from cltune.engine.contracts import check_first_loss
+from cltune.engine.sizes import bounded_traits, check_hypernet_size
+from cltune.errors import OptionError
+from cltune.plugins.guard import guarded
+from cltune.spec import Order, RunSpec, Split, order_text
+
+
+def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
+    """Loads the data, checks that tasks, model and method fit it, and fills in its fingerprint."""
+    benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
+    _check_orders(benchmark, spec.split, orders)
+    shape = benchmark.input_shape
+    traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")
+    check_hypernet_size(spec.method.build(), traits.parameters)
+    if spec.method.plugin:
+        check_first_loss(spec.method, spec.model, shape)
+    if traits.normalizes_input and spec.split.normalize:
+        raise OptionError(
+            "data.normalize", "this pretrained model normalises its input itself. Set it to false."
+        )
+    if getattr(spec.method.factory, "needs_images", False) and (len(shape) != 3 or shape[0] not in (1, 3)):
+        raise OptionError(
+            "method.name", f"{spec.method.name} needs grey or RGB images, not inputs of shape {shape}."
+        )
+    if getattr(spec.method.factory, "needs_images", False) and not _within_unit_range(benchmark):
+        raise OptionError(
+            "method.name", f"{spec.method.name} needs pixels from 0 to 1. Leave scaling to data.normalize."
+        )
+    return replace(spec, fingerprint=benchmark.fingerprint)
+
+
+@lru_cache(maxsize=4)
+def _within_unit_range(benchmark: Benchmark) -> bool:
+    x = benchmark.x_train
+    return x.dtype.kind == "u" or (x.min() >= 0 and x.max() <= 1)
+
+
+@lru_cache(maxsize=4)
+def _check_orders(benchmark: Benchmark, split: Split, orders: tuple[Order, ...]) -> None:
+    numbers = list(range(len(benchmark.classes)))
+    seeds = [order for order in orders if isinstance(order, int)]
+    if len(seeds) > 3 and seeds != numbers and sorted(seeds) == numbers and not split.permute:
+        raise OptionError(
+            "orders",
+            f"looks like one order of classes, which is written [{seeds}]. "
+            "If they are shuffle seeds, sort them.",
+        )
+    seen: dict[Any, Order] = {}
+    for order in orders:
+        twin = seen.setdefault(make_tasks(benchmark, split, order).classes, order)
+        drawn = isinstance(twin, int) or isinstance(order, int)  # a shuffle may give any order
+        if twin != order and not drawn:
+            raise OptionError(
+                "orders",
+                f"{order_text(twin)} and {order_text(order)} are one order, and would count twice.",
+            )

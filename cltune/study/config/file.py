@@ -1,0 +1,127 @@
+"""Reads a study file and `--set` arguments into one flat dictionary of keys."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cltune.errors import CltuneError, OptionError
+from cltune.options import read_float
+from cltune.study.config.toml_text import decode, parse, read_limited, refuse_decimal_commas
+
+_DEEPEST = 8
+TEMPLATES = Path(__file__).parent / "templates"
+
+Key = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    """values: by path, such as ("arms", "ema", "train", "ema"). An empty table has the value {}.
+
+    set_keys: the paths that `--set` gave.
+    """
+
+    path: Path
+    text: str
+    overrides: tuple[str, ...]
+    values: dict[Key, Any]
+    set_keys: frozenset[Key]
+
+
+def read_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
+    text = decode(read_limited(path))
+    values: dict[Key, Any] = {}
+    for key, value in _flatten(parse(text), ()):
+        if key in values:
+            raise OptionError(".".join(key), "is given twice.")
+        values[key] = value
+    if not values:
+        raise CltuneError("holds no settings. `cltune init` writes a starter.")
+    refuse_decimal_commas(text)
+    set_keys: set[Key] = set()
+    for override in overrides:
+        target, value = _parse_override(override)
+        _refuse_misspelt_arm(target, values)
+        given = dict(_flatten(value, target))
+        replaced = [_is_replaced(key, old, target) for key, old in values.items()]
+        place = replaced.index(True) if any(replaced) else len(values)
+        kept = [item for item, gone in zip(values.items(), replaced, strict=True) if not gone]
+        values = dict([*kept[:place], *given.items(), *kept[place:]])  # arms keep their order, and colours
+        set_keys |= given.keys()
+    return StudyFile(path, text, tuple(overrides), values, frozenset(set_keys & values.keys()))
+
+
+def _is_replaced(key: Key, value: Any, target: Key) -> bool:
+    return key[: len(target)] == target or (target[: len(key)] == key and value != {})
+
+
+def _refuse_misspelt_arm(target: Key, values: Mapping[Key, Any]) -> None:
+    """The setting would go to a new arm, and leave the intended one as it was."""
+    names = [key[1] for key in values if key[0] == "arms" and key[1:]]
+    arms = {name.lower(): name for name in names}
+    if target[0] == "arms" and target[2:] and target[1] not in names:
+        for close in difflib.get_close_matches(target[1].lower(), arms, n=1, cutoff=0.75):
+            raise OptionError(
+                f"arms.{target[1]}",
+                f"there is no such arm. Did you mean {arms[close]!r}? "
+                f"To add one, give --set 'arms.{target[1]}={{}}' first.",
+            )
+
+
+def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
+    if len(key) > _DEEPEST:
+        raise OptionError(".".join(key), "unknown key.")
+    if not isinstance(value, dict) or (key and not value):
+        yield key, value
+        return
+    for name, branch in value.items():
+        yield from _flatten(branch, key + _parts(name, key))
+
+
+def _parts(name: str, above: Key) -> Key:
+    """Keys ignore letter case, and a quoted "a.b" is a.b. An arm's name stays as it is."""
+    if above == ("arms",) or len(above) > _DEEPEST:
+        return (name,)
+    first, dot, rest = name.partition(".")
+    key: Key = (first.strip().lower(),)
+    if dot and above + key == ("arms",):
+        arm, dot, rest = rest.partition(".")
+        key += (arm,)
+    return key + (_parts(rest, above + key) if dot else ())
+
+
+def _parse_override(override: str) -> tuple[Key, Any]:
+    found = re.fullmatch(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", override, re.DOTALL)
+    if not found:
+        raise OptionError("--set", f"{override!r} is not KEY=VALUE, such as train.lr=0.01.")
+    name, text = found[1].strip(), found[2].strip()
+    if not text:  # as from a shell variable that is not set
+        raise OptionError("--set", f"{override!r} has no value.")
+    try:
+        ((key, _),) = _flatten(tomllib.loads(f"{name} = 0"), ())
+    except (ValueError, RecursionError):
+        key = _parts(name, ())
+    if key[-1] in ("name", "root") and text[:1] not in "\"'[":  # text, even if it looks like a number
+        return key, text
+    return key, _parse_value(text)
+
+
+def _parse_value(text: str) -> Any:
+    """As TOML, or else as text: a shell takes the quotes off, inside a list too."""
+    quoted = re.sub(r"(?<=[\[,])\s*([^\s\[\],\"']+)\s*(?=[\],])", _quote_word, text)
+    for attempt in (text, quoted):
+        try:
+            parsed = tomllib.loads(f"value = {attempt}", parse_float=read_float)
+        except (ValueError, RecursionError):
+            continue
+        if len(parsed) == 1 and (text[:1] in "\"'[{" or "#" not in text):
+            return parsed["value"]
+    return text
+
+
+def _quote_word(word: re.Match[str]) -> str:
+    return word[1] if re.fullmatch(r"[-+]?\d[\d.e+-]*|true|false", word[1]) else f"'{word[1]}'"

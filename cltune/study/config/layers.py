@@ -1,0 +1,205 @@
+"""Sorts a study file's keys into what each arm sets and what it inherits. Needs neither torch nor data."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cltune.errors import OptionError, suggest
+from cltune.options import Index, coerce, options_of
+from cltune.spec import Order, Split, Train
+from cltune.study.config.file import Key, StudyFile
+from cltune.study.config.space import Search
+
+SECTIONS = ("data", "model", "train", "method", "weighting", "lambda")
+_TABLES = (*SECTIONS, "search", "confirm")
+_SINGLE = ("seeds", "orders", "fwt", "keep_models", "confirm")
+MAX_ARMS = 200
+MAX_LISTED = 10_000
+# For these, data.root is the data itself. For the others it is a folder in which to look.
+_ROOT_IS_THE_DATA = ("npz", "folders")
+
+
+@dataclass
+class Layer:
+    """The keys of the file's top level, or of one arm.
+
+    values: by dotted key. space: by searched key, a list or a range's table.
+    clears: the layer has an empty search.space, so it inherits and searches nothing else.
+    pinned: keys that it would search, had `--set` not given them a value.
+    """
+
+    prefix: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    space: dict[str, Any] = field(default_factory=dict)
+    clears: bool = False
+    searches: bool = False
+    pinned: set[str] = field(default_factory=set)
+
+    def add(self, path: Key, value: Any) -> None:
+        key = ".".join(path)
+        self.searches |= path[0] == "search"
+        if path[0] in _TABLES and path[0] != "confirm" and path[-1] in _SINGLE:
+            raise OptionError(
+                self.prefix + key,
+                f"{path[-1]} belongs at the top of the file, before any [table], or directly in an arm.",
+            )
+        if path[:2] == ("search", "space"):
+            self._add_axis(path[2:], value)
+        elif key == "confirm" and value == {}:
+            self.values[key] = True
+        elif value == {} and key in _TABLES:
+            pass
+        elif key in _SINGLE or (len(path) == 2 and path[0] in _TABLES) or _is_tuning_data(path):
+            self.values[key] = value
+        elif key in _TABLES:
+            example = "lambda.replay" if key == "lambda" else f"{key}.{'lr' if key == 'train' else 'name'}"
+            raise OptionError(self.prefix + key, f"is a table. Set one of its keys, such as {example}.")
+        else:
+            raise OptionError(self.prefix + key, f"unknown key. {self._hint(path)}")
+
+    def _hint(self, path: Key) -> str:
+        if home := home_of(path[0]):
+            return f"Did you mean {home!r}?"
+        if path[0] in SECTIONS:
+            return f"{'.'.join(path[:2])} takes a value. Lists and ranges to search go under [search.space]."
+        if path[0] in _TABLES:
+            return suggest(path[1], ["space", "tune_on"])
+        if self.prefix and path[0][:1].isdigit():
+            return 'Put quotes round an arm\'s name if it has a dot, as in [arms."lr-0.1"].'
+        return suggest(path[0], {*(() if self.prefix else ("name", "arms")), *_TABLES, *_SINGLE})
+
+    def _add_axis(self, path: Key, value: Any) -> None:
+        key = ".".join(path[:2])
+        if not path and value == {}:
+            self.clears = True
+        elif len(path) not in (2, 3) or path[0] not in SECTIONS:
+            raise OptionError(
+                f"{self.prefix}search.space.{'.'.join(path)}".rstrip("."),
+                "a searched key is SECTION.KEY. "
+                + (
+                    f"Did you mean {home!r}?"
+                    if (home := home_of(key))
+                    else suggest("".join(path[:1]), SECTIONS)
+                ),
+            )
+        elif len(path) == 2 and key not in self.space:
+            self.space[key] = value
+        elif len(path) == 3 and isinstance(span := self.space.setdefault(key, {}), dict):
+            span[path[2]] = value
+        else:
+            raise OptionError(f"{self.prefix}search.space.{key}", "is given both as a list and as a range.")
+
+
+def read_layers(file: StudyFile) -> tuple[str, Layer, dict[str, Layer]]:
+    """The study's name, its top level, and its arms. A study without arms has one, "default"."""
+    name, top, arms = file.path.stem, Layer(), dict[str, Layer]()
+    for path, value in file.values.items():
+        if path == ("name",):
+            name = value
+        elif path[0] != "arms":
+            top.add(path, value)
+        elif len(path) <= 2 and value != {}:
+            raise OptionError(".".join(path), "each arm is a table, such as [arms.fixed].")
+        elif len(path) > 1:
+            arm = arms.setdefault(path[1], Layer(f"arms.{path[1]}."))
+            if path[2:] == ("name",):
+                raise OptionError(".".join(path), "an arm is named by its table, as in [arms.fixed].")
+            if path[2:]:
+                arm.add(path[2:], value)
+    if len(arms) > MAX_ARMS:
+        raise OptionError("arms", f"there are {len(arms)}, more than the limit of {MAX_ARMS}.")
+    _pin(file.set_keys, top, arms)
+    named = {_name(arm, f"arms.{arm}"): layer for arm, layer in arms.items()}
+    return _name(name, "name"), top, named or {"default": Layer()}
+
+
+def _pin(set_keys: frozenset[Key], top: Layer, arms: dict[str, Layer]) -> None:
+    """A value from --set must hold, even where the file searches that key."""
+    given = {".".join(path) for path in set_keys}
+    for layer in (top, *arms.values()):
+        for key in list(layer.space):
+            reaches = layer.prefix + key in given or (
+                key in given and (layer is top or key not in layer.values)
+            )
+            searched = f"{layer.prefix}search.space.{key}"
+            if reaches and not given & {searched, f"{searched}.low", f"{searched}.high"}:
+                del layer.space[key]
+                layer.pinned.add(key)
+
+
+def inherited(top: Layer, arm: Layer) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An arm's values and space. A value that it sets itself is no longer searched."""
+    fixed = arm.values.keys() | arm.pinned
+    space = {} if arm.clears else {key: axis for key, axis in top.space.items() if key not in fixed}
+    confirms = {"confirm": True} if under(arm.values, "confirm.") else {}
+    return overlaid(top.values, confirms | arm.values), space | arm.space
+
+
+def overlaid(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """`own` over `base`, but for a data.root that belongs to another source."""
+    names = {str(values["data.name"]).strip().lower() for values in (base, own) if "data.name" in values}
+    built_in = not any(":" in name for name in names)
+    foreign = len(names) == 2 and built_in and not names.isdisjoint(_ROOT_IS_THE_DATA)
+    return {key: value for key, value in base.items() if not (foreign and key == "data.root")} | dict(own)
+
+
+def home_of(name: str) -> str | None:
+    """The full key of an option that was written outside its table."""
+    homes = (("train", Train), ("data", Split), ("search", Search))
+    return next(
+        (f"{table}.{name}" for table, keys in homes if name != "seed" and name in options_of(keys)), None
+    )
+
+
+def read_seeds(value: Any, key: str) -> tuple[int, ...]:
+    return _distinct([coerce(seed, Index, key) for seed in _listed(value, key)], key)
+
+
+def read_orders(value: Any, key: str) -> tuple[Order, ...]:
+    listed = [value] if str(value).strip().lower() == "natural" else _listed(value, key)
+    return _distinct([_order(order, key) for order in listed], key)
+
+
+def under(values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): value for key, value in values.items() if key.startswith(prefix)}
+
+
+def _is_tuning_data(path: Key) -> bool:
+    return len(path) == 3 and path[:2] == ("search", "tune_on")
+
+
+def _name(value: Any, key: str) -> str:
+    name = coerce(str(value) if type(value) is int else value, str, key)
+    if len(name) > 200 or re.search("[\ud800-\udfff]", name):
+        raise OptionError(key, "must be Unicode text of at most 200 characters.")
+    return name
+
+
+def _listed(value: Any, key: str) -> list[Any]:
+    if not isinstance(value, list) or not value:
+        raise OptionError(key, f"must be a list with one entry for each, such as [0, 1, 2], not {value!r}.")
+    if len(value) > MAX_LISTED:
+        raise OptionError(key, f"has {len(value):,} entries, more than the limit of {MAX_LISTED:,}.")
+    return value
+
+
+def _order(value: Any, key: str) -> Order:
+    if isinstance(value, list) and value and all(type(item) in (int, str) for item in value):
+        return tuple(value)
+    if isinstance(value, str) and value.strip().lower() == "natural":
+        return "natural"
+    try:
+        return coerce(value, Index, key)
+    except OptionError:
+        raise OptionError(
+            key, f'each is a shuffle seed, "natural" or a list of classes, not {value!r}.'
+        ) from None
+
+
+def _distinct(values: list[Any], key: str) -> tuple[Any, ...]:
+    value, count = Counter(values).most_common(1)[0]
+    if count > 1:
+        raise OptionError(key, f"lists {value!r} twice, which would count the same runs twice.")
+    return tuple(values)

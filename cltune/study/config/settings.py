@@ -1,0 +1,179 @@
+"""Turns the flat settings of one configuration into a checked run spec."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from cltune import registry
+from cltune.engine.contracts import check_factory, check_weights, checked_terms
+from cltune.engine.sizes import check_layers
+from cltune.errors import OptionError, suggest
+from cltune.methods.base import Method
+from cltune.options import NonNegative, accepts, bare, coerce, options_of, resolve
+from cltune.plugins.guard import guarded
+from cltune.plugins.plugin import Plugin, find_plugin
+from cltune.spec import Component, Pairs, RunSpec, Split, Train
+from cltune.study.config.layers import home_of
+from cltune.weighting import Weighting
+
+_DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}
+_ALIASES = {"der++": "derpp", "hypernet": "hnet"}
+MAX_TASKS = 1000
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """spec: with no seed, order or fingerprint yet. unused: keys that have no effect on it, and why."""
+
+    spec: RunSpec
+    unused: dict[str, str]
+
+
+@dataclass
+class Reader:
+    """Reads configurations for one study, with paths starting from `folder`."""
+
+    folder: Path
+    _plugins: dict[tuple[str, str], Plugin] = field(default_factory=dict)
+
+    def configure(self, settings: Mapping[str, Any]) -> Configuration:
+        sections: dict[str, dict[str, Any]] = {name: {} for name in (*registry.BUILT_IN, "train", "lambda")}
+        for key, value in settings.items():
+            section, _, name = key.partition(".")
+            sections[section][name] = value
+        unused: dict[str, str] = {}
+        own = {name: sections["data"].pop(name) for name in options_of(Split) if name in sections["data"]}
+        split = Split(**resolve(Split, own, "data", self.folder))
+        if split.tasks > MAX_TASKS:
+            raise OptionError("data.tasks", f"{split.tasks:,} is more than the limit of {MAX_TASKS:,}.")
+        train = Train(**self.options(Train, sections["train"], "train", "[train]", unused))
+        parts = {kind: self._component(kind, sections[kind], unused) for kind in registry.BUILT_IN}
+        method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
+        lambdas = _lambdas(method, parts["method"].name, split.tasks, sections["lambda"], unused)
+        spec = RunSpec(
+            parts["data"], "", split, parts["model"], parts["method"], parts["weighting"], train, lambdas
+        )
+        _check_combination(spec, method, weighting, unused)
+        if not lambdas:  # the weighting's options do nothing, so they must not tell runs apart
+            spec = replace(spec, weighting=self._component("weighting", {}, unused))
+        return Configuration(spec, unused)
+
+    def options(
+        self,
+        factory: Callable[..., Any],
+        given: Mapping[str, Any],
+        section: str,
+        owner: str,
+        unused: dict[str, str],
+    ) -> dict[str, Any]:
+        """The resolved options. Those that would be ignored go to `unused`, and stay at their defaults."""
+        spelling = {name.lower(): name for name in options_of(factory)}
+        taken = {
+            spelling.get(k, k): value for k, value in given.items() if accepts(factory, spelling.get(k, k))
+        }
+        for name in [name for name in given if spelling.get(name, name) not in taken]:
+            unused[f"{section}.{name}"] = (
+                f"{owner} has no such key. {_nearest(name, section, tuple(spelling))}"
+            )
+        resolved = resolve(factory, taken, section, self.folder)
+        if hasattr(factory, "ignored"):
+            ignored = guarded(f"{section}.name", lambda: dict(factory(**resolved).ignored()))
+            unused |= {
+                f"{section}.{k.lower()}": f"would be ignored: {why}"
+                for k, why in ignored.items()
+                if k in taken
+            }
+            resolved = resolve(
+                factory, {k: v for k, v in taken.items() if k not in ignored}, section, self.folder
+            )
+        for name in [name for name, value in resolved.items() if not _is_plain(value)]:
+            if name in taken:
+                raise OptionError(
+                    f"{section}.{name}", "must be a number, text, true, false or a list of these."
+                )
+            del resolved[name]  # a default such as a class: the plug-in's source stands for it
+        return resolved
+
+    def _component(self, kind: str, given: dict[str, Any], unused: dict[str, str]) -> Component:
+        key, known = f"{kind}.name", registry.BUILT_IN[kind]
+        if (name := given.pop("name", _DEFAULT_NAMES.get(kind))) is None:
+            raise OptionError(key, f"is required. {suggest('', known)}")
+        name = coerce(name, str, key).strip()
+        if ":" in name:
+            if (kind, name) not in self._plugins:
+                plugin = find_plugin(name, self.folder, key)
+                guarded(key, lambda: check_factory(kind, name, plugin.load()))
+                self._plugins[kind, name] = plugin
+            component = Component(kind, name, (), self._plugins[kind, name])
+        elif name.lower().endswith(".py"):
+            raise OptionError(key, f'name the class or function too, as in "{name}:NAME".')
+        else:
+            wanted = bare(_ALIASES.get(name.lower(), name))
+            if not (matches := [other for other in known if bare(other) == wanted]):
+                raise OptionError(key, f"there is no {kind} {name!r}. {suggest(name, known)}")
+            component = Component(kind, matches[0])
+        options = self.options(component.factory, given, kind, f"the {kind} {component.name}", unused)
+        if not component.plugin:
+            check_layers(kind, options)
+        return replace(component, options=tuple(sorted(options.items())))
+
+
+def _lambdas(
+    method: Method, name: str, tasks: int, given: Mapping[str, Any], unused: dict[str, str]
+) -> Pairs:
+    by_task = [checked_terms(method, task) for task in range(tasks)]
+    defaults: dict[str, float] = {}
+    for terms in by_task:
+        defaults = defaults | (terms if len(terms) > 1 else {})
+    for term in [term for term in given if term not in defaults]:
+        reason = (
+            f"no loss term {term!r}. {suggest(term, defaults)}"
+            if defaults
+            else "one loss term, which is not weighted."
+        )
+        unused[f"lambda.{term}"] = f"over {tasks} tasks the method {name} has {reason}"
+    lambdas = {
+        term: coerce(given.get(term, value), NonNegative, f"lambda.{term}")
+        for term, value in defaults.items()
+    }
+    if lambdas and not next(iter(lambdas.values())):
+        raise OptionError(
+            f"lambda.{next(iter(lambdas))}", "must be greater than 0, or no new task is learned."
+        )
+    return tuple(lambdas.items())
+
+
+def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unused: dict[str, str]) -> None:
+    name = spec.method.name
+    if method.needs_task_identity and spec.split.scenario != "task":
+        raise OptionError(
+            "data.scenario", f'{name} must be told the task at test time. Set data.scenario = "task".'
+        )
+    if spec.train.ema and method.no_ema:
+        raise OptionError("train.ema", f"{name} cannot have an EMA: {method.no_ema}")
+    if spec.train.ema and spec.split.tasks == 1:
+        raise OptionError("train.ema", "would be ignored: the average starts when the first task ends.")
+    if not spec.lambdas:
+        reason = f"over {spec.split.tasks} tasks {name} has one loss term, so there is nothing to weigh."
+        if spec.weighting.name != "fixed":
+            raise OptionError("weighting.name", f'{reason} Use "fixed".')
+        unused |= {f"weighting.{option}": reason for option, _ in spec.weighting.options}
+    guarded("weighting.name", lambda: weighting.check(dict(spec.lambdas)))
+    if spec.weighting.plugin:
+        check_weights(weighting, [value for _, value in spec.lambdas])
+
+
+@lru_cache
+def _nearest(name: str, section: str, known: tuple[str, ...]) -> str:
+    if home := home_of(name):
+        return f"Did you mean {home!r}?"
+    shared = {"data": ("name", *options_of(Split)), "train": ()}.get(section, ("name",))
+    return suggest(name, (*known, *shared))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, bool | int | float | str | Path)

@@ -1,0 +1,1 @@
+"""Getting the wanted runs trained, stored and shown in the dashboard."""

@@ -1,0 +1,161 @@
+"""The one process that holds a study's lock, drives its searches and writes the database."""
+
+import sys
+import threading
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from tqdm import tqdm
+
+from cltune.engine.checkpoints import Checkpoints
+from cltune.engine.devices import devices_for
+from cltune.records import Outcome
+from cltune.results import StudyResults
+from cltune.spec import RunSpec
+from cltune.store.loading import read_results
+from cltune.store.location import Location
+from cltune.store.queries import Store
+from cltune.study.config.arm import Arm
+from cltune.study.config.definition import Study
+from cltune.study.running.cluster import DaskExecutor
+from cltune.study.running.describe import TrialDescriber, study_row
+from cltune.study.running.execute import Executor, LocalExecutor, cores
+from cltune.study.running.mirror import Mirror
+from cltune.study.running.training import Trainer
+from cltune.study.search.plan import arm_trials, expected_runs, plan_arm
+from cltune.study.search.samplers import quiet_optuna
+from cltune.study.search.trial import Trial
+
+_MOST_WORKERS_BY_DEFAULT = 8
+
+
+@dataclass(frozen=True)
+class Resources:
+    """How to run a study. None of it enters a run's key."""
+
+    device: str = "auto"
+    workers: int | None = None
+    stack: int | None = None
+    scheduler: str | None = None
+    checkpoint_seconds: float = 10.0
+    progress: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    """trained, reused: distinct runs. failed: their keys, FWT references included."""
+
+    results: StudyResults
+    trained: int
+    reused: int
+    failed: list[str]
+
+
+def coordinate(study: Study, location: Location, resources: Resources) -> Summary:
+    with (
+        quiet_optuna(),
+        closing(_executor(study, resources)) as executor,
+        closing(Store(location, create=True)) as store,
+        store.coordinating(study.name),
+    ):
+        checkpoints = Checkpoints(
+            location.folder("checkpoints", study.name), seconds=resources.checkpoint_seconds
+        )
+        coordinator = _Coordinator(study, store, Trainer(store, executor, checkpoints, resources.stack))
+        with closing(coordinator.mirror), _progress(study, store, resources.progress) as progress:
+            return coordinator.run(progress)
+
+
+class _Coordinator:
+    def __init__(self, study: Study, store: Store, trainer: Trainer) -> None:
+        self._study, self._store, self._trainer = study, store, trainer
+        row, self._identity = study_row(study)
+        self._row = store.begin_study(row, self._identity)
+        self._describer = TrialDescriber(study)
+        self.mirror = Mirror(store, self._row, study.arms)
+        # Settled for this start. A failure from an earlier one is not in it, and so is tried again.
+        self._outcomes: dict[str, Outcome] = {}
+        self._trained: set[str] = set()
+
+    def run(self, progress: tqdm) -> Summary:
+        searches = [(arm, arm_trials(arm)) for arm in self._study.arms]
+        counts: Counter[str] = Counter()
+        while trials := [(arm, trial) for arm, search in searches for trial in next(search, [])]:
+            recorded = [(arm, trial) for arm, trial in trials if trial.stage != "probe"]
+            counts.update(arm.name for arm, _ in recorded)
+            self._store.save_trials(self._row, [self._describer.row(arm, trial) for arm, trial in recorded])
+            self._finish(trials, progress)
+        for arm in self._study.arms:
+            self._store.trim_trials(self._row, arm.name, counts[arm.name])
+        self._store.save_study(replace(self._row, finished=True), self._identity)
+        progress.total = progress.n
+        failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
+        self._trainer.clean()
+        results = read_results(self._store, self._study.name)
+        self.mirror.annotate(results)
+        return Summary(results, len(self._trained), len(self._outcomes) - len(self._trained), failed)
+
+    def _finish(self, trials: list[tuple[Arm, Trial]], progress: tqdm) -> None:
+        runs = {run.key: run for _, trial in trials for run in (*trial.runs, *trial.references)}
+        stored = self._store.outcomes(key for key in runs if key not in self._outcomes)
+        self._outcomes |= {key: outcome for key, outcome in stored.items() if outcome.status != "failed"}
+        wanted_models = {
+            run.key for arm, trial in trials for run in trial.runs if self._lacks_model(arm, trial, run)
+        }
+        missing = [run for key, run in runs.items() if key not in self._outcomes or key in wanted_models]
+        progress.total = max(progress.total, progress.n + len(missing))
+        waiting = self._hand_over(trials)
+        for keys in self._trainer.train(missing, wanted_models) if missing else ():
+            self._outcomes |= self._store.outcomes(keys)  # another study may have stored one of them first
+            self._trained.update(keys)
+            progress.update(len(keys))
+            waiting = self._hand_over(waiting)
+
+    def _hand_over(self, trials: list[tuple[Arm, Trial]]) -> list[tuple[Arm, Trial]]:
+        """Completes each arm's trials in order, so that Optuna numbers them as we do. Returns the rest."""
+        waiting: list[tuple[Arm, Trial]] = []
+        blocked: set[str] = set()
+        for arm, trial in trials:
+            if arm.name not in blocked and all(run.key in self._outcomes for run in trial.runs):
+                trial.outcomes = [self._outcomes[run.key] for run in trial.runs]
+                self.mirror.add(arm, trial)
+            else:
+                blocked.add(arm.name)
+                waiting.append((arm, trial))
+        return waiting
+
+    def _lacks_model(self, arm: Arm, trial: Trial, run: RunSpec) -> bool:
+        if not arm.outline.keep_models or not trial.is_result:
+            return False
+        if (outcome := self._outcomes.get(run.key)) is None:
+            return True  # a file that is there is from a training whose result was never stored
+        return outcome.status == "complete" and not self._store.location.model_file(run.key).exists()
+
+
+def _executor(study: Study, resources: Resources) -> Executor:
+    if resources.scheduler:
+        return DaskExecutor(resources.scheduler, resources.device)
+    devices = devices_for(resources.device)
+    # From the whole study and not from what is left of it, so that a resumed run keeps its thread count.
+    most = min(cores(), _MOST_WORKERS_BY_DEFAULT) if devices == ["cpu"] else len(devices)
+    workers = resources.workers or min(most, sum(map(expected_runs, study.arms)))
+    return LocalExecutor(devices, workers, always_spawn=resources.workers is not None)
+
+
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own is a semaphore, which a killed process can leave behind
+
+
+def _progress(study: Study, store: Store, shown: bool) -> tqdm:
+    plans = [plan_arm(arm, store) for arm in study.arms] if shown else []
+    total = len({key for plan in plans for key in plan.missing}) + sum(plan.undecided for plan in plans)
+    return _Bar(
+        total=total,
+        desc=study.name,
+        disable=not total,
+        smoothing=0,
+        mininterval=0.1 if sys.stderr.isatty() else 5,
+        miniters=1,
+        bar_format="{desc}: {n}/{total} runs |{bar:25}| {elapsed} elapsed, {remaining} left",
+    )

@@ -1,0 +1,117 @@
+"""Gets the runs of one round trained and stored."""
+
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from cltune.engine.checkpoints import Checkpoints
+from cltune.engine.keys import Training
+from cltune.engine.runner import Job, JobResult
+from cltune.errors import CltuneError
+from cltune.files import remove_partials, write_atomically
+from cltune.records import RunRecord
+from cltune.spec import RunSpec, order_text
+from cltune.store.queries import Store
+from cltune.study.running.execute import Executor
+from cltune.study.running.jobs import pack
+
+
+@dataclass
+class Trainer:
+    store: Store
+    executor: Executor
+    checkpoints: Checkpoints
+    stack: int | None
+    # The checkpoints of failed runs, from which the next start resumes.
+    _for_retry: set[str] = field(default_factory=set)
+
+    def train(self, runs: Sequence[RunSpec], wanted_models: Collection[str]) -> Iterator[list[str]]:
+        """Yields the keys of each job's runs once they are stored."""
+        device = self.executor.device
+        if device == "cpu" and any(run.train.precision == "tf32" for run in runs):
+            raise CltuneError('train.precision: "tf32" exists only on CUDA. Use "float32".')
+        jobs = pack(runs, device, self.stack, self.checkpoints, wanted_models)
+        trainings = [(job, training) for job in jobs for training in job.trainings]
+        needed = Counter(name for job, training in trainings for name in _checkpoint_names(job, training))
+        # A run that stops early is there to be continued by the next round.
+        needed.update(training.stages[-1] for _, training in trainings if training.spec.until)
+        needed.update(self._for_retry)
+        self.checkpoints.keep_only(needed)
+        remove_partials(map(self.store.location.model_file, wanted_models))
+        for job, answer in self.executor.map(jobs):
+            result = _all_failed(job, answer) if isinstance(answer, str) else answer
+            self._store(result, wanted_models)
+            failed = {record.key for record in result.records if record.status == "failed"}
+            for training in job.trainings:
+                names = _checkpoint_names(job, training)
+                if training.runs[0].key in failed:
+                    self._for_retry.update(names)
+                    continue
+                needed.subtract(names)
+                for name in names:
+                    if not needed[name]:
+                        self.checkpoints.remove(name)
+            yield [record.key for record in result.records]
+
+    def clean(self) -> None:
+        if self._for_retry:
+            self.checkpoints.keep_only(self._for_retry)
+        else:
+            self.executor.clean(self.checkpoints.folder)
+            shutil.rmtree(self.checkpoints.folder, ignore_errors=True)
+
+    def _store(self, result: JobResult, wanted_models: Collection[str]) -> None:
+        """Models first: a run that is stored without its model would have to be trained a second time."""
+        wanted = [record for record in result.records if record.key in wanted_models]
+        try:
+            for record in wanted:
+                if record.key in result.models:
+                    self._keep(record.key, result.models[record.key])
+        finally:
+            self.store.add_runs(result.records)
+        stored = self.store.matrices(record.key for record in wanted)
+        for record in wanted:
+            if record.test != stored[record.key]:
+                logging.getLogger("cltune").warning(
+                    "keep_models: the run %s was stored earlier, and training it again %s.",
+                    record.key,
+                    "gave other accuracies: see the model's `test_accuracies`"
+                    if record.status == "complete"
+                    else f"gave no model: it {record.status}",
+                )
+
+    def _keep(self, key: str, model: bytes) -> None:
+        path = self.store.location.model_file(key)
+        try:
+            write_atomically(path, model)
+        except OSError as error:
+            raise CltuneError(f"keep_models: cannot write {path}: {error.strerror}.") from None
+
+
+def _checkpoint_names(job: Job, training: Training) -> list[str]:
+    return [job.checkpoint_name(training, task) for task in range(training.spec.tasks)]
+
+
+def _all_failed(job: Job, error: str) -> JobResult:
+    records = [
+        RunRecord(
+            key=run.key,
+            status="failed",
+            settings=run.settings(),
+            seed=run.seed,
+            order=order_text(run.order),
+            class_order=[],
+            task_identity=run.split.scenario == "task",
+            fingerprint=run.fingerprint,
+            validation=[],
+            test=[],
+            traces=[],
+            environment={},
+            error=error,
+        )
+        for training in job.trainings
+        for run in training.runs
+    ]
+    return JobResult(records, {})

@@ -1,0 +1,1 @@
+"""Which runs an arm wants next, given the results so far."""

@@ -1,0 +1,157 @@
+"""Chooses configurations with Optuna's samplers and pruner.
+
+The search runs in memory, as a function of its seed and the results. Every start replays it from the
+beginning, with stored runs answering at once, so a resumed search is the uninterrupted one.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
+
+from cltune.records import MINIMISED
+from cltune.spec import RunSpec
+from cltune.study.config.arm import Arm, Point
+from cltune.study.config.outline import MAX_CONFIGURATIONS
+from cltune.study.config.space import Axis, Search
+from cltune.study.search.trial import Rounds, Stage, Trial
+
+# A sampler that only repeats itself this often has run out of new points.
+_REPEATS_BEFORE_GIVING_UP = 100
+_RANDOM_START = 5
+
+
+@dataclass(frozen=True)
+class _Asked:
+    handle: optuna.Trial
+    point: Point
+
+
+def directions(search: Search) -> list[Literal["minimize", "maximize"]]:
+    return ["minimize" if objective in MINIMISED else "maximize" for objective in search.objective]
+
+
+def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> Rounds[list[Trial]]:
+    """Returns the trials that went the whole way."""
+    search = arm.search
+    if search.sampler == "grid" and not search.prune:
+        trials = [Trial(stage, point.params, runs_of(point)) for point in arm.grid]
+        yield trials
+        return trials
+    study = _study(search)
+    budget = len(arm.grid) if search.sampler == "grid" else search.trials or MAX_CONFIGURATIONS
+    tried: dict[str, Trial] = {}
+    proposals = _proposals(arm, study, tried)
+    seconds, finished = 0.0, []
+    while len(tried) < budget and seconds < 60 * (search.minutes or float("inf")):
+        size = min(search.batch if search.sequential else budget, budget - len(tried))
+        batch = {}
+        for asked in itertools.islice(proposals, size):
+            batch[asked.handle] = tried[asked.point.spec.key] = Trial(
+                stage, asked.point.params, runs_of(asked.point)
+            )
+        if not batch:
+            break
+        pruned = (yield from _prune(batch, search)) if search.prune else set()
+        yield list(batch.values())
+        for handle, trial in batch.items():
+            _tell(study, handle, trial, search, handle in pruned)
+            seconds += sum(outcome.scores.get("seconds", 0.0) for outcome in trial.outcomes)
+            finished += [] if handle in pruned else [trial]
+        if (
+            search.minutes
+            and all(trial.failed for trial in itertools.islice(reversed(tried.values()), 10))
+            and len(tried) >= 10
+        ):
+            break  # failures cost no time, so they would never use up the budget
+    return finished
+
+
+def _study(search: Search) -> optuna.Study:
+    samplers: dict[str, Callable[[], optuna.samplers.BaseSampler]] = {
+        "tpe": lambda: optuna.samplers.TPESampler(seed=search.seed, n_startup_trials=_RANDOM_START),
+        "qmc": lambda: optuna.samplers.QMCSampler(
+            seed=search.seed, scramble=True, warn_independent_sampling=False
+        ),
+    }
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        sampler = samplers.get(search.sampler, lambda: optuna.samplers.RandomSampler(seed=search.seed))()
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
+    return optuna.create_study(directions=directions(search), sampler=sampler, pruner=pruner)
+
+
+def _proposals(arm: Arm, study: optuna.Study, tried: dict[str, Trial]) -> Iterator[_Asked]:
+    """Points not yet in `tried`. A repeated one is answered with its known result, and costs no trial."""
+    if arm.search.sampler == "grid":
+        yield from (_Asked(study.ask(), point) for point in arm.grid)
+        return
+    distributions = {key: _distribution(axis) for key, axis in arm.space.items()}
+    repeats = 0
+    while repeats < _REPEATS_BEFORE_GIVING_UP:
+        handle = study.ask(distributions)
+        point = arm.point({key: _value(arm.space[key], handle.params[key]) for key in arm.space})
+        if known := tried.get(point.spec.key):
+            repeats += 1
+            cut_short = known.stage == "pruned" or not known.outcomes
+            _tell(study, handle, known, arm.search, cut_short)
+        else:
+            repeats = 0
+            yield _Asked(handle, point)
+
+
+def _distribution(axis: Axis) -> BaseDistribution:
+    if not (span := axis.range) or axis.size:
+        return CategoricalDistribution(range(axis.size or 0))
+    if axis.integer:
+        return IntDistribution(int(span.low), int(span.high), log=span.log)
+    return FloatDistribution(span.low, span.high, log=span.log)
+
+
+def _value(axis: Axis, drawn: Any) -> Any:
+    return axis.choices()[drawn] if axis.size else drawn
+
+
+def _prune(batch: dict[optuna.Trial, Trial], search: Search) -> Rounds[set[optuna.Trial]]:
+    """Trains a task at a time, and cuts the pruned trials' runs short. λ does nothing before the second."""
+    pruned: set[optuna.Trial] = set()
+    for tasks in itertools.count(2):
+        probes = {
+            handle: Trial("probe", trial.params, [replace(run, until=tasks) for run in trial.runs])
+            for handle, trial in batch.items()
+            if handle not in pruned and tasks < trial.runs[0].tasks
+        }
+        if not probes:
+            break
+        yield list(probes.values())
+        for handle, probe in probes.items():
+            if not probe.failed:
+                handle.report(probe.value(search.objective[0]), tasks)
+            if not probe.failed and handle.should_prune():
+                pruned.add(handle)
+                trial = batch[handle]
+                trial.runs, trial.stage = probe.runs, "pruned" if trial.stage == "search" else trial.stage
+    return pruned
+
+
+def _tell(study: optuna.Study, handle: optuna.Trial, trial: Trial, search: Search, pruned: bool) -> None:
+    if pruned or trial.failed:
+        study.tell(handle, state=TrialState.PRUNED if pruned else TrialState.FAIL)
+    else:
+        study.tell(handle, [trial.value(objective) for objective in search.objective])
+
+
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)

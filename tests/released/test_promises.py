@@ -1,0 +1,32 @@
+"""Every name, argument, flag, key, default, message, column and run key of a release still holds."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+def broken(released, today, where=""):
+    """Later releases may add entries, and may add arguments after the released ones."""
+    if isinstance(released, dict) and isinstance(today, dict):
+        return [
+            fault
+            for key, part in released.items()
+            for fault in broken(part, today.get(key), f"{where}/{key}")
+        ]
+    if isinstance(released, list) and isinstance(today, list):
+        today = today[: len(released)] if where.startswith("/names") else [v for v in today if v in released]
+    return [] if today == released else [f"{where}: was {released}, is {today}"]
+
+
+@pytest.fixture(scope="module")
+def today():
+    return runpy.run_path(str(HERE / "recording.py"))["recording"]()
+
+
+@pytest.mark.parametrize("release", sorted(HERE.glob("*.json")), ids=lambda path: path.stem)
+def test_what_was_released_still_holds(release, today):
+    assert broken(json.loads(release.read_text(encoding="utf-8")), today) == []
