@@ -1,4 +1,4 @@
-"""What the benchmarks share. Like the engine, it needs only torch, torchvision and NumPy."""
+"""What the benchmarks share. It needs only torch, torchvision, NumPy, pydantic and PyYAML."""
 
 import re
 import time

@@ -38,6 +38,7 @@ def fill(storage: Path, runs: int) -> None:
 
     from cltune.records import RunRecord, TaskTrace
     from cltune.results import ArmInfo
+    from cltune.spec import CORRECTIONS
     from cltune.store.location import Location
     from cltune.store.queries import Store
     from cltune.store.rows import StudyRow, TrialRow
@@ -61,11 +62,11 @@ def fill(storage: Path, runs: int) -> None:
         ]
         classes = [[str(task)] for task in range(TASKS)]
         return RunRecord(
-            key, "complete", settings, seed, order, classes, False, "0", validation, test, traces, {}
+            key, "complete", settings, seed, order, False, "0", classes, validation, test, traces, {}
         )
 
     with closing(Store(Location.of(storage), create=True)) as store:
-        study = store.begin_study(StudyRow(NAME, 1, "", [], list(map(asdict, arms)), True), NAME)
+        study = store.begin_study(StudyRow(NAME, 1, "", [], list(map(asdict, arms)), True, CORRECTIONS), NAME)
         for arm, (number, point) in product(arms, enumerate(product(*space.values()))):
             values = dict(zip(space, point, strict=True))
             cells: list[list[Any]] = [

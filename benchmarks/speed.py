@@ -11,6 +11,8 @@ import study_cases
 import torch
 from measuring import Setup, peak_flops
 
+from cltune.study.running.worker import keep_freed_memory
+
 CASES = {
     "run": run_cases.one_run,
     "workers": study_cases.workers,
@@ -37,6 +39,7 @@ def main() -> None:
     if unknown := set(arguments.cases) - CASES.keys():
         parser.error(f"there is no case {unknown.pop()!r}")
     torch.set_num_threads(1)
+    keep_freed_memory()  # as in cltune's workers; the plain loop gains from it too
     setup = Setup(
         arguments.fashion.resolve(), arguments.cifar.resolve(), arguments.avalanche, arguments.quick
     )

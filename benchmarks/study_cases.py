@@ -69,7 +69,9 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
     from cltune.store.database import Database
     from cltune.store.location import Location
     from cltune.study.running.coordinator import Resources, coordinate
+    from cltune.study.running.worker import keep_freed_memory
 
+    keep_freed_memory()  # as the command line does
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         # Every use of SQL and of Optuna's storage goes through `attempt`.
         watched = [
@@ -104,7 +106,7 @@ def _example(setup: Setup) -> tuple[str, ...]:
 
 def _specs(file: Path, overrides: tuple[str, ...]) -> list[RunSpec]:
     arms = load_study(file, overrides).arms
-    return [run for arm in arms for point in arm.grid for run in arm.runs(point.spec, arm.outline.repeats)]
+    return [run for arm in arms for point in arm.grid for run in arm.repeats.runs(point.spec)]
 
 
 def _against_plain(work: str, target: str, file: Path, overrides: tuple[str, ...]) -> Figure:

@@ -10,7 +10,7 @@ from cltune.errors import CltuneError, OptionError
 if TYPE_CHECKING:
     from cltune.study.api import load_model, load_runs, run_study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["CltuneError", "OptionError", "load_model", "load_runs", "run_study"]
 
 

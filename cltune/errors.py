@@ -22,6 +22,14 @@ class OptionError(CltuneError):
         return f"{self.key}: {self.cause}"
 
 
+class DataError(OptionError):
+    """The data is missing, damaged or not what it should be."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("data.root", cause)
+        self.args = (cause,)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = {choice.lower(): choice for choice in sorted(known)}

@@ -1,9 +1,15 @@
-"""Writing a file so that a reader sees all of it or none."""
+"""Reading text, and writing a file so that a reader sees all of it or none."""
 
 import contextlib
+import json
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
+
+
+def as_text(content: bytes) -> str:
+    """From UTF-8 or UTF-16, with or without a byte-order mark. A byte that is neither becomes U+FFFD."""
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:

@@ -5,6 +5,7 @@ they may be anything, or missing, as in [[90], [60, 80]]. Scores have the unit o
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -50,6 +51,27 @@ def fwt(R: Matrix, scratch: ArrayLike) -> float:
     if reference.shape != learned.shape:
         raise ValueError(f"scratch needs one accuracy for each of the {len(learned)} tasks")
     return _mean((learned - reference)[1:])
+
+
+def step_wca(R: Matrix, during: Sequence[Matrix]) -> float:
+    """`wca` over every evaluation. `during[t]` has the rows that were measured within task t."""
+    lowest = _lowest(R, during)
+    worst = [min(row[old] for row in lowest[old + 1 :]) for old in range(len(R) - 1)]
+    return (sum(worst) + R[-1][-1]) / len(R)
+
+
+def gap(R: Matrix, during: Sequence[Matrix]) -> float:
+    """The stability gap: the mean drop from just before a switch to the next task's lowest."""
+    lowest = _lowest(R, during)
+    drops = [sum(R[t - 1][old] - lowest[t][old] for old in range(t)) / t for t in range(1, len(R))]
+    return sum(drops) / len(drops)
+
+
+def _lowest(R: Matrix, during: Sequence[Matrix]) -> list[list[float]]:
+    within = zip_longest(during, R, fillvalue=())
+    return [
+        [min(row[old] for row in [*rows, end]) for old in range(t)] for t, (rows, end) in enumerate(within)
+    ]
 
 
 def h_score(features: ArrayLike, labels: ArrayLike) -> float:

@@ -4,22 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from cltune import metrics
+from cltune.registry import import_attribute
+from cltune.scores import SCORES
+from cltune.spec import RunSpec, order_text
 
 Status = Literal["complete", "diverged", "failed"]
-
-ACCURACY_SCORES = {
-    "faa": metrics.faa,
-    "aaa": metrics.aaa,
-    "wca": metrics.wca,
-    "bwt": metrics.bwt,
-    "forgetting": metrics.forgetting,
-}
-STEP_SCORES = ("step_wca", "stability_gap")
-# Objectives for which less is better.
-MINIMISED = ("forgetting", "stability_gap", "seconds", "steps")
-# A run that sits at chance forgets nothing and stops early, so under these it must not win.
-FLATTERED_BY_DIVERGENCE = ("bwt", *MINIMISED)
 
 
 @dataclass
@@ -53,7 +42,7 @@ class RunRecord:
     class_order: the class names of each task.
     validation, test: row t holds the percent accuracy on tasks 0..t after task t. From the task in
         which a run diverged, they hold chance. A failed run has no rows.
-    environment: device, threads, stack size, kernels, and the versions of cltune, Python, torch and NumPy.
+    environment: device, threads, stack size, kernels, versions, and `spec.CORRECTIONS` at the time.
     error: the traceback of a failed run.
     """
 
@@ -62,14 +51,19 @@ class RunRecord:
     settings: dict[str, Any]
     seed: int
     order: str
-    class_order: list[list[str]]
     task_identity: bool
     fingerprint: str
-    validation: list[list[float]]
-    test: list[list[float]]
-    traces: list[TaskTrace]
-    environment: dict[str, Any]
+    class_order: list[list[str]] = field(default_factory=list)
+    validation: list[list[float]] = field(default_factory=list)
+    test: list[list[float]] = field(default_factory=list)
+    traces: list[TaskTrace] = field(default_factory=list)
+    environment: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
+
+    @classmethod
+    def of(cls, spec: RunSpec, status: Status, **results: Any) -> "RunRecord":
+        draw, told = (spec.seed, order_text(spec.order)), spec.split.scenario == "task"
+        return cls(spec.key, status, spec.settings(), *draw, told, spec.fingerprint, **results)
 
     def scores(self) -> dict[str, float]:
         """Test scores by name, validation scores under `val_`, and the cost; none for a failed run."""
@@ -83,24 +77,13 @@ class RunRecord:
             ("val_", self.validation, [trace.eval_validation for trace in self.traces]),
             ("", self.test, [trace.eval_test for trace in self.traces]),
         ):
-            scores |= {prefix + name: score(matrix) for name, score in ACCURACY_SCORES.items()}
-            if self.settings.get("train.eval_every") and len(matrix) > 1:
-                scores |= {prefix + name: value for name, value in _step_scores(matrix, during).items()}
+            evaluated = self.settings.get("train.eval_every") and len(matrix) > 1
+            for name, score in SCORES.items():
+                if score.function and (evaluated or not score.per_step):
+                    scores[prefix + name] = import_attribute(score.function)(
+                        matrix, *[during] * score.per_step
+                    )
         return scores
-
-
-def _step_scores(matrix: list[list[float]], during: list[list[list[float]]]) -> dict[str, float]:
-    """WCA over every evaluation, and the mean drop from just before a switch to the next task's lowest."""
-    lowest = [
-        [min(row[old] for row in [*(during[task] if task < len(during) else []), end]) for old in range(task)]
-        for task, end in enumerate(matrix)
-    ]
-    worst = [min(row[old] for row in lowest[old + 1 :]) for old in range(len(matrix) - 1)]
-    gaps = [
-        sum(matrix[task - 1][old] - lowest[task][old] for old in range(task)) / task
-        for task in range(1, len(matrix))
-    ]
-    return {"step_wca": (sum(worst) + matrix[-1][-1]) / len(matrix), "stability_gap": sum(gaps) / len(gaps)}
 
 
 @dataclass(frozen=True)

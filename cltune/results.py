@@ -11,11 +11,11 @@ from cltune.records import RunRecord
 
 @dataclass(frozen=True)
 class ArmInfo:
-    """One contender.
+    """An arm as it is stored: all that the analysis knows of it but its runs.
 
     settings: its resolved settings by dotted key, with each searched key at its default: the value
-        in the file if there is one, or else the method's. Always has "method.name", "weighting.name",
-        "train.ema" (None when off) and "lambda.TERM" for each term of a method with several.
+        in the file if there is one, or else the method's, or else None. Always has "method.name",
+        "weighting.name", "train.ema" and "lambda.TERM" for each term of a method with several.
     space: by searched key, a list of values or a range {"low", "high", "log", "integer"}.
     sampler: "grid", "tpe", "random" or "qmc".
     protocol: "whole", "first-k", "transfer" or "per-task".
@@ -63,6 +63,7 @@ class StudyResults:
     records: fetches whole records by key, leaving out pending ones. They are large: ask for few.
     source: the study file's text. overrides: its `--set` arguments. storage: has no password.
     environments: the distinct `RunRecord.environment`s. fingerprints: of the data, by benchmark.
+    warning: says if an earlier cltune may have stored wrong numbers.
     """
 
     name: str
@@ -75,3 +76,4 @@ class StudyResults:
     revision: int = 1
     environments: tuple[dict[str, Any], ...] = ()
     fingerprints: dict[str, str] = field(default_factory=dict)
+    warning: str = ""

@@ -13,8 +13,10 @@ from cltune.errors import OptionError
 from cltune.options import Count, Decay, Fraction, Index, NonNegative, Positive, parameters_of
 from cltune.plugins.plugin import Plugin
 
-# Raise this whenever a change alters what a run computes beyond rounding, so that no key is reused.
+# Raise this when a change alters what runs compute beyond rounding. Every run then gets a new key.
 ALGORITHM = 1
+# Raise this instead when a fix changes only some runs, and say which in engine/corrections.py.
+CORRECTIONS = 1
 
 Order = Literal["natural"] | int | tuple[int | str, ...]
 Pairs = tuple[tuple[str, Any], ...]
@@ -170,6 +172,10 @@ class RunSpec:
             {"schedule": [dict(s) for s in self.schedule] or None, "until": self.until}
         )
         return json.loads(json.dumps(settings, default=str))
+
+    def values(self) -> dict[str, Any]:
+        """`settings`, under keys as a search space spells them."""
+        return {key.lower(): value for key, value in self.settings().items()}
 
 
 def order_text(order: Order) -> str:

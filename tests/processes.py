@@ -259,7 +259,10 @@ class Lab:
             assert {trial.state for trial in trials} == {TrialState.COMPLETE}
             assert set(Counter(trial.user_attrs["cell"] for trial in trials).values()) == {1}
             means = rows.groupby("trial")["val_faa"].mean()
-            np.testing.assert_allclose(sorted(trial.value for trial in trials), sorted(means), rtol=1e-12)
+            np.testing.assert_allclose(
+                sorted(t.user_attrs["val_faa"] for t in trials), sorted(means), rtol=1e-12
+            )
+            assert all(t.value == t.user_attrs["val_faa"] for t in trials if not t.user_attrs["diverged"])
         assert self.checkpoints() == []
 
 

@@ -221,7 +221,7 @@ def _record(arm: Planted, stage: str, setting: dict[str, Any], seed: int, order:
     classes = [[f"{order}-{task}"] for task in range(tasks)]
     error = "Traceback\nMemoryError: <out of memory>" if status == "failed" else None
     return RunRecord(
-        key, status, settings, seed, order, classes, arm.task_identity, "0123abcd", validation, test, traces,
+        key, status, settings, seed, order, arm.task_identity, "0123abcd", classes, validation, test, traces,
         ENVIRONMENT, error,
     )  # fmt: skip
 

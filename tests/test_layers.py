@@ -9,46 +9,44 @@ import pytest
 import cltune
 
 PACKAGE = Path(cltune.__file__).parent
-FOUNDATION = {"errors", "files", "notices", "options", "plugins", "randomness", "records", "registry", "spec"}
-BELOW = {
-    **dict.fromkeys(FOUNDATION, frozenset()),
-    "metrics": set(),
-    "records": {"metrics"},
-    "results": {"metrics"},
-    "data": set(),
-    "kernels": set(),
-    "models": {"data", "kernels"},
-    "weighting": set(),
-    "methods": {"data", "models", "metrics"},
-    "engine": {"data", "kernels", "models", "metrics", "methods", "weighting"},
-    "store": {"metrics", "results"},
-    "analysis": {"metrics", "results", "store"},
-}
-TRAINING = ("engine", "methods", "models", "kernels", "data", "weighting")
+# Each imports only from those before it.
+FOUNDATION = "errors files notices randomness registry options checking plugins spec metrics scores ranking"
+TRAINING = "kernels data models weighting methods engine"
+ANALYSIS = "arms groups samples stats escaping wording figures report export"
+STUDY = "config search running api cli __main__"
+LAYERS = [
+    *f"{FOUNDATION} records results store".split(),
+    *(f"analysis.{name}" for name in ANALYSIS.split()),
+    *TRAINING.split(),
+    *(f"study.{name}" for name in STUDY.split()),
+]
 # torch itself requires filelock.
 TRAINING_LIBRARIES = {"torch", "torchvision", "numpy", "PIL", "filelock"}
 
 
+def layer_of(module):
+    parts = module.split(".")
+    return ".".join(parts[: 2 if parts[0] in ("study", "analysis") else 1])
+
+
 def imports(node, in_functions):
-    """The names of libraries, and of layers as "cltune.LAYER"."""
     if isinstance(node, ast.Import):
-        names = [alias.name for alias in node.names]
-    elif isinstance(node, ast.ImportFrom):
+        return {alias.name for alias in node.names}
+    if isinstance(node, ast.ImportFrom):
         assert not node.level, "a relative import would escape these checks"
-        names = [f"{node.module}.{alias.name}" for alias in node.names]
-    elif isinstance(node, ast.FunctionDef) and not in_functions:
+        return {f"{node.module}.{alias.name}" for alias in node.names}
+    if isinstance(node, ast.FunctionDef) and not in_functions:
         return set()
-    else:
-        return set().union(*(imports(child, in_functions) for child in ast.iter_child_nodes(node)))
-    return {".".join(name.split(".")[: 2 if name.startswith("cltune.") else 1]) for name in names}
+    return set().union(*(imports(child, in_functions) for child in ast.iter_child_nodes(node)))
 
 
 def imports_of(layer, in_functions=True):
     """The layers and the libraries that a layer names."""
-    files = [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]
+    path = layer.replace(".", "/")
+    files = [*PACKAGE.glob(f"{path}.py"), *PACKAGE.glob(f"{path}/**/*.py")]
     names = set().union(*(imports(ast.parse(file.read_bytes()), in_functions) for file in files))
-    layers = {name.removeprefix("cltune.") for name in names if name.startswith("cltune.")}
-    libraries = {name for name in names if not name.startswith("cltune")} - sys.stdlib_module_names
+    layers = {layer_of(name.removeprefix("cltune.")) for name in names if name.startswith("cltune.")}
+    libraries = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"cltune"}
     return layers - {layer, "__version__"}, libraries
 
 
@@ -57,26 +55,24 @@ def libraries_reached(layer, in_functions=True):
     return libraries.union(*(libraries_reached(other, in_functions) for other in layers))
 
 
-def test_every_layer_has_a_rule():
-    found = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
-    assert found == {*BELOW, "study", "__init__"}
+def test_every_layer_has_a_place():
+    modules = [path.relative_to(PACKAGE).with_suffix("").parts for path in PACKAGE.rglob("*.py")]
+    assert {layer_of(".".join(parts)) for parts in modules if parts[-1] != "__init__"} == set(LAYERS)
 
 
-@pytest.mark.parametrize("layer", sorted(BELOW))
+@pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    assert imports_of(layer)[0] <= FOUNDATION | BELOW[layer]
+    assert imports_of(layer)[0] <= set(LAYERS[: LAYERS.index(layer)])
 
 
-@pytest.mark.parametrize("layer", TRAINING)
+@pytest.mark.parametrize("layer", TRAINING.split())
 def test_training_needs_only_torch_and_its_companions_at_import(layer):
     assert {"torch"} <= libraries_reached(layer, in_functions=False) <= TRAINING_LIBRARIES
+    assert not libraries_reached(layer) & {"optuna", "optuna_dashboard", "sqlalchemy", "psycopg", "pandas"}
 
 
-@pytest.mark.parametrize("layer", TRAINING)
-def test_training_knows_neither_optuna_nor_sql(layer):
-    assert not libraries_reached(layer) & {"optuna", "optuna_dashboard", "sqlalchemy", "psycopg"}
-
-
-@pytest.mark.parametrize("layer", sorted(BELOW.keys() - set(TRAINING)))
-def test_the_other_layers_never_import_torch(layer):
-    assert not libraries_reached(layer) & {"torch", "torchvision"}
+@pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer not in TRAINING.split()])
+def test_only_the_trainer_imports_torch(layer):
+    """The study reaches it through the trainer, and the layers below not at all."""
+    libraries = imports_of(layer)[1] if layer.startswith("study.") else libraries_reached(layer)
+    assert not libraries & {"torch", "torchvision"}

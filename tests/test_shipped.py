@@ -112,9 +112,7 @@ def test_the_results_page_has_the_tables_that_the_exports_give():
 def test_an_export_holds_every_run_of_its_study(study, data):
     arms = load_study(study, [f"data.root={data}"]).arms
     runs = results_tables.read(study.stem)
-    assert runs["arm"].value_counts().to_dict() == {
-        a.name: len(a.grid) * len(a.outline.repeats) for a in arms
-    }
+    assert runs["arm"].value_counts().to_dict() == {a.name: len(a.grid) * len(a.repeats) for a in arms}
     assert "failed" not in set(runs["status"])
 
 

@@ -1,24 +1,43 @@
 """One arm on one benchmark: its trials, the one chosen on validation data, and the runs that speak for it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
+from numbers import Real
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from cltune.analysis.wording import Level, direction, in_order, key_name, level, setting_text, value_text
-from cltune.records import FLATTERED_BY_DIVERGENCE
+from cltune.ranking import best_first, ranking_value
 from cltune.results import ArmInfo
+from cltune.scores import COLUMNS, validation_column
 
-SCORES = ("faa", "aaa", "wca", "bwt", "forgetting", "step_wca", "stability_gap", "fwt")
-COSTS = ("seconds", "steps")
-MEASURES = (*SCORES, *(f"val_{score}" for score in SCORES), *COSTS)
 DRAW = ["seed", "order"]
+Level = float | str
 
 
-def validation_column(objective: str) -> str:
-    return objective if objective in COSTS else "val_" + objective.removeprefix("val_")
+def level(value: Any) -> Level:
+    """A setting as something to group and sort by: 1 and 1.0 are one level, and an unset key is one too."""
+    if isinstance(value, bool | np.bool_):
+        return str(bool(value)).lower()
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(f'"{item}"' if isinstance(item, str) else str(item) for item in value) + "]"
+    if pd.isna(value):
+        return "none"
+    return float(value) if isinstance(value, Real) else str(value)
+
+
+def in_order(levels: Iterable[Level]) -> list[Level]:
+    """The distinct levels: words as they came, then numbers ascending."""
+    distinct = list(dict.fromkeys(levels))
+    words: list[Level] = [value for value in distinct if isinstance(value, str)]
+    return words + sorted(value for value in distinct if not isinstance(value, str))
+
+
+def is_weight(key: str) -> bool:
+    return key.startswith("lambda.")
 
 
 def finished(rows: pd.DataFrame) -> pd.DataFrame:
@@ -31,7 +50,7 @@ def count_status(rows: pd.DataFrame, status: str) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Arm:
+class ArmRuns:
     """index: its place in the study, which fixes its colour.
     rows: its rows of `StudyResults.runs`, with each searched key as a `Level`.
     score: the column that is reported, which is a test score except in the dashboard.
@@ -63,12 +82,7 @@ class Arm:
 
     @cached_property
     def search(self) -> pd.DataFrame:
-        """The whole-sequence runs. A configuration that a sampler drew again counts as its first trial."""
-        rows = self.stage("search").sort_values("trial", kind="stable")
-        if self.keys:
-            rows = rows.assign(trial=rows.groupby(self.keys, sort=False)["trial"].transform("min"))
-        scored_first = rows.sort_values("status", key=lambda s: s.isin(("failed", "pending")), kind="stable")
-        return scored_first.drop_duplicates(["trial", *DRAW]).sort_index()
+        return self.stage("search")
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -78,31 +92,27 @@ class Arm:
         """
         rows = finished(self.search)
         by_trial = rows.groupby("trial")
-        return (
-            by_trial[list(MEASURES)]
-            .mean()
-            .assign(
-                **{key: by_trial[key].first() for key in self.keys},
-                sd=by_trial[self.score].std(),
-                runs=by_trial.size(),
-                diverged=(rows["status"] == "diverged").groupby(rows["trial"]).sum(),
-                whole=by_trial.size() == len(self.search.drop_duplicates(DRAW)),
-            )
+        trials = by_trial[list(COLUMNS)].mean().assign(**{key: by_trial[key].first() for key in self.keys})
+        diverged = (rows["status"] == "diverged").groupby(rows["trial"]).sum()
+        whole = by_trial.size() == len(self.search.drop_duplicates(DRAW))
+        return trials.assign(
+            sd=by_trial[self.score].std(), runs=by_trial.size(), diverged=diverged, whole=whole
         )
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
         """The trials that may win, best on validation data first, ties in trial order."""
         trials = self.trials[self.trials["whole"]] if self.trials["whole"].any() else self.trials
-        # The search's own exactly rounded mean, so that both see the same ties.
-        merit = finished(self.search).groupby("trial")[validation_column(self.objective)].agg(fmean)
-        order = pd.DataFrame(
-            {
-                "flattered": (trials["diverged"] > 0) & (self.objective in FLATTERED_BY_DIVERGENCE),
-                "loss": -direction(self.objective) * merit.loc[trials.index].astype(float),
-            }
+        return trials.loc[best_first(self.objective, self.values(self.objective)[trials.index].to_dict())]
+
+    def values(self, score: str) -> pd.Series:
+        """By trial, what it is ranked by, from validation data."""
+        column, rows = validation_column(score), finished(self.search)
+        runs = list(zip(rows["status"], rows[column], strict=True))
+        places = rows.groupby("trial").indices
+        return pd.Series(
+            {n: ranking_value(column, (runs[at] for at in places[n])) for n in places}, dtype=float
         )
-        return trials.loc[order.sort_values(["flattered", "loss", "trial"]).index]
 
     @property
     def winner(self) -> int | None:
@@ -115,7 +125,7 @@ class Arm:
     def chosen_runs(self) -> pd.DataFrame:
         """The chosen setting on the seeds and orders that chose it, whatever their status."""
         if self.info.protocol != "whole":
-            return self.stage("final").drop_duplicates(DRAW, keep="last")
+            return self.stage("final")
         return self.search[self.search["trial"] == self.winner]
 
     @cached_property
@@ -125,7 +135,7 @@ class Arm:
         if self.winner is not None:
             for key, value in self.setting(self.winner).items():
                 rows = rows[rows[key] == value]
-        return rows.drop_duplicates(DRAW, keep="last")
+        return rows
 
     @cached_property
     def confirmed(self) -> bool:
@@ -141,41 +151,26 @@ class Arm:
         return float(self.headline[self.score].mean())
 
     @cached_property
-    def choice(self) -> str:
-        """The chosen setting in words."""
-        if not self.keys:
-            return "untuned"
-        if self.headline.empty:
-            return "not yet"
-        if self.info.protocol == "per-task":
-            return "anew at each task"
-        if self.winner is not None:
-            return setting_text(self.setting(self.winner))
-        return ", ".join(
-            f"{key_name(key)} = {' or '.join(map(value_text, in_order(self.headline[key])))}"
-            for key in self.keys
-        )
+    def benchmark_keys(self) -> list[str]:
+        """The searched keys whose other values make other benchmarks, and so fall into other groups."""
+        others = ("data.augment", "data.normalize")
+        return [key for key in self.keys if key.startswith("data.") and key not in others]
 
     @cached_property
     def default_trial(self) -> int | None:
         """The trial with every searched key at its default, if that was run."""
         trials = self.ranking
-        for key in self.keys:
-            trials = trials[trials[key] == level(self.info.settings.get(key))]
+        defaults = {key.lower(): level(value) for key, value in self.info.settings.items()}
+        for key in set(self.keys) - set(self.benchmark_keys):
+            trials = trials[trials[key] == defaults.get(key, level(None))]
         return None if trials.empty else int(trials.index[0])
 
     @property
-    def default_score(self) -> float:
-        return math.nan if self.default_trial is None else self.trials.at[self.default_trial, self.score]
-
-    @property
-    def average_score(self) -> float:
-        return float(self.ranking[self.score].mean())
-
-    @property
-    def worst_score(self) -> float:
-        """The test score of the trial that is worst on validation data."""
-        return math.nan if self.ranking.empty else float(self.ranking[self.score].iloc[-1])
+    def search_scores(self) -> dict[str, float]:
+        """At the default setting, over all trials, and at the trial that is worst on validation data."""
+        scores = self.ranking[self.score]
+        worst = scores.iloc[-1] if len(scores) else math.nan
+        return {"default": scores.get(self.default_trial, math.nan), "average": scores.mean(), "worst": worst}
 
     @cached_property
     def budget(self) -> int:

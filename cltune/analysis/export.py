@@ -8,16 +8,17 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from cltune.analysis.arms import SCORES, count_status, finished
+from cltune.analysis.arms import count_status, finished
 from cltune.analysis.escaping import for_spreadsheet
-from cltune.analysis.groups import group_arms
+from cltune.analysis.groups import group_arms, unlike
 from cltune.analysis.report.layout import Table, as_latex, as_markdown
 from cltune.analysis.report.tables import scores_table
 from cltune.analysis.stats.cost import total_cost
-from cltune.analysis.wording import ABSENT
+from cltune.analysis.wording import ABSENT, benchmark_text, choice
 from cltune.errors import OptionError
 from cltune.records import RunRecord
 from cltune.results import StudyResults
+from cltune.scores import TESTED
 
 Format = Literal["csv", "json", "markdown", "latex"]
 Kind = Literal["runs", "tasks", "summary"]
@@ -27,16 +28,9 @@ _LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
 
 
 def finished_runs(results: StudyResults, tuning: bool = False) -> pd.DataFrame:
-    """One row for each arm, configuration, seed and order that is no longer pending.
-
-    `tuning` adds the pruned runs and the candidates of restricted protocols, and keeps the trials in which
-    a sampler drew a configuration again, so that the costs add up.
-    """
+    """The runs that are no longer pending. `tuning` adds pruned ones and restricted protocols' candidates."""
     rows = results.runs[results.runs["status"] != "pending"]
-    if not tuning:
-        rows = rows[~rows["stage"].isin(("tuning", "pruned"))]
-        rows = rows.drop_duplicates(["arm", "stage", *_searched_keys(results), "seed", "order", "run"])
-    return rows.reset_index(drop=True)
+    return (rows if tuning else rows[~rows["stage"].isin(("tuning", "pruned"))]).reset_index(drop=True)
 
 
 def export_text(
@@ -71,32 +65,21 @@ def _summary(results: StudyResults) -> pd.DataFrame:
     rows = []
     for group in group_arms(results):
         for arm in group.arms:
-            cost = total_cost(arm)
-            rows.append(
-                {
-                    "arm": arm.name,
-                    "benchmark": group.benchmark,
-                    "task_identity": group.task_identity,
-                    "protocol": arm.info.protocol,
-                    "chosen": arm.choice,
-                    "confirmed": arm.confirmed,
-                    "runs": len(arm.headline),
-                    "diverged": count_status(arm.headline, "diverged"),
-                    **{
-                        f"{score}_{name}": arm.headline[score].agg(statistic)
-                        for score in SCORES
-                        for name, statistic in (("mean", "mean"), ("sd", "std"))
-                    },
-                    f"default_{group.score}": arm.default_score,
-                    f"average_{group.score}": arm.average_score,
-                    f"worst_{group.score}": arm.worst_score,
-                    "all_runs": len(finished(arm.rows)),
-                    **{f"all_{s}": count_status(arm.rows, s) for s in ("diverged", "failed", "pending")},
-                    "cost_steps": cost.steps,
-                    "cost_steps_undiverged": cost.undiverged_steps,
-                    "cost_seconds": cost.seconds,
-                }
-            )
+            cost, runs = total_cost(arm), arm.headline
+            row: dict[str, Any] = {"arm": arm.name, "benchmark": group.benchmark}
+            row |= {
+                "task_identity": group.task_identity,
+                "protocol": arm.info.protocol,
+                "chosen": choice(arm),
+            }
+            row |= {"confirmed": arm.confirmed, "runs": len(runs), "diverged": count_status(runs, "diverged")}
+            for score in TESTED:
+                row |= {f"{score}_mean": runs[score].mean(), f"{score}_sd": runs[score].std()}
+            row |= {f"{name}_{group.score}": score for name, score in arm.search_scores.items()}
+            row["all_runs"] = len(finished(arm.rows))
+            row |= {f"all_{s}": count_status(arm.rows, s) for s in ("diverged", "failed", "pending")}
+            row |= {"cost_steps": cost.steps, "cost_steps_undiverged": cost.undiverged_steps}
+            rows.append(row | {"cost_seconds": cost.seconds, "differs_in": ", ".join(unlike(group.arms))})
     return pd.DataFrame(rows)
 
 
@@ -130,8 +113,7 @@ def _run_tables(results: StudyResults, tuning: bool) -> list[Table]:
     words = ["arm", "stage", *_searched_keys(results), "seed", "order", "status"]
     tables = []
     for (benchmark, given), rows in runs.groupby(["benchmark", "task_identity"], sort=False, dropna=False):
-        header = [*words, *(score for score in ("val_faa", *SCORES) if score in rows and rows[score].count())]
+        header = [*words, *(score for score in ("val_faa", *TESTED) if score in rows and rows[score].count())]
         cells = [[ABSENT if pd.isna(cell) else str(cell) for cell in row] for row in rows[header].to_numpy()]
-        title = f"{benchmark}; task identity {'given' if given else 'not given'} at test time"
-        tables.append(Table(title, header, cells, tuple(words)))
+        tables.append(Table(benchmark_text(benchmark, given), header, cells, tuple(words)))
     return tables

@@ -1,39 +1,53 @@
 """Sorts a study's arms into the groups within which they may be compared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from cltune.analysis.arms import MEASURES, SCORES, Arm
-from cltune.analysis.wording import direction, level
+from cltune.analysis.arms import ArmRuns, Level, level
+from cltune.ranking import best_first, ranking_value
 from cltune.results import StudyResults
+from cltune.scores import COLUMNS, TESTED
+
+_RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize")
+_UNDER_STUDY = ("method.name", "train.ema", "train.eval_every")
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Arms with one benchmark and one rule on task identity. `task_identity` is None until a run says."""
+    """Arms with one benchmark and one rule on task identity. `task_identity` is None until there is a run."""
 
     benchmark: str
     task_identity: bool | None
-    arms: tuple[Arm, ...]
+    arms: tuple[ArmRuns, ...]
     score: str
 
     @property
-    def title(self) -> str:
-        given = {True: "given", False: "not given", None: "not yet known"}[self.task_identity]
-        return f"{self.benchmark}; task identity {given} at test time"
-
-    @property
-    def ranked(self) -> list[Arm]:
+    def ranked(self) -> list[ArmRuns]:
         """The arms that have a headline figure, best first."""
-        scored = [arm for arm in self.arms if arm.headline[self.score].count()]
-        return sorted(scored, key=lambda arm: -direction(self.score) * arm.headline_score)
+        scored = {arm: arm.headline for arm in self.arms if arm.headline[self.score].count()}
+        values = {
+            a: ranking_value(self.score, r[["status", self.score]].to_numpy()) for a, r in scored.items()
+        }
+        return best_first(self.score, values)
+
+
+def unlike(arms: Sequence[ArmRuns]) -> dict[str, dict[Level, list[str]]]:
+    """The settings that differ but are not under study, such as epochs, with the arms for each value."""
+    found: dict[str, dict[Level, list[str]]] = {}
+    for arm in arms:
+        tuned = dict.fromkeys(arm.keys, "tuned") if arm.winner is None else arm.setting(arm.winner)
+        for key, value in ({"method.buffer": None} | arm.info.settings | tuned).items():
+            if key.startswith(_RESOURCES) and key not in _UNDER_STUDY:
+                found.setdefault(key, {}).setdefault(level(value), []).append(arm.name)
+    return {key: names for key, names in found.items() if len(names) > 1}
 
 
 def reported_score(results: StudyResults) -> str:
     """The first objective, if the arms agree on it and it is an accuracy; otherwise FAA."""
     first, *others = {arm.objectives[0] for arm in results.arms} or {"faa"}
-    return first if not others and first in SCORES else "faa"
+    return first if not others and first in TESTED else "faa"
 
 
 def group_arms(results: StudyResults, only: str | None = None, validation: bool = False) -> list[Group]:
@@ -42,35 +56,22 @@ def group_arms(results: StudyResults, only: str | None = None, validation: bool 
     With `validation`, every reported score is on validation data too.
     """
     score = "val_" * validation + reported_score(results)
-    members: dict[tuple[str, bool | None], list[Arm]] = {}
+    members: dict[tuple[str, bool | None], list[ArmRuns]] = {}
     for index, info in enumerate(results.arms):
         if only not in (None, info.name):
             continue
         rows = _typed(results.runs[results.runs["arm"] == info.name], list(info.space))
         # Tuning may be on another benchmark, but its cost belongs with the runs it chose for.
         tuning = rows["stage"].isin(("tuning", "pruned"))
-        places = _places(rows[~tuning], results.runs)
-        for place in places.unique() if len(places) else [("No whole-sequence run yet", None)]:
-            own = rows.index.isin([row for row, other in places.items() if other == place])
-            members.setdefault(place, []).append(Arm(info, index, rows[own | tuning], score))
+        places = rows[~tuning].groupby(["benchmark", "task_identity"], sort=False).groups
+        for (benchmark, given), own in places.items() or [(("No whole-sequence run yet", None), [])]:
+            arm = ArmRuns(info, index, rows[rows.index.isin(own) | tuning], score)
+            members.setdefault((benchmark, given if given is None else bool(given)), []).append(arm)
     return [Group(*place, tuple(arms), score) for place, arms in members.items()]
 
 
 def _typed(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    numeric = [*MEASURES, "cost_seconds", "cost_steps"]
+    numeric = [*COLUMNS, "cost_seconds", "cost_steps"]
     rows = rows.reindex(columns=list(dict.fromkeys([*rows.columns, *numeric, *keys]))).reset_index(drop=True)
     levels = {key: pd.Series([level(value) for value in rows[key]], dtype=object) for key in keys}
     return rows.astype(dict.fromkeys(numeric, float)).assign(**levels)
-
-
-def _places(rows: pd.DataFrame, everyone: pd.DataFrame) -> pd.Series:
-    """(benchmark, task identity) by row. A pending row may not know the second, and takes its peers'."""
-    known: dict[str, bool] = {}
-    for peers in (everyone, rows):
-        distinct = peers[["benchmark", "task_identity"]].dropna().drop_duplicates()
-        known |= {benchmark: bool(given) for benchmark, given in distinct.to_numpy()}
-    places = [
-        (benchmark, known.get(benchmark) if pd.isna(given) else bool(given))
-        for benchmark, given in zip(rows["benchmark"], rows["task_identity"], strict=True)
-    ]
-    return pd.Series(places, index=rows.index, dtype=object)

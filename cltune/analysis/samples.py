@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm, finished
+from cltune.analysis.arms import ArmRuns, finished
 from cltune.records import RunRecord
 from cltune.results import StudyResults
 
@@ -26,10 +26,10 @@ class Samples:
             self._known |= self._fetch(missing)
         return [self._known[key] for key in keys if key in self._known]
 
-    def headline(self, arm: Arm) -> list[RunRecord]:
+    def headline(self, arm: ArmRuns) -> list[RunRecord]:
         return self.of(arm.headline, MOST_HEADLINE_RUNS)
 
-    def first_error(self, arm: Arm) -> str | None:
+    def first_error(self, arm: ArmRuns) -> str | None:
         keys = list(arm.rows.loc[arm.rows["status"] == "failed", "run"].iloc[:1])
         return next((record.error for record in self._fetch(keys).values()), None) if keys else None
 

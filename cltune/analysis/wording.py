@@ -1,51 +1,21 @@
 """Plain words for keys, values and scores. Each output format escapes them itself."""
 
 import math
-from collections.abc import Iterable, Mapping
-from numbers import Real
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
-from cltune.records import MINIMISED
+from cltune.analysis.arms import ArmRuns, Level, in_order
+from cltune.analysis.groups import unlike
+from cltune.scores import COSTS, score_of
 
-Level = float | str
 ABSENT = "–"
-
-_SCORE_NAMES = {
-    "forgetting": "forgetting",
-    "step_wca": "per-step WCA",
-    "stability_gap": "stability gap",
-    "seconds": "seconds",
-    "steps": "updates",
-}
-
-
-def level(value: Any) -> Level:
-    """A setting as something to group and sort by: 1 and 1.0 are one level, and an unset key is one too."""
-    if isinstance(value, bool | np.bool_):
-        return str(bool(value)).lower()
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(f'"{item}"' if isinstance(item, str) else str(item) for item in value) + "]"
-    if pd.isna(value):
-        return "none"
-    return float(value) if isinstance(value, Real) else str(value)
-
-
-def in_order(levels: Iterable[Level]) -> list[Level]:
-    """The distinct levels: words as they came, then numbers ascending."""
-    distinct = list(dict.fromkeys(levels))
-    words: list[Level] = [value for value in distinct if isinstance(value, str)]
-    return words + sorted(value for value in distinct if not isinstance(value, str))
-
-
-def is_weight(key: str) -> bool:
-    return key.startswith("lambda.")
 
 
 def key_name(key: str) -> str:
-    return f"λ {key.removeprefix('lambda.')}" if is_weight(key) else key
+    """Also for a source of variance, such as "lambda.replay × seed"."""
+    return re.sub(r"(^| )lambda\.", r"\1λ ", key)
 
 
 def value_text(value: Level) -> str:
@@ -59,19 +29,39 @@ def setting_text(setting: Mapping[str, Level]) -> str:
     return ", ".join(f"{key_name(key)} = {value_text(value)}" for key, value in setting.items())
 
 
+def choice(arm: ArmRuns) -> str:
+    if not arm.keys:
+        return "untuned"
+    if arm.headline.empty:
+        return "not yet"
+    if arm.info.protocol == "per-task":
+        return "anew at each task"
+    chosen = {key: " or ".join(map(value_text, in_order(arm.headline[key]))) for key in arm.keys}
+    return setting_text(chosen)
+
+
+def benchmark_text(benchmark: str, task_identity: bool | None) -> str:
+    given = {True: "given", False: "not given", None: "not yet known"}[task_identity]
+    return f"{benchmark}; task identity {given} at test time"
+
+
+def unlike_text(arms: Sequence[ArmRuns]) -> str:
+    """What else than their methods and weights sets the arms apart. Empty if nothing does."""
+    parts = []
+    for key, names in unlike(arms).items():
+        values = "; ".join(f"{value_text(value)} in {listed(own)}" for value, own in names.items())
+        parts.append(f"{key} ({values})")
+    return f"Not like for like: the arms differ in {listed(parts)}." if parts else ""
+
+
 def score_name(score: str) -> str:
-    score = score.removeprefix("val_")
-    return _SCORE_NAMES.get(score, score.upper())
+    return score_of(score).label
 
 
 def split_name(score: str) -> str:
     """The name with the data that it is measured on, such as "test FAA"."""
-    return f"{'validation' if score.startswith('val_') else 'test'} {score_name(score)}"
-
-
-def direction(score: str) -> int:
-    """The sign that makes more of `score` better."""
-    return -1 if score.removeprefix("val_") in MINIMISED else 1
+    data = "validation " if score.startswith("val_") else "" if score in COSTS else "test "
+    return data + score_name(score)
 
 
 def number(value: float, form: str = ".2f") -> str:

@@ -13,7 +13,7 @@ from cltune.data.labels import class_list, hold_out, label_names, positions, quo
 from cltune.data.pixels import standard_form
 from cltune.data.resize import Side, resized
 from cltune.data.spill import chunks, collect, take
-from cltune.errors import OptionError
+from cltune.errors import DataError
 from cltune.options import Fraction
 
 SPELLINGS = {"x": ("x", "images", "data"), "y": ("y", "labels", "targets")}
@@ -34,10 +34,9 @@ def npz(root: Path, size: Side | None = None, test: Fraction | None = None) -> B
     arrays = _read(root)
     train = _part(arrays, "train", root) or _part(arrays, "", root)
     if train is None:
-        raise OptionError(
-            "data.root",
+        raise DataError(
             f"{root} must hold x_train, y_train, x_test and y_test, or x and y, "
-            f"but holds {quoted(list(arrays), 10) or 'nothing'}.",
+            f"but holds {quoted(list(arrays), 10) or 'nothing'}."
         )
     others = [part for split in ("val", "valid", "test") if (part := _part(arrays, split, root))]
     held = others.pop() if others else None
@@ -56,9 +55,8 @@ def from_parts(train: list[Part], test: Part | None, share: float | None, where:
     labels = [label_names(part.y, part.y_name) for part in parts]
     for part, y in zip(parts, labels, strict=True):
         if len(part.x) != len(y):
-            raise OptionError(
-                "data.root",
-                f"{part.x_name} has {len(part.x)} examples, but {part.y_name} has {len(y)} labels.",
+            raise DataError(
+                f"{part.x_name} has {len(part.x)} examples, but {part.y_name} has {len(y)} labels."
             )
     x = inputs[0] if len(train) == 1 else collect(piece for x in inputs[: len(train)] for piece in chunks(x))
     names = [name for y in labels[: len(train)] for name in y]
@@ -73,7 +71,7 @@ def from_parts(train: list[Part], test: Part | None, share: float | None, where:
 
 def _read(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise OptionError("data.root", f"there is no file {path}. Give the path of the .npz file itself.")
+        raise DataError(f"there is no file {path}. Give the path of the .npz file itself.")
     arrays: dict[str, Any] = {}
     try:
         if not zipfile.is_zipfile(path):
@@ -87,7 +85,7 @@ def _read(path: Path) -> dict[str, Any]:
                         raise
                     arrays[name.lower()] = None  # matters only if it is needed
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise OptionError("data.root", f"cannot read {path}: {error}. Write it with numpy.savez.") from None
+        raise DataError(f"cannot read {path}: {error}. Write it with numpy.savez.") from None
     if arrays.get("classes", True) is None:
         del arrays["classes"]
     return arrays
@@ -104,11 +102,10 @@ def _part(arrays: dict[str, Any], split: str, path: Path) -> Part | None:
     for role in SPELLINGS:
         if role not in found:
             missing = f"{role}_{split}".strip("_")
-            raise OptionError("data.root", f"{path} has {next(iter(found.values()))}, but no {missing}.")
+            raise DataError(f"{path} has {next(iter(found.values()))}, but no {missing}.")
         if arrays[found[role]] is None:
-            raise OptionError(
-                "data.root",
+            raise DataError(
                 f"{found[role]} in {path} holds pickled objects, which could run code and are not loaded. "
-                "Save labels with .astype(str) and examples as one numeric array.",
+                "Save labels with .astype(str) and examples as one numeric array."
             )
     return Part(arrays[found["x"]], arrays[found["y"]], f"{found['x']} in {path}", f"{found['y']} in {path}")

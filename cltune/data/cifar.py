@@ -13,7 +13,7 @@ import numpy as np
 from cltune.data.benchmark import Benchmark
 from cltune.data.download import fetch
 from cltune.data.locate import child
-from cltune.errors import OptionError
+from cltune.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,9 @@ class CifarSet:
         return f"{self.title.lower()}-python.tar.gz"
 
 
+_BATCHES = tuple(f"data_batch_{number}" for number in range(1, 6))
 CIFAR10 = CifarSet(
-    "CIFAR-10",
-    "cifar-10-batches-py",
-    tuple(f"data_batch_{number}" for number in range(1, 6)),
-    "test_batch",
-    "batches.meta",
-    "labels",
-    "label_names",
+    "CIFAR-10", "cifar-10-batches-py", _BATCHES, "test_batch", "batches.meta", "labels", "label_names"
 )
 CIFAR100 = CifarSet(
     "CIFAR-100", "cifar-100-python", ("train",), "test", "meta", "fine_labels", "fine_label_names"
@@ -79,7 +74,7 @@ def load_cifar(wanted: CifarSet, root: Path, download: bool) -> Benchmark:
         fetch(wanted.title.replace("-", ""), source, download, advice)
     contents = _contents(source, wanted.files)
     if missing := [name for name in wanted.files if name not in contents]:
-        raise OptionError("data.root", f"{source} lacks {', '.join(missing)}. Unpack {wanted.archive} again.")
+        raise DataError(f"{source} lacks {', '.join(missing)}. Unpack {wanted.archive} again.")
 
     name = wanted.meta
     try:
@@ -89,8 +84,8 @@ def load_cifar(wanted: CifarSet, root: Path, download: bool) -> Benchmark:
             batches.append(_batch(_unpickle(contents.pop(name)), wanted.labels_key, len(classes)))
     except Exception as error:  # a damaged pickle can raise nearly anything
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
-        raise OptionError(
-            "data.root", f"{source / name} is damaged or not a {wanted.title} file: {cause}. Replace it."
+        raise DataError(
+            f"{source / name} is damaged or not a {wanted.title} file: {cause}. Replace it."
         ) from None
     x_train, y_train = (np.concatenate(parts) for parts in zip(*batches[:-1], strict=True))
     return Benchmark(x_train, y_train, *batches[-1], classes)
@@ -124,7 +119,7 @@ def _contents(source: Path, names: tuple[str, ...]) -> dict[str, bytes]:
             }
     except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
         cause = str(error).splitlines()[0].rstrip(":")
-        raise OptionError("data.root", f"{source} is truncated or unreadable ({cause}).") from None
+        raise DataError(f"{source} is truncated or unreadable ({cause}).") from None
 
 
 def _unpickle(content: bytes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from cltune.data.images import load_images
 from cltune.data.labels import class_list, hold_out, positions, quoted, refuse_test_share
 from cltune.data.locate import entries
 from cltune.data.resize import Side
-from cltune.errors import OptionError
+from cltune.errors import DataError
 from cltune.options import Fraction
 
 # HEIC is here although Pillow needs a plug-in for it, so that such photos are named and not skipped.
@@ -28,9 +28,7 @@ Listing = list[tuple[str, Path]]
 def folders(root: Path, size: Side | None = None, test: Fraction | None = None) -> Benchmark:
     """Images in one folder per class, with or without train and test folders above them."""
     if not root.is_dir():
-        raise OptionError(
-            "data.root", f"there is no folder {root}. It must hold one folder of images per class."
-        )
+        raise DataError(f"there is no folder {root}. It must hold one folder of images per class.")
     return from_splits(find_splits(root), root, size, test)
 
 
@@ -44,12 +42,9 @@ def find_splits(root: Path) -> dict[str, Listing]:
     splits: dict[str, Path] = {}
     for folder in subfolders:
         if (split := split_of(folder.name)) and splits.setdefault(split, folder) != folder:
-            raise OptionError(
-                "data.root", f"both {splits[split]} and {folder} look like {split} data. Keep one of them."
-            )
+            raise DataError(f"both {splits[split]} and {folder} look like {split} data. Keep one of them.")
     if len(splits) == 1 and (others := [f.name for f in subfolders if f != splits["train"] and images_in(f)]):
-        raise OptionError(
-            "data.root",
+        raise DataError(
             f"{root} has images in {quoted(others)}, beside {splits['train'].name}. "
             f'Name the folder of test data "test", or point at {splits["train"]}.',
         )
@@ -112,16 +107,11 @@ def _holds_classes(folder: Path) -> bool:
 def _classes(folder: Path) -> Listing:
     found = {path.name: images_in(path) for path in _subfolders(folder)}
     if not any(found.values()):
-        raise OptionError(
-            "data.root", f"{folder} has no class folders with images. Lay it out as {folder}/CLASS/IMAGE.jpg."
-        )
+        raise DataError(f"{folder} has no class folders with images. Lay it out as {folder}/CLASS/IMAGE.jpg.")
     if all(split_of(name) for name in found) and "train" in map(split_of, found):
-        raise OptionError(
-            "data.root",
-            f"{quoted(list(found))} in {folder} must each hold two or more class folders of images.",
+        raise DataError(
+            f"{quoted(list(found))} in {folder} must each hold two or more class folders of images."
         )
     if empty := [name for name, files in found.items() if not files]:
-        raise OptionError(
-            "data.root", f"{folder} has class folders without images: {quoted(empty)}. Fill or remove them."
-        )
+        raise DataError(f"{folder} has class folders without images: {quoted(empty)}. Fill or remove them.")
     return [(name, path) for name, files in found.items() for path in files]

@@ -12,13 +12,10 @@ import numpy as np
 from cltune.data.benchmark import Benchmark
 from cltune.data.download import fetch
 from cltune.data.locate import child
-from cltune.errors import OptionError
+from cltune.errors import DataError
 
-FILES = (
-    "train-images-idx3-ubyte",
-    "train-labels-idx1-ubyte",
-    "t10k-images-idx3-ubyte",
-    "t10k-labels-idx1-ubyte",
+FILES = tuple(
+    f"{split}-{part}-ubyte" for split in ("train", "t10k") for part in ("images-idx3", "labels-idx1")
 )
 
 
@@ -35,22 +32,12 @@ class IdxSet:
 
 
 MNIST = IdxSet("MNIST", ("MNIST",), (5, 0, 4, 1, 9, 2, 1, 3, 1, 4), tuple("0123456789"))
+_GARMENTS = "T-shirt/top, Trouser, Pullover, Dress, Coat, Sandal, Shirt, Sneaker, Bag, Ankle boot"
 FASHION = IdxSet(
     "Fashion-MNIST",
     ("FashionMNIST", "fashion", "fmnist"),
     (9, 0, 0, 3, 0, 2, 7, 2, 5, 5),
-    (
-        "T-shirt/top",
-        "Trouser",
-        "Pullover",
-        "Dress",
-        "Coat",
-        "Sandal",
-        "Shirt",
-        "Sneaker",
-        "Bag",
-        "Ankle boot",
-    ),
+    tuple(_GARMENTS.split(", ")),
 )
 
 
@@ -62,15 +49,14 @@ def load_idx(wanted: IdxSet, root: Path, download: bool) -> Benchmark:
         fetch(wanted.folders[0], folder, download, advice)
     found = {name: _file(folder, name) for name in FILES}
     if missing := [name for name, path in found.items() if path is None]:
-        raise OptionError("data.root", f"{folder} lacks {', '.join(missing)}. Put it there, gzipped or not.")
+        raise DataError(f"{folder} lacks {', '.join(missing)}. Put it there, gzipped or not.")
     train_images, train_labels, test_images, test_labels = filter(None, found.values())
     x_train, y_train = _split(train_images, train_labels, len(wanted.classes))
     for other in (MNIST, FASHION):
         if other != wanted and tuple(y_train[:10]) == other.first_labels:
-            raise OptionError(
-                "data.root",
+            raise DataError(
                 f"{folder} holds {other.title}, not {wanted.title}. "
-                f"Change data.name, or put {wanted.title} in {root / wanted.folders[0]}.",
+                f"Change data.name, or put {wanted.title} in {root / wanted.folders[0]}."
             )
     return Benchmark(x_train, y_train, *_split(test_images, test_labels, len(wanted.classes)), wanted.classes)
 
@@ -92,11 +78,9 @@ def _file(folder: Path, name: str) -> Path | None:
 def _split(images: Path, labels: Path, classes: int) -> tuple[np.ndarray, np.ndarray]:
     x, y = _read(images, dimensions=3), _read(labels, dimensions=1)
     if len(x) != len(y):
-        raise OptionError(
-            "data.root", f"{images} has {len(x)} images, but {labels.name} has {len(y)} labels."
-        )
+        raise DataError(f"{images} has {len(x)} images, but {labels.name} has {len(y)} labels.")
     if y.max(initial=0) >= classes:
-        raise OptionError("data.root", f"{labels} has the label {y.max()}, but only {classes} classes exist.")
+        raise DataError(f"{labels} has the label {y.max()}, but only {classes} classes exist.")
     return x[:, None], y.astype(np.int64)
 
 
@@ -107,15 +91,14 @@ def _read(path: Path, dimensions: int) -> np.ndarray:
         if content.startswith(b"\x1f\x8b"):
             content = gzip.decompress(content)
     except (OSError, EOFError, zlib.error) as error:
-        raise OptionError("data.root", f"{path} is truncated or unreadable ({error}). Replace it.") from None
+        raise DataError(f"{path} is truncated or unreadable ({error}). Replace it.") from None
     header = 4 + 4 * dimensions
     if content[:4] != bytes((0, 0, 8, dimensions)) or len(content) < header:
-        raise OptionError("data.root", f"{path} is not an idx{dimensions} file of bytes. Replace it.")
+        raise DataError(f"{path} is not an idx{dimensions} file of bytes. Replace it.")
     shape = struct.unpack_from(f">{dimensions}I", content, 4)
     if len(content) - header != math.prod(shape):
-        raise OptionError(
-            "data.root",
+        raise DataError(
             f"{path} is truncated or damaged: it announces {math.prod(shape):,} values "
-            f"and holds {len(content) - header:,}. Replace it.",
+            f"and holds {len(content) - header:,}. Replace it."
         )
     return np.frombuffer(content, np.uint8, offset=header).reshape(shape).copy()

@@ -1,6 +1,5 @@
 """Reads Mini-ImageNet and ImageNet-R in the layouts in which they are passed around."""
 
-import codecs
 import csv
 import re
 import warnings
@@ -12,7 +11,8 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.folders import SPLIT_WORDS, SUFFIXES, Listing, find_splits, from_splits, images_in
 from cltune.data.labels import natural_order, quoted
 from cltune.data.locate import child, entries
-from cltune.errors import OptionError
+from cltune.errors import DataError
+from cltune.files import as_text
 
 WORDNET_ID = re.compile(r"n[0-9]{8}")
 
@@ -43,14 +43,14 @@ def load_imagenet(wanted: ImageNetSubset, root: Path, size: int, share: float | 
     folder = child(root, wanted.title) or root
     advice = f"It cannot be downloaded automatically: put {wanted.layout} in {root / wanted.title.lower()}."
     if not images_in(folder):
-        raise OptionError("data.root", f"{wanted.title} is not in {root}. {advice}")
+        raise DataError(f"{wanted.title} is not in {root}. {advice}")
     splits = _from_tables(folder) or find_splits(folder)
     classes = [{name for name, _ in listing} for listing in splits.values()]
     every = sorted(set().union(*classes))
     if len(every) != wanted.classes:
         found = f"{wanted.title} has {wanted.classes} classes, but {folder} has {len(every)}"
         if not all(WORDNET_ID.fullmatch(name) for name in every):
-            raise OptionError("data.root", f"{found}: {quoted(every)}. {advice}")
+            raise DataError(f"{found}: {quoted(every)}. {advice}")
         warnings.warn(f"{found}. Results will not be comparable with published ones.", stacklevel=2)
     # The few-shot splits divide the classes, not the images of each class.
     if sum(map(len, classes)) == len(every):
@@ -78,9 +78,9 @@ def _from_tables(folder: Path) -> dict[str, Listing]:
         for line, name, label in _rows(table):
             where = f"{table}, line {line}"
             if name.lower() not in files:
-                raise OptionError("data.root", f"{where} names {name}, which is not in {images}.")
+                raise DataError(f"{where} names {name}, which is not in {images}.")
             if (earlier := seen.setdefault(name.lower(), where)) != where:
-                raise OptionError("data.root", f"{name} is listed twice: in {earlier} and in {where}.")
+                raise DataError(f"{name} is listed twice: in {earlier} and in {where}.")
             splits[split].append((label, files[name.lower()]))
     return splits
 
@@ -88,13 +88,11 @@ def _from_tables(folder: Path) -> dict[str, Listing]:
 def _rows(table: Path) -> list[tuple[int, str, str]]:
     """(line number, file name, label) of each row that names an image."""
     try:
-        content = table.read_bytes()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+        text = as_text(table.read_bytes())
         reader = csv.reader(text.splitlines(), delimiter=max(",;\t|", key=text.count), skipinitialspace=True)
         lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except (OSError, csv.Error) as error:
-        raise OptionError("data.root", f"cannot read {table}: {error}.") from None
+        raise DataError(f"cannot read {table}: {error}.") from None
     rows: list[tuple[int, str, str]] = []
     label_column = None
     for line, cells in lines:
@@ -103,18 +101,15 @@ def _rows(table: Path) -> list[tuple[int, str, str]]:
             if "label" in (headings := [cell.lower() for cell in cells]):
                 label_column = headings.index("label")
             elif any(WORDNET_ID.search(cell) for cell in cells):
-                raise OptionError("data.root", f"{table}, line {line} names no image file: {quoted(cells)}.")
+                raise DataError(f"{table}, line {line} names no image file: {quoted(cells)}.")
             continue
         candidates = cells if label_column is None else cells[label_column : label_column + 1]
         labels = [cell for cell in candidates if cell and cell not in names]
         if len(names) != 1 or len(labels) != 1:
-            raise OptionError(
-                "data.root",
-                f"{table}, line {line} must have the columns filename and label: {quoted(cells)}.",
+            raise DataError(
+                f"{table}, line {line} must have the columns filename and label: {quoted(cells)}."
             )
         rows.append((line, PureWindowsPath(names[0]).name, labels[0]))
     if not rows:
-        raise OptionError(
-            "data.root", f"{table} names no image files. It must have the columns filename and label."
-        )
+        raise DataError(f"{table} names no image files. It must have the columns filename and label.")
     return rows

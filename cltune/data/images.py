@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from cltune.data.cache import cached_images
 from cltune.data.labels import quoted
-from cltune.errors import OptionError
+from cltune.errors import DataError, OptionError
 
 # Raise this whenever decoding changes, so that cached pixels are replaced.
 DECODER_VERSION = 2
@@ -122,7 +122,7 @@ def _unreadable(path: Path, error: Exception) -> OptionError:
     cause = (
         "damaged, or a format that Pillow lacks" if isinstance(error, Image.UnidentifiedImageError) else error
     )
-    return OptionError("data.root", f"cannot read the image {path} ({cause}). Replace or remove it.")
+    return DataError(f"cannot read the image {path} ({cause}). Replace or remove it.")
 
 
 def _each(read: Callable[[Path], Result], files: Sequence[Path], title: str) -> Iterator[Result]:
@@ -153,4 +153,4 @@ def _each(read: Callable[[Path], Result], files: Sequence[Path], title: str) -> 
     if failures:
         first, *others = failures
         also = f" The same goes for {quoted(others, 20)}." if others else ""
-        raise OptionError("data.root", failures[first].cause + also)
+        raise DataError(failures[first].cause + also)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cltune.errors import OptionError
+from cltune.errors import DataError, OptionError
 
 DEFAULT_TEST_SHARE = 0.2
 
@@ -28,13 +28,12 @@ def label_names(labels: Any, where: str) -> list[str]:
     elif array.ndim == 2 and _is_one_hot(array):
         array = array.argmax(1)
     if array.ndim != 1:
-        raise OptionError(
-            "data.root",
-            f"{where} must hold one label or one one-hot row per example, but has shape {array.shape}.",
+        raise DataError(
+            f"{where} must hold one label or one one-hot row per example, but has shape {array.shape}."
         )
     names = [_name(label) for label in array.tolist()]
     if "" in names:
-        raise OptionError("data.root", f"{where} has an empty or NaN label at index {names.index('')}.")
+        raise DataError(f"{where} has an empty or NaN label at index {names.index('')}.")
     return names
 
 
@@ -42,14 +41,11 @@ def class_list(train: Iterable[str], test: Iterable[str], where: str) -> tuple[s
     """The training classes in natural order, having checked that the test data has no others."""
     classes = tuple(sorted(set(train), key=natural_order))
     if len(classes) < 2:
-        raise OptionError(
-            "data.root", f"{where} needs at least two classes, but has {quoted(classes) or 'none'}."
-        )
+        raise DataError(f"{where} needs at least two classes, but has {quoted(classes) or 'none'}.")
     if unknown := sorted(set(test) - set(classes), key=natural_order):
-        raise OptionError(
-            "data.root",
+        raise DataError(
             f"{where} has test classes with no training examples: {quoted(unknown)}. "
-            f"The training classes are {quoted(classes)}.",
+            f"The training classes are {quoted(classes)}."
         )
     return classes
 
@@ -65,10 +61,9 @@ def hold_out(names: Sequence[str], share: float | None, where: str) -> tuple[np.
     for index, name in enumerate(names):
         members.setdefault(name, []).append(index)
     if lone := sorted((name for name, rows in members.items() if len(rows) < 2), key=natural_order):
-        raise OptionError(
-            "data.root",
+        raise DataError(
             f"{where} has classes with one example, too few to split into training and test data: "
-            f"{quoted(lone)}. Add examples or remove these classes.",
+            f"{quoted(lone)}. Add examples or remove these classes."
         )
     is_test = np.zeros(len(names), dtype=bool)
     for rows in members.values():

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cltune.data.labels import natural_order
-from cltune.errors import OptionError
+from cltune.errors import DataError
 from cltune.options import bare
 
 STRAY = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found")
@@ -16,7 +16,7 @@ def entries(folder: Path) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        raise OptionError("data.root", f"cannot list {folder}: {error.strerror}.") from None
+        raise DataError(f"cannot list {folder}: {error.strerror}.") from None
     kept = (path for path in found if not path.name.startswith(".") and path.name.lower() not in STRAY)
     return sorted(kept, key=lambda path: natural_order(path.name))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cltune.data.spill import chunks, collect
-from cltune.errors import OptionError
+from cltune.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,9 @@ def standard_form(named: dict[str, np.ndarray]) -> list[np.ndarray]:
     scales = []
     for where, x in arrays.items():
         if x.shape[1:] != arrays[first].shape[1:]:
-            raise OptionError(
-                "data.root",
+            raise DataError(
                 f"{where} has examples of shape {named[where].shape[1:]}, "
-                f"but {first} has {named[first].shape[1:]}.",
+                f"but {first} has {named[first].shape[1:]}."
             )
         ours, theirs = values[where], values[first]
         if any(value.low >= 0 and value.high <= 1 for value in (ours, theirs)):
@@ -37,10 +36,9 @@ def standard_form(named: dict[str, np.ndarray]) -> list[np.ndarray]:
         elif x.dtype == arrays[first].dtype or ours.full_scale == theirs.full_scale:
             scales.append(theirs.full_scale)
         else:
-            raise OptionError(
-                "data.root",
+            raise DataError(
                 f"{where} is {x.dtype} and {first} is {arrays[first].dtype}, on different scales. "
-                "Prepare both in the same way.",
+                "Prepare both in the same way."
             )
     if set(scales) == {255} and all(value.are_bytes for value in values.values()):
         return [_converted(x, np.uint8, 1) for x in arrays.values()]
@@ -50,12 +48,11 @@ def standard_form(named: dict[str, np.ndarray]) -> list[np.ndarray]:
 def channels_first(x: np.ndarray, where: str) -> np.ndarray:
     """A view of `x` as (N, C, H, W) or (N, D)."""
     if x.dtype.kind not in "biuf":
-        raise OptionError("data.root", f"{where} must hold real numbers, not {x.dtype}.")
+        raise DataError(f"{where} must hold real numbers, not {x.dtype}.")
     if not 1 <= x.ndim <= 4 or x.size == 0:
-        raise OptionError(
-            "data.root",
+        raise DataError(
             f"{where} has shape {x.shape}, but must hold one or more examples "
-            "as (N, D), (N, H, W), (N, C, H, W) or (N, H, W, C).",
+            "as (N, D), (N, H, W), (N, C, H, W) or (N, H, W, C)."
         )
     if x.ndim < 4:
         return x if x.ndim == 2 else x[:, None]
@@ -79,10 +76,9 @@ def survey(x: np.ndarray, where: str) -> Values:
             finite = np.isfinite(chunk.astype(np.float32, copy=False))
         if not finite.all():
             spot = tuple(np.argwhere(~finite)[0])
-            raise OptionError(
-                "data.root",
+            raise DataError(
                 f"{where} has the value {chunk[spot]} in example {start + spot[0]}. "
-                "Fill or drop NaN, infinite and overflowing values.",
+                "Fill or drop NaN, infinite and overflowing values."
             )
         low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
         whole = whole and (x.dtype.kind != "f" or bool((chunk == chunk.round()).all()))

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from cltune.data.benchmark import Benchmark
-from cltune.errors import OptionError, suggest
+from cltune.errors import DataError, OptionError, suggest
 from cltune.randomness import shuffled
 from cltune.spec import Order, Split
 
@@ -75,7 +75,7 @@ def make_tasks(benchmark: Benchmark, split: Split, order: Order) -> TaskSequence
     for task in classes:
         if not any(len(test[label]) for label in task):
             names = ", ".join(benchmark.classes[label] for label in task)
-            raise OptionError("data.root", f"the task with the classes {names} has no test example.")
+            raise DataError(f"the task with the classes {names} has no test example.")
     examples = [_examples(members, classes, heads) for members in (train, validation, test)]
     permutations = _permutations(prod(benchmark.input_shape), split.tasks, order) if split.permute else None
     return TaskSequence(benchmark, split, classes, heads, examples[0], examples[1], examples[2], permutations)
@@ -129,10 +129,9 @@ def _hold_out(benchmark: Benchmark, split: Split) -> tuple[list[np.ndarray], lis
     train, validation = [], []
     for label, members in enumerate(_by_class(benchmark.y_train, len(benchmark.classes))):
         if len(members) < 2:
-            raise OptionError(
-                "data.root",
+            raise DataError(
                 f"class {benchmark.classes[label]!r} has {len(members)} training example(s), "
-                "too few to split: one is needed to train on and one to validate.",
+                "too few to split: one is needed to train on and one to validate."
             )
         members = members[shuffled(len(members), split.split_seed, "validation", label)]
         held = min(max(round(split.validation * len(members)), 1), len(members) - 1)

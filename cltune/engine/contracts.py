@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -12,15 +12,16 @@ import torch
 from torch import Tensor
 
 from cltune.engine.devices import seeded
-from cltune.engine.traits import CPU, build_network
+from cltune.engine.keys import Training
+from cltune.engine.run import Run
+from cltune.engine.step import active_terms
+from cltune.engine.traits import CPU
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
-from cltune.methods.base import Method, State, Task
-from cltune.methods.batch import Batch
-from cltune.models.network import Net
+from cltune.methods.base import Method
 from cltune.options import options_of
 from cltune.plugins.guard import guarded
-from cltune.spec import Component, Split
+from cltune.spec import RunSpec, Split
 from cltune.weighting import Weighting
 
 _BASES: dict[str, tuple[type, str]] = {
@@ -47,13 +48,6 @@ def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
         _check_fields(ancestor, options, key)
     if issubclass(factory, Weighting) and factory.learned != (factory.gradient is not Weighting.gradient):
         raise OptionError(key, f"{name} must have both `learned = True` and a `gradient`, or neither.")
-    if issubclass(factory, Method) and not _yields(inspect.unwrap(factory.learn)):
-        raise OptionError(key, f"the `learn` of {name} must yield its phases, as in `yield Phase()`.")
-
-
-def _yields(learn: Callable[..., Any]) -> bool:
-    """Itself, or by returning another method's `learn`."""
-    return inspect.isgeneratorfunction(learn) or "learn" in learn.__code__.co_names
 
 
 def _check_fields(cls: type, options: set[str], key: str) -> None:
@@ -82,37 +76,22 @@ def checked_terms(method: Method, task: int) -> dict[str, float]:
     return dict(terms)
 
 
-@lru_cache
-def check_first_loss(component: Component, model: Component, input_shape: tuple[int, ...]) -> None:
-    """Calls `loss` once, as in the first task but without `learn`, which may take long."""
-    method, network = component.build(), build_network(model, input_shape, 2, seed=0)
-    declared = method.terms(0)
-    params, buffers = network.tensors()
-    shapes = {name: tuple(value.shape) for name, value in params.items()}
-    task = Task(0, False, "class", tuple(declared), ((0, 2),))
-    state = State(params, buffers, {}, shapes, task, torch.tensor(0.1))
-    batch = Batch(torch.zeros(2, *input_shape), torch.arange(2), {"new": 2})
+@lru_cache(maxsize=32)
+def check_first_loss(spec: RunSpec) -> None:
+    """Calls `loss` once, without the body of `learn`, which may take long or end the process."""
     try:
         with seeded(CPU, "contract"), torch_kernels():
-            outputs = {
-                "loss": method.loss(Net(network, params, buffers), batch, state),
-                "penalty": method.penalty(state),
-            }
+            run = Run(Training((spec,)), CPU)
+            run.begin(0)
+            method, state = run.method, run.state
+            script = method.learn(run, state.task)
+            terms = method.loss(run.net(0), next(run.batches(2)), state), method.penalty(state)
     except Exception:  # it may need what `learn` prepares. If not, its runs fail with the traceback.
         return
-    for source, terms in outputs.items():
-        if not isinstance(terms, Mapping):
-            raise OptionError(
-                "method.name", f"`{source}` must return a dict of terms, not {type(terms).__name__}."
-            )
-        for term, value in terms.items():
-            if term not in declared:
-                raise OptionError(
-                    "method.name",
-                    f"`{source}` returns {term!r} in the first task, whose terms are {list(declared)}.",
-                )
-            if not isinstance(value, Tensor) or value.ndim:
-                raise OptionError("method.name", f"the loss term {term!r} must be a scalar tensor.")
+    if not isinstance(script, Iterable):
+        raise OptionError("method.name", "`learn` must yield its phases, as in `yield Phase()`.")
+    active_terms("loss", terms[0], run)
+    active_terms("penalty", terms[1], run)
 
 
 def check_weights(weighting: Weighting, values: list[float]) -> None:

@@ -1,18 +1,14 @@
 """Choosing a device, and setting torch's global state around a run."""
 
-import ctypes
-import platform
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
 from cltune.errors import OptionError, suggest
 from cltune.randomness import derive_seed
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def devices_for(choice: str) -> list[str]:
@@ -48,25 +44,23 @@ def seeded(device: torch.device, *name: int | str) -> Iterator[None]:
 
 @contextmanager
 def configured(device: torch.device, precision: str, threads: int) -> Iterator[None]:
-    """cuDNN would use TF32 for "float32" unless told otherwise."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = torch.get_num_threads(), matmul.allow_tf32, cudnn.allow_tf32
-    torch.set_num_threads(threads)
-    if device.type == "cpu":
-        _keep_freed_memory()
-    matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
-    try:
+    """Sets what decides the arithmetic, and gives the caller's own settings back afterwards."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        for backend, name, value in _precision_flags(device, precision == "tf32"):
+            undo.callback(setattr, backend, name, getattr(backend, name))
+            setattr(backend, name, value)
         with torch.cuda.device(device if device.type == "cuda" else -1), torch.enable_grad():
             yield
-    finally:
-        torch.set_num_threads(before[0])
-        matmul.allow_tf32, cudnn.allow_tf32 = before[1:]
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """By default glibc gives each step's activations back to the kernel, and faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+def _precision_flags(device: torch.device, tf32: bool) -> list[tuple[Any, str, Any]]:
+    """cuDNN would use TF32 for "float32" unless told otherwise."""
+    backends: Any = torch.backends
+    if not hasattr(backends, "fp32_precision"):  # before torch 2.9
+        parts = (backends.cuda.matmul, backends.cudnn) if device.type == "cuda" else ()
+        return [(part, "allow_tf32", tf32) for part in parts]
+    matmul, layers = (backends.cuda, backends.cudnn) if device.type == "cuda" else [backends.mkldnn] * 2
+    value = "tf32" if tf32 else "ieee"
+    return [(part, "fp32_precision", value) for part in (matmul.matmul, layers.conv, layers.rnn)]

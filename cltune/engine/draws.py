@@ -22,7 +22,7 @@ from cltune.spec import Train
 class Timetable:
     """The shape of a phase, which all runs of a stack have in common.
 
-    sizes: the batches of a whole epoch. batches: in all epochs. replay: examples drawn, by term.
+    sizes: the batches of a whole epoch. batches: in all epochs. replay: examples drawn, by part.
     """
 
     sizes: tuple[int, ...]
@@ -38,9 +38,8 @@ class Timetable:
             sizes[-2:] = [train.batch_size + 1]
         batches = (phase.epochs or 0) * len(sizes) or train.steps or train.epochs * len(sizes)
         draws = phase.replay.draws if phase.replay and held else ()
-        replay = tuple(
-            (term, min(size or train.batch_size, held)) for term, size in draws if term in task.terms
-        )
+        due = [(part, size) for part, size in draws if task.index or part in task.terms]
+        replay = tuple((part, min(size or train.batch_size, held)) for part, size in due)
         return cls(tuple(sizes), batches, phase.repeats, replay)
 
     @property

@@ -1,9 +1,12 @@
 """Accuracy on the tasks seen so far. Later tasks are never looked at."""
 
+import math
+from typing import Any
+
 import numpy as np
 import torch
 
-from cltune.data.tasks import Examples
+from cltune.data.tasks import Examples, TaskSequence
 from cltune.engine.run import Accuracies, Run
 from cltune.methods.base import State
 from cltune.models.network import Net
@@ -30,6 +33,16 @@ def evaluate(run: Run, state: State, test: bool = True) -> Accuracies | None:
 def at_chance(run: Run) -> Accuracies:
     chance = run.data.sequence.chance(run.state.task.index)
     return chance, chance
+
+
+def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: list[float]) -> bool:
+    """A loss can explode, kill every ReLU and so never overflow: the run ends at chance with finite weights.
+
+    Such a network sometimes revives on a later task, so this is judged only after the last one.
+    """
+    peak = max(loss or 0 for task in losses for loss in next(iter(task.values()), [0]))
+    at_chance = sum(validation) <= 1.05 * sum(sequence.chance(len(validation) - 1))
+    return len(validation) == sequence.split.tasks and at_chance and peak > 2 * math.log(sequence.outputs)
 
 
 def _accuracy(run: Run, net: Net, examples: Examples, first: int, last: int) -> tuple[list[float], bool]:

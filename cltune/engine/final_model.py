@@ -13,7 +13,6 @@ from cltune.engine.stack import tree_map
 from cltune.engine.traits import build_network
 from cltune.errors import CltuneError
 from cltune.models.network import Network
-from cltune.options import resolve
 from cltune.plugins.plugin import find_plugin
 from cltune.spec import Component
 
@@ -56,7 +55,7 @@ def export_model(run: Run, ema: float | None) -> bytes:
     facts = {
         "model": f"{plugin.module or plugin.sources[-1][0]}:{plugin.attribute}" if plugin else model.name,
         "source": plugin and plugin.digest,
-        "test_accuracies": run.history[-1][str(ema)]["test"],
+        "test_accuracies": run.history[-1][str(ema)]["accuracies"][1],
         "options": dict(model.options),
         "input_shape": sequence.benchmark.input_shape,
         "scenario": run.spec.split.scenario,
@@ -102,5 +101,7 @@ def _component(facts: dict) -> Component:
     plugin = find_plugin(name, Path(), "model.name") if ":" in name else None
     if plugin and plugin.digest != facts["source"]:
         logging.getLogger("cltune").warning("%s has been edited since this model was trained.", name)
+    from cltune.checking import resolve  # here, so that the trainer runs without pydantic
+
     options = resolve(Component("model", name, (), plugin).factory, facts["options"], "model", Path())
     return Component("model", name, tuple(options.items()), plugin)

@@ -16,6 +16,7 @@ from cltune.engine.evaluate import at_chance, evaluate
 from cltune.engine.run import Accuracies, Run
 from cltune.engine.stack import layout, leaves
 from cltune.engine.step import Step
+from cltune.engine.watch import random_state
 from cltune.methods.base import Phase
 from cltune.models.network import Tensors
 from cltune.spec import Train
@@ -58,7 +59,12 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> N
     means: list[Tensor] = []
     evaluations: dict[int, list[dict[str, Accuracies]]] = {}
     factor, every = 1.0, first.train.eval_every
-    with seeded(first.device, first.spec.seed, first.state.task.index, first.phases, "layers"):
+    with (
+        seeded(first.device, first.spec.seed, first.state.task.index, first.phases, "layers"),
+        first.watched(),
+        first.watch.over("its state", lambda: (step.kept, step.weights.weighting, phase.transform)),
+        first.watch.over("a random generator", random_state if len(runs) > 1 else tuple),
+    ):
         updates = _updates(step, first, feeds, feed_of, capture and _capturable(first))
         for done, update in enumerate(updates, start=1):
             due = _rate_factor(first.train, timetable.epoch_at(done - 1)) if phase.lr is None else 1.0

@@ -3,6 +3,7 @@
 import json
 import traceback
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from cltune.engine.keys import Training, task_lambdas
 from cltune.engine.memory import Reservoir
 from cltune.engine.stack import tree_map
 from cltune.engine.traits import build_network, traits_of
+from cltune.engine.watch import Watch
 from cltune.errors import CltuneError
 from cltune.methods.base import Method, State, Task
 from cltune.methods.batch import Batch
@@ -23,6 +25,7 @@ from cltune.randomness import shuffled
 from cltune.records import Status, TaskTrace
 
 Accuracies = tuple[list[float], list[float]]  # validation, test
+_CARRIED = ("params", "buffers", "kept", "auxiliary")
 
 
 class Run:
@@ -54,6 +57,12 @@ class Run:
         self.status: Status = "complete"
         self.error: str | None = None
         self.largest_stack = 1
+        self.watch = Watch(spec)
+
+    def watched(self) -> AbstractContextManager[None]:
+        return self.watch.over(
+            "an attribute or a global", lambda: (self.method, self.module.backbone, self.watch.modules)
+        )
 
     def begin(self, task: int) -> None:
         self.train = self.spec.during(task).train
@@ -80,15 +89,16 @@ class Run:
         )
         return replace(state, params=params, buffers=buffers)
 
-    def finish(self, accuracies: dict[str, Accuracies]) -> None:
-        """Closes the task. A parameter that the method removed loses its average, should its name return."""
+    def finish(self, accuracies: dict[str, Accuracies | None]) -> None:
+        """Closes the task, with None for a model that has diverged."""
+        # A parameter that the method removed loses its average, should its name return.
         for average in self.averages.values():
             average["params"] = {k: value for k, value in average["params"].items() if k in self.state.params}
         outcomes = {}
-        for ema, (validation, test) in accuracies.items():
+        for ema, scores in accuracies.items():
             during = self.evaluations[ema]
             evaluations = {"eval_validation": [v for v, _ in during], "eval_test": [t for _, t in during]}
-            outcomes[ema] = {"trace": vars(self.trace) | evaluations, "validation": validation, "test": test}
+            outcomes[ema] = {"trace": vars(self.trace) | evaluations, "accuracies": scores and list(scores)}
         self.history.append(outcomes)
 
     def fail(self, error: Exception) -> None:
@@ -97,16 +107,14 @@ class Run:
     def snapshot(self) -> dict[str, Any]:
         """The state between two tasks: tensors and JSON, which load without running code."""
         state, memory = self.state, self.memory
-        tensors: dict[str, Any] = {"params": state.params, "buffers": state.buffers, "kept": state.kept}
+        tensors = {name: getattr(state, name) for name in _CARRIED}
         tensors |= {"averages": self.averages, "logits": self.logits}
         facts = [self.history, self.status, self.error, self.largest_stack, memory.seen, memory.tasks]
         return {"tensors": tensors, "memory": torch.from_numpy(memory.rows), "facts": json.dumps(facts)}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         tensors = tree_map(lambda value: value.to(self.device, copy=True), snapshot["tensors"])
-        self.state.params, self.state.buffers, self.state.kept = (
-            tensors[k] for k in ("params", "buffers", "kept")
-        )
+        vars(self.state).update({name: tensors[name] for name in _CARRIED})
         self.averages, self.logits = tensors["averages"], tensors["logits"]
         self.history, self.status, self.error, self.largest_stack, seen, tasks = json.loads(snapshot["facts"])
         self.memory = Reservoir(snapshot["memory"].numpy(), seen, tasks)

@@ -19,8 +19,9 @@ from cltune.engine.run import Run
 from cltune.engine.tasks import learn_task
 from cltune.kernels import library
 from cltune.notices import notice
+from cltune.plugins.importer import private_module
 from cltune.records import RunRecord, TaskTrace
-from cltune.spec import RunSpec, digest, order_text
+from cltune.spec import CORRECTIONS, RunSpec, digest
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Job:
     checkpoints: Checkpoints | None = None
     keep_models: bool = False
     capture: bool = True
+    isolated: bool = False
 
     def checkpoint_name(self, training: Training, task: int) -> str:
         """A stack's first task belongs to that stack, or rounding would depend on which job ran first."""
@@ -68,16 +70,13 @@ def run_job(job: Job, device: str = "cpu", threads: int = 1) -> JobResult:
 
 def _results(job: Job, device: str, threads: int) -> JobResult:
     runs = train(job, device, threads)
-    finished = [(run, spec) for run in runs for spec in run.training.runs]
-    kept = [
-        (run, spec)
-        for run, spec in finished
-        if job.keep_models and run.status == "complete" and not spec.until
-    ]
-    return JobResult(
-        [_record(run, spec, threads) for run, spec in finished],
-        {spec.key: export_model(run, spec.train.ema) for run, spec in kept},
-    )
+    records, models = [], {}
+    for run in runs:
+        for spec in run.training.runs:
+            records.append(_record(run, spec, threads))
+            if job.keep_models and records[-1].status == "complete" and not spec.until:
+                models[spec.key] = export_model(run, spec.train.ema)
+    return JobResult(records, models)
 
 
 def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
@@ -93,6 +92,8 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
                     alike.setdefault(run.training.stages[task], []).append(run)
             leaders = [group[0] for group in alike.values()]
             learn_task(leaders, task, job.stack, job.capture)
+            if not job.isolated and (found := next(filter(None, (r.watch.found for r in leaders)), None)):
+                return _train_isolated(job, device, threads, found)
             for leader, *followers in alike.values():
                 snapshot = leader.snapshot() if followers else {}
                 for follower in followers:
@@ -101,6 +102,18 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
                 overdue = time.monotonic() - saved_at >= job.checkpoints.seconds
                 _save(job, job.checkpoints, leaders, task, overdue)
                 saved_at = time.monotonic() if overdue else saved_at
+    return runs
+
+
+def _train_isolated(job: Job, device: str, threads: int, changed: str) -> list[Run]:
+    notice(
+        f"A plug-in changes {changed} while {job.trainings[0].spec.method.name} trains, so each run trains "
+        "alone and without checkpoints. Keep what changes in `state.kept`, and write it only in `learn`."
+    )
+    runs = []
+    for training in job.trainings:
+        private_module.cache_clear()  # so that no run meets the globals of another
+        runs += train(Job((training,), capture=False, isolated=True), device, threads)
     return runs
 
 
@@ -124,18 +137,15 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
     sequence = run.data.sequence
     history = [] if run.status == "failed" else run.history
     outcomes = [outcome[str(spec.train.ema if task else None)] for task, outcome in enumerate(history)]
-    unreached = [sequence.chance(task) for task in range(len(history), spec.tasks) if history]
-    return RunRecord(
-        key=spec.key,
-        status=run.status,
-        settings=spec.settings(),
-        seed=spec.seed,
-        order=order_text(spec.order),
+    scored = [outcome["accuracies"] for outcome in outcomes]
+    scored += [None] * (spec.tasks - len(scored) if scored else 0)
+    rows = [accuracies or [sequence.chance(task)] * 2 for task, accuracies in enumerate(scored)]
+    return RunRecord.of(
+        spec,
+        "failed" if not scored else "complete" if all(scored) else "diverged",
         class_order=sequence.class_names(),
-        task_identity=spec.split.scenario == "task",
-        fingerprint=spec.fingerprint,
-        validation=[outcome["validation"] for outcome in outcomes] + unreached,
-        test=[outcome["test"] for outcome in outcomes] + unreached,
+        validation=[validation for validation, _ in rows],
+        test=[test for _, test in rows],
         traces=[TaskTrace(**outcome["trace"]) for outcome in outcomes],
         environment=_environment(run, threads),
         error=run.error,
@@ -156,6 +166,7 @@ def _environment(run: Run, threads: int) -> dict[str, Any]:
         "stack": run.largest_stack,
         "kernels": "cltune" if own_kernels else "torch",
         "cltune": __version__,
+        "corrections": CORRECTIONS,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "numpy": np.__version__,

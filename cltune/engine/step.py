@@ -4,7 +4,8 @@ It reads its inputs from fixed tensors, writes all its results in place and neve
 so that it can be captured and replayed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +16,30 @@ from cltune.engine.optim import Optimizer
 from cltune.engine.run import Run
 from cltune.engine.stack import Flat, lift, stack, unstack
 from cltune.engine.weights import LossWeights
-from cltune.errors import CltuneError
+from cltune.errors import OptionError
 from cltune.methods.base import Phase, State, Terms
 from cltune.methods.batch import Batch
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import HEAD, Net, Tensors
 from cltune.spec import Train
+
+
+def active_terms(source: str, terms: Terms, run: Run) -> Terms:
+    """What `loss` or `penalty` returned, checked, and without the terms whose λ is 0."""
+    declared = list(run.method.terms(run.state.task.index))
+    if not isinstance(terms, Mapping):
+        raise OptionError(
+            "method.name", f"`{source}` must return a dict of terms, not {type(terms).__name__}."
+        )
+    for name, value in terms.items():
+        if name not in declared:
+            task = run.state.task.index + 1
+            raise OptionError(
+                "method.name", f"`{source}` returns {name!r} in task {task}, whose terms are {declared}."
+            )
+        if not isinstance(value, Tensor) or value.ndim:
+            raise OptionError("method.name", f"the loss term {name!r} must be a scalar tensor.")
+    return {name: value for name, value in terms.items() if name in run.state.task.terms}
 
 
 class Step:
@@ -30,7 +49,7 @@ class Step:
     """
 
     def __init__(self, runs: Sequence[Run], phases: Sequence[Phase]) -> None:
-        self._runs, self._first, self._phase = runs, runs[0], phases[0]
+        self._runs, self._phases, self._first, self._phase = runs, phases, runs[0], phases[0]
         first = self._first
         self._model = Flat([run.state.params for run in runs])
         rates = [self._model.values.new_tensor([self._phase.lr or run.train.lr]) for run in runs]
@@ -38,11 +57,12 @@ class Step:
         self._optimizer = Optimizer(
             self._model.values, lr, first.train, self._decay(), self._trainable(phases)
         )
-        self._weights = LossWeights(runs, lr)
+        self.weights = LossWeights(runs, lr)
+        self.kept = stack([run.state.kept for run in runs], copy=False)
         self._tensors: dict[str, Any] = {
             "params": self._model.variables(self._model.values),
             "buffers": stack([run.state.buffers for run in runs]),
-            "kept": stack([run.state.kept for run in runs], copy=False),
+            "kept": self.kept,
             "lr": lr[..., 0],
             "auxiliary": {},
         }
@@ -57,13 +77,14 @@ class Step:
         }
         self._averages = {ema: self._average(ema) for ema in first.emas}
         self._logits = stack([self._remembered(run) for run in runs])
-        self.sums = torch.zeros_like(self._weights.current).expand(2, *self._weights.current.shape).clone()
+        self.sums = torch.zeros_like(self.weights.current).expand(2, *self.weights.current.shape).clone()
 
     def __call__(self, inputs: Tensors, parts: dict[str, int]) -> None:
         def data_terms(tensors: dict[str, Any], inputs: Tensors) -> tuple[Terms, Tensors]:
-            return self._data_terms(replace(self._first.state, **tensors), inputs, parts)
+            with self._state(tensors) as state:
+                return self._data_terms(state, inputs, parts)
 
-        size, weights = len(self._runs), self._weights
+        size, weights = len(self._runs), self.weights
         if "read" in inputs:
             inputs = inputs | {"recalled": self._logits.gather(-2, self._slots(inputs["read"]))}
         terms, stored = lift(data_terms, size)(self._tensors, inputs)
@@ -101,7 +122,7 @@ class Step:
             "optimizers": {place: {"values": o.values} | o.state for place, o in enumerate(optimizers)},
             "buffers": self._tensors["buffers"],
             "averages": self._averages,
-            "weights": self._weights.mutable(),
+            "weights": self.weights.mutable(),
             "logits": self._logits[..., 1:, :],
             "sums": dict(enumerate(self.sums)),
         }
@@ -113,6 +134,7 @@ class Step:
             for ema, average in self._averages.items()
         }
         tensors = {"params": self._model.views(self._model.values), "buffers": self._tensors["buffers"]}
+        tensors["auxiliary"] = self._auxiliary[0].views(self._auxiliary[0].values) if self._auxiliary else {}
         state = replace(self._runs[position].state, **unstack(tensors, position, len(self._runs)))
         return state, unstack(averages, position, len(self._runs))
 
@@ -121,8 +143,11 @@ class Step:
         for position, run in enumerate(self._runs):
             state, run.averages = self.unstacked(position)
             run.state.params, run.state.buffers = state.params, state.buffers
+            run.state.auxiliary = self._phases[position].auxiliary
+            for name, value in state.auxiliary.items():
+                run.state.auxiliary[name].detach().copy_(value)
             run.logits = unstack(self._logits, position, len(self._runs))
-            run.s = unstack(self._weights.s, position, len(self._runs))
+            run.s = unstack(self.weights.s, position, len(self._runs))
 
     def _data_terms(self, state: State, inputs: Tensors, parts: dict[str, int]) -> tuple[Terms, Tensors]:
         first = self._first
@@ -135,35 +160,43 @@ class Step:
         dropout = KeyedDropout(inputs["key"]) if "key" in inputs else None
         params, buffers = first.method.weights(state, state.task.index)
         net = Net(first.module, params, buffers, True, dropout, first.train.precision == "bf16")
-        terms = first.method.loss(net, batch, state)
+        terms = active_terms("loss", first.method.loss(net, batch, state), first)
         if not self._phase.lookahead:
-            terms = terms | first.method.penalty(state)
+            terms |= active_terms("penalty", first.method.penalty(state), first)
         if ("write" in inputs) != (batch.remembered is not None):
-            raise CltuneError("Replay(logits=True) and batch.remember(logits) go together.")
-        return self._active(terms), {} if batch.remembered is None else {"logits": batch.remembered}
+            raise OptionError("method.name", "Replay(logits=True) and batch.remember(logits) go together.")
+        return terms, {} if batch.remembered is None else {"logits": batch.remembered}
 
     def _penalty_terms(self, tensors: dict[str, Any]) -> Terms:
-        return self._active(self._first.method.penalty(replace(self._first.state, **tensors)))
+        with self._state(tensors) as state:
+            return active_terms("penalty", self._first.method.penalty(state), self._first)
 
-    def _active(self, terms: Terms) -> Terms:
-        declared = self._first.method.terms(self._first.state.task.index)
-        for name, value in terms.items():
-            if name not in declared or value.ndim:
-                raise CltuneError(f"the loss term {name!r} must be a scalar, and one of {list(declared)}.")
-        return {name: value for name, value in terms.items() if name in self._first.state.task.terms}
+    @contextmanager
+    def _state(self, tensors: dict[str, Any]) -> Iterator[State]:
+        """In a stack it holds copies, so whatever is written to it would be lost."""
+        state = replace(self._first.state, **tensors)
+        named = (state.params, state.buffers, state.auxiliary)
+        with self._first.watch.over(
+            "its state", lambda: (state.kept, [list(map(id, d.values())) for d in named])
+        ):
+            yield state
 
     def _ordered(self, terms: Terms) -> Tensor:
         names = self._first.state.task.terms
         if missing := [name for name in names if name not in terms]:
-            raise CltuneError(f"the method declares the term {missing[0]!r} but does not return it.")
+            raise OptionError(
+                "method.name", f"the method declares the term {missing[0]!r} but does not return it."
+            )
         return torch.stack([terms[name].detach() for name in names], dim=-1)
 
-    def _gradients(self, terms: Terms, variables: list[Tensor]) -> tuple[Tensor, ...]:
+    def _gradients(self, terms: Terms, variables: list[Tensor]) -> list[Tensor]:
         """Of Σ weight · term. Runs share no variable, so each gets its own gradient alone."""
-        weights = dict(zip(self._first.state.task.terms, self._weights.current.unbind(-1), strict=True))
+        weights = dict(zip(self._first.state.task.terms, self.weights.current.unbind(-1), strict=True))
         names = [name for name, value in terms.items() if value.requires_grad]
         outputs, scales = [terms[name] for name in names], [weights[name] for name in names]
-        return torch.autograd.grad(outputs, variables, scales, materialize_grads=True)
+        # Old versions of torch give an unused variable zeros that require a gradient themselves.
+        found = torch.autograd.grad(outputs, variables, scales, materialize_grads=True)
+        return [gradient.detach() if gradient.requires_grad else gradient for gradient in found]
 
     def _slots(self, slots: Tensor) -> Tensor:
         return slots[..., None].expand(*slots.shape, self._logits.shape[-1])

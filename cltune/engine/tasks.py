@@ -1,6 +1,5 @@
 """Takes runs through one task: each method's own code between phases, and stacks during them."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +8,9 @@ from typing import Any
 import torch
 
 from cltune.engine.devices import seeded
-from cltune.engine.evaluate import at_chance, evaluate
+from cltune.engine.evaluate import collapsed, evaluate
 from cltune.engine.fit import fit, stack_signature
-from cltune.engine.run import Run
+from cltune.engine.run import Accuracies, Run
 from cltune.methods.base import Phase
 from cltune.notices import first_line, notice
 
@@ -27,7 +26,7 @@ def learn_task(runs: Sequence[Run], task: int, stack: int, capture: bool) -> Non
         for run in going:
             with _alone(run), seeded(run.device, run.spec.seed, task, run.phases, "method"):
                 if run not in scripts:
-                    scripts[run] = run.method.learn(run, run.state.task)
+                    scripts[run] = iter(run.method.learn(run, run.state.task))
                 if (phase := next(scripts[run], None)) is not None:
                     run.phases += 1
                     groups.setdefault(stack_signature(run, phase), []).append(run)
@@ -62,38 +61,24 @@ def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], capture: bool) -> 
 
 
 def _close(run: Run) -> None:
-    scores = {}
+    """The trained weights decide whether training goes on. Each evaluated model is judged by itself."""
+    scores: dict[str, Accuracies | None] = dict.fromkeys(map(str, run.scored))
+    losses = [*(next(iter(task.values()))["trace"]["losses"] for task in run.history), run.trace.losses]
     with _alone(run), seeded(run.device, run.spec.seed, run.state.task.index, "evaluation"):
-        # The trained weights decide on divergence, whichever averages were asked for.
-        raw = evaluate(run, run.state, test=None in run.scored) if run.status == "complete" else None
-        if raw is None or (run.state.task.last and _collapsed(run, raw[0])):
-            run.status, raw = "diverged", None
-        for ema in run.scored:
-            accuracies = raw and (evaluate(run, run.averaged(ema, run.state, run.averages)) if ema else raw)
-            scores[str(ema)] = accuracies or at_chance(run)
+        if run.status == "complete":
+            raw = evaluate(run, run.state, test=None in run.scored)
+            run.status = "complete" if raw else "diverged"
+            for ema in run.scored:
+                own = evaluate(run, run.averaged(ema, run.state, run.averages)) if ema else raw
+                scores[str(ema)] = None if own and collapsed(run.data.sequence, losses, own[0]) else own
     if run.status != "failed":
         run.finish(scores)
-
-
-def _collapsed(run: Run, validation: list[float]) -> bool:
-    """A loss can explode, kill every ReLU and so never overflow: the run ends at chance with finite weights.
-
-    Such a network sometimes revives on a later task, so this is judged only at the end.
-    """
-    sequence, task = run.data.sequence, run.state.task
-    earlier = [next(iter(outcomes.values()))["trace"]["losses"] for outcomes in run.history]
-    peak = max(
-        loss or 0 for losses in (*earlier, run.trace.losses) for loss in next(iter(losses.values()), [0])
-    )
-    return peak > 2 * math.log(sequence.outputs) and sum(validation) <= 1.05 * sum(
-        sequence.chance(task.index)
-    )
 
 
 @contextmanager
 def _alone(run: Run) -> Iterator[None]:
     try:
-        with _timed([run]):
+        with _timed([run]), run.watched():
             yield
     except Exception as error:
         run.fail(error)

@@ -18,10 +18,10 @@ class LossWeights:
 
     def __init__(self, runs: Sequence[Run], lr: Tensor) -> None:
         first, self._size = runs[0], len(runs)
-        self._weighting: Weighting = Weighting()
+        self.weighting: Weighting = Weighting()
         if first.lambdas:
             defaults = first.method.terms(first.state.task.index)
-            self._weighting = first.spec.weighting.build().for_terms(
+            self.weighting = first.spec.weighting.build().for_terms(
                 {term: defaults[term] for term in first.lambdas}
             )
         values = [list(run.lambdas.values()) if run.lambdas else [1.0] for run in runs]
@@ -29,20 +29,24 @@ class LossWeights:
         rates = [
             run.train.lr / (1 - run.train.momentum) if run.train.optimizer == "sgd" else None for run in runs
         ]
-        scales = [self._weighting.scale(rate) for rate in rates]
+        scales = [self.weighting.scale(rate) for rate in rates]
         scale = lr.new_tensor(scales).view(lr.shape)
         self._scale = scale if set(scales) != {1.0} else None
-        self._clip = scale * self._weighting.clip if self._weighting.clip else None
+        self._clip = scale * self.weighting.clip if self.weighting.clip else None
         # A later phase of the same task goes on from where the last one left the weights.
-        started = lift(self._weighting.start, self._size)(self._lambdas).clone()
+        started = lift(self.weighting.start, self._size)(self._lambdas).clone()
         self.s = stack([run.s for run in runs]) if first.phases > 1 else started
         self.current = self._weights().clone()
         self._optimizer = None
-        if self._weighting.learned:
-            name, rate = self._weighting.optimizer()
+        if self.weighting.learned:
+            name, rate = self.weighting.optimizer()
             train = first.train if name is None else replace(first.train, optimizer=name, momentum=0.0)
             self._optimizer = Optimizer(self.s, lr if rate is None else torch.full_like(lr, rate), train)
-            self._bounds = self._weighting.bounds(self._lambdas)
+            limits = [self.weighting.bounds(row) for row in self._lambdas.view(len(runs), -1)]
+            self._bounds = [
+                None if side[0] is None else stack([lr.new_zeros(len(values[0])) + limit for limit in side])
+                for side in zip(*limits, strict=True)
+            ]
 
     def mutable(self) -> dict[str, Any]:
         return {
@@ -61,11 +65,11 @@ class LossWeights:
     def update(self, losses: Tensor) -> None:
         if self._optimizer is None:
             return
-        self._optimizer.step(lift(self._weighting.gradient, self._size)(self.current, self.s, losses))
+        self._optimizer.step(lift(self.weighting.gradient, self._size)(self.current, self.s, losses))
         if any(bound is not None for bound in self._bounds):
             self.s.clamp_(*self._bounds)
         self.current.copy_(self._weights())
 
     def _weights(self) -> Tensor:
-        weights = lift(self._weighting.weights, self._size)(self._lambdas, self.s)
+        weights = lift(self.weighting.weights, self._size)(self._lambdas, self.s)
         return weights if self._scale is None else weights * self._scale

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
+import torch
 from torch import Tensor
 
 from cltune.methods.batch import Batch
@@ -43,7 +44,7 @@ class State:
     params: what the optimiser trains. buffers: batch-norm statistics and the like.
     kept: the method's own tensors, in dictionaries nested at will. Constant during a phase.
     shapes: of the network's parameters.
-    task, lr, auxiliary: of the current phase. `lr` is a scalar tensor.
+    task, lr, auxiliary: of the current or latest phase. `lr` is a scalar tensor.
     """
 
     params: Tensors
@@ -59,7 +60,8 @@ class State:
 class Replay:
     """A reservoir of `capacity` examples.
 
-    draws: for each term, how many examples to draw for every update; None means the batch size.
+    draws: the name and size of each part that joins every batch from the second task on. None means the
+        batch size. Any terms may use a part, and it is drawn whatever their λ.
     logits: keep what `Batch.remember` is given. earlier_tasks: draw no example of the current task.
     """
 
@@ -79,7 +81,7 @@ class Phase:
     all_tasks: train on every task so far.
     lookahead: compute `Method.penalty` where the other terms' update alone would lead.
     trainable: by parameter, True where it may change. Parameters left out are free.
-    auxiliary: tensors for this phase only, trained by their own Adam at `auxiliary_lr`.
+    auxiliary: further tensors, trained in place by their own Adam at `auxiliary_lr`.
     """
 
     epochs: int | None = None
@@ -137,8 +139,12 @@ class Method:
         yield Phase()
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
-        """Each term as an unweighted scalar."""
-        return batch.cross_entropy(net(batch.x))
+        """Each term as an unweighted scalar. By default, parts that have no term count with "new"."""
+        declared = self.terms(state.task.index)
+        own = batch.split(batch.losses(net(batch.x)))
+        if spare := [own.pop(part) for part in batch.parts if part != "new" and part not in declared]:
+            own["new"] = torch.cat([own["new"], *spare])
+        return {part: losses.mean() for part, losses in own.items()}
 
     def penalty(self, state: State) -> Terms:
         """Further terms that need no data."""

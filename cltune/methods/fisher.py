@@ -37,7 +37,7 @@ def fisher_diagonal(net: Net, batches: Iterable[Batch], outputs: slice, empirica
                     score, list(leaves.values()), retain_graph=True, materialize_grads=True
                 )
                 for name, gradient in zip(leaves, gradients, strict=True):
-                    total[name] += gradient.square()
+                    total[name] += gradient.detach().square()
 
     total = {name: torch.zeros_like(value) for name, value in net.params.items()}
     rows = 1 if empirical else len(range(net.module.head.out_features)[outputs])

@@ -31,7 +31,12 @@ class ER(Method):
         return {"new": 1.0, "replay": 1.0} if task else {"new": 1.0}
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        yield Phase(replay=Replay(self.buffer, (("replay", self.replay_size),)))
+        yield Phase(replay=self._memory(task, self.replay_size, "replay"))
+
+    def _memory(self, task: Task, size: int | None, *parts: str, **options: bool) -> Replay:
+        """Without a part that no term needs, so that λ = 0 gives the simpler method, batch norm included."""
+        off = self.terms(task.index).keys() - task.terms if set(task.terms) <= {"new", *parts} else set()
+        return Replay(self.buffer, tuple((part, size) for part in parts if part not in off), **options)
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class MIR(ER):
             raise OptionError("method.replay_size", f"cannot exceed method.candidates, {self.candidates}.")
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        yield Phase(replay=Replay(self.buffer, (("replay", self.candidates),), earlier_tasks=True))
+        yield Phase(replay=self._memory(task, self.candidates, "replay", earlier_tasks=True))
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         if "replay" in batch.parts:
@@ -74,7 +79,7 @@ class RAR(ER):
     needs_images = True
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        replay = Replay(self.buffer, (("replay", self.replay_size),))
+        replay = self._memory(task, self.replay_size, "replay")
         yield Phase(repeats=self.repeats, replay=replay, transform=_RandAugment(self.magnitude))
 
 
@@ -96,8 +101,8 @@ class DER(ER):
         return {"new": 1.0, "logits": 0.3} if task else {"new": 1.0}
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        draws = (("logits", self.replay_size), ("replay", self.replay_size))
-        yield Phase(replay=Replay(self.buffer, draws, logits=True))
+        parts = ["logits", "replay"] if "replay" in self.terms(task.index) else ["logits"]
+        yield Phase(replay=self._memory(task, self.replay_size, *parts, logits=True))
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         logits = net(batch.x)

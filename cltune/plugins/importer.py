@@ -22,7 +22,10 @@ def installed_module(name: str) -> tuple[ModuleType, list[str]]:
 @cache
 def private_module(sources: Sources) -> ModuleType:
     package = _PrivatePackage(sources)
-    sys.meta_path.insert(0, package)
+    if not (earlier := [name for name in list(sys.modules) if name.partition(".")[0] == package.name]):
+        sys.meta_path.insert(0, package)
+    for name in earlier:
+        del sys.modules[name]
     return importlib.import_module(f"{package.name}.{_PrivatePackage.MAIN}")
 
 

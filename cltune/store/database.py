@@ -151,7 +151,7 @@ class Database:
             )
         if version is None and not create:
             raise NoStorageError(f"{self.location}: it holds no cltune study.")
-        if version != schema.VERSION or needs_wal:
+        if needs_wal or (version != schema.VERSION if create else schema.steps_from(version)):
             with self.setting_up(), self.engine.connect() as connection:
                 if needs_wal:
                     connection.exec_driver_sql("PRAGMA journal_mode=WAL")

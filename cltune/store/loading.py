@@ -9,17 +9,18 @@ from typing import Any
 import pandas as pd
 
 from cltune import metrics
-from cltune.records import ACCURACY_SCORES, STEP_SCORES, Outcome, RunRecord
+from cltune.records import Outcome, RunRecord
 from cltune.results import ArmInfo, StudyResults
+from cltune.scores import COLUMNS
+from cltune.spec import CORRECTIONS
 from cltune.store.queries import Store
 from cltune.store.rows import TrialRow
 
-_ACCURACIES = [*ACCURACY_SCORES, *STEP_SCORES]
-_NUMBERS = [
-    *(f"val_{name}" for name in _ACCURACIES),
-    *_ACCURACIES,
-    *("fwt", "seconds", "steps", "cost_seconds", "cost_steps"),
-]
+_NUMBERS = [*COLUMNS, "cost_seconds", "cost_steps"]
+_OUTDATED = (
+    "This revision is from an earlier cltune, which could be wrong about plug-ins, diverged runs with an "
+    "EMA, and the default of an arm that searches a name. `cltune run` trains again only what it must."
+)
 
 
 def read_results(store: Store, name: str, revision: int | None = None) -> StudyResults:
@@ -27,8 +28,9 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
     arms = tuple(replace(ArmInfo(**arm), objectives=tuple(arm["objectives"])) for arm in study.arms)
     trials = store.trials(study)
     cells = [cell for trial in trials for cell in trial.cells]
-    outcomes = store.outcomes(key for key, *_ in cells)
-    matrices = store.matrices(key for run, _, _, scratch in cells if scratch for key in (run, scratch))
+    outcomes = store.outcomes((key for key, *_ in cells), study.corrections)
+    with_reference = (key for run, _, _, scratch in cells if scratch for key in (run, scratch))
+    matrices = store.matrices(with_reference, study.corrections)
     keys = list(dict.fromkeys(key for arm in arms for key in arm.space))
     columns = ["arm", "trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
     rows = [row for trial in trials for row in _rows(trial, outcomes, matrices)]
@@ -37,7 +39,7 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
 
     def records(keys: Sequence[str]) -> dict[str, RunRecord]:
         try:
-            return store.records(keys)
+            return store.records(keys, study.corrections)
         finally:
             store.close()
 
@@ -52,6 +54,7 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
         revision=study.revision,
         environments=tuple(environments[text] for text in sorted(environments)),
         fingerprints={trial.benchmark: trial.fingerprint for trial in trials},
+        warning=_OUTDATED if study.corrections < CORRECTIONS else "",
     )
 
 
@@ -66,11 +69,8 @@ def _rows(
         if outcome := outcomes.get(key):
             row |= outcome.scores | {"status": outcome.status}
             if outcome.scores:
-                added = outcome.costs[trial.reused :]
-                row |= {
-                    "cost_seconds": sum(cost[0] for cost in added),
-                    "cost_steps": sum(cost[1] for cost in added),
-                }
+                for place, column in enumerate(("cost_seconds", "cost_steps")):
+                    row[column] = sum(cost[place] for cost in outcome.costs[trial.reused :])
             if matrices.get(key) and matrices.get(scratch):
                 row["fwt"] = metrics.fwt(matrices[key], [learned[-1] for learned in matrices[scratch]])
         yield row

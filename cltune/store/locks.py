@@ -7,7 +7,6 @@ import os
 import socket
 import time
 from pathlib import Path
-from typing import Protocol
 
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection, Engine, func, select, text
@@ -15,15 +14,6 @@ from sqlalchemy.exc import DBAPIError
 
 # The server would otherwise keep the lock of a machine that lost power for two hours.
 _KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
-
-
-class Lock(Protocol):
-    def acquire(self, seconds: float) -> bool:
-        """Also takes a lock again that was lost with its connection."""
-
-    def release(self) -> None: ...
-
-    def holder(self) -> str | None: ...
 
 
 def this_process() -> str:
@@ -72,6 +62,7 @@ class AdvisoryLock:
         self._connection: Connection | None = None
 
     def acquire(self, seconds: float) -> bool:
+        """Also takes a lock again that was lost with its connection."""
         if self._connection:
             with contextlib.suppress(DBAPIError):
                 self._connection.execute(text("SELECT 1"))
@@ -107,3 +98,6 @@ class AdvisoryLock:
         )
         with self._engine.connect() as connection:
             return connection.execute(query, {"id": self._id}).scalar()
+
+
+Lock = LockFile | AdvisoryLock

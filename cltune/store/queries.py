@@ -2,18 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from operator import methodcaller
 from typing import Any
 
-from sqlalchemy import Column, Connection, Row, Table, select
+from sqlalchemy import Connection, Row, Table, exists, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cltune.errors import CltuneError, suggest
 from cltune.records import Outcome, RunRecord, TaskTrace
+from cltune.spec import CORRECTIONS, digest
 from cltune.store.database import Database
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.store.schema import runs, studies, trials
 
 _KEYS_AT_ONCE = 500
+
+
+def _superseded(key: str, correction: int) -> str:
+    return digest([key, correction]) if correction else key
 
 
 class Store(Database):
@@ -29,21 +35,27 @@ class Store(Database):
         ]
         self._upsert(runs, rows, only_where=runs.c.status == "failed")
 
-    def outcomes(self, keys: Iterable[str]) -> dict[str, Outcome]:
-        return {row.key: Outcome(**row.outcome) for row in self._runs([runs.c.key, runs.c.outcome], keys)}
+    def supersede(self, keys: Iterable[str]) -> None:
+        """Moves runs that a correction has made wrong to where only earlier revisions look for them."""
+        for key in keys:
+            new, taken = _superseded(key, CORRECTIONS), runs.alias()
+            if (model := self.location.model_file(key)).exists():
+                model.replace(self.location.model_file(new))
+            move = runs.update().where(runs.c.key == key, ~exists().where(taken.c.key == new)).values(key=new)
+            self.transact(methodcaller("execute", move))
 
-    def matrices(self, keys: Iterable[str]) -> dict[str, list[list[float]]]:
+    def outcomes(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> dict[str, Outcome]:
+        return {key: Outcome(**row.outcome) for key, row in self._runs(["outcome"], keys, corrections)}
+
+    def matrices(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> dict[str, list[list[float]]]:
         """The test accuracy matrices."""
-        return {row.key: row.test for row in self._runs([runs.c.key, runs.c.test], keys)}
+        return {key: row.test for key, row in self._runs(["test"], keys, corrections)}
 
-    def records(self, keys: Iterable[str]) -> dict[str, RunRecord]:
+    def records(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> dict[str, RunRecord]:
         found = {}
-        for row in self._runs([runs.c[field.name] for field in fields(RunRecord)], keys):
-            parsed: dict[str, Any] = {
-                "seed": int(row.seed),
-                "traces": [TaskTrace(**trace) for trace in row.traces],
-            }
-            found[row.key] = RunRecord(**(row._asdict() | parsed))
+        for key, row in self._runs([field.name for field in fields(RunRecord)[1:]], keys, corrections):
+            traces = [TaskTrace(**trace) for trace in row.traces]
+            found[key] = replace(RunRecord(**row._asdict()), key=key, seed=int(row.seed), traces=traces)
         return found
 
     def begin_study(self, study: StudyRow, identity: str) -> StudyRow:
@@ -96,11 +108,17 @@ class Store(Database):
     def _of(self, study: StudyRow) -> list[Any]:
         return [trials.c.study == study.name, trials.c.revision == study.revision]
 
-    def _runs(self, columns: list[Column[Any]], keys: Iterable[str]) -> Iterator[Row[Any]]:
+    def _runs(
+        self, columns: list[str], keys: Iterable[str], corrections: int
+    ) -> Iterator[tuple[str, Row[Any]]]:
+        """A key may come again, with the run that it stood for after so many corrections."""
         distinct = list(dict.fromkeys(keys))
-        for start in range(0, len(distinct), _KEYS_AT_ONCE):
-            query = select(*columns).where(runs.c.key.in_(distinct[start : start + _KEYS_AT_ONCE]))
-            yield from self.transact(lambda db, query=query: db.execute(query).all())  # type: ignore[misc]
+        for later in (0, *range(CORRECTIONS, corrections, -1)):
+            for start in range(0, len(distinct), _KEYS_AT_ONCE):
+                wanted = {_superseded(key, later): key for key in distinct[start : start + _KEYS_AT_ONCE]}
+                query = select(runs.c.key, *runs.c[tuple(columns)]).where(runs.c.key.in_(wanted))
+                rows = self.transact(lambda db, query=query: db.execute(query).all())  # type: ignore[misc]
+                yield from ((wanted[row.key], row) for row in rows)
 
     def _upsert(self, table: Table, rows: list[dict[str, Any]], only_where: Any = None) -> None:
         def write(connection: Connection) -> None:

@@ -21,7 +21,9 @@ class TrialRow:
 
 @dataclass(frozen=True)
 class StudyRow:
-    """arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end."""
+    """arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end.
+    corrections: `spec.CORRECTIONS` when it was run. It goes on showing the runs that later ones replaced.
+    """
 
     name: str
     revision: int
@@ -29,3 +31,4 @@ class StudyRow:
     overrides: list[str]
     arms: list[dict[str, Any]]
     finished: bool = False
+    corrections: int = 0

@@ -6,9 +6,10 @@ from sqlalchemy import JSON, Boolean, Column, Connection, Integer, MetaData, Str
 
 from cltune.errors import CltuneError
 
-VERSION = 1
+VERSION = 2
 # Each takes the tables from its version to the next, in the transaction that records the change.
-MIGRATIONS: dict[int, Callable[[Connection], None]] = {}
+# None stands for a format that only adds optional fields, so that the one before can be read as it is.
+MIGRATIONS: dict[int, Callable[[Connection], None] | None] = {1: None}
 
 metadata = MetaData()
 
@@ -70,6 +71,10 @@ def stored_version(connection: Connection) -> int | None:
     return version
 
 
+def steps_from(version: int | None) -> list[Callable[[Connection], None]]:
+    return list(filter(None, (MIGRATIONS[step] for step in range(version or VERSION, VERSION))))
+
+
 def upgrade(connection: Connection) -> None:
     """Creates or migrates the tables. The caller holds the set-up lock and commits."""
     version = stored_version(connection)
@@ -79,7 +84,7 @@ def upgrade(connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver would leave DDL outside the transaction
     if version is None:
         metadata.create_all(connection)
-    for step in range(version or VERSION, VERSION):
-        MIGRATIONS[step](connection)
+    for migrate in steps_from(version):
+        migrate(connection)
     connection.execute(versions.delete())
     connection.execute(versions.insert().values(version=VERSION))

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cltune.analysis.export import finished_runs
+from cltune.checking import coerce
 from cltune.errors import CltuneError
-from cltune.options import Count, coerce
+from cltune.notices import notice
+from cltune.options import Count
 from cltune.results import StudyResults
 from cltune.store.loading import read_results
 from cltune.store.location import Location
 from cltune.store.queries import Store
 
 if TYPE_CHECKING:
-    from torch import nn
+    from cltune.engine.final_model import FinalModel
 
 
 def run_study(
@@ -55,7 +57,7 @@ def load_runs(name: str, *, storage: str | Path = "storage", revision: int | Non
 
 def load_model(
     run: str, *, task: int | None = None, storage: str | Path = "storage", files: str | Path | None = None
-) -> "nn.Module":
+) -> "FinalModel":
     """The final model of a run, by the key in its `run` column, from a study with `keep_models = true`.
 
     It is on the CPU in evaluation mode, and gives one logit for each of its `classes`. `task`, from 0,
@@ -71,7 +73,10 @@ def load_model(
 
 def load_results(name: str, storage: str | Path = "storage", revision: int | None = None) -> StudyResults:
     with closing(Store(Location.of(storage), create=False)) as store:
-        return read_results(store, name, revision)
+        results = read_results(store, name, revision)
+    if results.warning:
+        notice(results.warning)
+    return results
 
 
 def _toml(value: Any) -> str:

@@ -1,6 +1,6 @@
 """cltune's own weighting, which is from neither paper. docs/tuning.md has its results."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -35,7 +35,7 @@ class Balanced(Weighting):
     learned = True
 
     def for_terms(self, defaults: dict[str, float]) -> Weighting:
-        bound = Balanced(self.clip, self.sgd_rate)
+        bound = replace(self)
         bound.defaults.update(defaults)
         return bound
 

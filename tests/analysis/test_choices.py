@@ -4,16 +4,17 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-import pandas as pd
 import pytest
 from synthetic import CHANCE, LAMBDA, Planted, peak, study
 
 from cltune.analysis.groups import group_arms
 from cltune.analysis.report.cautions import cautions
+from cltune.analysis.report.tables import robustness_table
 from cltune.analysis.report.terminal import comparison_text
 from cltune.analysis.stats.cost import expected_best, pareto_front, total_cost
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.variance import variance_shares
+from cltune.analysis.wording import choice
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}
 
@@ -33,21 +34,26 @@ def at(value, status):
 
 def test_chosen_default_average_and_worst():
     arm = analysed(peak(at=4))
-    assert arm.choice == "λ replay = 4"
-    assert (arm.headline_score, arm.default_score, arm.average_score, arm.worst_score) == (80, 76, 74.4, 68)
+    assert choice(arm) == "λ replay = 4"
+    assert (
+        arm.headline_score,
+        arm.search_scores["default"],
+        arm.search_scores["average"],
+        arm.search_scores["worst"],
+    ) == (80, 76, 74.4, 68)
 
 
 def test_test_scores_choose_nothing():
     arm = analysed(peak(at=16), validation=peak(at=0.25))
-    assert arm.choice == "λ replay = 0.25"
-    assert (arm.headline_score, arm.worst_score) == (68, 80)
+    assert choice(arm) == "λ replay = 0.25"
+    assert (arm.headline_score, arm.search_scores["worst"]) == (68, 80)
     assert (robustness(arm)[0].low, robustness(arm)[0].high) == (0.25, 0.25)
 
 
 def test_a_tie_goes_to_the_earlier_trial_whatever_the_order_of_rows():
     results = study(Planted("a", lambda setting: 50, {LAMBDA: [4, 1, 16]}, **EXACT))
     (group,) = group_arms(replace(results, runs=results.runs.iloc[::-1]))
-    assert group.arms[0].choice == "λ replay = 4"
+    assert choice(group.arms[0]) == "λ replay = 4"
 
 
 @pytest.mark.parametrize("status", ["pending", "failed"])
@@ -55,19 +61,19 @@ def test_a_trial_with_a_run_missing_cannot_win(status):
     arm = analysed(
         peak(at=0.9), status=lambda s, seed, order: status if (s[LAMBDA], seed) == (1, 0) else "complete"
     )
-    assert arm.choice == "λ replay = 0.25"
-    assert np.isnan(arm.default_score)
+    assert choice(arm) == "λ replay = 0.25"
+    assert np.isnan(arm.search_scores["default"])
 
 
 def test_diverged_runs_count_at_chance():
     arm = analysed(status=at(16, "diverged"))
-    assert arm.worst_score == CHANCE
-    assert arm.average_score == pytest.approx((72 + 76 + 80 + 76 + CHANCE) / 5)
+    assert arm.search_scores["worst"] == CHANCE
+    assert arm.search_scores["average"] == pytest.approx((72 + 76 + 80 + 76 + CHANCE) / 5)
 
 
-@pytest.mark.parametrize("objective", ["forgetting", "seconds"])
+@pytest.mark.parametrize("objective", ["forgetting", "seconds", "faa", "wca"])
 def test_divergence_wins_no_objective(objective):
-    arm = analysed(status=at(16, "diverged"), objectives=(objective, "faa"))
+    arm = analysed(lambda _: 5, status=at(16, "diverged"), objectives=(objective, "aaa"))
     assert arm.setting(arm.winner)[LAMBDA] != 16
     assert 16 not in set(pareto_front(arm)[LAMBDA])
 
@@ -84,19 +90,13 @@ def test_pruned_and_tuning_runs_stay_out_of_curves_but_cost():
 def test_confirmation_gives_the_headline_and_is_free():
     arm = analysed(confirm={LAMBDA: 1}, seed_sd=3)
     assert set(arm.headline["seed"]) == {100, 101, 102}
-    assert arm.headline_score != pytest.approx(arm.default_score)
+    assert arm.headline_score != pytest.approx(arm.search_scores["default"])
     assert total_cost(arm).steps == 9 * 5 * 200
 
 
 def test_confirmation_of_a_former_winner_is_not_used():
     assert not analysed(confirm={LAMBDA: 4}).confirmed
     assert "another setting" in warned(Planted("a", confirm={LAMBDA: 4}))
-
-
-def test_a_configuration_drawn_twice_counts_once_but_costs_twice():
-    arm = analysed(space={LAMBDA: [1, 4]}, sampler="random", trials=7)
-    assert arm.average_score == 78
-    assert total_cost(arm).steps == 9 * 7 * 200
 
 
 def test_a_key_that_some_settings_ignore_leaves_no_hole_in_a_curve():
@@ -116,9 +116,13 @@ def test_the_table_around_the_chosen_weight():
     (found,) = robustness(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
     assert found.factor == 4
     assert [runs["faa"].mean() for runs in found.neighbours] == pytest.approx([79.2, 80, 79.2])
-    assert found.range_text == "0.25 to 4 (16×)"
+    assert robustness_table([found]).rows[0][-1] == "0.25 to 4 (16×)"
     (edge,) = robustness(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
-    assert (edge.factor, len(edge.neighbours[2]), edge.range_text) == (10, 0, "1 to 10 (10×+)")
+    assert (edge.factor, len(edge.neighbours[2]), robustness_table([edge]).rows[0][-1]) == (
+        10,
+        0,
+        "1 to 10 (10×+)",
+    )
 
 
 def test_expected_best_is_the_mean_over_all_subsets():
@@ -189,10 +193,3 @@ def test_tuning_on_another_benchmark_is_charged_to_the_one_that_is_scored():
     (group,) = group_arms(replace(results, runs=results.runs.assign(benchmark=elsewhere)))
     assert group.benchmark != "other"
     assert total_cost(group.arms[0]).runs == len(results.runs)
-
-
-def test_pending_rows_need_not_know_about_task_identity():
-    results = study(Planted("a", status=at(4, "pending")))
-    unknown = results.runs["task_identity"].astype(object).mask(results.runs["status"] == "pending", pd.NA)
-    (group,) = group_arms(replace(results, runs=results.runs.assign(task_identity=unknown)))
-    assert group.task_identity is False

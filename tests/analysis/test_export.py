@@ -33,12 +33,6 @@ def test_tuning_runs_come_on_request(results):
     assert (finished_runs(results, tuning=True)["stage"] == "tuning").sum() == 5 * 15
 
 
-def test_a_configuration_drawn_twice_has_one_row_per_run():
-    assert (
-        len(finished_runs(study(Planted("a", space={LAMBDA: [1, 4]}, sampler="random", trials=7)))) == 2 * 15
-    )
-
-
 @pytest.mark.parametrize("table", ["runs", "tasks", "summary"])
 def test_json_is_strict(results, table):
     rows = json.loads(export_text(results, "json", table), parse_constant=pytest.fail)

@@ -7,9 +7,7 @@ from scipy import stats
 
 from cltune.analysis.stats.intervals import (
     ALPHA,
-    Estimate,
     crossed_estimate,
-    design_to_detect,
     full_block,
     holm,
     unpaired_difference,
@@ -75,16 +73,6 @@ def test_unpaired_intervals_cover_the_truth():
     first, second = tables(1000, 5, 3, 1, 2, draw=2), tables(1000, 3, 1, 1, 0, draw=3)
     found = map(unpaired_difference, map(crossed_estimate, first), map(crossed_estimate, second))
     assert np.mean([abs(e.mean) <= e.half_width() for e in found]) >= 0.95
-
-
-def test_the_suggested_design_detects_the_difference():
-    pilot = Estimate(mean=1.0, seeds=5, orders=3, components=(1.0, 0.5, 1.0))
-    seeds, orders = design_to_detect(pilot, ALPHA)
-    power = np.mean(
-        [crossed_estimate(t + 1).p_value() < ALPHA for t in tables(1000, seeds, orders, 1, 0.5**0.5)]
-    )
-    print(f"\n{seeds} seeds × {orders} orders detect it {power:.1%} of the time")
-    assert 0.72 <= power <= 0.9
 
 
 def test_holm():

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cltune import options, registry
+from cltune import checking, options, registry
 from cltune.data import download, standard
 from cltune.data.factory import as_benchmark
 from cltune.errors import OptionError
@@ -104,9 +104,9 @@ def test_sources_import_no_torch():
 def test_every_source_checks_its_size(reference, tmp_path):
     source = registry.import_attribute(reference)
     given = {"root": "here"} if options.accepts(source, "root") else {}
-    assert options.resolve(source, given | {"size": "16"}, "data", tmp_path)["size"] == 16
+    assert checking.resolve(source, given | {"size": "16"}, "data", tmp_path)["size"] == 16
     with pytest.raises(OptionError, match=r"data\.size: must be from 1"):
-        options.resolve(source, given | {"size": 0}, "data", tmp_path)
+        checking.resolve(source, given | {"size": 0}, "data", tmp_path)
 
 
 def test_digits_holds_out_a_fifth_of_every_class():

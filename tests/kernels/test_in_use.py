@@ -151,4 +151,4 @@ def test_checking_a_model_compiles_nothing(monkeypatch):
     spec = make_spec(RESNET)
     monkeypatch.setattr(library, "compiled", lambda: pytest.fail("compiled"))
     assert traits_of.__wrapped__(spec.model, (1, 8, 8)).has_kernels
-    check_first_loss.__wrapped__(spec.method, spec.model, (1, 8, 8))
+    check_first_loss.__wrapped__(spec)

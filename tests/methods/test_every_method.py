@@ -9,6 +9,7 @@ from building import METHODS, everything, make_spec, method_class, records, trai
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.evaluate import evaluate
 from cltune.engine.keys import Training
+from cltune.engine.tape import Tape
 from cltune.metrics import faa
 from cltune.notices import notice
 
@@ -31,6 +32,19 @@ def no_silent_fallback(caplog):
     assert [r.message for r in caplog.get_records("call") if r.levelno >= logging.WARNING] == []
 
 
+@pytest.fixture
+def replays(monkeypatch):
+    """An entry for each update that a recording made."""
+    made, player = [], Tape.player
+
+    def counting_player(tape):
+        replay = player(tape)
+        return lambda: made.append(replay())
+
+    monkeypatch.setattr(Tape, "player", counting_player)
+    return made
+
+
 def demanding(name, **extra):
     lunch = {"weighting.name": "uncertainty"} if name in WEIGHTED else {}
     ema = {} if method_class(name).no_ema else {"train.ema": 0.9}
@@ -48,7 +62,7 @@ def test_it_learns(name):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_stacked_equals_solo_and_captured_equals_eager(name):
+def test_stacked_equals_solo_and_captured_equals_eager(name, replays):
     term = dict(TERMS).get(name)
     specs = [
         make_spec(
@@ -58,8 +72,11 @@ def test_stacked_equals_solo_and_captured_equals_eager(name):
     ]
     stacked = trained(*specs, stack=3)
     assert [run.largest_stack for run in stacked] == [3, 3, 3]
+    assert len(replays) >= 30
     for spec, mate in zip(specs, stacked, strict=True):
+        replays.clear()
         (solo,) = trained(spec, capture=spec.seed == 1)
+        assert len(replays) >= 30 if spec.seed == 1 else not replays
         torch.testing.assert_close(everything(mate), everything(solo), rtol=1e-6, atol=1e-6)
 
 

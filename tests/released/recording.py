@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from cltune import CltuneError, options, registry
+from cltune.checking import resolve
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
 
@@ -82,7 +83,7 @@ def checked(value, kind):
     def takes(option: kind): ...
 
     try:
-        return repr(options.resolve(takes, {"option": value}, "table", Path("/"))["option"])
+        return repr(resolve(takes, {"option": value}, "table", Path("/"))["option"])
     except CltuneError as error:
         return str(error)
 

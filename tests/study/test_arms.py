@@ -159,7 +159,7 @@ def test_a_baseline_does_not_inherit_a_protocol(arms_of):
 
 def test_an_arm_may_confirm_where_the_study_does_not(arms_of):
     arms = arms_of("[arms.a]\n[arms.b]\nconfirm.seeds = [7]", top="confirm = false")
-    assert arms["a"].outline.confirm is None and arms["b"].outline.confirm.seeds == (7,)
+    assert arms["a"].confirm is None and arms["b"].confirm.seeds == (7,)
 
 
 @pytest.mark.parametrize("same", ["", "train.lr = 0.1", 'method.name = "ER"', "seeds = [1, 0]"])

@@ -117,7 +117,7 @@ def test_the_first_study(tmp_path, monkeypatch, capsys):
 
 def test_the_study_file_examples(arms_of):
     study, space = blocks("study-file", "toml")
-    assert [len(arm.grid) * len(arm.outline.repeats) for arm in arms_of(base=study).values()] == [18, 18]
+    assert [len(arm.grid) * len(arm.repeats) for arm in arms_of(base=study).values()] == [18, 18]
     assert len(arms_of(space)["default"].grid) == 3 * 2 * 3 * 5
 
 

@@ -28,7 +28,7 @@ buffer = 2000
 
 def meaning(path, *overrides):
     study = load_study(path, overrides)
-    return study.name, [(arm.name, arm.outline.repeats, [p.spec.key for p in arm.grid]) for arm in study.arms]
+    return study.name, [(arm.name, arm.repeats, [p.spec.key for p in arm.grid]) for arm in study.arms]
 
 
 def save_arrays(path, shift=0.0):
@@ -144,7 +144,7 @@ def test_set_gives_the_value(arms_of, override, key, value):
 
 def test_set_takes_lists_that_a_shell_has_unquoted(arms_of):
     arm = arms_of("", "orders=[natural,3]", "search.space.method.name=[ER,der]")["default"]
-    assert arm.outline.repeats.orders == ("natural", 3)
+    assert arm.repeats.orders == ("natural", 3)
     assert arm.values("method.name") == ["er", "der"]
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cltune.analysis.arms import COSTS
+from cltune.analysis.arms import Level, in_order, is_weight
 from cltune.analysis.escaping import for_plotly
 from cltune.analysis.figures.canvas import Spec, label
-from cltune.analysis.wording import Level, in_order, is_weight, key_name, score_name, split_name, value_text
+from cltune.analysis.wording import key_name, split_name, value_text
+from cltune.scores import COSTS, score_of
 
 MOST_TICKS = 9
 
@@ -47,10 +48,8 @@ class SettingAxis:
         zero = self.levels[:1] if self.levels[0] == 0 else []
         low, high = self.at([self.levels[len(zero)], self.levels[-1]])
         marks = round_numbers(10**low, 10**high)
-        return axis(
-            self.title,
-            **ticks([*self.at(zero), *np.log10(marks)], [*map(value_text, zero), *map(_short, marks)]),
-        )
+        labels = [*map(value_text, zero), *map(_short, marks)]
+        return axis(self.title, **ticks([*self.at(zero), *np.log10(marks)], labels))
 
 
 def tick_labels(levels: Sequence[Level]) -> list[str]:
@@ -78,16 +77,9 @@ def round_numbers(low: float, high: float) -> list[float]:
 
 
 def axis(title: str, **options: Any) -> Spec:
-    return {
-        "title": {"text": for_plotly(title), "standoff": 6},
-        "automargin": True,
-        "showline": True,
-        "linecolor": "#444",
-        "ticks": "outside",
-        "ticklen": 3,
-        "gridcolor": "#ececec",
-        "zeroline": False,
-    } | options
+    frame = {"showline": True, "linecolor": "#444", "gridcolor": "#ececec", "zeroline": False}
+    text = {"title": {"text": for_plotly(title), "standoff": 6}, "automargin": True}
+    return frame | text | {"ticks": "outside", "ticklen": 3} | options
 
 
 def log_axis(title: str, values: Iterable[float]) -> Spec:
@@ -111,12 +103,16 @@ def time_axis(tasks: int, first: int = 1) -> Spec:
     )
 
 
+def row_axis(names: Sequence[str]) -> Spec:
+    return axis("", autorange="reversed", showgrid=False, **ticks(range(len(names)), names))
+
+
 def ticks(places: Iterable[float], labels: Iterable[str]) -> Spec:
-    return {"tickvals": list(places), "ticktext": [label(text, 22) for text in labels]}
+    return {"tickvals": list(places), "ticktext": [label(text, 26) for text in labels]}
 
 
 def score_title(score: str) -> str:
-    return score_name(score) if score in COSTS else f"{split_name(score)} (%)"
+    return split_name(score) + " (%)" * (score not in COSTS)
 
 
 def _short(mark: float) -> str:
@@ -129,8 +125,6 @@ def _short(mark: float) -> str:
 def score_axis(score: str, title: str = "") -> Spec:
     """A band around a mix of good and diverged runs can leave the range of an accuracy."""
     limits = (
-        {"autorangeoptions": {"clipmin": 0, "clipmax": 101}}
-        if score.removeprefix("val_") in ("faa", "aaa", "wca", "step_wca")
-        else {}
+        {"autorangeoptions": {"clipmin": 0, "clipmax": 101}} if score_of(score).kind == "accuracy" else {}
     )
     return axis(title or score_title(score), **limits)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import re
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ Spec = dict[str, Any]
 
 # In CSS pixels: 3.5 inches, and 8 points.
 COLUMN_WIDTH, COLUMN_FONT = 336, 10.7
+_FONTS = "Helvetica, Arial, Liberation Sans, sans-serif"
+_ABOVE_THE_PLOT = {"x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"}
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,10 @@ class Figure:
     name: str
     caption: str
     data: list[Spec]
-    layout: Spec = field(default_factory=dict)
+    x: Spec
+    y: Spec
     height: int = 230
+    shapes: list[Spec] | None = None
 
     def for_screen(self) -> Spec:
         return self._sized(13, 1.45, 64)
@@ -41,29 +45,18 @@ class Figure:
         per_row = max(characters // (max(map(len, names), default=0) + 10), 1)
         legend_rows = math.ceil(len(names) / per_row)
         layout = {
-            "font": {
-                "family": "Helvetica, Arial, Liberation Sans, sans-serif",
-                "size": font,
-                "color": "#222",
-            },
+            "font": {"family": _FONTS, "size": font, "color": "#222"},
             "height": round(self.height * scale + legend_rows * (font + 9)),
             "margin": {"l": 10, "r": 12, "t": 10, "b": 10},
             "paper_bgcolor": "white",
             "plot_bgcolor": "white",
             "showlegend": bool(names),
-            "legend": {
-                "orientation": "h",
-                "x": 0,
-                "xref": "container",
-                "y": 1,
-                "yref": "container",
-                "yanchor": "top",
-                "traceorder": "normal",
-                "tracegroupgap": 0,
-            },
+            "legend": _ABOVE_THE_PLOT | {"orientation": "h", "traceorder": "normal", "tracegroupgap": 0},
             "hovermode": "closest",
         }
-        return _plain({"data": self.data, "layout": layout | self.layout})
+        return _plain(
+            {"data": self.data, "layout": layout | {"xaxis": self.x, "yaxis": self.y, "shapes": self.shapes}}
+        )
 
 
 def label(text: str, longest: int = 40) -> str:

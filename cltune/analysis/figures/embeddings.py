@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.learning import Records
 from cltune.analysis.figures.marks import heat_map
@@ -41,7 +41,9 @@ def hypernet_maps(records: Records) -> Iterator[Figure]:
             yield from _difference(arm, runs, plain[0], hypernets[plain[0]])
 
 
-def _difference(arm: Arm, runs: list[RunRecord], plain: Arm, plain_runs: list[RunRecord]) -> Iterator[Figure]:
+def _difference(
+    arm: ArmRuns, runs: list[RunRecord], plain: ArmRuns, plain_runs: list[RunRecord]
+) -> Iterator[Figure]:
     twins = {(run.seed, run.order): run for run in plain_runs}
     paired = _first_order([run for run in runs if (run.seed, run.order) in twins])
     if paired:

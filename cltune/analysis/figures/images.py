@@ -21,13 +21,7 @@ def figure_formats(text: str) -> list[str]:
 
 def write_images(figures: Sequence[Figure], folder: Path, formats: Sequence[str]) -> None:
     import kaleido
-    from kaleido.errors import (
-        BrowserClosedError,
-        BrowserFailedError,
-        ChromeNotFoundError,
-        JavascriptError,
-        KaleidoError,
-    )
+    from kaleido import errors
 
     jobs = []
     for figure in figures:
@@ -40,13 +34,13 @@ def write_images(figures: Sequence[Figure], folder: Path, formats: Sequence[str]
     try:
         # By default kaleido fetches MathJax, and waits for ever on a network that does not answer.
         kaleido.write_fig_from_object_sync(jobs, kopts={"mathjax": False}, cancel_on_error=True)
-    except (ChromeNotFoundError, BrowserFailedError, BrowserClosedError) as error:
+    except (errors.ChromeNotFoundError, errors.BrowserFailedError, errors.BrowserClosedError) as error:
         raise CltuneError(
             f"The HTML report is in {folder.parent}, but figure files need a Chrome or Chromium that "
             "starts. Install one (`apt install chromium`, or `plotly_get_chrome`), or set BROWSER_PATH to "
             "yours."
         ) from error
-    except (JavascriptError, KaleidoError, TimeoutError) as error:
+    except (errors.JavascriptError, errors.KaleidoError, TimeoutError) as error:
         raise CltuneError(
             f"The HTML report is in {folder.parent}, but the browser could not draw its figures: {error!r}"
         ) from error

@@ -1,75 +1,71 @@
 """How accuracy and loss moved over the task sequence, at each arm's chosen setting."""
 
 from collections.abc import Callable, Iterator
+from operator import itemgetter
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
 
 from cltune import metrics
-from cltune.analysis.arms import Arm
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import axis, log_axis, score_axis, task_axis, time_axis
 from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.marks import band, heat_map, legend_key, marker, series, twin_dash
 from cltune.analysis.samples import fractions, over_time, square
-from cltune.analysis.wording import counted
+from cltune.analysis.wording import choice, counted, score_name
 from cltune.records import RunRecord, TaskTrace
 
-Records = dict[Arm, list[RunRecord]]
+Records = dict[ArmRuns, list[RunRecord]]
 AT_CHANCE = "Diverged runs count at chance."
+DURING_TRAINING: dict[str, tuple[str, Callable[[list[float]], float], str]] = {
+    "during-training": ("seen tasks", fmean, "The mean over the tasks seen so far."),
+    "stability-gap": (
+        "first task",
+        itemgetter(0),
+        "A dip after a switch that recovers is the stability gap.",
+    ),
+    "convergence-accuracy": ("current task", itemgetter(-1), "How fast each task is learned."),
+}
+
+
+def training_figures(records: Records) -> Iterator[Figure]:
+    draws = (score_curves, learned_against_final) if _task_count(records) > 1 else ()
+    for draw in (*draws, during_training, convergence, accuracy_matrices):
+        yield from draw(records)
 
 
 def score_curves(records: Records) -> Iterator[Figure]:
     """FAA, AAA and WCA as they stood after each task."""
     tasks = _task_count(records)
-    if tasks < 2:
-        return
-    for name, title, key, score in (
-        ("accuracy", "average accuracy", "faa", metrics.faa),
-        ("aaa", "AAA", "aaa", metrics.aaa),
-        ("wca", "WCA", "wca", metrics.wca),
-    ):
-        data = []
+    for name, key in (("accuracy", "faa"), ("aaa", "aaa"), ("wca", "wca")):
+        data, title = [], "average accuracy" if key == "faa" else score_name(key)
         for arm, runs in records.items():
-            values = pd.DataFrame([_so_far(score, run) for run in runs])
+            values = pd.DataFrame([_so_far(getattr(metrics, key), run) for run in runs])
             x, mean = list(values.columns + 1), values.mean().to_numpy()
             data += [band(arm, x, mean, values.std().to_numpy()), series(arm, x, mean)]
-        layout = {
-            "xaxis": task_axis("tasks learned", tasks),
-            "yaxis": score_axis(key, f"test {title} (%)"),
-        }
-        yield Figure(
-            f"{name}-by-task",
-            f"Test {title} over the tasks seen so far, mean ± sd. {AT_CHANCE}",
-            data,
-            layout,
-        )
+        caption = f"Test {title} over the tasks seen so far, mean ± sd. {AT_CHANCE}"
+        y = score_axis(key, f"test {title} (%)")
+        yield Figure(f"{name}-by-task", caption, data, task_axis("tasks learned", tasks), y)
 
 
 def learned_against_final(records: Records) -> Iterator[Figure]:
     tasks = _task_count(records)
-    if tasks < 2:
-        return
     data = []
     for place, (arm, runs) in enumerate(records.items()):
         matrix = _mean_matrix(runs)
         x = np.arange(1, len(matrix) + 1) + 0.7 * ((place + 0.5) / len(records) - 0.5)
-        gaps = np.full(len(x), np.nan)
-        stems = (
-            np.column_stack([x, x, gaps]).ravel(),
-            np.column_stack([matrix.diagonal(), matrix[-1], gaps]).ravel(),
-        )
+        ends = [(x, x), (matrix.diagonal(), matrix[-1])]
+        across, up = (np.column_stack([*pair, np.full(len(x), np.nan)]).ravel() for pair in ends)
         data += [
-            series(arm, *stems, "lines", line={"width": 0.8}, showlegend=False, hoverinfo="skip"),
+            series(arm, across, up, "lines", line={"width": 0.8}, showlegend=False, hoverinfo="skip"),
             series(arm, x, matrix.diagonal(), "markers", marker=marker(arm, hollow=True), showlegend=False),
             series(arm, x, matrix[-1], "markers"),
         ]
     data.append(legend_key("when learned", symbol="circle-open"))
-    layout = {"xaxis": task_axis("task", tasks) | {"showgrid": False}, "yaxis": axis("test accuracy (%)")}
-    caption = (
-        "Mean accuracy on each task when it had just been learned (hollow) and at the end (filled). "
-        f"{AT_CHANCE}"
-    )
-    yield Figure("learned-and-final", caption, data, layout)
+    caption = "Mean accuracy on each task when it had just been learned (hollow) and at the end (filled)."
+    side = task_axis("task", tasks) | {"showgrid": False}
+    yield Figure("learned-and-final", f"{caption} {AT_CHANCE}", data, side, axis("test accuracy (%)"))
 
 
 def accuracy_matrices(records: Records) -> Iterator[Figure]:
@@ -79,78 +75,39 @@ def accuracy_matrices(records: Records) -> Iterator[Figure]:
         table = pd.DataFrame(matrix, pd.Index(numbers, name="after task"), pd.Index(numbers, name="on task"))
         diverged = sum(run.status == "diverged" for run in runs)
         caption = (
-            f"{arm.name} ({arm.choice}): mean accuracy of {counted(len(runs), 'run')}, {diverged} diverged."
+            f"{arm.name} ({choice(arm)}): mean accuracy of {counted(len(runs), 'run')}, {diverged} diverged."
         )
         yield heat_map(file_name("matrix", arm.name), caption, table, "test accuracy (%)", zmin=0, zmax=100)
 
 
 def during_training(records: Records) -> Iterator[Figure]:
     """From the evaluations of `train.eval_every`."""
-    views: tuple[tuple[str, str, str, Callable[[list[float]], float]], ...] = (
-        (
-            "during-training",
-            "seen tasks",
-            "The mean over the tasks seen so far.",
-            lambda row: sum(row) / len(row),
-        ),
-        (
-            "stability-gap",
-            "first task",
-            "A dip after a switch that then recovers is the stability gap.",
-            lambda row: row[0],
-        ),
-        ("convergence-accuracy", "current task", "How fast each task is learned.", lambda row: row[-1]),
-    )
-    evaluated = {
-        arm: runs for arm, runs in records.items() if any(t.eval_step for r in runs for t in r.traces)
-    }
-    for name, what, remark, pick in views:
-        curves = {
-            arm: over_time(
-                (
-                    _evaluations(run, task, pick)
-                    for run in runs
-                    if run.status == "complete"
-                    for task in range(len(run.traces))
-                ),
-                "mean",
-            )
-            for arm, runs in evaluated.items()
-        }
-        data = [series(arm, curve.index, curve, "lines") for arm, curve in curves.items() if len(curve)]
+    for name, (what, pick, remark) in DURING_TRAINING.items():
+        data = []
+        for arm, runs in records.items():
+            whole = [r for r in runs if r.status == "complete" and any(t.eval_step for t in r.traces)]
+            stretches = (_evaluations(run, task, pick) for run in whole for task in range(len(run.traces)))
+            if len(curve := over_time(stretches, "mean")):
+                data.append(series(arm, curve.index, curve, "lines"))
         if data:
-            layout = {
-                "xaxis": time_axis(_task_count(records)),
-                "yaxis": axis(f"test accuracy, {what} (%)"),
-            }
-            yield Figure(
-                name, f"Accuracy during training, over the runs that did not diverge. {remark}", data, layout
-            )
+            caption = f"Accuracy during training, over the runs that did not diverge. {remark}"
+            y = axis(f"test accuracy, {what} (%)")
+            yield Figure(name, caption, data, time_axis(_task_count(records)), y)
 
 
 def convergence(records: Records) -> Iterator[Figure]:
     data, heights = [], []
     for arm, runs in records.items():
-        stretches = (
-            (task, fractions(trace.step, trace.steps), _task_loss(trace))
-            for run in runs
-            for task, trace in enumerate(run.traces)
-        )
-        curve = over_time(stretches, "median")
+        traces = [(task, trace) for run in runs for task, trace in enumerate(run.traces)]
+        curve = over_time(((task, fractions(t.step, t.steps), _task_loss(t)) for task, t in traces), "median")
         if len(curve):
-            data.append(
-                series(arm, *broken_at_tasks(curve), "lines", line={"width": 1.2, "dash": twin_dash(arm)})
-            )
+            line = {"width": 1.2, "dash": twin_dash(arm)}
+            data.append(series(arm, *broken_at_tasks(curve), "lines", line=line))
             heights += curve.tolist()
     if data:
-        layout = {
-            "xaxis": time_axis(_task_count(records)),
-            "yaxis": log_axis("loss on the new task", heights),
-        }
-        caption = (
-            "Convergence on each task: the unweighted training loss, as the median of the runs still finite."
-        )
-        yield Figure("convergence", caption, data, layout)
+        caption = "Convergence on each task: the median unweighted training loss of the runs still finite."
+        y = log_axis("loss on the new task", heights)
+        yield Figure("convergence", caption, data, time_axis(_task_count(records)), y)
 
 
 def broken_at_tasks(curve: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -172,9 +129,8 @@ def _evaluations(
 ) -> tuple[int, list[float], list[float]]:
     """Those within the task, then the one at its end."""
     trace = run.traces[task]
-    rows = dict(zip(fractions(trace.eval_step, trace.steps), trace.eval_test, strict=True)) | {
-        1.0: run.test[task]
-    }
+    rows = dict(zip(fractions(trace.eval_step, trace.steps), trace.eval_test, strict=True))
+    rows[1.0] = run.test[task]
     return task, list(rows), [pick(row) for row in rows.values()]
 
 

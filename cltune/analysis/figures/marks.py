@@ -7,24 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.escaping import for_plotly
 from cltune.analysis.figures.axes import axis, ticks
 from cltune.analysis.figures.canvas import Figure, Spec, label
 
 # Okabe and Ito's palette without its yellow, which is faint on white, then three of Tol's muted colours.
-COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-    "#882255",
-    "#999933",
-    "#332288",
-)
+COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+COLOURS += ("#882255", "#999933", "#332288")
 # One more than there are colours, so that a pair of the two does not repeat for 110 arms.
 SYMBOLS = (
     "circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "hexagram", "cross",
@@ -34,41 +24,56 @@ GREY = "#6b6b6b"
 DASHES = ("solid", "dot", "dash", "dashdot")
 
 
-def colour(arm: Arm) -> str:
+def colour(arm: ArmRuns) -> str:
     return COLOURS[arm.index % len(COLOURS)]
 
 
-def marker(arm: Arm, hollow: bool = False, size: float = 6) -> Spec:
-    return {
-        "color": colour(arm),
-        "symbol": SYMBOLS[arm.index % len(SYMBOLS)] + "-open" * hollow,
-        "size": size,
-    }
+def marker(arm: ArmRuns, hollow: bool = False, size: float = 6) -> Spec:
+    symbol = SYMBOLS[arm.index % len(SYMBOLS)] + "-open" * hollow
+    return {"color": colour(arm), "symbol": symbol, "size": size}
 
 
-def series(arm: Arm, x: Iterable[Any], y: Iterable[Any], mode: str = "lines+markers", **options: Any) -> Spec:
-    """A trace in the arm's colour. It has the arm's legend entry unless `showlegend` is False."""
-    line = {"color": colour(arm), "width": 1.6} | options.pop("line", {})
+def _scatter(name: str, x: Iterable[Any], y: Iterable[Any], mode: str) -> Spec:
     return {
         "type": "scatter",
         "x": list(x),
         "y": list(y),
         "mode": mode,
-        "name": label(arm.name),
-        "legendgroup": str(arm.index),
+        "name": label(name),
         "showlegend": True,
-        "line": line,
-        "marker": marker(arm),
-        "hoverinfo": "text" if "hovertext" in options else "x+y+name",
-    } | options
+    }
 
 
-def twin_dash(arm: Arm) -> str:
+def bars(lengths: Sequence[float], colours: str | list[str]) -> Spec:
+    rows = list(range(len(lengths)))
+    return {"type": "bar", "orientation": "h", "x": lengths, "y": rows, "marker": {"color": colours}}
+
+
+def colour_scale(title: str) -> Spec:
+    bar = {"title": {"text": for_plotly(title), "side": "right"}, "thickness": 9, "outlinewidth": 0}
+    return {"colorscale": "Viridis", "colorbar": bar}
+
+
+def whiskers(lengths: Any, shade: str) -> Spec:
+    return {"array": lengths, "color": shade, "thickness": 1, "width": 3}
+
+
+def series(
+    arm: ArmRuns, x: Iterable[Any], y: Iterable[Any], mode: str = "lines+markers", **options: Any
+) -> Spec:
+    """A trace in the arm's colour. It has the arm's legend entry unless `showlegend` is False."""
+    line = {"color": colour(arm), "width": 1.6} | options.pop("line", {})
+    style = {"legendgroup": str(arm.index), "line": line, "marker": marker(arm)}
+    hovering = {"hoverinfo": "text" if "hovertext" in options else "x+y+name"}
+    return _scatter(arm.name, x, y, mode) | style | hovering | options
+
+
+def twin_dash(arm: ArmRuns) -> str:
     """For losses and weights, in which an arm with EMA would hide its twin without."""
     return "3px,1.5px" if arm.info.settings.get("train.ema") else "solid"
 
 
-def band(arm: Arm, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec:
+def band(arm: ArmRuns, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec:
     spread = np.nan_to_num(sd)
     edge = [*(mean + spread), *(mean - spread)[::-1]]
     style = {"fill": "toself", "fillcolor": colour(arm), "opacity": 0.13, "line": {"width": 0}}
@@ -77,16 +82,8 @@ def band(arm: Arm, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec
 
 def legend_key(name: str, mode: str = "markers", **style: Any) -> Spec:
     """A legend entry for a kind of mark."""
-    return {
-        "type": "scatter",
-        "x": [None],
-        "y": [None],
-        "mode": mode,
-        "name": label(name),
-        "showlegend": True,
-        "marker": {"color": GREY} | style if mode == "markers" else {},
-        "line": {"color": GREY, "width": 1.6} | style if mode == "lines" else {},
-    }
+    mark = {"marker": {"color": GREY} | style} if mode == "markers" else {"line": {"color": GREY} | style}
+    return _scatter(name, [None], [None], mode) | mark
 
 
 def heat_map(
@@ -99,16 +96,9 @@ def heat_map(
     form = "z.1f" if largest >= 10 else "z.2f" if largest >= 0.1 else "z.3f"
     crosses = np.where(np.zeros(table.shape) if marked is None else marked, " ×", "")
     numbers = np.array([["" if math.isnan(v) else format(v, form) for v in row] for row in values])
-    trace = {
-        "type": "heatmap",
-        "z": values,
-        "text": np.char.add(numbers, crosses) if columns <= 7 and rows <= 12 else crosses,
-        "texttemplate": "%{text}",
-        "colorscale": "Viridis",
-        "colorbar": {"title": {"text": for_plotly(unit), "side": "right"}, "thickness": 9, "outlinewidth": 0},
-        "hoverinfo": "z",
-        "hoverongaps": False,
-    }
+    text = np.char.add(numbers, crosses) if columns <= 7 and rows <= 12 else crosses
+    trace = {"type": "heatmap", "z": values, "text": text, "texttemplate": "%{text}"}
+    trace |= colour_scale(unit) | {"hoverinfo": "z", "hoverongaps": False}
 
     def side(index: pd.Index, **options: Any) -> Spec:
         shown = range(0, len(index), math.ceil(len(index) / 12))
@@ -116,5 +106,5 @@ def heat_map(
             str(index.name), showgrid=False, **ticks(shown, (str(index[n]) for n in shown)), **options
         )
 
-    layout = {"xaxis": side(table.columns), "yaxis": side(table.index, autorange="reversed")}
-    return Figure(name, caption, [trace | style], layout, min(max(90 + 28 * rows, 150), 260))
+    x, y = side(table.columns), side(table.index, autorange="reversed")
+    return Figure(name, caption, [trace | style], x, y, min(max(90 + 28 * rows, 150), 260))

@@ -6,13 +6,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm, finished, validation_column
-from cltune.analysis.figures.axes import axis, log_axis, score_title, ticks
+from cltune.analysis.arms import ArmRuns, finished, is_weight
+from cltune.analysis.figures.axes import axis, log_axis, row_axis, score_title
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
-from cltune.analysis.figures.marks import colour, legend_key, marker, series
+from cltune.analysis.figures.marks import bars, colour, legend_key, marker, series, whiskers
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.cost import default_steps, expected_best, pareto_front, total_cost
-from cltune.analysis.wording import counted, is_weight, number, score_name, setting_text
+from cltune.analysis.wording import counted, number, score_name, setting_text
+from cltune.scores import validation_column
 
 
 def total_cost_plot(group: Group) -> Iterator[Figure]:
@@ -20,22 +21,11 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
     costs = {arm: total_cost(arm) for arm in group.arms if arm in group.ranked}
     for arm, cost in costs.items():
         score, sd = arm.headline_score, arm.headline[group.score].std()
-        text = hover(
-            f"{arm.name}: {score:.2f} for {cost.steps:,.0f} updates, {cost.diverged}/{cost.runs} diverged"
-        )
-        bars = {"array": [sd], "color": colour(arm), "thickness": 1, "width": 3}
-        data.append(
-            series(
-                arm,
-                [cost.steps],
-                [score],
-                "markers",
-                # Hollow, because arms with equal budgets often land on one spot.
-                marker=marker(arm, hollow=True, size=9) | {"line": {"width": 1.5}},
-                error_y=bars,
-                hovertext=text,
-            )
-        )
+        text = f"{arm.name}: {score:.2f} for {cost.steps:,.0f} updates, {cost.diverged}/{cost.runs} diverged"
+        # Hollow, because arms with equal budgets often land on one spot.
+        ring = marker(arm, hollow=True, size=9) | {"line": {"width": 1.5}}
+        extras: Spec = {"marker": ring, "error_y": whiskers([sd], colour(arm)), "hovertext": hover(text)}
+        data.append(series(arm, [cost.steps], [score], "markers", **extras))
         if cost.undiverged_steps > cost.steps:
             ends = marker(arm) | {"symbol": "line-ns-open", "size": [0, 7], "opacity": 1}
             style: Spec = {"marker": ends, "line": {"dash": "dot", "width": 1}, "showlegend": False}
@@ -50,8 +40,7 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
         data.append(legend_key("had none diverged", symbol="line-ns-open"))
     if any(cost.diverged for cost in costs.values()):
         caption += " Diverged runs stop early and so lower the cost."
-    layout = {"xaxis": log_axis("total updates", places), "yaxis": axis(score_title(group.score))}
-    yield Figure("cost", caption, data, layout)
+    yield Figure("cost", caption, data, log_axis("total updates", places), axis(score_title(group.score)))
 
 
 def expected_best_plot(group: Group) -> Iterator[Figure]:
@@ -67,12 +56,8 @@ def expected_best_plot(group: Group) -> Iterator[Figure]:
         dots = marker(arm, size=8 if len(curve) == 1 else 5 if len(curve) < 15 else 3)
         data.append(series(arm, curve["steps"], curve["score"], marker=dots, hovertext=texts))
         if arm.keys and arm.default_trial is not None:
-            star = marker(arm) | {"symbol": "star-open", "size": 9}
-            data.append(
-                series(
-                    arm, [default_steps(arm)], [arm.default_score], "markers", marker=star, showlegend=False
-                )
-            )
+            star: Spec = {"marker": marker(arm, size=9) | {"symbol": "star-open"}, "showlegend": False}
+            data.append(series(arm, [default_steps(arm)], [arm.search_scores["default"]], "markers", **star))
     if len(data) > len(curves):
         data.append(legend_key("default, untuned", symbol="star-open", size=9))
     caption = (
@@ -80,9 +65,8 @@ def expected_best_plot(group: Group) -> Iterator[Figure]:
         "more trials taken at random from the search; for TPE, its best so far. Diverged runs are charged "
         "in full."
     )
-    steps = [value for trace in data for value in trace["x"] if value]
-    layout = {"xaxis": log_axis("updates per seed and order", steps), "yaxis": axis(score_title(group.score))}
-    yield Figure("expected-best", caption, data, layout)
+    x = log_axis("updates per seed and order", (value for trace in data for value in trace["x"] if value))
+    yield Figure("expected-best", caption, data, x, axis(score_title(group.score)))
 
 
 def time_overhead(group: Group) -> Iterator[Figure]:
@@ -91,38 +75,21 @@ def time_overhead(group: Group) -> Iterator[Figure]:
     if len(arms) < 2:
         return
     low, median, high = np.transpose([quartiles[arm] for arm in arms])
-    rows = list(range(len(arms)))
-    bars = {
-        "type": "bar",
-        "orientation": "h",
-        "x": median,
-        "y": rows,
-        "error_x": {
-            "array": high - median,
-            "arrayminus": median - low,
-            "color": "#222",
-            "thickness": 1,
-            "width": 3,
-        },
-        "marker": {"color": list(map(colour, arms))},
-        "hoverinfo": "x",
-    }
+    spread = whiskers(high - median, "#222") | {"arrayminus": median - low}
+    data = [bars(median, list(map(colour, arms))) | {"error_x": spread, "hoverinfo": "x"}]
     changes = [f" {seconds / median[0] - 1:+z.0%}" for seconds in median[1:]]
-    texts = {"type": "scatter", "mode": "text", "x": high[1:], "y": rows[1:], "text": changes}
-    layout = {
-        "xaxis": axis("seconds per run", range=[0, 1.22 * high.max()]),
-        "yaxis": axis("", autorange="reversed", showgrid=False, **ticks(rows, (arm.name for arm in arms))),
-    }
+    texts = {"type": "scatter", "mode": "text", "x": high[1:], "y": np.arange(1, len(arms)), "text": changes}
     caption = (
         f"Time of a complete run: the median with its quartiles, and the change from {arms[0].name}. Runs "
         "that shared training report the same time, so this cannot show the EMA's overhead. So do runs in "
         "one stack: time a weighting with --stack 1 on an idle machine."
     )
-    data = [bars, texts | {"textposition": "middle right", "hoverinfo": "skip"}]
-    yield Figure("time", caption, data, layout, 60 + 22 * len(arms))
+    data.append(texts | {"textposition": "middle right", "hoverinfo": "skip"})
+    x = axis("seconds per run", range=[0, 1.22 * high.max()])
+    yield Figure("time", caption, data, x, row_axis([arm.name for arm in arms]), 60 + 22 * len(arms))
 
 
-def _timed(arm: Arm) -> pd.Series:
+def _timed(arm: ArmRuns) -> pd.Series:
     """A loss weight changes no arithmetic, so a search over weights alone gives many timings of one thing."""
     rows = arm.search if len(arm.search) and all(map(is_weight, arm.keys)) else arm.headline
     return rows.loc[rows["status"] == "complete", "seconds"]
@@ -148,10 +115,10 @@ def pareto_plots(group: Group) -> Iterator[Figure]:
             f"{score_name(up)} against {score_name(across)}. Filled marks are on the Pareto front of all "
             "their arm's objectives."
         )
-        yield Figure(file_name("pareto", up, across), caption, data, {"xaxis": x, "yaxis": y})
+        yield Figure(file_name("pareto", up, across), caption, data, x, y)
 
 
-def _trial_marks(arm: Arm, trials: pd.DataFrame, across: str, up: str) -> Spec:
+def _trial_marks(arm: ArmRuns, trials: pd.DataFrame, across: str, up: str) -> Spec:
     texts = [
         hover(f"{setting_text(arm.setting(n))}; {count} diverged") for n, count in trials["diverged"].items()
     ]

@@ -1,25 +1,26 @@
 """Scores against settings, seeds and orders."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm, finished
+from cltune.analysis.arms import ArmRuns, finished, in_order, is_weight
 from cltune.analysis.figures.axes import SettingAxis, score_axis, score_title, tick_labels
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
-from cltune.analysis.figures.marks import band, colour, heat_map, legend_key, marker, series
-from cltune.analysis.groups import Group
-from cltune.analysis.wording import (
-    counted,
-    in_order,
-    is_weight,
-    key_name,
-    number,
-    setting_text,
-    split_name,
+from cltune.analysis.figures.marks import (
+    band,
+    colour,
+    colour_scale,
+    heat_map,
+    legend_key,
+    marker,
+    series,
+    whiskers,
 )
+from cltune.analysis.groups import Group
+from cltune.analysis.wording import choice, counted, key_name, number, setting_text, split_name
 
 MOST_PAIRS = 6
 CROSS: Spec = {"symbol": "x-thin", "size": 10}
@@ -55,16 +56,14 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
             caption += " A cross marks a mean that includes diverged runs, at chance."
         if not all(trials["whole"].all() for trials in curves.values()):
             data.append(legend_key("runs missing", symbol="circle-open"))
-        layout = {"xaxis": scale.spec(), "yaxis": score_axis(group.score)}
-        yield Figure(file_name("sensitivity", key), caption, data, layout, 250)
+        yield Figure(file_name("sensitivity", key), caption, data, scale.spec(), score_axis(group.score), 250)
 
 
-def pair_maps(arm: Arm) -> Iterator[Figure]:
+def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
     if arm.winner is None:
         return
-    for across, down in list(combinations(sorted(arm.keys, key=lambda key: not is_weight(key)), 2))[
-        :MOST_PAIRS
-    ]:
+    weights_first = sorted(arm.keys, key=lambda key: not is_weight(key))
+    for across, down in islice(combinations(weights_first, 2), MOST_PAIRS):
         trials = arm.along(across, down)
         trials = trials[trials["whole"]]
         if min(trials[across].nunique(), trials[down].nunique()) < 2:
@@ -82,7 +81,7 @@ def pair_maps(arm: Arm) -> Iterator[Figure]:
         yield heat_map(name, caption, scores, score_title(arm.score), diverged.to_numpy() > 0)
 
 
-def draw_map(arm: Arm) -> Iterator[Figure]:
+def draw_map(arm: ArmRuns) -> Iterator[Figure]:
     """The headline runs, seed by order."""
     if arm.headline[arm.score].count() < 2:
         return
@@ -90,14 +89,14 @@ def draw_map(arm: Arm) -> Iterator[Figure]:
         seed=arm.headline["seed"].astype(str), diverged=arm.headline["status"] == "diverged"
     )
     scores, diverged = (_pivot(runs, "order", "seed", column) for column in (arm.score, "diverged"))
-    caption = f"{arm.name} ({arm.choice}): {split_name(arm.score)} of each seed and order."
+    caption = f"{arm.name} ({choice(arm)}): {split_name(arm.score)} of each seed and order."
     if runs["diverged"].any():
         caption += " A cross marks a diverged run."
     name = file_name("seeds-orders", arm.name)
     yield heat_map(name, caption, scores, score_title(arm.score), diverged.to_numpy() > 0)
 
 
-def _curve(arm: Arm, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iterator[Spec]:
+def _curve(arm: ArmRuns, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iterator[Spec]:
     trials = trials.assign(x=scale.at(trials[key])).sort_values("x")
 
     def points(rows: pd.DataFrame, mode: str, **options: object) -> Spec:
@@ -105,14 +104,12 @@ def _curve(arm: Arm, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iter
 
     whole, partial = trials[trials["whole"]], trials[~trials["whole"]]
     joined = scale.ordered and arm.sliceable(key)
-    style: Spec = {
-        "marker": marker(arm)
-        | {"size": np.where(whole.index == arm.winner, 10, 5), "opacity": 1, "line": {"width": 0}}
-    }
+    sizes = np.where(whole.index == arm.winner, 10, 5)
+    style: Spec = {"marker": marker(arm) | {"size": sizes, "opacity": 1, "line": {"width": 0}}}
     if joined and len(whole) > 1:
         yield band(arm, whole["x"].tolist(), whole[arm.score].to_numpy(), whole["sd"].to_numpy())
     elif arm.sliceable(key):
-        style["error_y"] = {"array": whole["sd"], "color": colour(arm), "thickness": 1, "width": 3}
+        style["error_y"] = whiskers(whole["sd"], colour(arm))
     if len(whole):
         yield points(whole, "lines+markers" if joined else "markers", **style)
     if len(partial):
@@ -122,7 +119,7 @@ def _curve(arm: Arm, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iter
         yield points(trials[trials["diverged"] > 0], "markers", marker=cross, showlegend=False)
 
 
-def _describe(arm: Arm, trials: pd.DataFrame) -> list[str]:
+def _describe(arm: ArmRuns, trials: pd.DataFrame) -> list[str]:
     return [
         hover(
             f"{arm.name}, {setting_text({key: trial[key] for key in arm.keys})}: {number(trial[arm.score])} "
@@ -133,30 +130,18 @@ def _describe(arm: Arm, trials: pd.DataFrame) -> list[str]:
 
 
 def _pivot(rows: pd.DataFrame, down: str, across: str, column: str) -> pd.DataFrame:
-    sides = [in_order(rows[key]) for key in (down, across)]
-    table = np.full([len(side) for side in sides], np.nan)
-    for row, other, value in zip(rows[down], rows[across], rows[column], strict=True):
-        table[sides[0].index(row), sides[1].index(other)] = value
-    index, columns = (
-        pd.Index(tick_labels(side), name=key_name(key))
-        for side, key in zip(sides, (down, across), strict=True)
-    )
-    return pd.DataFrame(table, index, columns)
+    sides = {key: in_order(rows[key]) for key in (down, across)}
+    table = rows.pivot(index=down, columns=across, values=column).reindex(sides[down], columns=sides[across])
+    index, columns = (pd.Index(tick_labels(side), name=key_name(key)) for key, side in sides.items())
+    return pd.DataFrame(table.to_numpy(dtype=float), index, columns)
 
 
-def _sampled_pair(arm: Arm, trials: pd.DataFrame, across: str, down: str, name: str, caption: str) -> Figure:
+def _sampled_pair(
+    arm: ArmRuns, trials: pd.DataFrame, across: str, down: str, name: str, caption: str
+) -> Figure:
     x, y = (SettingAxis(key, trials[key]) for key in (across, down))
-    dots = {
-        "color": trials[arm.score],
-        "colorscale": "Viridis",
-        "colorbar": {
-            "title": {"text": score_title(arm.score), "side": "right"},
-            "thickness": 9,
-            "outlinewidth": 0,
-        },
-        "symbol": np.where(trials["diverged"] > 0, "x", "circle"),
-        "size": 8,
-    }
+    symbols = np.where(trials["diverged"] > 0, "x", "circle")
+    dots = colour_scale(score_title(arm.score)) | {"color": trials[arm.score], "symbol": symbols, "size": 8}
     options = {"marker": dots, "hovertext": _describe(arm, trials), "showlegend": False}
     trace = series(arm, x.at(trials[across]), y.at(trials[down]), "markers", **options)
-    return Figure(name, caption, [trace], {"xaxis": x.spec(), "yaxis": y.spec()})
+    return Figure(name, caption, [trace], x.spec(), y.spec())

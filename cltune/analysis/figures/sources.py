@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from cltune.analysis.arms import Arm
-from cltune.analysis.figures.axes import SettingAxis, axis, score_title
-from cltune.analysis.figures.canvas import Figure, Spec, file_name, label
-from cltune.analysis.figures.marks import colour, series
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.figures.axes import SettingAxis, axis, row_axis, score_title
+from cltune.analysis.figures.canvas import Figure, file_name, label
+from cltune.analysis.figures.marks import bars, colour, series
 from cltune.analysis.stats.surrogate import Surrogate
 from cltune.analysis.stats.variance import VarianceShares, variance_sources
 from cltune.analysis.wording import key_name, score_name
@@ -32,37 +32,26 @@ def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:
     fits = ", ".join(f"{item.fit:.2f} for {item.arm.name}" for item in trusted)
     source = f"from gradient-boosted trees with a cross-validated R² of {fits}."
     keys = list(dict.fromkeys(key for item in trusted for key in item.importance))
-    shares = {item.arm: {key_name(key): share for key, share in item.importance.items()} for item in trusted}
+    shares = {item.arm: item.importance for item in trusted}
     caption = f"Permutation importance on held-out trials, interactions included, {source}"
-    yield _bars(
-        "importance", caption, shares, list(map(key_name, keys)), "variance between trials explained (%)"
-    )
+    yield _bars("importance", caption, shares, keys, "variance between trials explained (%)")
     for key in keys:
         curves = {item.arm: item.dependence[key] for item in trusted if key in item.dependence}
         scale = SettingAxis(key, (value for curve in curves.values() for value in curve.index))
         mode = "lines+markers" if scale.ordered else "markers"
         data = [series(arm, scale.at(curve.index), curve, mode) for arm, curve in curves.items()]
-        layout = {"xaxis": scale.spec(), "yaxis": axis(f"predicted {score_title(trusted[0].arm.score)}")}
+        y = axis(f"predicted {score_title(trusted[0].arm.score)}")
         caption = f"Partial dependence on {key_name(key)}, {source}"
-        yield Figure(file_name("dependence", key), caption, data, layout)
+        yield Figure(file_name("dependence", key), caption, data, scale.spec(), y)
 
 
 def _bars(
-    name: str, caption: str, shares: dict[Arm, dict[str, float]], rows: list[str], title: str
+    name: str, caption: str, shares: dict[ArmRuns, dict[str, float]], rows: list[str], title: str
 ) -> Figure:
-    data: list[Spec] = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "y": list(range(len(rows))),
-            "x": [100 * own.get(source, math.nan) for source in rows],
-            "name": label(arm.name),
-            "showlegend": True,
-            "marker": {"color": colour(arm)},
-            "hoverinfo": "x+name",
-        }
+    data = [
+        bars([100 * own.get(source, math.nan) for source in rows], colour(arm))
+        | {"name": label(arm.name), "showlegend": True, "hoverinfo": "x+name"}
         for arm, own in shares.items()
     ]
-    labels = {"tickvals": list(range(len(rows))), "ticktext": [label(row, 26) for row in rows]}
-    layout = {"xaxis": axis(title), "yaxis": axis("", autorange="reversed", showgrid=False, **labels)}
-    return Figure(name, caption, data, layout, 70 + len(rows) * max(18, 6 + 5 * len(data)))
+    height = 70 + len(rows) * max(18, 6 + 5 * len(data))
+    return Figure(name, caption, data, axis(title), row_axis(list(map(key_name, rows))), height)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm
+from cltune.analysis.arms import ArmRuns, is_weight, level
 from cltune.analysis.figures.axes import MOST_TICKS, log_axis, time_axis
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, label
 from cltune.analysis.figures.learning import broken_at_tasks
 from cltune.analysis.figures.marks import DASHES, GREY, legend_key, series, twin_dash
 from cltune.analysis.groups import Group
 from cltune.analysis.samples import Samples, fractions, over_time
-from cltune.analysis.wording import is_weight, level
+from cltune.analysis.wording import choice
 from cltune.records import RunRecord
 
 MOST_STARTS = 5
@@ -48,15 +48,12 @@ def relative_weights(group: Group, samples: Samples) -> Iterator[Figure]:
         ]
         if grid:
             data.append(legend_key("fixed grid", "lines", dash="dot", width=0.7))
-        layout = {
-            "xaxis": time_axis(int(end) - 1, int(start)),
-            "yaxis": log_axis(f"weight of {term} / {reference}", [*heights, *grid]) | {"showgrid": not grid},
-            "shapes": shapes,
-        }
-        yield Figure(file_name("weights", term), caption, data, layout, 250)
+        up = log_axis(f"weight of {term} / {reference}", [*heights, *grid]) | {"showgrid": not grid}
+        across = time_axis(int(end) - 1, int(start))
+        yield Figure(file_name("weights", term), caption, data, across, up, 250, shapes)
 
 
-def absolute_weights(arm: Arm, samples: Samples) -> Iterator[Figure]:
+def absolute_weights(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
     """Each term's own weight, whose growth acts as a higher learning rate."""
     if not arm.learns_weights:
         return
@@ -68,18 +65,18 @@ def absolute_weights(arm: Arm, samples: Samples) -> Iterator[Figure]:
             data.append(series(arm, *broken_at_tasks(curve), "lines", **style))
     if data:
         heights = [y for trace in data for y in trace["y"]]
-        layout = {"xaxis": time_axis(len(runs[0].test)), "yaxis": log_axis("weight", heights)}
-        caption = f"{arm.name} ({arm.choice}): the learned weight of each term. {SURVIVORS}"
-        yield Figure(file_name("term-weights", arm.name), caption, data, layout)
+        axes = time_axis(len(runs[0].test)), log_axis("weight", heights)
+        caption = f"{arm.name} ({choice(arm)}): the learned weight of each term. {SURVIVORS}"
+        yield Figure(file_name("term-weights", arm.name), caption, data, *axes)
 
 
-def _terms(arm: Arm) -> list[str]:
+def _terms(arm: ArmRuns) -> list[str]:
     """The new task's term first."""
     terms = [key.removeprefix("lambda.") for key in arm.info.settings if is_weight(key)]
     return sorted(terms, key=lambda term: term != "new")
 
 
-def _relative(arm: Arm, term: str, samples: Samples) -> Iterator[Spec]:
+def _relative(arm: ArmRuns, term: str, samples: Samples) -> Iterator[Spec]:
     key, reference = f"lambda.{term}", _terms(arm)[0]
     if not arm.learns_weights:
         yield from _schedule(arm, key, f"lambda.{reference}", samples.headline(arm))
@@ -108,19 +105,15 @@ def _weight_curve(runs: list[RunRecord], term: str, over: str | None = None) -> 
     return over_time(stretches, "median")
 
 
-def _schedule(arm: Arm, key: str, reference: str, runs: list[RunRecord]) -> Iterator[Spec]:
+def _schedule(arm: ArmRuns, key: str, reference: str, runs: list[RunRecord]) -> Iterator[Spec]:
     """Only the tasks in which the term was active: before them the choice meant nothing."""
     ratios: dict[int, list[float]] = {}
     for run in runs:
-        for task, (choice, trace) in enumerate(
-            zip(run.settings.get("schedule") or [], run.traces, strict=False)
-        ):
-            settings = run.settings | (choice or {})
-            if (
-                settings.get(reference)
-                and key in settings
-                and (task or key.removeprefix("lambda.") in trace.weights)
-            ):
+        schedule = run.settings.get("schedule") or []
+        for task, (chosen, trace) in enumerate(zip(schedule, run.traces, strict=False)):
+            settings = run.settings | (chosen or {})
+            active = task or key.removeprefix("lambda.") in trace.weights
+            if active and settings.get(reference) and key in settings:
                 ratios.setdefault(task, []).append(settings[key] / settings[reference])
     if ratios:
         tasks = sorted(ratios)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from cltune.analysis.arms import DRAW, Arm, count_status, finished, validation_column
+from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished, is_weight, level
 from cltune.analysis.groups import Group
-from cltune.analysis.wording import counted, is_weight, key_name, level, listed, score_name, value_text
+from cltune.analysis.wording import counted, key_name, listed, score_name, unlike_text, value_text
+from cltune.scores import validation_column
 
 # In points of accuracy, between the best and worst trial along one key.
 NEGLIGIBLE = 0.05
@@ -19,10 +20,11 @@ def cautions(group: Group) -> list[str]:
     for arm in group.arms:
         for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm)):
             named.setdefault(text, []).append(arm.name)
-    return [f"{listed(names)}: {text}." for text, names in named.items()] + list(_on_budgets(group))
+    shared = (f"{listed(names)}: {text}." for text, names in named.items())
+    return [*filter(None, [unlike_text(group.arms)]), *shared, *_on_budgets(group)]
 
 
-def _on_runs(arm: Arm) -> Iterator[str]:
+def _on_runs(arm: ArmRuns) -> Iterator[str]:
     if pending := count_status(arm.rows, "pending"):
         yield f"{counted(pending, 'run')} still to come, so the figures may change"
     elif arm.headline.empty:
@@ -46,11 +48,13 @@ def _on_runs(arm: Arm) -> Iterator[str]:
         yield (
             f"curves and averages leave out {counted(pruned, 'pruned trial')}, so they lean to good settings"
         )
+    if keys := [key for key in arm.benchmark_keys if len(arm.info.space[key]) > 1]:
+        yield f"searching {listed(keys)} makes other benchmarks, which the dashboard's best trial mixes"
     if arm.confirmation.empty and not arm.stage("confirm").empty:
         yield "the confirmation runs are of another setting than the winner, and are not used"
 
 
-def _on_sample_size(arm: Arm) -> Iterator[str]:
+def _on_sample_size(arm: ArmRuns) -> Iterator[str]:
     seeds, orders = (arm.headline[axis].nunique() for axis in DRAW)
     if len(arm.headline) == 1:
         yield "one run is too few for an interval"
@@ -62,7 +66,7 @@ def _on_sample_size(arm: Arm) -> Iterator[str]:
             yield f"2 {axis}s are too few for a useful interval over {axis}s; use 3 or more"
 
 
-def _on_keys(arm: Arm) -> Iterator[str]:
+def _on_keys(arm: ArmRuns) -> Iterator[str]:
     if arm.winner is None:
         return
     for key, chosen in arm.setting(arm.winner).items():
@@ -79,7 +83,7 @@ def _on_keys(arm: Arm) -> Iterator[str]:
             )
 
 
-def _edge(arm: Arm, key: str, chosen: float) -> str:
+def _edge(arm: ArmRuns, key: str, chosen: float) -> str:
     space = arm.info.space[key]
     if isinstance(space, dict):
         low, high, margin = space["low"], space["high"], 0.0 if arm.info.sampler == "grid" else EDGE

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from cltune.analysis.arms import Arm
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures import embeddings, learning, price, sensitivity, sources, weights
 from cltune.analysis.figures.canvas import Figure
 from cltune.analysis.groups import Group, group_arms
@@ -16,7 +16,7 @@ from cltune.analysis.stats.comparisons import ablations, pairwise
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
-from cltune.analysis.wording import counted
+from cltune.analysis.wording import benchmark_text, counted
 from cltune.results import StudyResults
 
 
@@ -41,10 +41,7 @@ class Chapter:
 
     @property
     def figures(self) -> list[Figure]:
-        return [
-            *filter(None, [self.lead]),
-            *(figure for section in self.sections for figure in section.figures),
-        ]
+        return [*filter(None, [self.lead]), *(f for section in self.sections for f in section.figures)]
 
 
 def chapters(results: StudyResults) -> list[Chapter]:
@@ -67,7 +64,7 @@ def chapters(results: StudyResults) -> list[Chapter]:
 
 
 def _chapter(group: Group, samples: Samples) -> Chapter:
-    def each_arm(draw: Callable[[Arm], Iterable[Figure]]) -> list[Figure]:
+    def each_arm(draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
         return [figure for arm in group.arms for figure in draw(arm)]
 
     pairs, effects = pairwise(group), ablations(group)
@@ -77,59 +74,26 @@ def _chapter(group: Group, samples: Samples) -> Chapter:
     records = {arm: runs for arm in group.arms if (runs := samples.headline(arm))}
     curves = list(sensitivity.sensitivity_curves(group))
     tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
-    several_objectives = [
-        arm for arm in group.arms if len(arm.info.objectives) > 1 and arm.winner is not None
-    ]
+    fronts = [tables.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
     capped = any(len(arm.headline) > MOST_HEADLINE_RUNS for arm in group.arms)
+    scores = [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
+    settings = [tables.robustness_table(robust)] if robust else []
+    settings += [tables.settings_table(tuned)] if tuned else []
+    spread = [*sources.variance_bars(shares), *sources.surrogate_figures(surrogates)]
+    spread += each_arm(sensitivity.draw_map)
+    withheld = [_withheld(item) for item in surrogates if item.withheld]
+    prices = [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)]
+    absolute = each_arm(lambda arm: weights.absolute_weights(arm, samples))
+    capping = [f"These are drawn from each arm's first {MOST_HEADLINE_RUNS} headline runs."] * capped
     sections = [
-        Section(
-            "Scores", [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
-        ),
+        Section("Scores", scores),
         Section("Differences", [contrast_table(found) for found in (pairs, *effects) if found]),
-        Section(
-            "Sensitivity",
-            [
-                *([tables.robustness_table(robust)] if robust else []),
-                *([tables.settings_table(tuned)] if tuned else []),
-            ],
-            [*curves[1:], *each_arm(sensitivity.pair_maps)],
-        ),
-        Section(
-            "Variance",
-            [tables.variance_table(shares)] if shares else [],
-            [
-                *sources.variance_bars(shares),
-                *sources.surrogate_figures(surrogates),
-                *each_arm(sensitivity.draw_map),
-            ],
-            [_withheld(item) for item in surrogates if item.withheld],
-        ),
-        Section(
-            "Cost",
-            [tables.cost_table(group)],
-            [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)],
-        ),
-        Section(
-            "Trade-offs", list(map(tables.pareto_table, several_objectives)), list(price.pareto_plots(group))
-        ),
-        Section(
-            "Weights",
-            figures=[
-                *weights.relative_weights(group, samples),
-                *each_arm(lambda a: weights.absolute_weights(a, samples)),
-            ],
-        ),
-        Section(
-            "Training",
-            figures=[
-                *learning.score_curves(records),
-                *learning.learned_against_final(records),
-                *learning.during_training(records),
-                *learning.convergence(records),
-                *learning.accuracy_matrices(records),
-            ],
-            notes=[f"These are drawn from each arm's first {MOST_HEADLINE_RUNS} headline runs."] * capped,
-        ),
+        Section("Sensitivity", settings, [*curves[1:], *each_arm(sensitivity.pair_maps)]),
+        Section("Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
+        Section("Cost", [tables.cost_table(group)], prices),
+        Section("Trade-offs", fronts, list(price.pareto_plots(group))),
+        Section("Weights", figures=[*weights.relative_weights(group, samples), *absolute]),
+        Section("Training", figures=list(learning.training_figures(records)), notes=capping),
         Section("Task embeddings", figures=list(embeddings.hypernet_maps(records))),
     ]
     sentences = [
@@ -140,7 +104,7 @@ def _chapter(group: Group, samples: Samples) -> Chapter:
         *filter(None, [tables.basis_note(group.arms)]),
     ]
     return Chapter(
-        group.title,
+        benchmark_text(group.benchmark, group.task_identity),
         sentences,
         cautions(group),
         next(iter(curves), None),

@@ -18,6 +18,7 @@ from cltune.analysis.report import findings, tables
 from cltune.analysis.report.cautions import cautions
 from cltune.analysis.report.layout import Table, as_markdown
 from cltune.analysis.stats.robustness import robustness
+from cltune.analysis.wording import benchmark_text
 from cltune.results import StudyResults
 
 # Holds a digest of each graph as last written, since each costs several commits.
@@ -73,7 +74,13 @@ def _summary(group: Group) -> str:
     ]
     shown = [tables.overview_table(group), *([tables.robustness_table(robust)] if robust else [])]
     bullets = "\n".join(f"- {for_markdown(sentence)}" for sentence in sentences)
-    return "\n\n".join([f"## {for_markdown(group.title)}", bullets, *(_spaced(t) for t in shown)])
+    return "\n\n".join(
+        [
+            f"## {for_markdown(benchmark_text(group.benchmark, group.task_identity))}",
+            bullets,
+            *(_spaced(t) for t in shown),
+        ]
+    )
 
 
 def _spaced(table: Table) -> str:

@@ -1,17 +1,44 @@
-"""The table of paired differences or ablation effects."""
+"""Paired differences and ablation effects, in words and as a table."""
 
 import math
 
-from cltune.analysis.arms import Arm, count_status
+from cltune.analysis.arms import count_status
+from cltune.analysis.groups import unlike
 from cltune.analysis.report.layout import Table
 from cltune.analysis.stats.comparisons import Contrast
-from cltune.analysis.stats.intervals import Estimate
-from cltune.analysis.wording import (
-    ABSENT,
-    listed,
-    number,
-    score_name,
-)
+from cltune.analysis.stats.intervals import ALPHA, Estimate
+from cltune.analysis.wording import ABSENT, listed, number, score_name
+from cltune.scores import score_of
+
+UNDECIDED = "no detectable difference"
+
+
+def claim(contrast: Contrast, for_the_better: bool) -> str:
+    if len(contrast.arms) == 2:
+        return f"{contrast.arms[not for_the_better].name} is better"
+    if contrast.weights[0] > 0:  # the interaction
+        return f"{'better' if for_the_better else 'worse'} than their sum"
+    return "helps" if for_the_better else "hurts"
+
+
+def standing(contrast: Contrast) -> str:
+    if not contrast.estimate.errors:
+        return "too few runs to tell"
+    if contrast.identical:
+        return "no difference in any run"
+    if contrast.flattered:
+        return "not comparable, as diverged runs flatter this score"
+    said = claim(contrast, score_of(contrast.arms[0].score).direction * contrast.estimate.mean > 0)
+    if contrast.detected_narrowly:
+        return f"{said} on these 2 {contrast.held}"
+    return said if contrast.detected else UNDECIDED
+
+
+def verdict(contrast: Contrast) -> str:
+    if (said := standing(contrast)) != UNDECIDED:
+        return said + "; others may differ" * contrast.detected_narrowly
+    advice = "; run both on the same seeds and orders" * (contrast.basis == "unpaired")
+    return said + " after correction" * (contrast.estimate.p_value() < ALPHA) + advice
 
 
 def contrast_table(contrasts: list[Contrast], brief: bool = False) -> Table:
@@ -26,15 +53,14 @@ def contrast_table(contrasts: list[Contrast], brief: bool = False) -> Table:
             row += [_interval(contrast.narrow) if contrast.narrow else ABSENT, _p_text(contrast.narrow_p)]
         if not brief:
             size = f"{estimate.seeds} × {estimate.orders} " if estimate.seeds else ""
-            row += [
-                size + contrast.basis,
-                ", ".join(str(_diverged_in(contrast, arm)) for arm in contrast.arms),
-            ]
+            diverged = (str(count_status(contrast.runs(arm), "diverged")) for arm in contrast.arms)
+            row += [size + contrast.basis, ", ".join(diverged)]
         elif contrast.basis == "unpaired" or (
             contrast.basis == "search" and any(a.confirmed for a in contrast.arms)
         ):
             row[0] += f" ({contrast.basis})"
-        rows.append([*row, contrast.verdict])
+        differing = f" (they also differ in {listed(keys)})" if (keys := unlike(contrast.arms)) else ""
+        rows.append([*row, verdict(contrast) + differing])
     subject = "pair" if len(arms) == 2 else "effect"
     header = [subject, name, "95% interval", "Holm p"]
     note = (
@@ -55,10 +81,6 @@ def contrast_table(contrasts: list[Contrast], brief: bool = False) -> Table:
             "the learned weighting than under fixed weights."
         )
     return Table(title, header, rows, (subject, "seeds × orders", "verdict"), note)
-
-
-def _diverged_in(contrast: Contrast, arm: Arm) -> int:
-    return count_status(arm.chosen_runs if contrast.basis == "search" else arm.headline, "diverged")
 
 
 def _interval(estimate: Estimate) -> str:

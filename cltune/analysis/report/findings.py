@@ -2,22 +2,33 @@
 
 from collections.abc import Iterator
 
-from cltune.analysis.arms import Arm, count_status, finished
+from cltune.analysis.arms import ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
+from cltune.analysis.report.differences import standing, verdict
 from cltune.analysis.stats.comparisons import Contrast
 from cltune.analysis.stats.robustness import Robustness
 from cltune.analysis.stats.variance import VarianceShares
-from cltune.analysis.wording import counted, key_name, listed, mean_and_sd, score_name, split_name, value_text
+from cltune.analysis.wording import (
+    choice,
+    counted,
+    key_name,
+    listed,
+    mean_and_sd,
+    score_name,
+    split_name,
+    unlike_text,
+    value_text,
+)
 
 
-def headline(arm: Arm) -> str:
+def headline(arm: ArmRuns) -> str:
     if arm.headline.empty:
         return f"{arm.name} has no score yet."
     runs = counted(len(arm.headline), "confirmation run" if arm.confirmed else "run")
     if diverged := count_status(arm.headline, "diverged"):
         runs += f", of which {diverged} diverged"
     scores = mean_and_sd(arm.headline[arm.score])
-    return f"{arm.name} ({arm.choice}) has a {split_name(arm.score)} of {scores} over {runs}."
+    return f"{arm.name} ({choice(arm)}) has a {split_name(arm.score)} of {scores} over {runs}."
 
 
 def on_arms(group: Group, pairs: list[Contrast], ablations: list[list[Contrast]]) -> Iterator[str]:
@@ -25,18 +36,19 @@ def on_arms(group: Group, pairs: list[Contrast], ablations: list[list[Contrast]]
     if not ranked:
         yield "No arm has a score yet."
         return
-    yield ("Best on average: " if len(ranked) > 1 else "") + headline(ranked[0])
+    yield ("Ranked first: " if len(ranked) > 1 else "") + headline(ranked[0])
     for pair in pairs:
         if pair.arms[0] is ranked[0]:
             side = "above" if pair.estimate.mean >= 0 else "below"
             runs = " on the search runs" if pair.basis == "search" and ranked[0].confirmed else ""
+            also = unlike_text(pair.arms)
             yield (
                 f"That is {abs(pair.estimate.mean):.2f} points {side} {pair.arms[1].name}{runs}: "
-                f"{pair.verdict}."
+                f"{verdict(pair)}.{' ' * bool(also)}{also}"
             )
     for effects in ablations:
         parts = [
-            f"{effect.label} {effect.estimate.mean:+.2f} points ({effect.standing})" for effect in effects
+            f"{effect.label} {effect.estimate.mean:+.2f} points ({standing(effect)})" for effect in effects
         ]
         yield f"Ablation: {listed(parts)}."
 
@@ -61,7 +73,7 @@ def on_variance(found: list[VarianceShares]) -> Iterator[str]:
         item.arm.name: max(item.shares.items(), key=lambda s: s[1]) for item in found if len(item.shares) > 1
     }
     if largest:
-        parts = (f"{source} in {name} ({share:.0%})" for name, (source, share) in largest.items())
+        parts = (f"{key_name(source)} in {name} ({share:.0%})" for name, (source, share) in largest.items())
         yield f"The largest source of variance is {listed(parts)}."
 
 

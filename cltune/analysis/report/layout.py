@@ -21,6 +21,12 @@ class Table:
     words: tuple[str, ...] = ()
     note: str = ""
 
+    @classmethod
+    def of(cls, title: str, rows: list[dict[str, str]], words: tuple[str, ...], note: str = "") -> "Table":
+        """From rows that each hold their cells by heading."""
+        header = list(rows[0]) if rows else []
+        return cls(title, header, [list(row.values()) for row in rows], words, note.strip())
+
     @property
     def left(self) -> list[bool]:
         return [heading in self.words for heading in self.header]

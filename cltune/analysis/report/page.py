@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -35,7 +36,7 @@ def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) 
         command=shlex.join(
             ["cltune", "run", "study.toml", *(w for o in results.overrides for w in ("--set", o))]
         ),
-        provenance=[table for table in _provenance(results) if table.rows],
+        provenance=_provenance(results),
         plots={figure.name: figure.for_screen() for figure in figures},
         plotly=get_plotlyjs(),
     )
@@ -59,9 +60,6 @@ def _progress(results: StudyResults) -> str:
 
 
 def _provenance(results: StudyResults) -> list[Table]:
-    def table(title: str, header: list[str], rows: list[list[str]]) -> Table:
-        return Table(title, header, rows, tuple(header))
-
     def text(value: object) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -74,21 +72,17 @@ def _provenance(results: StudyResults) -> list[Table]:
     ]
     by_key = {key: [own.get(key, ABSENT) for own in settings] for key in sorted(set().union(*settings))}
     fields = list(dict.fromkeys(key for environment in results.environments for key in environment))
-    return [
-        table(
-            "Settings of every arm",
-            ["key", "value"],
-            [[k, v[0]] for k, v in by_key.items() if len(set(v)) == 1],
-        ),
-        table(
-            "Settings that differ",
-            ["key", *(arm.name for arm in results.arms)],
-            [[key, *values] for key, values in by_key.items() if len(set(values)) > 1],
-        ),
-        table("Data", ["benchmark", "fingerprint"], [list(item) for item in results.fingerprints.items()]),
-        table(
+    shared = [{"key": key, "value": values[0]} for key, values in by_key.items() if len(set(values)) == 1]
+    differing = [[key, *values] for key, values in by_key.items() if len(set(values)) > 1]
+    data = [{"benchmark": name, "fingerprint": value} for name, value in results.fingerprints.items()]
+    found = [
+        Table.of("Settings of every arm", shared, ()),
+        Table("Settings that differ", ["key", *(arm.name for arm in results.arms)], differing),
+        Table.of("Data", data, ()),
+        Table(
             "Environments",
             fields,
             [[text(e.get(key, ABSENT)) for key in fields] for e in results.environments],
         ),
     ]
+    return [replace(table, words=tuple(table.header)) for table in found if table.rows]

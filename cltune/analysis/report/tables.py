@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import SCORES, Arm, count_status, finished, validation_column
+from cltune.analysis.arms import ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.report.layout import Table
 from cltune.analysis.stats.cost import pareto_front, total_cost
@@ -13,6 +13,8 @@ from cltune.analysis.stats.robustness import Robustness
 from cltune.analysis.stats.variance import VarianceShares, variance_sources
 from cltune.analysis.wording import (
     ABSENT,
+    benchmark_text,
+    choice,
     counted,
     key_name,
     listed,
@@ -21,8 +23,10 @@ from cltune.analysis.wording import (
     score_name,
     setting_text,
     split_name,
+    unlike_text,
     value_text,
 )
+from cltune.scores import TESTED, validation_column
 
 MOST_TRIALS = 12
 PROTOCOLS = {
@@ -33,7 +37,7 @@ PROTOCOLS = {
 }
 
 
-def basis_note(arms: Sequence[Arm]) -> str:
+def basis_note(arms: Sequence[ArmRuns]) -> str:
     """Which runs the headline figures come from."""
     tuned = [arm for arm in arms if arm.keys and not arm.headline.empty]
     confirmed = [arm.name for arm in arms if arm.confirmed]
@@ -51,74 +55,46 @@ def basis_note(arms: Sequence[Arm]) -> str:
 
 
 def overview_table(group: Group) -> Table:
-    name = score_name(group.score)
     rows = [
-        [
-            arm.name,
-            arm.choice,
-            mean_and_sd(arm.headline[group.score]),
-            str(len(arm.headline)),
-            *map(number, (arm.default_score, arm.average_score, arm.worst_score)),
-            _diverged(arm.rows),
-            number(total_cost(arm).steps, ",.0f"),
-        ]
+        {"arm": arm.name, "chosen": choice(arm)}
+        | {split_name(group.score): mean_and_sd(arm.headline[group.score]), "runs": str(len(arm.headline))}
+        | {name: number(score) for name, score in arm.search_scores.items()}
+        | {"diverged": _diverged(arm.rows), "updates": number(total_cost(arm).steps, ",.0f")}
         for arm in _best_first(group)
     ]
-    header = [
-        "arm",
-        "chosen",
-        split_name(group.score),
-        "runs",
-        "default",
-        "average",
-        "worst",
-        "diverged",
-        "updates",
-    ]
     note = (
-        f"Mean ± sd in percent; then the search's {name} at the default setting, on average, and at its "
-        "worst point. Diverged runs count at chance, and spend fewer updates. "
+        f"Mean ± sd in percent; then the search's {score_name(group.score)} at the default setting, on "
+        f"average, and at its worst point. Diverged runs count at chance. {basis_note(group.arms)}"
     )
-    return Table("Arms", header, rows, ("arm", "chosen"), (note + basis_note(group.arms)).strip())
+    return Table.of("Arms", rows, ("arm", "chosen"), note)
 
 
 def scores_table(group: Group) -> Table:
     """Every measured test score at each arm's chosen setting."""
     arms = _best_first(group)
-    scores = [s for s in SCORES if s == group.score or any(arm.headline[s].count() for arm in arms)]
+    scores = [s for s in TESTED if s == group.score or any(arm.headline[s].count() for arm in arms)]
     rows = [
-        [
-            arm.name,
-            arm.choice,
-            *(mean_and_sd(arm.headline[score]) for score in scores),
-            _diverged(arm.headline),
-            _diverged(arm.rows),
-        ]
+        {"arm": arm.name, "chosen": choice(arm)}
+        | {score_name(score): mean_and_sd(arm.headline[score]) for score in scores}
+        | {"diverged": _diverged(arm.headline), "in all": _diverged(arm.rows)}
         for arm in arms
     ]
-    header = ["arm", "chosen", *map(score_name, scores), "diverged", "in all"]
     note = (
         "Test scores in percent, mean ± sd over seeds and orders. Diverged runs are scored at chance, and "
-        f"counted at the chosen setting and in all. {basis_note(group.arms)}"
-    )
+        f"counted at the chosen setting and in all. {basis_note(group.arms)} {unlike_text(group.arms)}"
+    ).strip()
     for status in ("failed", "pending"):
         if counts := [f"{arm.name} {n}" for arm in arms if (n := count_status(arm.rows, status))]:
             note += f" {status.capitalize()} runs, left out: {', '.join(counts)}."
-    return Table(group.title, header, rows, ("arm", "chosen"), note.strip())
+    return Table.of(benchmark_text(group.benchmark, group.task_identity), rows, ("arm", "chosen"), note)
 
 
 def robustness_table(found: list[Robustness]) -> Table:
-    rows = [
-        [
-            item.arm.name,
-            key_name(item.key),
-            value_text(item.chosen),
-            number(item.factor, ".3g"),
-            *(_with_divergence(runs, item.arm.score) for runs in item.neighbours),
-            item.range_text,
-        ]
-        for item in found
-    ]
+    rows = []
+    for item in found:
+        around = (_with_divergence(runs, item.arm.score) for runs in item.neighbours)
+        chosen = value_text(item.chosen), number(item.factor, ".3g")
+        rows.append([item.arm.name, key_name(item.key), *chosen, *around, _range_text(item)])
     header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", "within 1 point"]
     note = (
         f"The {split_name(found[0].arm.score)} of the search runs, mean ± sd, with other keys as chosen; "
@@ -128,7 +104,7 @@ def robustness_table(found: list[Robustness]) -> Table:
     return Table("Around the chosen λ", header, rows, ("arm", "weight", "within 1 point"), note)
 
 
-def settings_table(arms: Sequence[Arm]) -> Table:
+def settings_table(arms: Sequence[ArmRuns]) -> Table:
     """The numbers behind the sensitivity curves."""
     score, rows = arms[0].score, []
     for arm in arms:
@@ -138,14 +114,7 @@ def settings_table(arms: Sequence[Arm]) -> Table:
             remark = "chosen" if n == arm.winner else "" if trial["whole"] else "runs missing"
             scores = number(trial[validation_column(score)]), mean_and_sd(runs.loc[runs["trial"] == n, score])
             rows.append([arm.name, setting_text(arm.setting(n)), *scores, _trial_diverged(trial), remark])
-    header = [
-        "arm",
-        "setting",
-        f"validation {score_name(score)}",
-        f"test {score_name(score)}",
-        "diverged",
-        "",
-    ]
+    header = ["arm", "setting", split_name(validation_column(score)), split_name(score), "diverged", ""]
     cut = any(len(arm.trials) > MOST_TRIALS for arm in arms)
     note = f"Of a longer search, the {MOST_TRIALS} best on validation data." if cut else ""
     return Table("Each setting", header, rows, ("arm", "setting", ""), note)
@@ -153,7 +122,7 @@ def settings_table(arms: Sequence[Arm]) -> Table:
 
 def variance_table(found: list[VarianceShares]) -> Table:
     rows = [
-        [source, *(number(100 * item.shares.get(source, math.nan), ".1f") for item in found)]
+        [key_name(source), *(number(100 * item.shares.get(source, math.nan), ".1f") for item in found)]
         for source in variance_sources(found)
     ]
     rows += [
@@ -175,19 +144,13 @@ def cost_table(group: Group) -> Table:
     rows = []
     for arm in group.arms:
         cost = total_cost(arm)
-        rows.append(
-            [
-                arm.name,
-                f"{arm.info.sampler}, {PROTOCOLS.get(arm.info.protocol, arm.info.protocol)}"
-                if arm.keys
-                else "none",
-                number(arm.headline_score),
-                f"{cost.diverged}/{cost.runs}",
-                number(cost.steps, ",.0f"),
-                number(cost.undiverged_steps, ",.0f"),
-                number(cost.seconds, ",.1f"),
-            ]
+        tuning = f"{arm.info.sampler}, {PROTOCOLS[arm.info.protocol]}" if arm.keys else "none"
+        spent = (
+            number(cost.steps, ",.0f"),
+            number(cost.undiverged_steps, ",.0f"),
+            number(cost.seconds, ",.1f"),
         )
+        rows.append([arm.name, tuning, number(arm.headline_score), f"{cost.diverged}/{cost.runs}", *spent])
     header = ["arm", "tuning", score_name(group.score), "diverged", "updates", "had none diverged", "seconds"]
     note = (
         "Everything an arm needed, pruned and tuning runs included and confirmation runs aside, as if it "
@@ -197,29 +160,32 @@ def cost_table(group: Group) -> Table:
     return Table("Cost", header, rows, ("arm", "tuning"), note)
 
 
-def pareto_table(arm: Arm) -> Table:
+def pareto_table(arm: ArmRuns) -> Table:
     objectives = arm.info.objectives
-    tested = [name for name in objectives if name in SCORES]
-    columns = [*map(validation_column, objectives), *tested]
+    columns = [*map(validation_column, objectives), *(name for name in objectives if name in TESTED)]
     rows = [
-        [
-            setting_text(arm.setting(n)) or "untuned",
-            *(number(trial[c]) for c in columns),
-            _trial_diverged(trial),
-        ]
+        {"setting": setting_text(arm.setting(n)) or "untuned"}
+        | {split_name(column): number(trial[column]) for column in columns}
+        | {"diverged": _trial_diverged(trial)}
         for n, trial in pareto_front(arm).iterrows()
     ]
-    header = [("validation " if name in SCORES else "") + score_name(name) for name in objectives]
-    header = ["setting", *header, *(f"test {score_name(name)}" for name in tested), "diverged"]
     note = (
         f"{counted(len(rows), 'trial')} of {len(arm.ranking)} that no other beats on every objective. A "
-        "trial with a diverged run is left out if that would flatter an objective, such as time or "
-        "forgetting."
+        "diverged run counts as worse than any other."
     )
-    return Table(f"Pareto front of {arm.name}", header, rows, ("setting",), note)
+    return Table.of(f"Pareto front of {arm.name}", rows, ("setting",), note)
 
 
-def _best_first(group: Group) -> list[Arm]:
+def _range_text(item: Robustness) -> str:
+    if item.low == item.high:
+        return f"only {value_text(item.low)}"
+    width = (
+        f" ({value_text(float(f'{item.high / item.low:.3g}'))}×{'+' * item.open_ended})" if item.low else ""
+    )
+    return f"{value_text(item.low)} to {value_text(item.high)}{width}"
+
+
+def _best_first(group: Group) -> list[ArmRuns]:
     return list(dict.fromkeys([*group.ranked, *group.arms]))
 
 

@@ -6,6 +6,7 @@ from cltune.analysis.report.differences import contrast_table
 from cltune.analysis.report.layout import as_text, paragraph
 from cltune.analysis.report.tables import overview_table
 from cltune.analysis.stats.comparisons import ablations, pairwise
+from cltune.analysis.wording import benchmark_text
 from cltune.results import StudyResults
 
 MOST_PAIRS = 6
@@ -13,10 +14,16 @@ MOST_PAIRS = 6
 
 def comparison_text(results: StudyResults) -> str:
     """For the terminal: by benchmark, the arms, their differences with verdicts, and warnings."""
-    blocks = []
-    for group in group_arms(results):
+    groups = group_arms(results)
+    blocks = ["The groups below differ in benchmark or task identity, and cannot be compared."] * (
+        len(groups) > 1
+    )
+    for group in groups:
         overview = overview_table(group)
-        blocks += [paragraph(group.title), as_text(overview) + "\n" + paragraph(overview.note)]
+        blocks += [
+            paragraph(benchmark_text(group.benchmark, group.task_identity)),
+            as_text(overview) + "\n" + paragraph(overview.note),
+        ]
         pairs = pairwise(group)
         shown = pairs if len(pairs) <= MOST_PAIRS else [p for p in pairs if p.arms[0] is group.ranked[0]]
         for contrasts in filter(None, [shown, *ablations(group)]):

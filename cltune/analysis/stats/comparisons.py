@@ -1,7 +1,6 @@
-"""Differences between the arms of a group, paired by seed and order, and the verdict on each."""
+"""Differences between the arms of a group, paired by seed and order."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
@@ -9,29 +8,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import DRAW, Arm, finished
+from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.stats import intervals
 from cltune.analysis.stats.intervals import ALPHA, Estimate, crossed_estimate, full_block, holm
-from cltune.analysis.wording import counted, direction
-
-UNDECIDED = "no detectable difference"
+from cltune.ranking import ranking_value
 
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
     """A weighted sum of arms' scores, most often one arm minus another.
 
-    claims: what to say if it is for the better, and if it is for the worse.
+    weights: of each arm.
     basis: "confirmation" or "search" runs; "unpaired" where the arms share too few seeds and orders.
     narrow: two orders say almost nothing about other orders, so a design with two is also tested with
         them held fixed, and `held` is "orders". Likewise "seeds".
-    p, narrow_p: after Holm's correction over `family` tests.
+    p, narrow_p: after Holm's correction.
     """
 
     label: str
-    claims: tuple[str, str]
-    arms: tuple[Arm, ...]
+    arms: tuple[ArmRuns, ...]
+    weights: tuple[float, ...]
     estimate: Estimate
     basis: str
     identical: bool = False
@@ -39,7 +36,6 @@ class Contrast:
     held: str = ""
     p: float = math.nan
     narrow_p: float = math.nan
-    family: int = 1
 
     @property
     def detected(self) -> bool:
@@ -50,44 +46,20 @@ class Contrast:
         return not self.detected and self.narrow_p < ALPHA
 
     @property
-    def verdict(self) -> str:
-        if self.standing == UNDECIDED:
-            corrected = " after correction" if self.estimate.p_value() < ALPHA else ""
-            return self.standing + corrected + self._remedy
-        return self.standing + ("; others may differ" if self.detected_narrowly else "")
+    def flattered(self) -> bool:
+        """The ranking, in which a diverged run is the worst, puts the arms the other way round."""
+        score = self.arms[0].score
+        values = [ranking_value(score, self.runs(arm)[["status", score]].to_numpy()) for arm in self.arms]
+        diverged = any(count_status(self.runs(arm), "diverged") for arm in self.arms)
+        return diverged and np.dot(values, self.weights) * self.estimate.mean < 0
 
-    @property
-    def standing(self) -> str:
-        if not self.estimate.errors:
-            return "too few runs to tell"
-        if self.identical:
-            return "no difference in any run"
-        claim = self.claims[0 if direction(self.arms[0].score) * self.estimate.mean > 0 else 1]
-        if self.detected:
-            return claim
-        if self.detected_narrowly:
-            return f"{claim} on these 2 {self.held}"
-        return UNDECIDED
-
-    @property
-    def _remedy(self) -> str:
-        if self.basis == "unpaired":
-            return "; run both on the same seeds and orders"
-        design = intervals.design_to_detect(self.estimate, ALPHA / self.family)
-        if design is None:
-            return f"; over {intervals.MOST_RUNS:,} runs to settle it"
-        more = design[0] * design[1] - self.estimate.seeds * self.estimate.orders
-        size = f"{counted(design[0], 'seed')} × {counted(design[1], 'order')}"
-        return f"; about {counted(more, 'more run')} per arm would settle it ({size})"
+    def runs(self, arm: ArmRuns) -> pd.DataFrame:
+        return finished(arm.chosen_runs) if self.basis == "search" else arm.headline
 
 
 def pairwise(group: Group) -> list[Contrast]:
     """Every pair of arms, the one with the better headline first, corrected as one family."""
-    pairs = combinations(group.ranked, 2)
-    found = [
-        _contrast(f"{a.name} − {b.name}", (f"{a.name} is better", f"{b.name} is better"), (a, b), (1, -1))
-        for a, b in pairs
-    ]
+    found = [_contrast(f"{a.name} − {b.name}", (a, b), (1, -1)) for a, b in combinations(group.ranked, 2)]
     return _corrected([contrast for contrast in found if contrast])
 
 
@@ -103,23 +75,20 @@ def ablations(group: Group) -> list[list[Contrast]]:
         weighting = full.info.settings["weighting.name"]
         cells = (base, averaged, weighted, full)
         effects = (
-            _contrast(f"{weighting} weighting", ("helps", "hurts"), cells, (-0.5, -0.5, 0.5, 0.5)),
-            _contrast("EMA", ("helps", "hurts"), cells, (-0.5, 0.5, -0.5, 0.5)),
-            _contrast(
-                f"{weighting} × EMA", ("better than their sum", "worse than their sum"), cells, (1, -1, -1, 1)
-            ),
+            _contrast(f"{weighting} weighting", cells, (-0.5, -0.5, 0.5, 0.5)),
+            _contrast("EMA", cells, (-0.5, 0.5, -0.5, 0.5)),
+            _contrast(f"{weighting} × EMA", cells, (1, -1, -1, 1)),
         )
-        contrasts = list(filter(None, effects))
-        if contrasts:
+        if contrasts := list(filter(None, effects)):
             found.append(_corrected(contrasts))
     return found
 
 
-def _ema(arm: Arm) -> Any:
+def _ema(arm: ArmRuns) -> Any:
     return arm.info.settings.get("train.ema") or None
 
 
-def _recipe(arm: Arm, *ignored: str) -> tuple[Any, ...]:
+def _recipe(arm: ArmRuns, *ignored: str) -> tuple[Any, ...]:
     """Everything that defines an arm but its EMA and the keys that start with `ignored`."""
     settings, space = (
         {key: value for key, value in part.items() if not key.startswith(ignored)}
@@ -129,14 +98,12 @@ def _recipe(arm: Arm, *ignored: str) -> tuple[Any, ...]:
     return settings, space, arm.info.protocol, arm.info.sampler
 
 
-def _twin(group: Group, arm: Arm, ema: Any) -> Arm | None:
+def _twin(group: Group, arm: ArmRuns, ema: Any) -> ArmRuns | None:
     twins = (other for other in group.ranked if _ema(other) == ema and _recipe(other) == _recipe(arm))
     return None if {"train.ema", "weighting.name"} & set(arm.keys) else next(twins, None)
 
 
-def _contrast(
-    label: str, claims: tuple[str, str], arms: tuple[Arm, ...], weights: Sequence[float]
-) -> Contrast | None:
+def _contrast(label: str, arms: tuple[ArmRuns, ...], weights: tuple[float, ...]) -> Contrast | None:
     def by_draw(rows: pd.DataFrame) -> pd.Series:
         return rows.set_index(DRAW)[arms[0].score]
 
@@ -149,11 +116,11 @@ def _contrast(
         own = [full_block(by_draw(arm.headline)) for arm in arms]
         if not table.size or min(block.size for block in own) > 1:
             estimate = intervals.unpaired_difference(*map(crossed_estimate, own))
-            return Contrast(label, claims, arms, estimate, "unpaired")
+            return Contrast(label, arms, weights, estimate, "unpaired")
     if not table.size:
         return None
     basis = "confirmation" if confirmed else "search"
-    contrast = Contrast(label, claims, arms, crossed_estimate(table), basis, identical=not np.any(table))
+    contrast = Contrast(label, arms, weights, crossed_estimate(table), basis, identical=not np.any(table))
     for axis, held in ((1, "orders"), (0, "seeds")):
         if table.shape[axis] == 2 and table.size > 2:
             return replace(contrast, narrow=crossed_estimate(table.mean(axis, keepdims=True)), held=held)
@@ -163,8 +130,7 @@ def _contrast(
 def _corrected(contrasts: list[Contrast]) -> list[Contrast]:
     broad = holm([contrast.estimate.p_value() for contrast in contrasts])
     narrow = holm([(contrast.narrow or contrast.estimate).p_value() for contrast in contrasts])
-    family = max(int(np.isfinite(broad).sum()), 1)
     return [
-        replace(contrast, p=p, narrow_p=narrow_p if contrast.narrow else math.nan, family=family)
+        replace(contrast, p=p, narrow_p=narrow_p if contrast.narrow else math.nan)
         for contrast, p, narrow_p in zip(contrasts, broad, narrow, strict=True)
     ]

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from cltune.analysis.arms import Arm, count_status, finished, validation_column
-from cltune.analysis.wording import direction
-from cltune.records import FLATTERED_BY_DIVERGENCE
+from cltune.analysis.arms import ArmRuns, count_status, finished
+from cltune.scores import score_of, validation_column
 
 
 @dataclass(frozen=True)
@@ -26,13 +25,13 @@ class Cost:
     undiverged_steps: float
 
 
-def total_cost(arm: Arm) -> Cost:
+def total_cost(arm: ArmRuns) -> Cost:
     rows = _charged(arm)
     spent = rows["cost_steps"].sum(), rows["cost_seconds"].sum(), rows["full_steps"].sum(skipna=False)
     return Cost(len(rows), count_status(rows, "diverged"), *spent)
 
 
-def expected_best(arm: Arm) -> pd.DataFrame:
+def expected_best(arm: ArmRuns) -> pd.DataFrame:
     """The test `score` of the trial chosen on validation data among `trials`, and their `steps` per draw.
 
     Grid, random and QMC trials could have come in any order, so this is the mean over all subsets of that
@@ -58,31 +57,31 @@ def expected_best(arm: Arm) -> pd.DataFrame:
     else:
         sizes = np.unique(np.geomspace(1, len(scores), 60).round().astype(int))
         best = np.array([_chance_of_winning(len(scores), int(size)) @ scores for size in sizes])
-        # Pruned and repeated trials are part of the price of the whole ones.
+        # Pruned trials are part of the price of the whole ones.
         spent = sizes * steps.sum() / len(finished(arm.search))
     return pd.DataFrame({"trials": sizes, "steps": spent, "score": best})
 
 
-def default_steps(arm: Arm) -> float:
+def default_steps(arm: ArmRuns) -> float:
     """The updates of one run at the default setting, a diverged one charged in full."""
     rows = _charged(arm)
     own = rows[rows["trial"] == arm.default_trial]
     return float(own["full_steps"].fillna(own["cost_steps"]).mean())
 
 
-def pareto_front(arm: Arm) -> pd.DataFrame:
+def pareto_front(arm: ArmRuns) -> pd.DataFrame:
     """The trials that no other beats on every validation objective, in the order of the first."""
     objectives = arm.info.objectives
     trials = arm.ranking
-    if set(objectives) & set(FLATTERED_BY_DIVERGENCE):
-        trials = trials[trials["diverged"] == 0]
     trials = trials.dropna(subset=[validation_column(name) for name in objectives])
-    merit = np.column_stack([direction(name) * trials[validation_column(name)] for name in objectives])
+    merit = np.column_stack(
+        [score_of(name).direction * arm.values(name)[trials.index] for name in objectives]
+    )
     beaten = [((merit >= own).all(axis=1) & (merit > own).any(axis=1)).any() for own in merit]
     return trials[~np.array(beaten, dtype=bool)]
 
 
-def _charged(arm: Arm) -> pd.DataFrame:
+def _charged(arm: ArmRuns) -> pd.DataFrame:
     """The rows that cost something, with `full_steps`: see `Cost.undiverged_steps`."""
     rows = finished(arm.rows[arm.rows["stage"] != "confirm"])
     diverged, spent = rows["status"] == "diverged", rows["cost_steps"]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from cltune.analysis.arms import Arm, finished, validation_column
-from cltune.analysis.wording import direction, is_weight, value_text
+from cltune.analysis.arms import ArmRuns, finished, is_weight
+from cltune.scores import score_of
 
 PAPER_FACTOR = 4.0
 TOLERANCE = 1.0
@@ -19,7 +19,7 @@ class Robustness:
     factor, neighbours: k, and the finished runs at λ/k, λ and kλ; none where that was not run.
     """
 
-    arm: Arm
+    arm: ArmRuns
     key: str
     chosen: float
     low: float
@@ -28,19 +28,8 @@ class Robustness:
     factor: float
     neighbours: tuple[pd.DataFrame, ...]
 
-    @property
-    def range_text(self) -> str:
-        if self.low == self.high:
-            return f"only {value_text(self.low)}"
-        width = (
-            f" ({value_text(float(f'{self.high / self.low:.3g}'))}×{'+' * self.open_ended})"
-            if self.low
-            else ""
-        )
-        return f"{value_text(self.low)} to {value_text(self.high)}{width}"
 
-
-def robustness(arm: Arm) -> list[Robustness]:
+def robustness(arm: ArmRuns) -> list[Robustness]:
     """One for each searched loss weight with at least two values to compare."""
     found = []
     for key in filter(is_weight, arm.keys):
@@ -55,10 +44,10 @@ def robustness(arm: Arm) -> list[Robustness]:
     return found
 
 
-def _around_winner(arm: Arm, key: str, trials: pd.DataFrame) -> Robustness:
+def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame) -> Robustness:
     values = trials[key].astype(float).tolist()
     at = trials.index.get_loc(arm.winner)
-    merit = direction(arm.score) * trials[validation_column(arm.score)].to_numpy()
+    merit = score_of(arm.score).direction * arm.values(arm.score)[trials.index].to_numpy()
     close = merit >= merit[at] - TOLERANCE
     first = last = at
     if arm.sliceable(key):

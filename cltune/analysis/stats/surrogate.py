@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import Arm
-from cltune.analysis.wording import Level, in_order
+from cltune.analysis.arms import ArmRuns, Level, in_order
 
 FEWEST_TRIALS = 15
 POOREST_FIT = 0.5
@@ -22,7 +22,7 @@ class Surrogate:
     dependence: by key, the predicted score at each of its values, averaged over the other keys.
     """
 
-    arm: Arm
+    arm: ArmRuns
     trials: int
     fit: float = math.nan
     withheld: str = ""
@@ -30,7 +30,7 @@ class Surrogate:
     dependence: dict[str, pd.Series] = field(default_factory=dict)
 
 
-def fit_surrogate(arm: Arm) -> Surrogate | None:
+def fit_surrogate(arm: ArmRuns) -> Surrogate | None:
     """None where the exact shares say it all: on a grid, or with one key."""
     if arm.info.sampler == "grid" or len(arm.keys) < 2 or arm.info.protocol != "whole":
         return None
@@ -43,40 +43,24 @@ def fit_surrogate(arm: Arm) -> Surrogate | None:
 
     from sklearn.ensemble import GradientBoostingRegressor
     from sklearn.inspection import partial_dependence, permutation_importance
-    from sklearn.metrics import r2_score
-    from sklearn.model_selection import KFold
+    from sklearn.model_selection import KFold, cross_val_predict
 
     # Trees see only the order of a key's values, so ranks serve for log ranges and choices alike.
     levels: dict[str, list[Level]] = {key: in_order(trials[key]) for key in arm.keys}
-    ranks = np.column_stack([pd.Index(levels[key]).get_indexer(trials[key]) for key in arm.keys]).astype(
-        float
-    )
-
-    def fitted(rows: np.ndarray) -> GradientBoostingRegressor:
-        model = GradientBoostingRegressor(
-            n_estimators=60, learning_rate=0.15, min_samples_leaf=2, random_state=0
-        )
-        return model.fit(ranks[rows], scores[rows])
-
-    folds = [(fitted(seen), held) for seen, held in KFold(FOLDS, shuffle=True, random_state=0).split(ranks)]
-    held_out = np.concatenate([held for _, held in folds])
-    fit = float(r2_score(scores[held_out], np.concatenate([m.predict(ranks[held]) for m, held in folds])))
+    ranks = 1.0 * np.column_stack([pd.Index(levels[key]).get_indexer(trials[key]) for key in arm.keys])
+    model = GradientBoostingRegressor(n_estimators=60, learning_rate=0.15, min_samples_leaf=2, random_state=0)
+    folds = KFold(FOLDS, shuffle=True, random_state=0)
+    fit = float(1 - np.mean((cross_val_predict(model, ranks, scores, cv=folds) - scores) ** 2) / scores.var())
     if fit < POOREST_FIT:
         return Surrogate(arm, len(trials), fit, f"its cross-validated R² is below {POOREST_FIT}")
-    added_error = np.mean(
-        [
-            permutation_importance(
-                model, ranks[held], scores[held], scoring="neg_mean_squared_error", random_state=0
-            ).importances_mean
-            # A shuffle within a small fold leaves one trial in n with its own value.
-            * len(held)
-            / (len(held) - 1)
-            for model, held in folds
-        ],
-        axis=0,
-    )
+    added_error = np.zeros(len(arm.keys))
+    shuffle = partial(permutation_importance, scoring="neg_mean_squared_error", random_state=0)
+    for seen, held in folds.split(ranks):
+        lost = shuffle(model.fit(ranks[seen], scores[seen]), ranks[held], scores[held]).importances_mean
+        # A shuffle within a small fold leaves one trial in n with its own value.
+        added_error += lost * len(held) / (len(held) - 1) / FOLDS
     importance = dict(zip(arm.keys, (added_error / (2 * scores.var())).tolist(), strict=True))
-    model, dependence = fitted(np.arange(len(trials))), {}
+    model, dependence = model.fit(ranks, scores), {}
     for column, key in enumerate(arm.keys):
         curve = partial_dependence(
             model, ranks, [column], percentiles=(0, 1), grid_resolution=20, method="brute"

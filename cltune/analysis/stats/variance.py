@@ -6,11 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from cltune.analysis.arms import DRAW, Arm, finished
+from cltune.analysis.arms import DRAW, ArmRuns, finished
 from cltune.analysis.stats.intervals import full_block
-from cltune.analysis.wording import (
-    key_name,
-)
 
 SETTINGS = "settings"
 REST = "the rest"
@@ -20,16 +17,16 @@ REST = "the rest"
 class VarianceShares:
     """shares: by source, summing to 1. runs: how many the table holds."""
 
-    arm: Arm
+    arm: ArmRuns
     shares: dict[str, float]
     sd: float
     runs: int
 
 
-def variance_shares(arm: Arm) -> VarianceShares | None:
+def variance_shares(arm: ArmRuns) -> VarianceShares | None:
     """None if nothing varies. Keys that are not crossed, as when sampled, count together as "settings"."""
     rows = finished(arm.search)
-    factors = {key: key_name(key) for key in arm.keys}
+    factors = {key: key for key in arm.keys}
     crossed = arm.search["trial"].nunique() == math.prod(arm.search[key].nunique() for key in arm.keys)
     if not crossed:
         factors = {"trial": SETTINGS}
@@ -66,11 +63,4 @@ def decompose(table: np.ndarray) -> dict[tuple[int, ...], float]:
 
 def variance_sources(found: list[VarianceShares]) -> list[str]:
     sources = dict.fromkeys(source for item in found for source in item.shares)
-    return sorted(
-        sources,
-        key=lambda source: (
-            source == REST,
-            " × " in source,
-            sum(part in DRAW for part in source.split(" × ")),
-        ),
-    )
+    return sorted(sources, key=lambda s: (s == REST, " × " in s, len(set(DRAW) & set(s.split(" × ")))))

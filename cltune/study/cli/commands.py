@@ -24,14 +24,8 @@ def run(arguments: Namespace) -> int:
     from cltune.study.running.coordinator import Resources, coordinate
 
     location = Location.of(arguments.storage, arguments.files)
-    resources = Resources(
-        arguments.device,
-        arguments.workers,
-        arguments.stack,
-        arguments.scheduler,
-        arguments.checkpoint_seconds,
-        progress=True,
-    )
+    flags = arguments.device, arguments.workers, arguments.stack, arguments.scheduler
+    resources = Resources(*flags, arguments.checkpoint_seconds, progress=True)
     summary = coordinate(study, location, resources)
     print(f"{study.name}: {summary.trained} runs trained, {summary.reused} already stored.")
     if not arguments.no_report:
@@ -61,7 +55,7 @@ def plan(arguments: Namespace) -> None:
     study = load_study(arguments.file, arguments.set)
 
     from cltune.store.location import Location
-    from cltune.study.search.plan import plan_text
+    from cltune.study.cli.plan import plan_text
 
     print(plan_text(study, Location.of(arguments.storage)))
 

@@ -1,7 +1,6 @@
 """The command line. It imports nothing heavy until a command needs it."""
 
 import argparse
-import logging
 import os
 import re
 import signal
@@ -12,8 +11,9 @@ from typing import Any, NoReturn
 
 from cltune import __version__
 from cltune.errors import CltuneError, OptionError
-from cltune.options import NonNegative, coerce
+from cltune.options import NonNegative
 from cltune.study.cli import commands
+from cltune.study.running.worker import keep_freed_memory
 
 BAD_INPUT = 2
 
@@ -30,96 +30,77 @@ def _count(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
+    from cltune.checking import coerce
+
     try:
         return coerce(text, NonNegative, "")
     except OptionError as error:
         raise argparse.ArgumentTypeError(error.cause) from None
 
 
+def _option(metavar: str | None, help: str, default: Any = None, **more: Any) -> dict[str, Any]:
+    return ({"metavar": metavar, "default": default} if metavar else {}) | {"help": help} | more
+
+
+def _one_of(choices: str, help: str, default: str | None = None) -> dict[str, Any]:
+    return {"choices": choices.split(), "type": str.lower, "help": help, "default": default}
+
+
+_STORED = {"--storage": _option("DIR_OR_URL", "a folder, or a sqlite:/// or postgresql:// URL", "storage")}
+_FILES = {"--files": _option("DIR", "for checkpoints, models and reports (default: the storage folder)")}
+_FROM_FILE = _STORED | {
+    "file": _option("FILE", "a study file (default: the built-in digits study)", nargs="?", type=Path),
+    "--set": _option("KEY=VALUE", "overrides a key of the file", [], action="append"),
+}
+_BY_NAME = _STORED | {
+    "name": _option(None, "the study's name"),
+    "--revision": _option("N", "an earlier version of the study", type=_count),
+}
+_RESOURCES = {
+    "--device": _option("DEVICE", "auto, cpu, cuda (every GPU) or cuda:N", "auto"),
+    "--workers": _option("N", "local processes (default: one for each GPU, or core up to 8)", type=_count),
+    "--scheduler": _option("ADDRESS", "train on this Dask cluster instead"),
+    "--stack": _option("K", "the most runs to train as one (default: by model and device)", type=_count),
+    "--checkpoint-seconds": _option("S", "save at a task's end after this much work", 10.0, type=_seconds),
+    "--no-report": _option(None, "skip the table and the HTML report", action="store_true"),
+}
+_REPORT = {
+    "--out": _option("DIR", "where the report goes", Path("report"), type=Path),
+    "--format": _option("png,svg,pdf", "also write each figure as a file", ""),
+}
+_EXPORT = {
+    "--format": _one_of("csv json markdown latex", "how to write the table", "csv"),
+    "--table": _one_of("runs tasks summary", "default: runs for csv and json, else summary"),
+    "--tuning": _option(None, "include pruned and tuning runs", action="store_true"),
+}
+_ADDRESS = {"--host": {"default": "127.0.0.1"}, "--port": {"default": 8080, "type": _count}}
+_COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
+    "run": (commands.run, _FROM_FILE | _RESOURCES | _FILES),
+    "plan": (commands.plan, _FROM_FILE),
+    "status": (commands.status, _STORED | _FILES | {"name": _option("NAME", "one study in full", nargs="?")}),
+    "report": (commands.report, _BY_NAME | _REPORT),
+    "export": (commands.export, _BY_NAME | _EXPORT),
+    "dashboard": (commands.dashboard, _STORED | _ADDRESS),
+    "init": (commands.init, {"file": _option("FILE", "to write", Path("study.toml"), nargs="?", type=Path)}),
+    "list": (commands.catalogue, {}),
+}
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="cltune",
-        description="Which loss weights, does the choice matter, and does it hold across seeds and orders?",
-    )
+    question = "Which loss weights, does the choice matter, and does it hold across seeds and orders?"
+    parser = _Parser(prog="cltune", description=question)
     parser.add_argument("--version", action="version", version=f"cltune {__version__}")
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-
-    def command(function: Any, name: str, storage: bool = True) -> argparse.ArgumentParser:
+    for name, (function, flags) in _COMMANDS.items():
         sub = subparsers.add_parser(
             name, help=function.__doc__, description=function.__doc__, allow_abbrev=False
         )
         sub.set_defaults(command=function)
-        if storage:
-            sub.add_argument(
-                "--storage",
-                default="storage",
-                metavar="DIR_OR_URL",
-                help="a folder, or a sqlite:/// or postgresql:// URL (default: ./storage)",
-            )
-        return sub
-
-    run, plan = command(commands.run, "run"), command(commands.plan, "plan")
-    for sub in (run, plan):
-        sub.add_argument(
-            "file", nargs="?", type=Path, help="a study file (default: the built-in digits study)"
-        )
-        sub.add_argument(
-            "--set", action="append", default=[], metavar="KEY=VALUE", help="overrides a key of the file"
-        )
-    run.add_argument("--device", default="auto", help="auto, cpu, cuda (every GPU) or cuda:N")
-    where = run.add_mutually_exclusive_group()
-    where.add_argument(
-        "--workers",
-        type=_count,
-        metavar="N",
-        help="local processes (default: one for each GPU, or for each core up to 8)",
-    )
-    where.add_argument("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
-    run.add_argument(
-        "--stack",
-        type=_count,
-        metavar="K",
-        help="the most runs to train as one (default: by model and device)",
-    )
-    run.add_argument(
-        "--checkpoint-seconds",
-        type=_seconds,
-        default=10.0,
-        metavar="S",
-        help="save at a task boundary after this much work (default: 10)",
-    )
-    run.add_argument("--no-report", action="store_true", help="skip the table and the HTML report")
-    status = command(commands.status, "status")
-    status.add_argument("name", nargs="?", help="one study, with the tracebacks of its failed runs")
-    for sub in (run, status):
-        sub.add_argument(
-            "--files", metavar="DIR", help="for checkpoints, models and reports (default: the storage folder)"
-        )
-    report, export = command(commands.report, "report"), command(commands.export, "export")
-    for sub in (report, export):
-        sub.add_argument("name", help="the study's name")
-        sub.add_argument("--revision", type=_count, metavar="N", help="an earlier version of the study")
-    report.add_argument("--out", type=Path, default=Path("report"), metavar="DIR", help="default: ./report")
-    report.add_argument(
-        "--format", default="", metavar="png,svg,pdf", help="also write each figure as a file"
-    )
-    export.add_argument(
-        "--format", default="csv", type=str.lower, choices=["csv", "json", "markdown", "latex"]
-    )
-    export.add_argument(
-        "--table",
-        type=str.lower,
-        choices=["runs", "tasks", "summary"],
-        help="default: runs for csv and json, else summary",
-    )
-    export.add_argument("--tuning", action="store_true", help="include pruned and tuning runs")
-    dashboard = command(commands.dashboard, "dashboard")
-    dashboard.add_argument("--host", default="127.0.0.1")
-    dashboard.add_argument("--port", type=_count, default=8080)
-    command(commands.init, "init", storage=False).add_argument(
-        "file", nargs="?", type=Path, default=Path("study.toml")
-    )
-    command(commands.catalogue, "list", storage=False)
+        where = sub.add_mutually_exclusive_group() if "--workers" in flags else sub
+        for flag, options in flags.items():
+            shown = f" (default: {options['default']})" if options.get("default") else ""
+            group = where if flag in ("--workers", "--scheduler") else sub
+            group.add_argument(flag, **options | {"help": options.get("help", "") + shown})
     return parser
 
 
@@ -129,12 +110,12 @@ def _terminate(*_: object) -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    # NumPy's idle threads would spin on the workers' cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    logging.basicConfig(format="%(message)s")
+    if argv is None:  # the process is cltune's own, and no caller's
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads would spin on the workers' cores
+        keep_freed_memory()
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(encoding="utf-8")
     on_terminate = signal.signal(signal.SIGTERM, _terminate)
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(encoding="utf-8")
     try:
         status = arguments.command(arguments)
         sys.stdout.flush()

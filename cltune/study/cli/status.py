@@ -39,7 +39,7 @@ def status_text(location: Location, name: str | None) -> str:
 def _study_text(store: Store, study: StudyRow, tracebacks: bool) -> str:
     trials = store.trials(study)
     keys = [key for trial in trials for run, _, _, scratch in trial.cells for key in (run, scratch) if key]
-    statuses = {key: outcome.status for key, outcome in store.outcomes(keys).items()}
+    statuses = {key: outcome.status for key, outcome in store.outcomes(keys, study.corrections).items()}
     counts = Counter(
         (trial.arm, statuses.get(cell[0], "pending")) for trial in trials for cell in trial.cells
     )

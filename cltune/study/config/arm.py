@@ -7,13 +7,13 @@ from typing import Any
 
 from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
-from cltune.results import ArmInfo
-from cltune.spec import RunSpec, digest
+from cltune.scores import SCORES
+from cltune.spec import Component, RunSpec, digest
 from cltune.study.config.data_fit import with_data
 from cltune.study.config.layers import overlaid
-from cltune.study.config.outline import Outline, Repeats
+from cltune.study.config.outline import Outline
 from cltune.study.config.settings import Reader
-from cltune.study.config.space import Axis, Search, combinations
+from cltune.study.config.space import combinations
 
 _FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every")
 
@@ -27,28 +27,23 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Arm:
-    """unused: the keys, searched or not, that have no effect on any of its configurations."""
+class Arm(Outline):
+    """An outline whose space is settled. `unused` now has every key without effect on any configuration."""
 
     name: str
-    outline: Outline
     reader: Reader
-    space: dict[str, Axis]
-    search: Search
-    unused: dict[str, str]
 
     def point(self, values: Mapping[str, Any], tuning: bool = False) -> Point:
         """With `tuning`, on the benchmark that "transfer" tunes on."""
-        outline = self.outline
-        settings = outline.settings | dict(values)
+        settings = self.settings | dict(values)
         if tuning:
-            settings = overlaid(settings, outline.tune_on)
+            settings = overlaid(settings, self.tune_on)
         configuration = self.reader.configure(settings)
-        for key in outline.tune_on.keys() & configuration.unused.keys() if tuning else ():
+        for key in self.tune_on.keys() & configuration.unused.keys() if tuning else ():
             raise OptionError(key.replace("data.", "search.tune_on."), configuration.unused[key])
-        confirming = outline.confirm.orders if outline.confirm and not tuning else ()
-        spec = with_data(configuration.spec, outline.repeats.orders + confirming)
-        resolved = {key.lower(): value for key, value in spec.settings().items()}
+        confirming = self.confirm.orders if self.confirm and not tuning else ()
+        spec = with_data(configuration.spec, self.repeats.orders + confirming)
+        resolved = spec.values()
         return Point({key: resolved[key] for key in values if key not in configuration.unused}, spec)
 
     @cached_property
@@ -61,70 +56,42 @@ class Arm:
         return list(points.values())
 
     @cached_property
+    def required(self) -> dict[str, Any]:
+        """The searched keys that have no usable default, such as a method's name, at their first values."""
+        first, given = self.grid[0].params, dict[str, Any]()
+        while given != first:
+            try:
+                self.point(given)
+                break
+            except OptionError as error:
+                given = given | {error.key: first[error.key]} if error.key in first.keys() - given else first
+        return given
+
+    @cached_property
     def default(self) -> RunSpec:
-        """With each searched key at its value in the file, or else at the method's default."""
-        try:
-            return self.point({}).spec
-        except OptionError:  # the space supplies something that has no default, such as the method
-            return self.grid[0].spec
+        """With each other searched key at its value in the file, or else at the method's default."""
+        return self.point(self.required).spec
 
     def values(self, key: str) -> list[Any]:
         """The checked values of a searched key; for a range, its ends."""
         found = {repr(point.params[key]): point.params[key] for point in self.grid if key in point.params}
         return list(found.values())
 
-    def runs(self, spec: RunSpec, repeats: Repeats) -> list[RunSpec]:
-        return [replace(spec, seed=seed, order=order) for order in repeats.orders for seed in repeats.seeds]
+    def scratch_reference(self, run: RunSpec) -> RunSpec:
+        """The same data, model, optimiser, seed and order, with a fresh model for each task."""
+        method, weighting = Component("method", "scratch"), self.reader.unweighted
+        train = replace(run.train, ema=None)
+        return replace(run, method=method, weighting=weighting, train=train, lambdas=(), schedule=())
 
-    def info(self, study: str) -> ArmInfo:
-        space: dict[str, Any] = {}
-        for key, axis in self.space.items():
-            space[key] = self.values(key)
-            if axis.range and not axis.size:
-                span = axis.range
-                space[key] = {"low": span.low, "high": span.high, "log": span.log, "integer": axis.integer}
-        search = self.search
-        settings = self.default.settings()
-        return ArmInfo(
-            self.name,
-            settings,
-            space,
-            search.sampler,
-            search.protocol,
-            search.objective,
-            self.optuna_study(study),
-        )
-
-    def optuna_study(self, study: str) -> str:
-        return f"{study}/{self.name}"
-
-    def identity(self) -> str:
-        """Changes when its trials are no longer comparable with earlier ones. A wider space keeps it."""
-        defaults = {
-            key: value for key, value in self.default.settings().items() if key.lower() not in self.space
-        }
-        parts = (self.default.model, self.default.method, self.default.weighting)
-        fixed = {
-            k: v
-            for k, v in defaults.items()
-            if not k.startswith("data.") or hasattr(self.default.split, k[5:])
-        }
-        search = vars(self.search) | {"trials": None, "minutes": None}
-        tuning = self.point(self.grid[0].params, tuning=True).spec.key if self.outline.tune_on else None
-        repeats = [sorted(map(str, axis)) for axis in vars(self.outline.repeats).values()]
-        code = [part.identity() for part in parts]
-        return digest([fixed, self.default.fingerprint, code, sorted(self.space), search, tuning, repeats])
-
-    def plan(self) -> str:
+    @cached_property
+    def fingerprint(self) -> str:
         """Equal for two arms that would train the same runs and make the same choices."""
-        outline = self.outline
+        keys = [self.point(self.grid[0].params, tuning=True).spec.key, *(p.spec.key for p in self.grid)]
+        if self.search.sampler == "grid" and not self.search.prune:  # where their order decides nothing
+            keys = sorted(set(keys if self.tune_on else keys[1:]))
         ranges = {key: axis.range for key, axis in sorted(self.space.items()) if not axis.size}
-        repeats = [
-            part and (sorted(part.seeds), sorted(map(str, part.orders)))
-            for part in (outline.repeats, outline.confirm)
-        ]
-        keys = sorted(point.spec.key for point in self.grid)
-        return repr([keys, ranges, self.search, outline.tune_on, repeats, outline.fwt, outline.keep_models])
+        draws = [sorted(map(str, repeats.draws)) for repeats in (self.repeats, self.confirm) if repeats]
+        return digest([keys, draws, repr([ranges, self.search, self.fwt])])
 
     def check(self) -> None:
         """Builds all that can be built now, so that nothing is refused once training has begun."""
@@ -134,20 +101,19 @@ class Arm:
                 self.point(next(point.params for point in self.grid if key in point.params) | {key: value})
         for point in self.grid:
             spec = point.spec
-            if {"step_wca", "stability_gap"} & set(search.objective) and not spec.train.eval_every:
+            if any(SCORES[name].per_step for name in search.objective) and not spec.train.eval_every:
                 raise OptionError("search.objective", "this score needs train.eval_every.")
-            if (
-                self.outline.tune_on
-                and self.point(point.params, tuning=True).spec.fingerprint == spec.fingerprint
-            ):
+            if self.tune_on and self.point(point.params, tuning=True).spec.fingerprint == spec.fingerprint:
                 raise OptionError("search.tune_on", "must name other data than [data] does.")
             seen = search.k if search.protocol == "first-k" else spec.split.tasks
-            if seen < 2 and not set(search.objective) <= {"faa", "aaa", "wca", "seconds", "steps"}:
+            if seen < 2 and any(
+                SCORES[name].per_step or SCORES[name].kind == "change" for name in search.objective
+            ):
                 raise OptionError("search.objective", "this score needs two tasks or more.")
             if search.protocol == "first-k":
                 _check_first_k(spec, point.params, search.k)
         for key in self.space:
-            if search.protocol == "transfer" and key in self.outline.tune_on:
+            if search.protocol == "transfer" and key in self.tune_on:
                 raise OptionError(f"search.space.{key}", "is also set by search.tune_on.")
             if search.protocol == "per-task" and (
                 not key.startswith(("lambda.", "train.")) or key in _FIXED_FOR_A_RUN

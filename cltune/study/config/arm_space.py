@@ -36,14 +36,16 @@ def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
         unused |= dict.fromkeys(idle, "search.space is empty, so there is nothing to choose.")
         search = replace(search, protocol="whole", prune=False)
         outline = replace(outline, search=search, tune_on={})
-    return Arm(name, outline, reader, space, search, unused | outline.unused)
+    return Arm(
+        **vars(replace(outline, space=space, unused=unused | outline.unused)), name=name, reader=reader
+    )
 
 
 def _typed(key: str, axis: Axis, tried: list[Configuration]) -> Axis:
     """A range is of whole numbers if its key takes only those in any configuration."""
     if not axis.range:
         return axis
-    values = [value for c in tried for name, value in c.spec.settings().items() if name.lower() == key]
+    values = [configuration.spec.values().get(key) for configuration in tried]
     if not axis.size and any(isinstance(value, list) for value in values):
         raise OptionError(f"search.space.{key}", "takes lists, so list them, or give the range `points`.")
     numbers = [item for value in values for item in (value if isinstance(value, list) else [value])]

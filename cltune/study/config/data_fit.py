@@ -8,6 +8,7 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.contracts import check_first_loss
+from cltune.engine.rehearsal import stand_in
 from cltune.engine.sizes import bounded_traits, check_hypernet_size
 from cltune.errors import OptionError
 from cltune.plugins.guard import guarded
@@ -21,21 +22,23 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     shape = benchmark.input_shape
     traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")
     check_hypernet_size(spec.method.build(), traits.parameters)
-    if spec.method.plugin:
-        check_first_loss(spec.method, spec.model, shape)
     if traits.normalizes_input and spec.split.normalize:
         raise OptionError(
             "data.normalize", "this pretrained model normalises its input itself. Set it to false."
         )
-    if getattr(spec.method.factory, "needs_images", False) and (len(shape) != 3 or shape[0] not in (1, 3)):
+    needs_images = getattr(spec.method.factory, "needs_images", False)
+    if needs_images and (len(shape) != 3 or shape[0] not in (1, 3)):
         raise OptionError(
             "method.name", f"{spec.method.name} needs grey or RGB images, not inputs of shape {shape}."
         )
-    if getattr(spec.method.factory, "needs_images", False) and not _within_unit_range(benchmark):
+    if needs_images and not _within_unit_range(benchmark):
         raise OptionError(
             "method.name", f"{spec.method.name} needs pixels from 0 to 1. Leave scaling to data.normalize."
         )
-    return replace(spec, fingerprint=benchmark.fingerprint)
+    spec = replace(spec, fingerprint=benchmark.fingerprint)
+    if spec.method.plugin:
+        check_first_loss(stand_in(spec))
+    return spec
 
 
 @lru_cache(maxsize=4)

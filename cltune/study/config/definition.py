@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from cltune.errors import CltuneError, OptionError
 from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
-from cltune.study.config.layers import Layer, read_layers
+from cltune.study.config.layers import Layer, read_layers, sets_axis
 from cltune.study.config.outline import check_size, read_outline
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _load(file: StudyFile, folder: Path) -> Study:
     for arm_name, layer in layers.items():
         with _within(arm_name, layer, len(layers)):
             outlines[arm_name] = read_outline(top, layer)
-        check_size((outline.search, outline, outline.space) for outline in outlines.values())
+        check_size(outlines.values())
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark
     from cltune.study.config.arm_space import make_arm
@@ -54,12 +54,12 @@ def _load(file: StudyFile, folder: Path) -> Study:
         with _within(arm_name, layers[arm_name], len(layers)):
             arms.append(make_arm(arm_name, outline, reader))
     _refuse_unused(file, top, layers, arms)
-    check_size((arm.search, arm.outline, arm.space) for arm in arms)  # now with the default grids
+    check_size(arms)  # now with the default grids
     for arm in arms:
         with _within(arm.name, layers[arm.name], len(layers)):
             arm.check()
     budgeted = _with_equal_budgets(arms)
-    check_size((arm.search, arm.outline, arm.space) for arm in budgeted)
+    check_size(budgeted)
     _refuse_twins(budgeted)
     return Study(name, file, budgeted)
 
@@ -95,20 +95,16 @@ def _refuse_unused(file: StudyFile, top: Layer, layers: dict[str, Layer], arms: 
         searching = [arm for arm in arms if key in arm.space]
         if not searching and (reasons := [arm.unused[key] for arm in arms if key in arm.unused]):
             raise OptionError(name, reasons[0])
-        if all(key in layers[arm.name].space for arm in searching) and typed & {
-            name,
-            f"{name}.low",
-            f"{name}.high",
-        }:
+        if all(key in layers[arm.name].space for arm in searching) and sets_axis(typed, name):
             raise OptionError(name, f"would be ignored: no arm inherits it. Use --set arms.NAME.{name}=…")
         if not searching and not any(other.startswith("arms.") for other in typed):
             raise OptionError(name, "would be ignored: every arm sets this key or empties its search.space.")
 
 
 def _refuse_twins(arms: Sequence["Arm"]) -> None:
-    names: dict[str, str] = {}
+    names: dict[tuple[str, bool], str] = {}
     for arm in arms:
-        if (twin := names.setdefault(arm.plan(), arm.name)) != arm.name:
+        if (twin := names.setdefault((arm.fingerprint, arm.keep_models), arm.name)) != arm.name:
             raise OptionError(
                 f"arms.{arm.name}",
                 f"is the same as the arm {twin!r}. Give it a setting of its own, or remove it.",

@@ -4,12 +4,15 @@ import difflib
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from cltune.checking import read_float
 from cltune.errors import CltuneError, OptionError
-from cltune.options import read_float
 from cltune.study.config.toml_text import decode, parse, read_limited, refuse_decimal_commas
 
 _DEEPEST = 8
@@ -111,17 +114,19 @@ def _parse_override(override: str) -> tuple[Key, Any]:
 
 
 def _parse_value(text: str) -> Any:
-    """As TOML, or else as text: a shell takes the quotes off, inside a list too."""
-    quoted = re.sub(r"(?<=[\[,])\s*([^\s\[\],\"']+)\s*(?=[\],])", _quote_word, text)
-    for attempt in (text, quoted):
-        try:
-            parsed = tomllib.loads(f"value = {attempt}", parse_float=read_float)
-        except (ValueError, RecursionError):
-            continue
+    """As TOML, or else as text. A list whose quotes the shell took off, such as [er,der], is YAML."""
+    with suppress(ValueError, RecursionError):
+        parsed = tomllib.loads(f"value = {text}", parse_float=read_float)
         if len(parsed) == 1 and (text[:1] in "\"'[{" or "#" not in text):
             return parsed["value"]
+    with suppress(yaml.YAMLError, RecursionError):
+        return _from_yaml(yaml.compose(text)) if text.startswith("[") else text
     return text
 
 
-def _quote_word(word: re.Match[str]) -> str:
-    return word[1] if re.fullmatch(r"[-+]?\d[\d.e+-]*|true|false", word[1]) else f"'{word[1]}'"
+def _from_yaml(node: yaml.Node | None) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value if node.style else _parse_value(node.value)
+    if not isinstance(node, yaml.SequenceNode):
+        raise yaml.YAMLError
+    return list(map(_from_yaml, node.value))

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from cltune.checking import coerce
 from cltune.errors import OptionError, suggest
-from cltune.options import Index, coerce, options_of
+from cltune.options import Index, options_of
 from cltune.spec import Order, Split, Train
 from cltune.study.config.file import Key, StudyFile
 from cltune.study.config.space import Search
@@ -75,15 +76,11 @@ class Layer:
         if not path and value == {}:
             self.clears = True
         elif len(path) not in (2, 3) or path[0] not in SECTIONS:
-            raise OptionError(
-                f"{self.prefix}search.space.{'.'.join(path)}".rstrip("."),
-                "a searched key is SECTION.KEY. "
-                + (
-                    f"Did you mean {home!r}?"
-                    if (home := home_of(key))
-                    else suggest("".join(path[:1]), SECTIONS)
-                ),
+            hint = (
+                f"Did you mean {home!r}?" if (home := home_of(key)) else suggest("".join(path[:1]), SECTIONS)
             )
+            name = f"{self.prefix}search.space.{'.'.join(path)}".rstrip(".")
+            raise OptionError(name, f"a searched key is SECTION.KEY. {hint}")
         elif len(path) == 2 and key not in self.space:
             self.space[key] = value
         elif len(path) == 3 and isinstance(span := self.space.setdefault(key, {}), dict):
@@ -123,10 +120,13 @@ def _pin(set_keys: frozenset[Key], top: Layer, arms: dict[str, Layer]) -> None:
             reaches = layer.prefix + key in given or (
                 key in given and (layer is top or key not in layer.values)
             )
-            searched = f"{layer.prefix}search.space.{key}"
-            if reaches and not given & {searched, f"{searched}.low", f"{searched}.high"}:
+            if reaches and not sets_axis(given, f"{layer.prefix}search.space.{key}"):
                 del layer.space[key]
                 layer.pinned.add(key)
+
+
+def sets_axis(keys: set[str], axis: str) -> bool:
+    return not keys.isdisjoint((axis, f"{axis}.low", f"{axis}.high"))
 
 
 def inherited(top: Layer, arm: Layer) -> tuple[dict[str, Any], dict[str, Any]]:

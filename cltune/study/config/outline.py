@@ -1,13 +1,13 @@
 """An arm as far as it can be checked without torch or data, its size included."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cltune.checking import coerce, resolve
 from cltune.errors import OptionError
-from cltune.options import coerce, resolve
-from cltune.spec import Order
+from cltune.spec import Order, RunSpec
 from cltune.study.config.layers import SECTIONS, Layer, inherited, read_orders, read_seeds, under
 from cltune.study.config.space import Axis, Search, grid_size, read_axis
 
@@ -23,6 +23,13 @@ class Repeats:
 
     def __len__(self) -> int:
         return len(self.seeds) * len(self.orders)
+
+    @property
+    def draws(self) -> list[tuple[int, Order]]:
+        return [(seed, order) for order in self.orders for seed in self.seeds]
+
+    def runs(self, spec: RunSpec) -> list[RunSpec]:
+        return [replace(spec, seed=seed, order=order) for seed, order in self.draws]
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,7 @@ class Outline:
 def read_outline(top: Layer, arm: Layer) -> Outline:
     values, space = inherited(top, arm)
     defaults = tuple(
-        key
-        for key, axis in space.items()
-        if axis in ("default", "Default", "DEFAULT") and key.startswith("lambda.")
+        key for key in space if key.startswith("lambda.") and str(space[key]).lower() == "default"
     )
     given = {key: value for key, value in under(values, "search.").items() if not key.startswith("tune_on.")}
     ignored = Search(**resolve(Search, given, "search", Path())).ignored()
@@ -62,10 +67,8 @@ def read_outline(top: Layer, arm: Layer) -> Outline:
         unused["data.root"] = "would be ignored: every arm has another kind of data. Set it in the arm."
     tune_on = under(values, "search.tune_on.")
     if search.protocol != "transfer":
-        unused |= {
-            f"search.tune_on.{key}": 'would be ignored: it needs search.protocol = "transfer".'
-            for key in tune_on
-        }
+        reason = 'would be ignored: it needs search.protocol = "transfer".'
+        unused, tune_on = unused | {f"search.tune_on.{key}": reason for key in tune_on}, {}
     elif not tune_on:
         raise OptionError(
             "search.tune_on", 'give the [data] keys of the benchmark to tune on, such as name = "digits".'
@@ -82,9 +85,7 @@ def read_outline(top: Layer, arm: Layer) -> Outline:
         default_axes=defaults,
         wants_grid=not cleared and (bool(space) or ((top.searches or arm.searches) and no_space)),
         search=search,
-        tune_on={f"data.{key}": value for key, value in tune_on.items()}
-        if search.protocol == "transfer"
-        else {},
+        tune_on={f"data.{key}": value for key, value in tune_on.items()},
         repeats=repeats,
         confirm=_confirmation(values, repeats),
         fwt=coerce(values.get("fwt", False), bool, "fwt"),
@@ -101,10 +102,11 @@ def read_outline(top: Layer, arm: Layer) -> Outline:
     return outline
 
 
-def check_size(arms: Iterable[tuple[Search, Outline, dict[str, Axis]]]) -> None:
+def check_size(arms: Iterable[Outline]) -> None:
     """Stops at the first arm that passes a limit."""
     configurations = runs = 0
-    for search, outline, space in arms:
+    for outline in arms:
+        search, space = outline.search, outline.space
         tried = grid_size(space) if search.sampler == "grid" else search.trials or 1
         # Each value listed for a sampler is checked, whether or not it is drawn.
         configurations += max(tried, sum((axis.size or 1) - 1 for axis in space.values()))

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from cltune import registry
+from cltune.checking import coerce, resolve
 from cltune.engine.contracts import check_factory, check_weights, checked_terms
 from cltune.engine.sizes import check_layers
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
-from cltune.options import NonNegative, accepts, bare, coerce, options_of, resolve
+from cltune.options import NonNegative, accepts, bare, options_of
 from cltune.plugins.guard import guarded
 from cltune.plugins.plugin import Plugin, find_plugin
 from cltune.spec import Component, Pairs, RunSpec, Split, Train
@@ -38,6 +39,10 @@ class Reader:
     folder: Path
     _plugins: dict[tuple[str, str], Plugin] = field(default_factory=dict)
 
+    @cached_property
+    def unweighted(self) -> Component:
+        return self._component("weighting", {}, {})
+
     def configure(self, settings: Mapping[str, Any]) -> Configuration:
         sections: dict[str, dict[str, Any]] = {name: {} for name in (*registry.BUILT_IN, "train", "lambda")}
         for key, value in settings.items():
@@ -57,7 +62,7 @@ class Reader:
         )
         _check_combination(spec, method, weighting, unused)
         if not lambdas:  # the weighting's options do nothing, so they must not tell runs apart
-            spec = replace(spec, weighting=self._component("weighting", {}, unused))
+            spec = replace(spec, weighting=self.unweighted)
         return Configuration(spec, unused)
 
     def options(

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from cltune.checking import resolve
 from cltune.errors import OptionError
-from cltune.options import Count, Positive, Rule, resolve
+from cltune.options import Count, Positive, Rule
+from cltune.scores import COSTS, VALIDATED
 
 _CORNERS_CHECKED = 256
 
-Objective = Literal["faa", "aaa", "wca", "bwt", "forgetting", "step_wca", "stability_gap", "seconds", "steps"]
+Objective: Any = Literal[*VALIDATED, *COSTS]
 Seed = Annotated[int, Rule("from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)]
 
 

@@ -1,13 +1,13 @@
 """Reads TOML as people save and mistype it."""
 
-import codecs
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
+from cltune.checking import read_float
 from cltune.errors import CltuneError
-from cltune.options import read_float
+from cltune.files import as_text
 
 MAX_BYTES = 1_000_000
 _STRING_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")
@@ -40,15 +40,7 @@ def read_limited(path: Path) -> bytes:
 
 
 def decode(content: bytes) -> str:
-    encoding = "utf-8-sig"
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    text = content.decode(encoding, errors="replace").lstrip("\ufeff").rstrip("\x1a")
-    text = re.sub(r"\r+\n?", "\n", text)
+    text = re.sub(r"\r+\n?", "\n", as_text(content).strip("\ufeff\x1a"))
     # Another encoding does no harm in a comment. Anywhere else it would change a name or a path.
     for number, line in enumerate(text.split("\n"), start=1):
         if "\ufffd" in _STRING_OR_COMMENT.sub(r"\1", line):

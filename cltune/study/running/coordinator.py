@@ -1,5 +1,6 @@
 """The one process that holds a study's lock, drives its searches and writes the database."""
 
+import logging
 import sys
 import threading
 from collections import Counter
@@ -23,7 +24,7 @@ from cltune.study.running.describe import TrialDescriber, study_row
 from cltune.study.running.execute import Executor, LocalExecutor, cores
 from cltune.study.running.mirror import Mirror
 from cltune.study.running.training import Trainer
-from cltune.study.search.plan import arm_trials, expected_runs, plan_arm
+from cltune.study.search.plan import arm_trials, expected_runs, look_up, plan_arm, retraining_notes
 from cltune.study.search.samplers import quiet_optuna
 from cltune.study.search.trial import Trial
 
@@ -44,7 +45,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Summary:
-    """trained, reused: distinct runs. failed: their keys, FWT references included."""
+    """trained, reused: runs with a result. failed: the others' keys, FWT references included."""
 
     results: StudyResults
     trained: int
@@ -94,12 +95,18 @@ class _Coordinator:
         self._trainer.clean()
         results = read_results(self._store, self._study.name)
         self.mirror.annotate(results)
-        return Summary(results, len(self._trained), len(self._outcomes) - len(self._trained), failed)
+        return Summary(
+            results, len(self._trained) - len(failed), len(self._outcomes) - len(self._trained), failed
+        )
 
     def _finish(self, trials: list[tuple[Arm, Trial]], progress: tqdm) -> None:
         runs = {run.key: run for _, trial in trials for run in (*trial.runs, *trial.references)}
-        stored = self._store.outcomes(key for key in runs if key not in self._outcomes)
-        self._outcomes |= {key: outcome for key, outcome in stored.items() if outcome.status != "failed"}
+        stored, faults = look_up(self._store, (run for key, run in runs.items() if key not in self._outcomes))
+        self._outcomes |= stored
+        self._store.supersede(faults)
+        for note in retraining_notes(faults):
+            logging.getLogger("cltune").warning(note)
+        self.mirror.expect(trials)
         wanted_models = {
             run.key for arm, trial in trials for run in trial.runs if self._lacks_model(arm, trial, run)
         }
@@ -126,7 +133,7 @@ class _Coordinator:
         return waiting
 
     def _lacks_model(self, arm: Arm, trial: Trial, run: RunSpec) -> bool:
-        if not arm.outline.keep_models or not trial.is_result:
+        if not arm.keep_models or not trial.is_result:
             return False
         if (outcome := self._outcomes.get(run.key)) is None:
             return True  # a file that is there is from a training whose result was never stored

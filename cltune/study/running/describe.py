@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
-from cltune.spec import RunSpec, Split, digest, order_text
+from cltune.results import ArmInfo
+from cltune.spec import CORRECTIONS, RunSpec, Split, digest, order_text
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
@@ -13,21 +15,19 @@ from cltune.study.search.trial import Trial
 
 def study_row(study: Study) -> tuple[StudyRow, str]:
     """The row, and an identity that changes with anything that changes its trials."""
-    infos = [arm.info(study.name) for arm in study.arms]
-    parts = [
-        [
-            arm.name,
-            arm.identity(),
-            info.space,
-            vars(arm.search),
-            [point.spec.key for point in arm.grid],
-            repr((arm.outline.repeats, arm.outline.confirm)),
-            arm.outline.fwt,
-        ]
-        for arm, info in zip(study.arms, infos, strict=True)
-    ]
-    arms = json.loads(json.dumps([vars(info) for info in infos]))
-    return StudyRow(study.name, 0, study.file.text, list(study.file.overrides), arms), digest(parts)
+    arms = json.loads(json.dumps([vars(_info(study, arm)) for arm in study.arms]))
+    row = StudyRow(study.name, 0, study.file.text, list(study.file.overrides), arms, corrections=CORRECTIONS)
+    return row, digest([CORRECTIONS, [(arm.name, arm.fingerprint) for arm in study.arms]])
+
+
+def _info(study: Study, arm: Arm) -> ArmInfo:
+    space: dict[str, Any] = {key: arm.values(key) for key in arm.space}
+    for key, axis in arm.space.items():
+        if (span := axis.range) and not axis.size:
+            space[key] = {"low": span.low, "high": span.high, "log": span.log, "integer": axis.integer}
+    settings, search = arm.default.settings() | dict.fromkeys(arm.required), arm.search
+    shown_as = f"{study.name}/{arm.name}"
+    return ArmInfo(arm.name, settings, space, search.sampler, search.protocol, search.objective, shown_as)
 
 
 @dataclass
@@ -40,26 +40,14 @@ class TrialDescriber:
 
     def row(self, arm: Arm, trial: Trial) -> TrialRow:
         spec = trial.runs[0]
-        settings = {key.lower(): value for key, value in spec.settings().items()}
+        settings = spec.values()
         values = {key: trial.params.get(key) if key in arm.space else settings.get(key) for key in self._keys}
-        references: list[Any] = [reference.key for reference in trial.references]
-        references = references or [None] * len(trial.runs)
+        pairs = zip_longest(trial.runs, trial.references)
         cells = [
-            [run.key, run.seed, order_text(run.order), ref]
-            for run, ref in zip(trial.runs, references, strict=True)
+            [run.key, run.seed, order_text(run.order), scratch and scratch.key] for run, scratch in pairs
         ]
-        identity = spec.split.scenario == "task"
-        return TrialRow(
-            arm.name,
-            trial.number,
-            trial.stage,
-            values,
-            self._benchmark(spec),
-            spec.fingerprint,
-            identity,
-            trial.reused,
-            cells,
-        )
+        benchmark = self._benchmark(spec), spec.fingerprint, spec.split.scenario == "task"
+        return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells)
 
     def _benchmark(self, spec: RunSpec) -> str:
         """Augmentation and normalisation are a contender's choices. All else makes another benchmark."""

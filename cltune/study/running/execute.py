@@ -13,7 +13,7 @@ from typing import Protocol
 
 from cltune.engine.runner import Job, JobResult
 from cltune.notices import notice
-from cltune.study.running.worker import answer, receive, send
+from cltune.study.running.worker import answer, send
 
 _ATTEMPTS = 4
 # A job's results, or the text of the error that kept it from giving any.
@@ -93,10 +93,10 @@ class _Worker:
         for _ in range(_ATTEMPTS):
             process = self._process = self._process or self._start()
             assert process.stdin and process.stdout
-            with contextlib.suppress(EOFError, OSError):
+            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
                 if not self._retired:
                     send(process.stdin, (job, self._device, self._threads))
-                    return pickle.loads(receive(process.stdout))
+                    return pickle.loads(pickle.load(process.stdout))
             self.stop()
             if self._retired:
                 break

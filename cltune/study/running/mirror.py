@@ -5,6 +5,7 @@ back whole, and no trial is ever left running. No test score goes in.
 """
 
 import json
+import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean, stdev
@@ -14,9 +15,12 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
+from optuna_dashboard import get_note, save_note
 
 from cltune.analysis.report.dashboard import annotate
+from cltune.ranking import best_first
 from cltune.results import StudyResults
+from cltune.scores import COSTS
 from cltune.spec import digest
 from cltune.store.database import Database
 from cltune.store.optuna_tables import optuna_storage
@@ -35,11 +39,15 @@ class Mirror:
         self._storage = optuna_storage(database)
         self._views = {arm.name: _ArmView(self._storage, study, arm) for arm in arms}
 
+    def expect(self, trials: Sequence[tuple[Arm, Trial]]) -> None:
+        for arm, trial in trials:
+            self._views[arm.name].expected.add(_cell_of(trial))
+
     def add(self, arm: Arm, trial: Trial) -> None:
         if trial.stage in _SHOWN:
             view = self._views[arm.name]
             view.trials.append(_frozen(trial, arm, view.distributions))
-            self._update(view, lambda _: None)
+            self._update(view, None)
 
     def annotate(self, results: StudyResults) -> None:
         for name, view in self._views.items():
@@ -49,7 +57,7 @@ class Mirror:
         self._storage.remove_session()
         self._storage.engine.dispose()
 
-    def _update(self, view: "_ArmView", then: Callable[[optuna.Study], None]) -> None:
+    def _update(self, view: "_ArmView", then: Callable[[optuna.Study], None] | None) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 return self._database.attempt(partial(view.update, then))
@@ -59,35 +67,61 @@ class Mirror:
 
 
 class _ArmView:
-    """trials: all that the arm's Optuna study should show."""
+    """trials: all that the arm's Optuna study should show. expected: their cells, and those to come."""
 
     def __init__(self, storage: RDBStorage, study: StudyRow, arm: Arm) -> None:
         self.trials: list[FrozenTrial] = []
+        self.expected: set[str] = set()
         self.distributions = {key: _distribution(arm, key) for key in arm.space}
-        self._storage, self._revision = storage, study.revision
-        self._name, self._directions = arm.optuna_study(study.name), directions(arm.search)
-        # Optuna can widen a range, but can change neither a scale nor a list of choices.
-        kinds = {
-            key: getattr(d, "choices", [type(d).__name__, getattr(d, "log", None)])
-            for key, d in self.distributions.items()
-        }
-        self._identity = digest([self._name, arm.identity(), kinds])
+        self._storage, self._revision, self._search = storage, study.revision, arm.search
+        self._name = f"{study.name}/{arm.name}"
         self._study: optuna.Study | None = None
-        self._present: set[tuple[str, TrialState]] = set()
-        self._checked = 0
+        self._present: dict[tuple[str, TrialState], FrozenTrial] = {}
+        self._identity, self._checked, self._inherited = "", 0, True
 
-    def update(self, then: Callable[[optuna.Study], None]) -> None:
+    def update(self, at_the_end: Callable[[optuna.Study], None] | None) -> None:
         # After an error what we know may be behind the database, so it is put back only on success.
         study, self._study = self._study, None
         if study is None or not self._is_ours(study):
             study = self._open()
-            self._present, self._checked = set(map(_cell, study.get_trials(deepcopy=False))), 0
-        for trial in self.trials[self._checked :]:
-            if _cell(trial) not in self._present:
-                study.add_trial(trial)
-                self._present.add(_cell(trial))
-        then(study)
+        # Until something is new, a resumed search is only going over what the study already shows.
+        new = [
+            trial
+            for trial in self.trials[self._checked :]
+            if not _same(trial, self._present.get(_cell(trial)))
+        ]
+        if (new or at_the_end) and self._is_stale(study, new, finished=bool(at_the_end)):
+            note = get_note(study)
+            self._archive(study, optuna.get_all_study_names(self._storage))
+            optuna.delete_study(study_name=self._name, storage=self._storage)
+            study, new = self._open(), self.trials
+            save_note(study, note)
+        for trial in new:
+            study.add_trial(trial)
+            self._present[_cell(trial)] = trial
+        if at_the_end:
+            at_the_end(study)
         self._study, self._checked = study, len(self.trials)
+
+    def _is_stale(self, study: optuna.Study, new: list[FrozenTrial], finished: bool) -> bool:
+        """It holds a trial that is no longer ours, cannot take ours, or would break a tie otherwise."""
+        shown = list(self._present.values()) if self._inherited else []
+        self._inherited &= not new or finished
+        return (
+            [side.name.lower() for side in study.directions] != directions(self._search)
+            or any(_cell(trial) in self._present for trial in new)
+            or any(t.state != TrialState.FAIL and _cell(t)[0] not in self.expected for t in shown)
+            or any(
+                _kind(d) != _kind(self.distributions.get(k))
+                for t in shown
+                for k, d in t.distributions.items()
+            )
+            or (finished and self._best([*self._present.values(), *new]) != self._best(self.trials))
+        )
+
+    def _best(self, trials: list[FrozenTrial]) -> list[Any]:
+        values = {_cell(trial): trial.values[0] for trial in trials if trial.state == TrialState.COMPLETE}
+        return best_first(self._search.objective[0], values)[:1]
 
     def _is_ours(self, study: optuna.Study) -> bool:
         """SQLite gives a deleted study's id to the next one, which must not receive these trials."""
@@ -98,25 +132,22 @@ class _ArmView:
             return False
 
     def _open(self) -> optuna.Study:
-        storage, names = self._storage, optuna.get_all_study_names(self._storage)
-        if self._name in names:
-            study = optuna.load_study(study_name=self._name, storage=storage)
-            if study.user_attrs.get("identity") == self._identity:
-                return study
-            if study.get_trials(deepcopy=False):
-                self._archive(study, names)
-            optuna.delete_study(study_name=self._name, storage=storage)
-        study = optuna.create_study(storage=storage, study_name=self._name, directions=self._directions)
-        study.set_user_attr("revision", self._revision)
-        study.set_user_attr("identity", self._identity)
+        sides = directions(self._search)
+        study = optuna.create_study(
+            storage=self._storage, study_name=self._name, directions=sides, load_if_exists=True
+        )
+        if "identity" not in study.user_attrs:
+            study.set_user_attr("revision", self._revision)
+            study.set_user_attr("identity", uuid.uuid4().hex)
+        self._identity, self._checked, self._inherited = study.user_attrs["identity"], 0, True
+        self._present = {_cell(trial): trial for trial in study.get_trials(deepcopy=False)}
         return study
 
     def _archive(self, study: optuna.Study, names: list[str]) -> None:
-        storage, attributes = self._storage, study.user_attrs
-        name = f"{self._name} (revision {attributes.get('revision', 0)})"
+        storage, name = self._storage, f"{self._name} (revision {study.user_attrs.get('revision', 0)})"
         while name in names:
             other = optuna.load_study(study_name=name, storage=storage).user_attrs.get("identity")
-            if "identity" in attributes and other in (None, attributes["identity"]):
+            if other in (None, self._identity):
                 optuna.delete_study(study_name=name, storage=storage)  # the copy of a process that was killed
                 break
             name += " again"
@@ -129,6 +160,19 @@ def _cell(trial: FrozenTrial) -> tuple[str, TrialState]:
     return trial.user_attrs.get("cell", ""), trial.state
 
 
+def _cell_of(trial: Trial) -> str:
+    return digest(sorted(run.key for run in trial.runs))
+
+
+def _same(ours: FrozenTrial, theirs: FrozenTrial | None) -> bool:
+    return theirs is not None and (ours.values, ours.params) == (theirs.values, theirs.params)
+
+
+def _kind(distribution: BaseDistribution | None) -> Any:
+    """Optuna can widen a range, but can change neither a scale nor a list of choices."""
+    return getattr(distribution, "choices", (type(distribution), getattr(distribution, "log", None)))
+
+
 def _distribution(arm: Arm, key: str) -> BaseDistribution:
     values, span = arm.values(key), arm.space[key].range
     if not all(type(value) in (int, float) for value in values):
@@ -137,11 +181,8 @@ def _distribution(arm: Arm, key: str) -> BaseDistribution:
     log = span.log if span else low > 0
     if all(type(value) is int for value in values):
         return IntDistribution(low, high, log=log)
-    return (
-        FloatDistribution(min(low, span.low), max(high, span.high), log=log)
-        if span
-        else FloatDistribution(low, high, log=log)
-    )
+    ends = (low, high, span.low, span.high) if span else (low, high)
+    return FloatDistribution(min(ends), max(ends), log=log)
 
 
 def _label(value: Any) -> str:
@@ -150,15 +191,12 @@ def _label(value: Any) -> str:
 
 def _frozen(trial: Trial, arm: Arm, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
     statuses = [outcome.status for outcome in trial.outcomes]
-    attributes: dict[str, Any] = {
-        "cell": digest(sorted(run.key for run in trial.runs)),
-        "runs": len(statuses),
-    }
+    attributes: dict[str, Any] = {"cell": _cell_of(trial), "runs": len(statuses)}
     attributes |= {status: statuses.count(status) for status in ("diverged", "failed")}
     state, values, curve = TrialState.FAIL, None, {}
     if not trial.failed:
         for name in trial.outcomes[0].scores:
-            if name.startswith("val_") or name in ("seconds", "steps"):
+            if name.startswith("val_") or name in COSTS:
                 attributes[name] = fmean(outcome.scores[name] for outcome in trial.outcomes)
         if len(statuses) > 1:
             attributes["val_faa_sd"] = stdev(outcome.scores["val_faa"] for outcome in trial.outcomes)

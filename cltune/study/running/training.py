@@ -12,7 +12,7 @@ from cltune.engine.runner import Job, JobResult
 from cltune.errors import CltuneError
 from cltune.files import remove_partials, write_atomically
 from cltune.records import RunRecord
-from cltune.spec import RunSpec, order_text
+from cltune.spec import RunSpec
 from cltune.store.queries import Store
 from cltune.study.running.execute import Executor
 from cltune.study.running.jobs import pack
@@ -95,23 +95,5 @@ def _checkpoint_names(job: Job, training: Training) -> list[str]:
 
 
 def _all_failed(job: Job, error: str) -> JobResult:
-    records = [
-        RunRecord(
-            key=run.key,
-            status="failed",
-            settings=run.settings(),
-            seed=run.seed,
-            order=order_text(run.order),
-            class_order=[],
-            task_identity=run.split.scenario == "task",
-            fingerprint=run.fingerprint,
-            validation=[],
-            test=[],
-            traces=[],
-            environment={},
-            error=error,
-        )
-        for training in job.trainings
-        for run in training.runs
-    ]
-    return JobResult(records, {})
+    runs = [run for training in job.trainings for run in training.runs]
+    return JobResult([RunRecord.of(run, "failed", error=error) for run in runs], {})

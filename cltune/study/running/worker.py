@@ -3,9 +3,10 @@
 torch is imported late, so that a worker notices its coordinator's end even while it starts.
 """
 
-import logging
+import ctypes
 import os
 import pickle
+import platform
 import queue
 import signal
 import sys
@@ -16,6 +17,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cltune.engine.runner import Job, JobResult
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def answer(job: "Job", device: str, cores: int) -> "JobResult | str":
@@ -37,34 +40,38 @@ def answer(job: "Job", device: str, cores: int) -> "JobResult | str":
 
 
 def send(pipe: IO[bytes], message: Any) -> None:
-    content = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    pipe.write(len(content).to_bytes(8) + content)
+    """Pickled twice, so that receiving it imports nothing."""
+    pipe.write(pickle.dumps(pickle.dumps(message, pickle.HIGHEST_PROTOCOL)))
     pipe.flush()
-
-
-def receive(pipe: IO[bytes]) -> bytes:
-    size = int.from_bytes(header := pipe.read(8))
-    if len(header) < 8 or len(content := pipe.read(size)) < size:
-        raise EOFError
-    return content
 
 
 def _listen(jobs: "queue.Queue[bytes]") -> None:
     """Its own thread, so that the worker ends at once with its coordinator, even in the midst of a job."""
     try:
         while True:
-            jobs.put(receive(sys.stdin.buffer))
+            jobs.put(pickle.load(sys.stdin.buffer))
     finally:
         os._exit(0)
 
 
+def keep_freed_memory() -> None:
+    """By default glibc gives each step's activations back to the kernel, and faults them in again.
+
+    This cannot be undone, so it is only for processes that are cltune's own.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+
+
 def main() -> None:
+    keep_freed_memory()
     # As an exception, a library could turn it into an error that would be stored as the run's own.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a plug-in prints must stay out of the results
     sys.stdout = sys.stderr
-    logging.basicConfig(format="%(message)s")
     jobs: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     try:

@@ -1,33 +1,48 @@
-"""What a study needs, and how much of it is stored."""
+"""What an arm needs, and how much of it is stored."""
 
 import itertools
-from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from cltune.analysis.report.layout import Table, as_text
-from cltune.options import resolve
-from cltune.spec import Component, RunSpec
-from cltune.store.database import NoStorageError
-from cltune.store.location import Location
+from cltune.engine.corrections import fault_of, is_suspect
+from cltune.records import Outcome
+from cltune.spec import RunSpec
 from cltune.store.queries import Store
 from cltune.study.config.arm import Arm
-from cltune.study.config.definition import Study
 from cltune.study.search.protocols import arm_rounds
-from cltune.study.search.samplers import quiet_optuna
 from cltune.study.search.trial import Rounds
-from cltune.weighting.fixed import Fixed
-
-_FIXED = Component("weighting", "fixed", tuple(sorted(resolve(Fixed, {}, "weighting", Path()).items())))
 
 
-@dataclass(frozen=True)
+@dataclass
 class ArmPlan:
-    """stored, missing: run keys. undecided: about how many more will be chosen from results to come."""
+    """stored, missing: run keys. faults: why some of the missing ones are trained again.
+    undecided: about how many more will be chosen from results to come.
+    """
 
-    stored: set[str]
-    missing: set[str]
-    undecided: int
+    stored: set[str] = field(default_factory=set)
+    missing: set[str] = field(default_factory=set)
+    faults: dict[str, str] = field(default_factory=dict)
+    undecided: int = 0
+
+
+def look_up(store: Store | None, runs: Iterable[RunSpec]) -> tuple[dict[str, Outcome], dict[str, str]]:
+    """By key, the stored results that stand, and the fault of each that an earlier cltune got wrong."""
+    if store is None:
+        return {}, {}
+    specs = {run.key: run for run in runs}
+    outcomes = {key: found for key, found in store.outcomes(specs).items() if found.status != "failed"}
+    suspects = store.records(key for key, outcome in outcomes.items() if is_suspect(specs[key], outcome))
+    faults = {key: fault for key, record in suspects.items() if (fault := fault_of(specs[key], record))}
+    return {key: outcome for key, outcome in outcomes.items() if key not in faults}, faults
+
+
+def retraining_notes(faults: dict[str, str]) -> list[str]:
+    return [
+        f"{count} run(s) stored by an earlier cltune are trained again, because {fault}. "
+        "The study's earlier revisions keep the old numbers."
+        for fault, count in Counter(faults.values()).items()
+    ]
 
 
 def arm_trials(arm: Arm) -> Rounds[None]:
@@ -37,8 +52,8 @@ def arm_trials(arm: Arm) -> Rounds[None]:
         for trial in trials:
             if trial.stage != "probe":
                 trial.number = next(numbers)
-            if arm.outline.fwt and trial.is_result:
-                trial.references = [scratch_reference(run) for run in trial.runs]
+            if arm.fwt and trial.is_result:
+                trial.references = [arm.scratch_reference(run) for run in trial.runs]
         if trials:
             yield trials
 
@@ -47,14 +62,14 @@ def plan_arm(arm: Arm, store: Store | None) -> ArmPlan:
     """Replays the search for as long as stored runs answer it."""
     stored: set[str] = set()
     for trials in arm_trials(arm):
-        keys = {run.key for trial in trials for run in (*trial.runs, *trial.references)}
-        outcomes = {k: o for k, o in (store.outcomes(keys) if store else {}).items() if o.status != "failed"}
+        runs = [run for trial in trials for run in (*trial.runs, *trial.references)]
+        outcomes, faults = look_up(store, runs)
         stored |= outcomes.keys()
-        if missing := keys - stored:
-            return ArmPlan(stored, missing, max(0, expected_runs(arm) - len(stored) - len(missing)))
+        if missing := {run.key for run in runs} - stored:
+            return ArmPlan(stored, missing, faults, max(0, expected_runs(arm) - len(stored) - len(missing)))
         for trial in trials:
             trial.outcomes = [outcomes[run.key] for run in trial.runs]
-    return ArmPlan(stored, set(), 0)
+    return ArmPlan(stored)
 
 
 def configurations(arm: Arm) -> int | None:
@@ -66,7 +81,7 @@ def configurations(arm: Arm) -> int | None:
 
 def expected_runs(arm: Arm) -> int:
     """Exact for a plain grid. Each stop of a run that goes a task at a time counts as a run."""
-    search, outline = arm.search, arm.outline
+    search = arm.search
     count, tasks = configurations(arm) or search.batch, arm.default.split.tasks
     stops = max(1, (search.k if search.protocol == "first-k" else tasks) - 1) if search.prune else 1
     each = (
@@ -74,40 +89,5 @@ def expected_runs(arm: Arm) -> int:
         if search.protocol == "per-task"
         else count * stops + (search.protocol != "whole")
     )
-    confirming = len(outline.confirm or ()) * (each if search.protocol in ("first-k", "per-task") else 1)
-    return each * len(outline.repeats) + confirming
-
-
-def plan_text(study: Study, location: Location) -> str:
-    try:
-        store = Store(location, create=False)
-    except NoStorageError:
-        store = None
-    with quiet_optuna(), closing(store) if store else nullcontext():
-        plans = [plan_arm(arm, store) for arm in study.arms]
-    header, rows = ["arm", "searches", "configurations", "runs", "stored", "to train"], []
-    for arm, plan in zip(study.arms, plans, strict=True):
-        about, left = "~" * bool(plan.undecided), len(plan.missing) + plan.undecided
-        count = configurations(arm) or f"{arm.search.minutes:g} min"
-        rows.append(
-            [
-                arm.name,
-                ", ".join(arm.space) or "-",
-                str(count),
-                f"{about}{len(plan.stored) + left}",
-                str(len(plan.stored)),
-                f"{about}{left}",
-            ]
-        )
-    stored = len({key for plan in plans for key in plan.stored})
-    undecided = sum(plan.undecided for plan in plans)
-    left = len({key for plan in plans for key in plan.missing}) + undecided
-    total = f"{study.name}: {stored + left} runs needed, {stored} already stored, {left} to train."
-    note = " ~ marks estimates: those arms choose as they go." if undecided else ""
-    return f"{as_text(Table('Plan', header, rows, ('arm', 'searches')))}\n\n{total}{note}"
-
-
-def scratch_reference(run: RunSpec) -> RunSpec:
-    """The same data, model, optimiser, seed and order, with a fresh model for each task."""
-    plain = {"method": Component("method", "scratch"), "lambdas": (), "schedule": ()}
-    return replace(run, weighting=_FIXED, train=replace(run.train, ema=None), **plain)  # type: ignore[arg-type]
+    confirming = len(arm.confirm or ()) * (each if search.protocol in ("first-k", "per-task") else 1)
+    return each * len(arm.repeats) + confirming

@@ -16,7 +16,7 @@ from cltune.study.search.trial import Rounds, Stage, Trial, best_of
 
 
 def arm_rounds(arm: Arm) -> Rounds[None]:
-    repeats, confirm, protocol = arm.outline.repeats, arm.outline.confirm, arm.search.protocol
+    repeats, confirm, protocol = arm.repeats, arm.confirm, arm.search.protocol
     if protocol in _BY_ORDER:
         tune = _BY_ORDER[protocol]
         yield from together(tune(arm, one, "tuning", "final") for one in _each_order(repeats))
@@ -26,7 +26,7 @@ def arm_rounds(arm: Arm) -> Rounds[None]:
     transfer = protocol == "transfer"
 
     def runs_of(point: Point) -> list[RunSpec]:
-        return arm.runs(arm.point(point.params, tuning=True).spec if transfer else point.spec, repeats)
+        return repeats.runs(arm.point(point.params, tuning=True).spec if transfer else point.spec)
 
     trials = yield from explore(arm, runs_of, "tuning" if transfer else "search")
     if winner := best_of(trials, arm.search.objective[0]):
@@ -35,7 +35,7 @@ def arm_rounds(arm: Arm) -> Rounds[None]:
             ("confirm", confirm),
         ]
         spec = arm.point(winner.params).spec
-        yield [Trial(stage, winner.params, arm.runs(spec, fresh)) for stage, fresh in stages if fresh]
+        yield [Trial(stage, winner.params, fresh.runs(spec)) for stage, fresh in stages if fresh]
 
 
 def together(searches: Iterable[Rounds[None]]) -> Rounds[None]:
@@ -52,7 +52,7 @@ def _each_order(repeats: Repeats) -> list[Repeats]:
 
 def _first_k(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds[None]:
     k = arm.search.k
-    trials = yield from explore(arm, lambda point: arm.runs(point.spec.stopped_after(k), repeats), tuning)
+    trials = yield from explore(arm, lambda point: repeats.runs(point.spec.stopped_after(k)), tuning)
     if winner := best_of(trials, arm.search.objective[0]):
         yield [Trial(final, winner.params, [replace(run, until=None) for run in winner.runs], reused=k)]
 
@@ -68,13 +68,13 @@ def _per_task(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds
                 (key, tuple(value) if isinstance(value, list) else value) for key, value in params.items()
             )
             spec = replace(arm.default, schedule=(*schedule, stage)).stopped_after(task + 1)
-            trial = Trial(tuning, params, arm.runs(spec, repeats), reused=task)
+            trial = Trial(tuning, params, repeats.runs(spec), reused=task)
             candidates.setdefault(Training((spec,)).stages[-1], trial)
         yield list(candidates.values())
         if not (winner := best_of(list(candidates.values()), arm.search.objective[0])):
             return
         schedule = winner.runs[0].schedule
-    yield [Trial(final, {}, arm.runs(replace(arm.default, schedule=schedule), repeats), reused=len(schedule))]
+    yield [Trial(final, {}, repeats.runs(replace(arm.default, schedule=schedule)), reused=len(schedule))]
 
 
 _BY_ORDER: dict[str, Callable[[Arm, Repeats, Stage, Stage], Rounds[None]]] = {

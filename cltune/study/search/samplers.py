@@ -8,14 +8,14 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from cltune.records import MINIMISED
+from cltune.scores import SCORES
 from cltune.spec import RunSpec
 from cltune.study.config.arm import Arm, Point
 from cltune.study.config.outline import MAX_CONFIGURATIONS
@@ -25,16 +25,11 @@ from cltune.study.search.trial import Rounds, Stage, Trial
 # A sampler that only repeats itself this often has run out of new points.
 _REPEATS_BEFORE_GIVING_UP = 100
 _RANDOM_START = 5
-
-
-@dataclass(frozen=True)
-class _Asked:
-    handle: optuna.Trial
-    point: Point
+_PRUNER = optuna.pruners.MedianPruner(n_startup_trials=3)
 
 
 def directions(search: Search) -> list[Literal["minimize", "maximize"]]:
-    return ["minimize" if objective in MINIMISED else "maximize" for objective in search.objective]
+    return ["maximize" if SCORES[name].direction > 0 else "minimize" for name in search.objective]
 
 
 def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> Rounds[list[Trial]]:
@@ -44,7 +39,8 @@ def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -
         trials = [Trial(stage, point.params, runs_of(point)) for point in arm.grid]
         yield trials
         return trials
-    study = _study(search)
+    # Only healthy trials set the bar for pruning: on its way to collapse, a run can look the best of all.
+    study, healthy = _study(search), _study(search)
     budget = len(arm.grid) if search.sampler == "grid" else search.trials or MAX_CONFIGURATIONS
     tried: dict[str, Trial] = {}
     proposals = _proposals(arm, study, tried)
@@ -52,23 +48,20 @@ def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -
     while len(tried) < budget and seconds < 60 * (search.minutes or float("inf")):
         size = min(search.batch if search.sequential else budget, budget - len(tried))
         batch = {}
-        for asked in itertools.islice(proposals, size):
-            batch[asked.handle] = tried[asked.point.spec.key] = Trial(
-                stage, asked.point.params, runs_of(asked.point)
-            )
+        for handle, point in itertools.islice(proposals, size):
+            batch[handle] = tried[point.spec.key] = Trial(stage, point.params, runs_of(point))
         if not batch:
             break
-        pruned = (yield from _prune(batch, search)) if search.prune else set()
+        pruned = (yield from _prune(batch, search, healthy)) if search.prune else set()
         yield list(batch.values())
         for handle, trial in batch.items():
-            _tell(study, handle, trial, search, handle in pruned)
+            told = _tell(study, handle, trial, search, handle in pruned)
             seconds += sum(outcome.scores.get("seconds", 0.0) for outcome in trial.outcomes)
             finished += [] if handle in pruned else [trial]
-        if (
-            search.minutes
-            and all(trial.failed for trial in itertools.islice(reversed(tried.values()), 10))
-            and len(tried) >= 10
-        ):
+            if search.prune and not trial.diverged:
+                healthy.add_trial(told)
+        latest = list(itertools.islice(reversed(tried.values()), 10))
+        if search.minutes and len(latest) == 10 and all(trial.failed for trial in latest):
             break  # failures cost no time, so they would never use up the budget
     return finished
 
@@ -83,14 +76,15 @@ def _study(search: Search) -> optuna.Study:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         sampler = samplers.get(search.sampler, lambda: optuna.samplers.RandomSampler(seed=search.seed))()
-    pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
-    return optuna.create_study(directions=directions(search), sampler=sampler, pruner=pruner)
+    return optuna.create_study(directions=directions(search), sampler=sampler)
 
 
-def _proposals(arm: Arm, study: optuna.Study, tried: dict[str, Trial]) -> Iterator[_Asked]:
+def _proposals(
+    arm: Arm, study: optuna.Study, tried: dict[str, Trial]
+) -> Iterator[tuple[optuna.Trial, Point]]:
     """Points not yet in `tried`. A repeated one is answered with its known result, and costs no trial."""
     if arm.search.sampler == "grid":
-        yield from (_Asked(study.ask(), point) for point in arm.grid)
+        yield from ((study.ask(), point) for point in arm.grid)
         return
     distributions = {key: _distribution(axis) for key, axis in arm.space.items()}
     repeats = 0
@@ -103,7 +97,7 @@ def _proposals(arm: Arm, study: optuna.Study, tried: dict[str, Trial]) -> Iterat
             _tell(study, handle, known, arm.search, cut_short)
         else:
             repeats = 0
-            yield _Asked(handle, point)
+            yield handle, point
 
 
 def _distribution(axis: Axis) -> BaseDistribution:
@@ -118,9 +112,10 @@ def _value(axis: Axis, drawn: Any) -> Any:
     return axis.choices()[drawn] if axis.size else drawn
 
 
-def _prune(batch: dict[optuna.Trial, Trial], search: Search) -> Rounds[set[optuna.Trial]]:
+def _prune(batch: dict[optuna.Trial, Trial], search: Search, bar: optuna.Study) -> Rounds[set[optuna.Trial]]:
     """Trains a task at a time, and cuts the pruned trials' runs short. λ does nothing before the second."""
     pruned: set[optuna.Trial] = set()
+    curves: dict[optuna.Trial, dict[int, float]] = {handle: {} for handle in batch}
     for tasks in itertools.count(2):
         probes = {
             handle: Trial("probe", trial.params, [replace(run, until=tasks) for run in trial.runs])
@@ -131,20 +126,23 @@ def _prune(batch: dict[optuna.Trial, Trial], search: Search) -> Rounds[set[optun
             break
         yield list(probes.values())
         for handle, probe in probes.items():
-            if not probe.failed:
-                handle.report(probe.value(search.objective[0]), tasks)
-            if not probe.failed and handle.should_prune():
+            if probe.failed:
+                continue
+            curves[handle][tasks] = probe.value(search.objective[0])
+            handle.report(curves[handle][tasks], tasks)
+            if _PRUNER.prune(bar, create_trial(state=TrialState.RUNNING, intermediate_values=curves[handle])):
                 pruned.add(handle)
                 trial = batch[handle]
                 trial.runs, trial.stage = probe.runs, "pruned" if trial.stage == "search" else trial.stage
     return pruned
 
 
-def _tell(study: optuna.Study, handle: optuna.Trial, trial: Trial, search: Search, pruned: bool) -> None:
+def _tell(
+    study: optuna.Study, handle: optuna.Trial, trial: Trial, search: Search, pruned: bool
+) -> FrozenTrial:
     if pruned or trial.failed:
-        study.tell(handle, state=TrialState.PRUNED if pruned else TrialState.FAIL)
-    else:
-        study.tell(handle, [trial.value(objective) for objective in search.objective])
+        return study.tell(handle, state=TrialState.PRUNED if pruned else TrialState.FAIL)
+    return study.tell(handle, [trial.value(objective) for objective in search.objective])
 
 
 @contextmanager

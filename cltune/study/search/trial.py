@@ -3,10 +3,11 @@
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import Any, Literal, TypeVar
 
-from cltune.records import FLATTERED_BY_DIVERGENCE, MINIMISED, Outcome
+from cltune.ranking import best_first, ranking_value
+from cltune.records import Outcome
+from cltune.scores import validation_column
 from cltune.spec import RunSpec
 
 # As in `StudyResults`. A "probe" is a step on the way, whose runs are stored but belong to no trial.
@@ -37,10 +38,16 @@ class Trial:
     def failed(self) -> bool:
         return any(outcome.status == "failed" for outcome in self.outcomes)
 
+    @property
+    def diverged(self) -> bool:
+        return any(outcome.status == "diverged" for outcome in self.outcomes)
+
     def value(self, objective: str) -> float:
-        """The mean over its runs, on validation data. NaN if a run failed."""
-        name = objective if objective in ("seconds", "steps") else f"val_{objective}"
-        return fmean(outcome.scores.get(name, math.nan) for outcome in self.outcomes)
+        """What it is ranked by, from validation data. NaN if a run failed."""
+        column = validation_column(objective)
+        return ranking_value(
+            column, ((run.status, run.scores.get(column, math.nan)) for run in self.outcomes)
+        )
 
 
 Result = TypeVar("Result")
@@ -50,10 +57,5 @@ Rounds = Generator[list[Trial], None, Result]
 
 def best_of(trials: Sequence[Trial], objective: str) -> Trial | None:
     """The earliest of the best. None if all failed."""
-    sign = 1 if objective in MINIMISED else -1
-
-    def rank(trial: Trial) -> tuple[bool, float]:
-        diverged = any(outcome.status == "diverged" for outcome in trial.outcomes)
-        return diverged and objective in FLATTERED_BY_DIVERGENCE, sign * trial.value(objective)
-
-    return min((trial for trial in trials if not trial.failed), key=rank, default=None)
+    values = {trial: trial.value(objective) for trial in trials if not trial.failed}
+    return next(iter(best_first(objective, values)), None)

@@ -1,0 +1,47 @@
+"""The one table of scores. A new entry is stored, exported, reported and offered as an objective."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Score:
+    """function: of the accuracy matrix, named as text so that reading a study file needs no NumPy.
+    kind: a "change" is a difference of accuracies, and needs two tasks. direction: 1 if more is better.
+    per_step: the function also takes the evaluations of `train.eval_every`.
+    """
+
+    label: str
+    full_name: str
+    function: str | None = None
+    kind: Literal["accuracy", "change", "cost"] = "accuracy"
+    direction: int = 1
+    per_step: bool = False
+
+
+SCORES = {
+    "faa": Score("FAA", "final average accuracy", "cltune.metrics:faa"),
+    "aaa": Score("AAA", "average anytime accuracy", "cltune.metrics:aaa"),
+    "wca": Score("WCA", "worst-case accuracy", "cltune.metrics:wca"),
+    "bwt": Score("BWT", "backward transfer", "cltune.metrics:bwt", "change"),
+    "forgetting": Score("forgetting", "forgetting", "cltune.metrics:forgetting", "change", -1),
+    "step_wca": Score(
+        "per-step WCA", "per-step worst-case accuracy", "cltune.metrics:step_wca", per_step=True
+    ),
+    "stability_gap": Score("stability gap", "stability gap", "cltune.metrics:gap", "change", -1, True),
+    "fwt": Score("FWT", "forward transfer", kind="change"),  # needs a second run, so the store works it out
+    "seconds": Score("seconds", "training time", kind="cost", direction=-1),
+    "steps": Score("updates", "number of updates", kind="cost", direction=-1),
+}
+COSTS = tuple(name for name, score in SCORES.items() if score.kind == "cost")
+TESTED = tuple(name for name in SCORES if name not in COSTS)
+VALIDATED = tuple(name for name, score in SCORES.items() if score.function)
+COLUMNS = (*(f"val_{name}" for name in VALIDATED), *TESTED, *COSTS)
+
+
+def score_of(column: str) -> Score:
+    return SCORES[column.removeprefix("val_")]
+
+
+def validation_column(column: str) -> str:
+    return column if column in COSTS else "val_" + column.removeprefix("val_")

@@ -1,0 +1,50 @@
+"""The text of `plan`."""
+
+from contextlib import closing, nullcontext
+
+from cltune.analysis.report.layout import Table, as_text
+from cltune.engine.rehearsal import rehearse, stand_in
+from cltune.errors import CltuneError
+from cltune.notices import notice
+from cltune.store.database import NoStorageError
+from cltune.store.location import Location
+from cltune.store.queries import Store
+from cltune.study.config.definition import Study
+from cltune.study.search.plan import configurations, plan_arm, retraining_notes
+from cltune.study.search.samplers import quiet_optuna
+
+_REHEARSALS_PER_ARM = 8
+
+
+def plan_text(study: Study, location: Location) -> str:
+    _rehearse_plugins(study)
+    try:
+        store = Store(location, create=False)
+    except NoStorageError:
+        store = None
+    with quiet_optuna(), closing(store) if store else nullcontext():
+        plans = [plan_arm(arm, store) for arm in study.arms]
+    header, rows = ["arm", "searches", "configurations", "runs", "stored", "to train"], []
+    for arm, plan in zip(study.arms, plans, strict=True):
+        about, left = "~" * bool(plan.undecided), len(plan.missing) + plan.undecided
+        counts = [f"{about}{len(plan.stored) + left}", str(len(plan.stored)), f"{about}{left}"]
+        tried = str(configurations(arm) or f"{arm.search.minutes:g} min")
+        rows.append([arm.name, ", ".join(arm.space) or "-", tried, *counts])
+    stored = len({key for plan in plans for key in plan.stored})
+    undecided = sum(plan.undecided for plan in plans)
+    left = len({key for plan in plans for key in plan.missing}) + undecided
+    total = f"{study.name}: {stored + left} runs needed, {stored} already stored, {left} to train."
+    total += " ~ marks estimates: those arms choose as they go." * bool(undecided)
+    notes = retraining_notes({key: fault for plan in plans for key, fault in plan.faults.items()})
+    return "\n\n".join([as_text(Table("Plan", header, rows, ("arm", "searches"))), *notes, total])
+
+
+def _rehearse_plugins(study: Study) -> None:
+    for arm in study.arms:
+        specs = [stand_in(p.spec) for p in arm.grid if p.spec.method.plugin or p.spec.weighting.plugin]
+        for found in map(rehearse, list(dict.fromkeys(specs))[:_REHEARSALS_PER_ARM]):
+            message = f"{study.file.path}: method.name: {found.fault} (in the arm {arm.name!r})"
+            if found.in_update:
+                raise CltuneError(message)
+            if found.fault:
+                notice(f"{message}. Its runs may fail.")

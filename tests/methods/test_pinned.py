@@ -1,0 +1,33 @@
+"""Ties what runs compute to `spec.ALGORITHM`, so that one cache never mixes two sets of numerics."""
+
+import json
+from pathlib import Path
+
+import pytest
+from building import METHODS, make_spec, records, trained, weights
+
+from cltune.metrics import aaa
+from cltune.spec import ALGORITHM
+
+PINS = Path(__file__).with_name("pinned.json")
+CASES = {name: {"method.name": name, "train.lr": 0.01} for name in METHODS} | {
+    "uncertainty": {"weighting.name": "uncertainty", "train.ema": 0.9, "train.momentum": 0.5},
+    "balanced": {"weighting.name": "balanced", "method.name": "derpp"},
+    "adam": {"train.optimizer": "adam", "train.lr": 0.003, "train.weight_decay": 0.1, "data.augment": True},
+    "resnet": {"model.name": "resnet", "model.depth": 8, "model.width": 2, "data.normalize": True},
+    "zenke": {"model.name": "zenke", "data.size": 12, "data.per_class": 4, "data.scenario": "domain"},
+}
+
+
+def measured(name):
+    spec = make_spec(CASES[name])
+    (run,) = trained(spec)
+    (record,) = records(spec)
+    return [weights(run).abs().sum().item(), record.traces[-1].losses["new"][-1], aaa(record.test)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_run_computes_what_its_algorithm_number_says(name):
+    """If it must change, raise ALGORITHM and add its pins. Never edit the pins of a released number."""
+    pins = json.loads(PINS.read_text()).get(str(ALGORITHM), {})
+    assert measured(name) == pytest.approx(pins.get(name), rel=1e-6)
