@@ -45,7 +45,8 @@ def signed(value: float, digits: int) -> str:
 
 def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
     diverged = count_status(runs, "diverged")
-    text = f"{runs[column].mean():z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
+    mean = round(runs[column].mean(), 9)  # or the order of summing would decide a tie
+    text = f"{mean:z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
     return text + f" ({diverged})" * bool(diverged)
 
 

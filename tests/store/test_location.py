@@ -5,6 +5,7 @@ from contextlib import closing
 
 import optuna
 import pytest
+import sqlalchemy
 from processes import Lab, free_port
 
 from cltune import CltuneError, load_runs
@@ -19,7 +20,9 @@ def refusal(storage):
 
 
 def test_odd_characters_in_the_path_work(tmp_path):
-    folder = tmp_path / "my runs? #1 100% %41 λ"
+    # Before 2.1, SQLAlchemy cannot write a question mark into a URL, and cltune refuses such a path.
+    odd = "?" * (not sqlalchemy.__version__.startswith("2.0."))
+    folder = tmp_path / f"my runs{odd} #1 100% %41 λ"
     with Lab(tmp_path, str(folder)) as lab:
         before = set(tmp_path.iterdir())
         assert len(lab.run({"seeds": [0]})) == 4
