@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ HIGH_START = 10  # the factor on σ² in lunch-cifar*-high.toml
 
 
 def read(name: str) -> pd.DataFrame:
-    return pd.read_csv(FOLDER / f"{name}.csv")
+    return pd.read_csv(FOLDER / f"{name}.csv", float_precision="round_trip")
 
 
 def arm(rows: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -45,7 +46,7 @@ def signed(value: float, digits: int) -> str:
 
 def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
     diverged = count_status(runs, "diverged")
-    mean = round(runs[column].mean(), 9)  # or the order of summing would decide a tie
+    mean = fmean(runs[column])  # exactly rounded, or the order of summing would decide a tie
     text = f"{mean:z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
     return text + f" ({diverged})" * bool(diverged)
 
