@@ -169,14 +169,23 @@ def digits_study(setup: Setup) -> Iterator[Figure]:
     """Its four replay arms: the plain loop has no hypernet."""
     toy = ("seeds=[0]", "orders=[0]", "train.epochs=1") if setup.quick else ()
     yield _against_plain(
-        "The digits study's replay arms, against the plain loop", "8×", BUILT_IN_STUDY, (_REPLAY_ARMS, *toy)
+        "The digits study's replay arms, against the plain loop",
+        "8×",
+        BUILT_IN_STUDY,
+        (_REPLAY_ARMS, "verdict=false", *toy),
     )
 
 
 def scaling(setup: Setup) -> Iterator[Figure]:
     def digits(count: int) -> tuple[Path, tuple[str, ...]]:
         seeds = list(range(count * (1 if setup.quick else 8)))
-        return BUILT_IN_STUDY, (_REPLAY_ARMS, f"seeds={seeds}", "orders=[0]", "train.epochs=1")
+        return BUILT_IN_STUDY, (
+            _REPLAY_ARMS,
+            "verdict=false",
+            f"seeds={seeds}",
+            "orders=[0]",
+            "train.epochs=1",
+        )
 
     def one_run(file: Path) -> tuple[str, ...]:
         alone = ("seeds=[0]", "orders=[0]", "arms={one={lambda.replay=1}}", "search.space={}")

@@ -1,6 +1,6 @@
 """Loss-weight studies for continual learning.
 
-`run_study`, `load_runs` and `load_model` are imported on first use, so importing cltune costs nothing.
+The functions are imported on first use, so importing cltune costs nothing.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from cltune.errors import CltuneError, OptionError
 
 if TYPE_CHECKING:
-    from cltune.study.api import load_model, load_runs, run_study
+    from cltune.study.api import load_model, load_runs, load_verdicts, run_study
 
 __version__ = "0.2.0"
-__all__ = ["CltuneError", "OptionError", "load_model", "load_runs", "run_study"]
+__all__ = ["CltuneError", "OptionError", "load_model", "load_runs", "load_verdicts", "run_study"]
 
 
 def __getattr__(name: str) -> Any:

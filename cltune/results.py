@@ -2,11 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import pandas as pd
-
+from cltune.options import Positive, Rule
 from cltune.records import RunRecord
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_DRAWS = 10_000
+# Draw i has the seed and the order b + i, where b is the first multiple of this that tuning is clear of.
+DRAW_BLOCK = 1_000_000
+
+
+@dataclass(frozen=True)
+class VerdictPlan:
+    """The keys of [verdict]. runs: the most paired draws. minutes: the most training time."""
+
+    margin: Positive = 1.0
+    runs: Annotated[int, Rule(f"from 2 to {MOST_DRAWS:,}", lambda value: 2 <= value <= MOST_DRAWS)] | None = (
+        None
+    )
+    minutes: Positive | None = None
+    against: str | None = None
+
+    @property
+    def draws(self) -> int:
+        return self.runs or (MOST_DRAWS if self.minutes else 256)
 
 
 @dataclass(frozen=True)
@@ -17,7 +39,7 @@ class ArmInfo:
         in the file if there is one, or else the method's, or else None. Always has "method.name",
         "weighting.name", "train.ema" and "lambda.TERM" for each term of a method with several.
     space: by searched key, a list of values or a range {"low", "high", "log", "integer"}.
-    sampler: "grid", "tpe", "random" or "qmc".
+    sampler: "grid", "race", "tpe", "random" or "qmc".
     protocol: "whole", "first-k", "transfer" or "per-task".
     objectives: names from `RunRecord.scores`, without `val_`. The first one picks the winner.
     optuna_study: the name of its Optuna study.
@@ -30,6 +52,10 @@ class ArmInfo:
     protocol: str = "whole"
     objectives: tuple[str, ...] = ("faa",)
     optuna_study: str = ""
+
+    @property
+    def gridded(self) -> bool:
+        return self.sampler in ("grid", "race")
 
 
 @dataclass(frozen=True)
@@ -46,6 +72,7 @@ class StudyResults:
                       differ between orders; under "per-task" the searched columns are empty, and
                       the record's settings["schedule"] lists each task's choice, {key: value}.
                   "confirm": the arm's winner, on fresh seeds and orders.
+                  "verdict": the same, on the independent draws that verdicts rest on.
     KEY...        one for each key that any arm searches, holding the run's value (also where the arm
                   does not search it), or NaN where the arm has no such key. Lists are JSON text.
     seed, order   an integer, and text: "0", "natural" or "[3, 1, ...]"
@@ -57,18 +84,19 @@ class StudyResults:
     seconds, steps            what the run costs on its own
     cost_seconds, cost_steps  what it added to its arm, leaving out the tasks that it took over from a
                   checkpoint of an earlier trial under "first-k" and "per-task". Their sum over an
-                  arm's rows, "confirm" aside, is the arm's total cost.
+                  arm's rows, "confirm" and "verdict" aside, is the arm's total cost.
     run           the key for `records`
 
     records: fetches whole records by key, leaving out pending ones. They are large: ask for few.
     source: the study file's text. overrides: its `--set` arguments. storage: has no password.
     environments: the distinct `RunRecord.environment`s. fingerprints: of the data, by benchmark.
     warning: says if an earlier cltune may have stored wrong numbers.
+    finished: nothing more is to be trained. chance: the final accuracy of guessing, by benchmark.
     """
 
     name: str
     arms: tuple[ArmInfo, ...]
-    runs: pd.DataFrame
+    runs: "pd.DataFrame"
     records: Callable[[Sequence[str]], dict[str, RunRecord]]
     source: str = ""
     overrides: tuple[str, ...] = ()
@@ -77,3 +105,10 @@ class StudyResults:
     environments: tuple[dict[str, Any], ...] = ()
     fingerprints: dict[str, str] = field(default_factory=dict)
     warning: str = ""
+    verdict: VerdictPlan | None = None
+    finished: bool = True
+    chance: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def margin(self) -> float:
+        return (self.verdict or VerdictPlan()).margin

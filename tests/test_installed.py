@@ -34,8 +34,8 @@ def test_the_built_in_study_runs_from_an_installed_copy(source, tmp_path):
     kernels = {path.name for path in (ROOT / "cltune" / "kernels").glob("*.[ch]")}
     assert kernels and kernels <= {path.name for path in (site / "cltune" / "kernels").iterdir()}
     small = ["--set", "seeds=[0]", "--set", "orders=[0]", "--set", "data.per_class=16", "--workers", "1"]
-    printed = output(site / "bin" / "cltune", "run", *small)
-    assert "42 runs trained" in printed
+    printed = output(site / "bin" / "cltune", "run", *small, "--set", "verdict.runs=2")
+    assert "54 runs trained" in printed and "Verdicts" in printed
     assert "optuna-dashboard sqlite:///storage/cltune.db" in printed
     (report,) = work.glob("storage/reports/*/index.html")
     assert "h-embedding" in report.read_text(encoding="utf-8")

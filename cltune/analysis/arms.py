@@ -12,7 +12,7 @@ import pandas as pd
 
 from cltune.ranking import best_first, ranking_value
 from cltune.results import ArmInfo
-from cltune.scores import COLUMNS, validation_column
+from cltune.scores import COLUMNS, score_of, validation_column
 
 DRAW = ["seed", "order"]
 Level = float | str
@@ -43,6 +43,13 @@ def is_weight(key: str) -> bool:
 def finished(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows with scores. Diverged runs are among them, at chance."""
     return rows[rows["status"].isin(("complete", "diverged"))]
+
+
+def comparable(rows: pd.DataFrame, column: str) -> pd.Series:
+    """Scores by seed and order. Chance would flatter a change in accuracy, so there it counts as worst."""
+    score, values = score_of(column), rows.set_index(DRAW)[column]
+    diverged = (rows["status"] == "diverged").to_numpy()
+    return values.mask(diverged, -100.0 * score.direction) if score.kind == "change" else values
 
 
 def count_status(rows: pd.DataFrame, status: str) -> int:
@@ -114,7 +121,18 @@ class ArmRuns:
             {n: ranking_value(column, (runs[at] for at in places[n])) for n in places}, dtype=float
         )
 
-    @property
+    @cached_property
+    def compared(self) -> pd.DataFrame:
+        """The trials that can be set beside the winner. In a race, each has the draws that it got."""
+        return self.trials if self.info.sampler == "race" else self.ranking
+
+    def losses(self, trial: int, column: str) -> pd.Series:
+        """By seed and order, the points by which a trial's runs are worse than the winner's."""
+        runs = finished(self.search)
+        best, own = (comparable(runs[runs["trial"] == number], column) for number in (self.winner, trial))
+        return score_of(column).direction * (best - own).dropna()
+
+    @cached_property
     def winner(self) -> int | None:
         return None if self.ranking.empty else int(self.ranking.index[0])
 
@@ -130,8 +148,32 @@ class ArmRuns:
 
     @cached_property
     def confirmation(self) -> pd.DataFrame:
-        """The confirmation runs, unless they are of another setting than the winner."""
-        rows = self.stage("confirm")
+        """The runs on fresh draws that speak for the arm: those for verdicts, or else those of `confirm`."""
+        return self.fresh("confirm") if finished(self.draws).empty else self.draws
+
+    @cached_property
+    def draws(self) -> pd.DataFrame:
+        return self.fresh("verdict")
+
+    @property
+    def has_draws(self) -> bool:
+        return bool((self.headline["stage"] == "verdict").any())
+
+    @property
+    def crossed_runs(self) -> pd.DataFrame:
+        """The finished runs at the chosen setting in which every seed meets every order."""
+        return finished(self.chosen_runs) if self.has_draws else self.headline
+
+    @property
+    def seconds_per_draw(self) -> float:
+        """What scoring the choice on one more draw takes. A choice that belongs to an order is made again."""
+        again = self.info.protocol in ("first-k", "per-task")
+        rows = self.rows[self.rows["stage"].isin(("tuning", "final"))] if again else self.chosen_runs
+        return float(rows["cost_seconds"].sum()) / len(self.chosen_runs)
+
+    def fresh(self, stage: str) -> pd.DataFrame:
+        """Without any that are of another setting than the winner."""
+        rows = self.stage(stage)
         if self.winner is not None:
             for key, value in self.setting(self.winner).items():
                 rows = rows[rows[key] == value]
@@ -159,7 +201,7 @@ class ArmRuns:
     @cached_property
     def default_trial(self) -> int | None:
         """The trial with every searched key at its default, if that was run."""
-        trials = self.ranking
+        trials = self.compared
         defaults = {key.lower(): level(value) for key, value in self.info.settings.items()}
         for key in set(self.keys) - set(self.benchmark_keys):
             trials = trials[trials[key] == defaults.get(key, level(None))]
@@ -169,6 +211,9 @@ class ArmRuns:
     def search_scores(self) -> dict[str, float]:
         """At the default setting, over all trials, and at the trial that is worst on validation data."""
         scores = self.ranking[self.score]
+        if self.info.sampler == "race":  # only the best were given the winner's draws
+            scores = scores.where(scores.index == self.default_trial)
+            return {"default": scores.max(), "average": math.nan, "worst": math.nan}
         worst = scores.iloc[-1] if len(scores) else math.nan
         return {"default": scores.get(self.default_trial, math.nan), "average": scores.mean(), "worst": worst}
 
@@ -184,7 +229,7 @@ class ArmRuns:
 
     def sliceable(self, *keys: str) -> bool:
         """Whether trials exist that differ from the winner in `keys` alone, which sampling rules out."""
-        return self.info.sampler == "grid" or set(self.keys) <= set(keys)
+        return self.info.gridded or set(self.keys) <= set(keys)
 
     def along(self, *keys: str) -> pd.DataFrame:
         """The trials that vary `keys` with the rest as chosen; every trial, where that is not `sliceable`."""

@@ -1,4 +1,4 @@
-"""A study's runs, their tasks, or its summary, as CSV, JSON, Markdown or LaTeX."""
+"""A study's runs, their tasks, its summary or its verdicts, as CSV, JSON, Markdown or LaTeX."""
 
 import json
 import math
@@ -10,18 +10,20 @@ import pandas as pd
 
 from cltune.analysis.arms import count_status, finished
 from cltune.analysis.escaping import for_spreadsheet
-from cltune.analysis.groups import group_arms, unlike
+from cltune.analysis.groups import group_arms, reported_score, unlike
 from cltune.analysis.report.layout import Table, as_latex, as_markdown
 from cltune.analysis.report.tables import scores_table
+from cltune.analysis.report.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
 from cltune.analysis.stats.cost import total_cost
-from cltune.analysis.wording import ABSENT, benchmark_text, choice
-from cltune.errors import OptionError
+from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.wording import ABSENT, benchmark_text, choice, number
+from cltune.errors import CltuneError, OptionError
 from cltune.records import RunRecord
 from cltune.results import StudyResults
-from cltune.scores import TESTED
+from cltune.scores import TESTED, score_of
 
 Format = Literal["csv", "json", "markdown", "latex"]
-Kind = Literal["runs", "tasks", "summary"]
+Kind = Literal["runs", "tasks", "summary", "verdicts"]
 
 _RECORDS_AT_ONCE = 500
 _LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
@@ -33,6 +35,12 @@ def finished_runs(results: StudyResults, tuning: bool = False) -> pd.DataFrame:
     return (rows if tuning else rows[~rows["stage"].isin(("tuning", "pruned"))]).reset_index(drop=True)
 
 
+def verdicts(results: StudyResults) -> pd.DataFrame:
+    if results.verdict is None:
+        raise CltuneError(HOW_TO_GET_THEM)
+    return verdict_table(comparisons(results), results)
+
+
 def export_text(
     results: StudyResults, format: Format, table: Kind | None = None, tuning: bool = False
 ) -> str:
@@ -40,9 +48,12 @@ def export_text(
     if format in _LAYOUTS:
         if table == "tasks":
             raise OptionError("--table", "tasks is too wide for a page. Use --format csv or json.")
+        if table == "verdicts":
+            return _LAYOUTS[format](_verdicts_for_a_page(results))
         tables = _run_tables(results, tuning) if table == "runs" else map(scores_table, group_arms(results))
         return "\n".join(map(_LAYOUTS[format], tables))
-    frame = _summary(results) if table == "summary" else finished_runs(results, tuning)
+    frames = {"summary": _summary, "verdicts": verdicts}
+    frame = frames[table](results) if table in frames else finished_runs(results, tuning)
     if table == "tasks":
         frame = _tasks(results, frame)
     if format == "csv":
@@ -50,6 +61,17 @@ def export_text(
         return safe.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")
     records = [{key: _or_null(value) for key, value in row.items()} for row in frame.to_dict("records")]
     return json.dumps(records, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _verdicts_for_a_page(results: StudyResults) -> Table:
+    rows = []
+    for first, second, *estimate, runs, verdict, _, basis, _ in verdicts(results).to_numpy():
+        rows.append(
+            [first, second, *map(number, estimate), str(runs), verdict + f" ({basis})" * (basis != "mean")]
+        )
+    note = " ".join(verdict_notes(comparisons(results), results))
+    title = f"Verdicts: first minus second, in points of {score_of(reported_score(results)).full_name}"
+    return Table(title, COLUMNS[:7], rows, ("first", "second", "verdict"), note)
 
 
 def _searched_keys(results: StudyResults) -> list[str]:

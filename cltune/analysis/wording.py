@@ -74,6 +74,10 @@ def mean_and_sd(values: pd.Series) -> str:
     return f"{values.mean():.2f} ± {values.std():.2f}"
 
 
+def points(count: float) -> str:
+    return f"{count:g} point{'' if count == 1 else 's'}"
+
+
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cltune import metrics
 from cltune.records import Outcome, RunRecord
-from cltune.results import ArmInfo, StudyResults
+from cltune.results import ArmInfo, StudyResults, VerdictPlan
 from cltune.scores import COLUMNS
 from cltune.spec import CORRECTIONS
 from cltune.store.queries import Store
@@ -55,6 +55,9 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
         environments=tuple(environments[text] for text in sorted(environments)),
         fingerprints={trial.benchmark: trial.fingerprint for trial in trials},
         warning=_OUTDATED if study.corrections < CORRECTIONS else "",
+        verdict=VerdictPlan(**study.verdict) if study.verdict else None,
+        finished=study.finished,
+        chance={trial.benchmark: trial.chance for trial in trials},
     )
 
 

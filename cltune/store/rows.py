@@ -17,6 +17,7 @@ class TrialRow:
     task_identity: bool
     reused: int
     cells: list[list[Any]]
+    chance: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,4 @@ class StudyRow:
     arms: list[dict[str, Any]]
     finished: bool = False
     corrections: int = 0
+    verdict: dict[str, Any] | None = None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from cltune.analysis.export import finished_runs
+from cltune.analysis.export import finished_runs, verdicts
 from cltune.checking import coerce
 from cltune.errors import CltuneError
 from cltune.notices import notice
@@ -53,6 +53,11 @@ def run_study(
 def load_runs(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
     """The finished runs of a stored study, as `run_study` returns them. Does not import torch."""
     return finished_runs(load_results(name, storage, revision))
+
+
+def load_verdicts(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
+    """The table that `export --table verdicts` prints, with a row for each pair of arms."""
+    return verdicts(load_results(name, storage, revision))
 
 
 def load_model(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sqlalchemy import inspect, text
 
-from cltune import CltuneError, load_runs
+from cltune import CltuneError, load_runs, load_verdicts
 from cltune.analysis.report.page import write_report
 from cltune.store import schema
 from cltune.store.location import Location
@@ -55,6 +55,16 @@ def test_format_1_opens_whole(tmp_path):
     assert "lunch" in write_report(results, tmp_path / "report").read_text(encoding="utf-8")
     grid = optuna.load_study(study_name="format/grid", storage=str(Location.of(tmp_path)))
     assert grid.best_params == {"lambda.replay": 1}
+
+
+def test_format_2_opens_with_its_draws_and_verdicts(tmp_path):
+    shutil.copy(FORMAT_1.with_name("format-2") / "cltune.db", tmp_path)
+    expected = pd.read_csv(FORMAT_1.with_name("format-2") / "export.csv")
+    runs = pd.read_csv(io.StringIO(load_runs("format", storage=tmp_path).to_csv(index=False)))
+    pd.testing.assert_frame_equal(runs[expected.columns], expected, rtol=1e-12)
+    means = expected.query("stage == 'verdict'").groupby("arm")["faa"].mean()
+    pair = load_verdicts("format", storage=tmp_path).iloc[0]
+    assert (pair["runs"], pair["difference"]) == (2, pytest.approx(means["grid"] - means["lunch"]))
 
 
 def test_a_newer_format_is_refused_and_untouched(storage, tmp_path):

@@ -54,8 +54,20 @@ print(*sys.modules, file=sys.stderr)
 
 def test_the_starter_runs(command):
     assert "cltune run study.toml" in command("init")
-    printed = command("run", "study.toml", "--workers", 1, "--set", "seeds=[0]", "--set", "orders=[0]")
-    assert "my-study: 10 runs trained, 0 already stored." in printed
+    printed = command(
+        "run",
+        "study.toml",
+        "--workers",
+        1,
+        "--set",
+        "seeds=[0]",
+        "--set",
+        "orders=[0]",
+        "--set",
+        "verdict.runs=3",
+    )
+    assert "my-study: 16 runs trained, 0 already stored." in printed
+    assert "[verdict]" in Path("study.toml").read_text(encoding="utf-8") and "Verdicts\n- fixed is" in printed
     assert Path(printed.partition("Report:")[2].splitlines()[0].strip()).is_file()
     assert "sqlite:///storage/cltune.db" in printed
     assert cltune.load_runs("my-study")["faa"].max() > 50

@@ -13,6 +13,7 @@ import torch
 
 import cltune
 from cltune.options import options_of
+from cltune.results import VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
 from cltune.study.config.space import Search
@@ -112,7 +113,8 @@ def test_the_first_study(tmp_path, monkeypatch, capsys):
     Path("mine.toml").write_text(blocks("first-study", "toml")[0], encoding="utf-8")
     type_in("".join(blocks("first-study", "sh")).splitlines())
     printed = capsys.readouterr().out
-    assert "36 runs needed" in printed and "24 runs trained, 36 already stored" in printed
+    assert "36 runs needed" in printed and "12 runs trained, 36 already stored" in printed
+    assert "96 runs trained, 48 already stored" in printed and "Verdicts" in printed
 
 
 def test_the_study_file_examples(arms_of):
@@ -132,7 +134,7 @@ def test_the_plug_in_examples(tmp_path, study_file, monkeypatch):
     assert {column for column in columns if f"`{column}`" not in page("commands")} == set()
 
 
-@pytest.mark.parametrize("table", [Split, Train, Search])
+@pytest.mark.parametrize("table", [Split, Train, Search, VerdictPlan])
 def test_every_key_is_documented(table):
     assert [key for key in options_of(table) if f"| `{key}` |" not in page("study-file")] == []
 

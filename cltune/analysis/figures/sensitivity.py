@@ -72,7 +72,7 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
         caption = f"{arm.name}: mean {split_name(arm.score)} over {key_name(across)} and {key_name(down)}."
         if trials["diverged"].any():
             caption += " A cross marks diverged runs."
-        if arm.info.sampler != "grid":
+        if not arm.info.gridded:
             yield _sampled_pair(arm, trials, across, down, name, caption)
             continue
         if len(arm.keys) > 2:
@@ -82,12 +82,10 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
 
 
 def draw_map(arm: ArmRuns) -> Iterator[Figure]:
-    """The headline runs, seed by order."""
-    if arm.headline[arm.score].count() < 2:
+    """The runs at the chosen setting, seed by order."""
+    if (runs := arm.crossed_runs)[arm.score].count() < 2:
         return
-    runs = arm.headline.assign(
-        seed=arm.headline["seed"].astype(str), diverged=arm.headline["status"] == "diverged"
-    )
+    runs = runs.assign(seed=runs["seed"].astype(str), diverged=runs["status"] == "diverged")
     scores, diverged = (_pivot(runs, "order", "seed", column) for column in (arm.score, "diverged"))
     caption = f"{arm.name} ({choice(arm)}): {split_name(arm.score)} of each seed and order."
     if runs["diverged"].any():

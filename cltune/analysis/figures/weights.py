@@ -82,7 +82,7 @@ def _relative(arm: ArmRuns, term: str, samples: Samples) -> Iterator[Spec]:
         yield from _schedule(arm, key, f"lambda.{reference}", samples.headline(arm))
         return
     curves = [(True, samples.headline(arm))]
-    if key in arm.keys and arm.info.sampler == "grid" and arm.winner is not None:
+    if key in arm.keys and arm.info.gridded and arm.winner is not None:
         others = arm.along(key).drop(arm.winner).index
         spread = np.unique(np.linspace(0, len(others) - 1, min(len(others), MOST_STARTS)).round().astype(int))
         curves += [(False, samples.of(arm.search[arm.search["trial"] == trial])) for trial in others[spread]]

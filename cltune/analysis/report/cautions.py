@@ -1,17 +1,15 @@
 """What a reader should know before trusting a group's numbers."""
 
-import math
 from collections.abc import Iterator
 
-from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished, is_weight, level
+from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
+from cltune.analysis.report.answers import edge_text
 from cltune.analysis.wording import counted, key_name, listed, score_name, unlike_text, value_text
 from cltune.scores import validation_column
 
 # In points of accuracy, between the best and worst trial along one key.
 NEGLIGIBLE = 0.05
-# The part of a sampled range, at either end, that counts as its edge.
-EDGE = 0.05
 
 
 def cautions(group: Group) -> list[str]:
@@ -40,6 +38,8 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         partial = int((~arm.trials["whole"]).sum())
         if partial == len(arm.trials):
             yield "no trial has all its runs, so the choice is provisional"
+        elif partial and arm.info.sampler == "race":
+            yield "the race dropped its weaker values early, so their means rest on fewer seeds and orders"
         elif partial:
             yield f"{counted(partial, 'trial')} with runs missing took no part in the choice"
         if len(arm.ranking) > 1 and arm.ranking[validation_column(arm.objective)].isna().all():
@@ -50,11 +50,13 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         )
     if keys := [key for key in arm.benchmark_keys if len(arm.info.space[key]) > 1]:
         yield f"searching {listed(keys)} makes other benchmarks, which the dashboard's best trial mixes"
-    if arm.confirmation.empty and not arm.stage("confirm").empty:
+    if arm.fresh("confirm").empty and not arm.stage("confirm").empty:
         yield "the confirmation runs are of another setting than the winner, and are not used"
 
 
 def _on_sample_size(arm: ArmRuns) -> Iterator[str]:
+    if arm.has_draws:  # the verdicts say what they cover
+        return
     seeds, orders = (arm.headline[axis].nunique() for axis in DRAW)
     if len(arm.headline) == 1:
         yield "one run is too few for an interval"
@@ -71,34 +73,13 @@ def _on_keys(arm: ArmRuns) -> Iterator[str]:
         return
     for key, chosen in arm.setting(arm.winner).items():
         trials = arm.along(key)
-        trials = trials[trials["whole"]]
+        trials = trials[trials.index.isin(arm.compared.index)]
         if trials[key].nunique() < 2:
             continue
         if trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
             yield f"{key_name(key)} changed nothing (under {NEGLIGIBLE} points)"
-        elif not isinstance(chosen, str) and (side := _edge(arm, key, chosen)):
-            yield (
-                f"the best {key_name(key)}, {value_text(chosen)}, lies on the {side} edge of the search; "
-                "extend it"
-            )
-
-
-def _edge(arm: ArmRuns, key: str, chosen: float) -> str:
-    space = arm.info.space[key]
-    if isinstance(space, dict):
-        low, high, margin = space["low"], space["high"], 0.0 if arm.info.sampler == "grid" else EDGE
-        scale = math.log if space.get("log") else float
-    else:
-        values = [value for value in map(level, space) if not isinstance(value, str)]
-        # Two values of an ordinary key are a switch, not a range.
-        if len(values) < (2 if is_weight(key) else 3):
-            return ""
-        low, high, margin, scale = min(values), max(values), 0.0, float
-    position = (scale(chosen) - scale(low)) / (scale(high) - scale(low))
-    if position >= 1 - margin:
-        return "upper"
-    # Nothing lies below zero.
-    return "lower" if position <= margin and chosen != 0 else ""
+        elif edge := edge_text(arm, key):
+            yield f"the best {key_name(key)}, {value_text(chosen)}, {edge}"
 
 
 def _on_budgets(group: Group) -> Iterator[str]:
@@ -109,6 +90,6 @@ def _on_budgets(group: Group) -> Iterator[str]:
     if len(budgets) > 1:
         spent = "; ".join(f"{listed(names)} {counted(trials, 'trial')}" for trials, names in budgets.items())
         yield f"Unequal budgets: {spent}. More trials favour an arm."
-    scored = [arm for arm in group.ranked if not count_status(arm.rows, "pending")]
+    scored = [arm for arm in group.ranked if not (count_status(arm.rows, "pending") or arm.has_draws)]
     if len({frozenset(map(tuple, finished(arm.headline)[DRAW].to_numpy())) for arm in scored}) > 1:
         yield "The arms' headline runs differ in seeds or orders. Differences use only those that both have."

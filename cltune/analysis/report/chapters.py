@@ -8,6 +8,7 @@ from cltune.analysis.figures import embeddings, learning, price, sensitivity, so
 from cltune.analysis.figures.canvas import Figure
 from cltune.analysis.groups import Group, group_arms
 from cltune.analysis.report import findings, tables
+from cltune.analysis.report.answers import answers
 from cltune.analysis.report.cautions import cautions
 from cltune.analysis.report.differences import contrast_table
 from cltune.analysis.report.layout import Table
@@ -30,7 +31,9 @@ class Section:
 
 @dataclass(frozen=True)
 class Chapter:
-    """lead: the figure beside the findings. errors: by arm, the traceback of its first failed run."""
+    """lead: the figure beside the findings. answers: by arm and question.
+    errors: by arm, the traceback of its first failed run.
+    """
 
     title: str
     findings: list[str]
@@ -38,6 +41,7 @@ class Chapter:
     lead: Figure | None
     sections: list[Section]
     errors: dict[str, str]
+    answers: dict[str, dict[str, str]]
 
     @property
     def figures(self) -> list[Figure]:
@@ -56,18 +60,19 @@ def chapters(results: StudyResults) -> list[Chapter]:
 
     found = []
     for number, group in enumerate(group_arms(results), 1):
-        chapter = _chapter(group, samples)
+        chapter = _chapter(group, samples, results)
         lead = named_apart(chapter.lead, number) if chapter.lead else None
         sections = [replace(s, figures=[named_apart(f, number) for f in s.figures]) for s in chapter.sections]
         found.append(replace(chapter, lead=lead, sections=sections))
     return found
 
 
-def _chapter(group: Group, samples: Samples) -> Chapter:
+def _chapter(group: Group, samples: Samples, results: StudyResults) -> Chapter:
     def each_arm(draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
         return [figure for arm in group.arms for figure in draw(arm)]
 
-    pairs, effects = pairwise(group), ablations(group)
+    # Verdicts take the place of these tests, which have only the few seeds and orders of tuning.
+    pairs, effects = ([], []) if results.verdict else (pairwise(group), ablations(group))
     robust = [item for arm in group.arms for item in robustness(arm)]
     shares = list(filter(None, map(variance_shares, group.arms)))
     surrogates = list(filter(None, map(fit_surrogate, group.arms)))
@@ -98,7 +103,6 @@ def _chapter(group: Group, samples: Samples) -> Chapter:
     ]
     sentences = [
         *findings.on_arms(group, pairs, effects),
-        *findings.on_weights(robust),
         *findings.on_variance(shares),
         *findings.on_divergence(group),
         *filter(None, [tables.basis_note(group.arms)]),
@@ -110,6 +114,7 @@ def _chapter(group: Group, samples: Samples) -> Chapter:
         next(iter(curves), None),
         [section for section in sections if section.tables or section.figures or section.notes],
         {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
+        {arm.name: said for arm in group.ranked if (said := answers(arm, results.margin, samples))},
     )
 
 

@@ -1,10 +1,12 @@
 """Gives an arm's Optuna study its sensitivity figures and a summary note, for optuna-dashboard.
 
-The dashboard is where people tune by eye, so it gets validation scores only.
+The dashboard is where people tune by eye, so it gets validation scores only. The verdicts are the one
+exception: they are on test data, but only of settings that have been chosen already.
 """
 
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 
 import optuna
 import plotly.graph_objects as go
@@ -15,9 +17,13 @@ from cltune.analysis.figures import sensitivity
 from cltune.analysis.figures.canvas import Figure, Spec, hover
 from cltune.analysis.groups import Group, group_arms
 from cltune.analysis.report import findings, tables
+from cltune.analysis.report.answers import answers
 from cltune.analysis.report.cautions import cautions
 from cltune.analysis.report.layout import Table, as_markdown
+from cltune.analysis.report.verdicts import sentence, verdict_notes
+from cltune.analysis.samples import Samples
 from cltune.analysis.stats.robustness import robustness
+from cltune.analysis.stats.verdicts import Comparison
 from cltune.analysis.wording import benchmark_text
 from cltune.results import StudyResults
 
@@ -26,10 +32,14 @@ WRITTEN = "cltune:graphs"
 NOTE_END = "*cltune rewrites this note down to here. What you add below is kept.*"
 
 
-def annotate(study: optuna.Study, results: StudyResults, arm: str) -> None:
+def annotate(study: optuna.Study, results: StudyResults, arm: str, judged: Sequence[Comparison] = ()) -> None:
     """Writes only what has changed since the last call."""
     groups = group_arms(results, only=arm, validation=True)
-    _save_note(study, "\n\n".join(map(_summary, groups)))
+    parts = [_summary(group, results) for group in groups]
+    if own := [found for found in judged if arm in (member.name for member in found.arms)]:
+        said = _bullets(sentence(found, results) for found in own)
+        parts.insert(0, f"## Verdicts\n\n{said}\n\n{for_markdown(' '.join(verdict_notes(judged, results)))}")
+    _save_note(study, "\n\n".join(parts))
     figures = [figure for group in groups for figure in _figures(group)]
     graphs = {f"cltune-{slot}": _titled(figure) for slot, figure in enumerate(figures)}
     written = json.loads(study.user_attrs.get(WRITTEN, "{}"))
@@ -63,17 +73,21 @@ def _titled(figure: Figure) -> Spec:
     return spec
 
 
-def _summary(group: Group) -> str:
+def _bullets(sentences: Iterable[str]) -> str:
+    return "\n".join(f"- {for_markdown(text)}" for text in sentences)
+
+
+def _summary(group: Group, results: StudyResults) -> str:
     (arm,) = group.arms
     robust = robustness(arm)
     sentences = [
         findings.headline(arm),
-        *findings.on_weights(robust),
+        *map(" ".join, answers(arm, results.margin, Samples(results)).items()),
         *findings.on_divergence(group),
         *cautions(group),
     ]
     shown = [tables.overview_table(group), *([tables.robustness_table(robust)] if robust else [])]
-    bullets = "\n".join(f"- {for_markdown(sentence)}" for sentence in sentences)
+    bullets = _bullets(sentences)
     return "\n\n".join(
         [
             f"## {for_markdown(benchmark_text(group.benchmark, group.task_identity))}",

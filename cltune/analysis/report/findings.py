@@ -6,7 +6,6 @@ from cltune.analysis.arms import ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.report.differences import standing, verdict
 from cltune.analysis.stats.comparisons import Contrast
-from cltune.analysis.stats.robustness import Robustness
 from cltune.analysis.stats.variance import VarianceShares
 from cltune.analysis.wording import (
     choice,
@@ -14,17 +13,15 @@ from cltune.analysis.wording import (
     key_name,
     listed,
     mean_and_sd,
-    score_name,
     split_name,
     unlike_text,
-    value_text,
 )
 
 
 def headline(arm: ArmRuns) -> str:
     if arm.headline.empty:
         return f"{arm.name} has no score yet."
-    runs = counted(len(arm.headline), "confirmation run" if arm.confirmed else "run")
+    runs = counted(len(arm.headline), "fresh run" if arm.confirmed else "run")
     if diverged := count_status(arm.headline, "diverged"):
         runs += f", of which {diverged} diverged"
     scores = mean_and_sd(arm.headline[arm.score])
@@ -51,21 +48,6 @@ def on_arms(group: Group, pairs: list[Contrast], ablations: list[list[Contrast]]
             f"{effect.label} {effect.estimate.mean:+.2f} points ({standing(effect)})" for effect in effects
         ]
         yield f"Ablation: {listed(parts)}."
-
-
-def on_weights(found: list[Robustness]) -> Iterator[str]:
-    for item in found:
-        scores = item.arm.along(item.key).query("whole")[item.arm.score]
-        if len(scores) < 2:
-            continue
-        low, high = value_text(item.low), value_text(item.high)
-        near = f"only λ = {low} is" if item.low == item.high else f"λ from {low} to {high} is"
-        cause = "moves" if item.arm.sliceable(item.key) else "and the other sampled keys move"
-        yield (
-            f"In {item.arm.name}, {key_name(item.key)} {cause} {score_name(item.arm.score)} between "
-            f"{scores.min():.1f} and {scores.max():.1f}; {near} within a point of the best on validation "
-            "data."
-        )
 
 
 def on_variance(found: list[VarianceShares]) -> Iterator[str]:

@@ -10,8 +10,11 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from cltune.analysis.figures.images import write_images
+from cltune.analysis.report import answers
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.layout import Table
+from cltune.analysis.report.verdicts import sentence, verdict_notes
+from cltune.analysis.stats.verdicts import comparisons
 from cltune.analysis.wording import ABSENT, counted
 from cltune.errors import CltuneError
 from cltune.files import write_atomically
@@ -20,7 +23,7 @@ from cltune.results import StudyResults
 
 def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) -> Path:
     """Returns the path of `out`/index.html. With `formats`, figures go to `out`/figures/NAME.FORMAT."""
-    content = chapters(results)
+    content, judged = chapters(results), comparisons(results)
     figures = [figure for chapter in content for figure in chapter.figures]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -32,6 +35,9 @@ def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) 
     page = templates.get_template("report.html").render(
         results=results,
         progress=_progress(results),
+        verdicts=[(found.judgement.verdict, sentence(found, results)) for found in judged],
+        verdict_notes=verdict_notes(judged, results),
+        answers_note=answers.NOTE,
         chapters=content,
         command=shlex.join(
             ["cltune", "run", "study.toml", *(w for o in results.overrides for w in ("--set", o))]

@@ -45,7 +45,7 @@ def basis_note(arms: Sequence[ArmRuns]) -> str:
     notes = ["Settings are chosen on validation data."] if tuned else []
     if confirmed:
         whose = "" if len(confirmed) == len(arms) else f" of {listed(confirmed)}"
-        notes.append(f"The headline figures{whose} come from confirmation runs on fresh seeds and orders.")
+        notes.append(f"The headline figures{whose} come from runs on fresh draws, which chose nothing.")
     if unconfirmed:
         whose = f" of {listed(unconfirmed)}" if confirmed else ""
         notes.append(
@@ -153,7 +153,7 @@ def cost_table(group: Group) -> Table:
         rows.append([arm.name, tuning, number(arm.headline_score), f"{cost.diverged}/{cost.runs}", *spent])
     header = ["arm", "tuning", score_name(group.score), "diverged", "updates", "had none diverged", "seconds"]
     note = (
-        "Everything an arm needed, pruned and tuning runs included and confirmation runs aside, as if it "
+        "Everything an arm needed, pruned and tuning runs included and those on fresh draws aside, as if it "
         "were the only arm. A diverged run stops early, so the second count charges it as the arm's median "
         "complete run."
     )

@@ -1,6 +1,7 @@
 """Differences between the arms of a group, paired by seed and order."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import Any
@@ -64,24 +65,23 @@ def pairwise(group: Group) -> list[Contrast]:
 
 
 def ablations(group: Group) -> list[list[Contrast]]:
+    found = ([_contrast(*effect) for effect in effects] for effects in ablation_effects(group))
+    return [_corrected(contrasts) for own in found if (contrasts := list(filter(None, own)))]
+
+
+def ablation_effects(group: Group) -> Iterator[list[tuple[str, tuple[ArmRuns, ...], tuple[float, ...]]]]:
     """For each four arms that cross a learned weighting with the EMA: main effects and interaction."""
-    found = []
-    plain = [arm for arm in group.ranked if not arm.learns_weights and not _ema(arm)]
-    both = [arm for arm in group.ranked if arm.learns_weights and _ema(arm)]
+    plain = [arm for arm in group.arms if not arm.learns_weights and not _ema(arm)]
+    both = [arm for arm in group.arms if arm.learns_weights and _ema(arm)]
     for base, full in product(plain, both):
         averaged, weighted = _twin(group, base, _ema(full)), _twin(group, full, None)
-        if averaged is None or weighted is None or _recipe(base, "weighting.") != _recipe(full, "weighting."):
-            continue
-        weighting = full.info.settings["weighting.name"]
-        cells = (base, averaged, weighted, full)
-        effects = (
-            _contrast(f"{weighting} weighting", cells, (-0.5, -0.5, 0.5, 0.5)),
-            _contrast("EMA", cells, (-0.5, 0.5, -0.5, 0.5)),
-            _contrast(f"{weighting} × EMA", cells, (1, -1, -1, 1)),
-        )
-        if contrasts := list(filter(None, effects)):
-            found.append(_corrected(contrasts))
-    return found
+        if averaged and weighted and _recipe(base, "weighting.") == _recipe(full, "weighting."):
+            weighting, cells = full.info.settings["weighting.name"], (base, averaged, weighted, full)
+            yield [
+                (f"{weighting} weighting", cells, (-0.5, -0.5, 0.5, 0.5)),
+                ("EMA", cells, (-0.5, 0.5, -0.5, 0.5)),
+                (f"{weighting} × EMA", cells, (1, -1, -1, 1)),
+            ]
 
 
 def _ema(arm: ArmRuns) -> Any:
@@ -99,7 +99,7 @@ def _recipe(arm: ArmRuns, *ignored: str) -> tuple[Any, ...]:
 
 
 def _twin(group: Group, arm: ArmRuns, ema: Any) -> ArmRuns | None:
-    twins = (other for other in group.ranked if _ema(other) == ema and _recipe(other) == _recipe(arm))
+    twins = (other for other in group.arms if _ema(other) == ema and _recipe(other) == _recipe(arm))
     return None if {"train.ema", "weighting.name"} & set(arm.keys) else next(twins, None)
 
 

@@ -12,7 +12,7 @@ from cltune.scores import score_of, validation_column
 
 @dataclass(frozen=True)
 class Cost:
-    """Totals over an arm's tuning and scoring runs, confirmation aside.
+    """Totals over an arm's tuning and scoring runs, those on fresh draws aside.
 
     undiverged_steps: the updates had no run stopped early, taking each diverged run to cost as much as the
         median complete one of its stage. NaN if no run of that stage is complete.
@@ -36,14 +36,14 @@ def expected_best(arm: ArmRuns) -> pd.DataFrame:
 
     Grid, random and QMC trials could have come in any order, so this is the mean over all subsets of that
     size. TPE's depend on those before, so it is the best so far. A diverged run is charged in full.
-    A restricted protocol has one row: all it spent, and what it got.
+    A restricted protocol or a race has one row: all it spent, and what it got.
     """
     runs = finished(arm.chosen_runs)
     if runs.empty:
         return pd.DataFrame(columns=["trials", "steps", "score"])
     rows = _charged(arm)
     steps = rows["full_steps"].fillna(rows["cost_steps"])
-    if arm.info.protocol != "whole":
+    if arm.info.protocol != "whole" or arm.info.sampler == "race":
         return pd.DataFrame(
             {"trials": [arm.budget], "steps": steps.sum() / len(runs), "score": runs[arm.score].mean()}
         )
@@ -83,7 +83,7 @@ def pareto_front(arm: ArmRuns) -> pd.DataFrame:
 
 def _charged(arm: ArmRuns) -> pd.DataFrame:
     """The rows that cost something, with `full_steps`: see `Cost.undiverged_steps`."""
-    rows = finished(arm.rows[arm.rows["stage"] != "confirm"])
+    rows = finished(arm.rows[~arm.rows["stage"].isin(("confirm", "verdict"))])
     diverged, spent = rows["status"] == "diverged", rows["cost_steps"]
     usual = spent.where(~diverged & (spent > 0)).groupby(rows["stage"]).transform("median")
     return rows.assign(full_steps=spent.where(~diverged, np.maximum(spent, usual)))

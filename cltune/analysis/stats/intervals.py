@@ -63,6 +63,15 @@ def crossed_estimate(table: np.ndarray) -> Estimate:
     return Estimate(mean, seeds, orders, tuple(errors))
 
 
+def estimate_of(values: pd.Series) -> Estimate:
+    """From values by seed and order that need not fill their table, as those of a race or of fresh draws."""
+    sides = [values.groupby(level=axis).mean() for axis in (0, 1)]
+    if len(values) == len(sides[0]) * len(sides[1]):
+        return crossed_estimate(values.unstack().to_numpy(dtype=float))
+    errors = tuple((float(side.var()) / len(side), len(side) - 1.0) for side in sides if len(side) > 1)
+    return Estimate(float(values.mean()), len(sides[0]), len(sides[1]), errors)
+
+
 def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
     """For arms with no runs in common: the variances add, under the fewer degrees of freedom."""
     errors = tuple((a + b, min(df_a, df_b)) for a, df_a in first.errors for b, df_b in second.errors)

@@ -3,18 +3,20 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, finished, is_weight
-from cltune.scores import score_of
+from cltune.analysis.arms import ArmRuns, finished, is_weight, level
+from cltune.scores import score_of, validation_column
 
 PAPER_FACTOR = 4.0
-TOLERANCE = 1.0
+# The part of a sampled range, at either end, that counts as its edge.
+SAMPLED_EDGE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Robustness:
-    """chosen: the winning λ. low, high: the range within one point of it on validation data.
+    """chosen: the winning λ. low, high: the range within the margin of it on validation data.
     open_ended: that range reaches an end of what was tried, so it may be wider.
     factor, neighbours: k, and the finished runs at λ/k, λ and kλ; none where that was not run.
     """
@@ -29,26 +31,28 @@ class Robustness:
     neighbours: tuple[pd.DataFrame, ...]
 
 
-def robustness(arm: ArmRuns) -> list[Robustness]:
+def robustness(arm: ArmRuns, margin: float = 1.0) -> list[Robustness]:
     """One for each searched loss weight with at least two values to compare."""
     found = []
     for key in filter(is_weight, arm.keys):
         trials = arm.along(key)
-        trials = trials[trials.index.isin(arm.ranking.index)]
+        trials = trials[trials.index.isin(arm.compared.index)]
         if (
             trials[arm.score].notna().all()
             and trials[key].nunique() > 1
             and not any(isinstance(value, str) for value in trials[key])
         ):
-            found.append(_around_winner(arm, key, trials.sort_values(key)))
+            found.append(_around_winner(arm, key, trials.sort_values(key), margin))
     return found
 
 
-def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame) -> Robustness:
+def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) -> Robustness:
     values = trials[key].astype(float).tolist()
     at = trials.index.get_loc(arm.winner)
     merit = score_of(arm.score).direction * arm.values(arm.score)[trials.index].to_numpy()
-    close = merit >= merit[at] - TOLERANCE
+    close = merit >= merit[at] - margin
+    if arm.info.sampler == "race":  # the means are over different draws
+        close = np.array([arm.losses(n, validation_column(arm.score)).mean() <= margin for n in trials.index])
     first = last = at
     if arm.sliceable(key):
         while first > 0 and close[first - 1]:
@@ -59,7 +63,7 @@ def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame) -> Robustness:
         # A neighbour may be poor because of another key, so it does not end the range.
         first, last = close.nonzero()[0][[0, -1]]
     chosen = values[at]
-    factor = _factor(values, chosen) if arm.info.sampler == "grid" else math.nan
+    factor = _factor(values, chosen) if arm.info.gridded else math.nan
     runs = finished(arm.search)
     neighbours = tuple(
         runs[runs["trial"].isin(trials.index[[_same(value, target) for value in values]])]
@@ -67,6 +71,27 @@ def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame) -> Robustness:
     )
     open_ended = bool(first == 0 or last == len(values) - 1)
     return Robustness(arm, key, chosen, values[first], values[last], open_ended, factor, neighbours)
+
+
+def beyond_edge(arm: ArmRuns, key: str) -> tuple[str, list[float]] | None:
+    """If the chosen value lies at an end of the search: which end, and the next two values beyond it."""
+    chosen, space = arm.trials.at[arm.winner, key], arm.info.space[key]
+    if isinstance(space, dict):
+        values, reach, geometric = [space["low"], space["high"]], SAMPLED_EDGE, space.get("log")
+    else:
+        values, reach = sorted(value for value in map(level, space) if not isinstance(value, str)), 0.0
+        geometric = is_weight(key) or (len(values) > 2 and values[0] > 0 and values[-1] >= 4 * values[0])
+    # Two values of an ordinary key are a switch, not a range.
+    if isinstance(chosen, str) or len(values) < (2 if is_weight(key) or reach else 3):
+        return None
+    scale = math.log if reach and geometric else float
+    position = (scale(chosen) - scale(values[0])) / (scale(values[-1]) - scale(values[0]))
+    if reach < position < 1 - reach or chosen == 0:  # nothing lies below zero
+        return None
+    side, (inner, end) = ("upper", values[-2:]) if position > 0.5 else ("lower", values[1::-1])
+    ratio = end / inner if inner and not reach else PAPER_FACTOR ** (1 if side == "upper" else -1)
+    further = [end * ratio**step if geometric else end + step * (end - inner) for step in (1, 2)]
+    return side, [float(f"{value:.6g}") for value in further if value > 0]
 
 
 def _factor(values: list[float], chosen: float) -> float:

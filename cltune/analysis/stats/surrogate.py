@@ -32,7 +32,7 @@ class Surrogate:
 
 def fit_surrogate(arm: ArmRuns) -> Surrogate | None:
     """None where the exact shares say it all: on a grid, or with one key."""
-    if arm.info.sampler == "grid" or len(arm.keys) < 2 or arm.info.protocol != "whole":
+    if arm.info.gridded or len(arm.keys) < 2 or arm.info.protocol != "whole":
         return None
     trials = arm.ranking.dropna(subset=[arm.score]).sort_index()
     scores = trials[arm.score].to_numpy()

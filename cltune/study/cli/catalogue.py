@@ -7,6 +7,7 @@ from typing import Any
 
 from cltune import registry
 from cltune.options import REQUIRED, options_of
+from cltune.results import VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.config.space import Search
 
@@ -23,7 +24,13 @@ def catalogue_text() -> str:
                 lines += _terms(factory())
             if options := _options(factory):
                 lines.append(f"      options: {options}")
-    for title, factory in (("[data], for every data set", Split), ("[train]", Train), ("[search]", Search)):
+    tables = {
+        "[data], for every data set": Split,
+        "[train]": Train,
+        "[search]": Search,
+        "[verdict]": VerdictPlan,
+    }
+    for title, factory in tables.items():
         lines.append(f"\n{title}\n  {_options(factory)}")
     return "\n".join(lines).strip()
 

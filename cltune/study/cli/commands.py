@@ -80,7 +80,7 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    """Print a study's runs, their tasks, or its summary table."""
+    """Print a study's runs, their tasks, its summary or its verdicts."""
     from cltune.analysis.export import export_text
     from cltune.study.api import load_results
 

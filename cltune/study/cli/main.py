@@ -70,7 +70,7 @@ _REPORT = {
 }
 _EXPORT = {
     "--format": _one_of("csv json markdown latex", "how to write the table", "csv"),
-    "--table": _one_of("runs tasks summary", "default: runs for csv and json, else summary"),
+    "--table": _one_of("runs tasks summary verdicts", "default: runs for csv and json, else summary"),
     "--tuning": _option(None, "include pruned and tuning runs", action="store_true"),
 }
 _ADDRESS = {"--host": {"default": "127.0.0.1"}, "--port": {"default": 8080, "type": _count}}
@@ -109,7 +109,7 @@ def _terminate(*_: object) -> NoReturn:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parser().parse_args((sys.argv[1:] if argv is None else argv) or ["run"])
     if argv is None:  # the process is cltune's own, and no caller's
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads would spin on the workers' cores
         keep_freed_memory()

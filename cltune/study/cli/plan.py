@@ -36,7 +36,19 @@ def plan_text(study: Study, location: Location) -> str:
     total = f"{study.name}: {stored + left} runs needed, {stored} already stored, {left} to train."
     total += " ~ marks estimates: those arms choose as they go." * bool(undecided)
     notes = retraining_notes({key: fault for plan in plans for key, fault in plan.faults.items()})
-    return "\n\n".join([as_text(Table("Plan", header, rows, ("arm", "searches"))), *notes, total])
+    return "\n\n".join(
+        [as_text(Table("Plan", header, rows, ("arm", "searches"))), *notes, total, *_verdict_note(study)]
+    )
+
+
+def _verdict_note(study: Study) -> list[str]:
+    if not (plan := study.verdict):
+        return []
+    limits = [f"{plan.draws:,} draws for each arm"] * bool(plan.runs or not plan.minutes)
+    limits += [f"{plan.minutes:g} minutes of training"] if plan.minutes else []
+    return [
+        f"The verdicts come on top of that. They stop once decided, and take at most {' or '.join(limits)}."
+    ]
 
 
 def _rehearse_plugins(study: Study) -> None:

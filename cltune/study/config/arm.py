@@ -90,8 +90,9 @@ class Arm(Outline):
         if self.search.sampler == "grid" and not self.search.prune:  # where their order decides nothing
             keys = sorted(set(keys if self.tune_on else keys[1:]))
         ranges = {key: axis.range for key, axis in sorted(self.space.items()) if not axis.size}
-        draws = [sorted(map(str, repeats.draws)) for repeats in (self.repeats, self.confirm) if repeats]
-        return digest([keys, draws, repr([ranges, self.search, self.fwt])])
+        listing = list if self.margin else sorted  # a race takes them in their order
+        draws = [listing(map(str, repeats.draws)) for repeats in (self.repeats, self.confirm) if repeats]
+        return digest([keys, draws, repr([ranges, self.search, self.fwt, self.margin])])
 
     def check(self) -> None:
         """Builds all that can be built now, so that nothing is refused once training has begun."""

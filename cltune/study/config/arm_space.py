@@ -34,8 +34,9 @@ def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
     if not space:  # a baseline beside arms that search
         idle = ["search.protocol"] * (search.protocol != "whole") + ["search.prune"] * search.prune
         unused |= dict.fromkeys(idle, "search.space is empty, so there is nothing to choose.")
-        search = replace(search, protocol="whole", prune=False)
-        outline = replace(outline, search=search, tune_on={})
+        sampler = "grid" if search.gridded else search.sampler
+        search = replace(search, protocol="whole", prune=False, sampler=sampler)
+        outline = replace(outline, search=search, tune_on={}, margin=None)
     return Arm(
         **vars(replace(outline, space=space, unused=unused | outline.unused)), name=name, reader=reader
     )

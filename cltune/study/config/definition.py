@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltune.errors import CltuneError, OptionError
+from cltune.results import VerdictPlan
 from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
-from cltune.study.config.layers import Layer, read_layers, sets_axis
-from cltune.study.config.outline import check_size, read_outline
+from cltune.study.config.layers import Layer, read_layers, read_verdict, sets_axis
+from cltune.study.config.outline import MAX_RUNS, check_size, read_outline
 
 if TYPE_CHECKING:
     from cltune.study.config.arm import Arm
@@ -24,6 +25,7 @@ class Study:
     name: str
     file: StudyFile
     arms: tuple["Arm", ...]
+    verdict: VerdictPlan | None
 
 
 def load_study(path: Path | None = None, overrides: Sequence[str] = ()) -> Study:
@@ -38,11 +40,15 @@ def load_study(path: Path | None = None, overrides: Sequence[str] = ()) -> Study
 
 def _load(file: StudyFile, folder: Path) -> Study:
     name, top, layers = read_layers(_with_typed_paths(file))
-    outlines = {}
+    verdict, outlines = read_verdict(top, layers), {}
     for arm_name, layer in layers.items():
         with _within(arm_name, layer, len(layers)):
-            outlines[arm_name] = read_outline(top, layer)
+            outlines[arm_name] = read_outline(top, layer, (verdict or VerdictPlan()).margin)
         check_size(outlines.values())
+    if verdict and (verdict.runs or 0) * len(layers) > MAX_RUNS:
+        raise OptionError(
+            "verdict.runs", f"with {len(layers)} arms it passes the limit of {MAX_RUNS:,} runs."
+        )
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark
     from cltune.study.config.arm_space import make_arm
@@ -61,7 +67,7 @@ def _load(file: StudyFile, folder: Path) -> Study:
     budgeted = _with_equal_budgets(arms)
     check_size(budgeted)
     _refuse_twins(budgeted)
-    return Study(name, file, budgeted)
+    return Study(name, file, budgeted, verdict)
 
 
 def _with_typed_paths(file: StudyFile) -> StudyFile:
@@ -113,11 +119,9 @@ def _refuse_twins(arms: Sequence["Arm"]) -> None:
 
 def _with_equal_budgets(arms: list["Arm"]) -> tuple["Arm", ...]:
     """A sampler with no budget gets as many trials as the largest other arm."""
-    sizes = [len(arm.grid) if arm.search.sampler == "grid" else arm.search.trials or 1 for arm in arms]
+    sizes = [len(arm.grid) if arm.search.gridded else arm.search.trials or 1 for arm in arms]
     trials = max(sizes) if max(sizes) > 1 else _DEFAULT_TRIALS
-    unbudgeted = [
-        arm.search.sampler != "grid" and not (arm.search.trials or arm.search.minutes) for arm in arms
-    ]
+    unbudgeted = [not arm.search.gridded and not (arm.search.trials or arm.search.minutes) for arm in arms]
     return tuple(
         replace(arm, search=replace(arm.search, trials=trials)) if without else arm
         for arm, without in zip(arms, unbudgeted, strict=True)

@@ -2,20 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from cltune.checking import coerce
+from cltune.checking import coerce, resolve
 from cltune.errors import OptionError, suggest
 from cltune.options import Index, options_of
+from cltune.results import VerdictPlan
 from cltune.spec import Order, Split, Train
 from cltune.study.config.file import Key, StudyFile
 from cltune.study.config.space import Search
 
 SECTIONS = ("data", "model", "train", "method", "weighting", "lambda")
-_TABLES = (*SECTIONS, "search", "confirm")
-_SINGLE = ("seeds", "orders", "fwt", "keep_models", "confirm")
+_TABLES = (*SECTIONS, "search", "confirm", "verdict")
+_SWITCHES = ("confirm", "verdict")
+_MISPLACED = ("seeds", "orders", "fwt", "keep_models", "confirm")  # when they stand in a table
+_SINGLE = (*_MISPLACED, "verdict")
 MAX_ARMS = 200
 MAX_LISTED = 10_000
 # For these, data.root is the data itself. For the others it is a folder in which to look.
@@ -41,14 +45,18 @@ class Layer:
     def add(self, path: Key, value: Any) -> None:
         key = ".".join(path)
         self.searches |= path[0] == "search"
-        if path[0] in _TABLES and path[0] != "confirm" and path[-1] in _SINGLE:
+        if path[0] == "verdict" and self.prefix:
+            raise OptionError(
+                self.prefix + key, "verdicts compare arms, so [verdict] belongs to the whole study."
+            )
+        if path[0] in _TABLES and path[0] != "confirm" and path[-1] in _MISPLACED:
             raise OptionError(
                 self.prefix + key,
                 f"{path[-1]} belongs at the top of the file, before any [table], or directly in an arm.",
             )
         if path[:2] == ("search", "space"):
             self._add_axis(path[2:], value)
-        elif key == "confirm" and value == {}:
+        elif key in _SWITCHES and value == {}:
             self.values[key] = True
         elif value == {} and key in _TABLES:
             pass
@@ -66,7 +74,7 @@ class Layer:
         if path[0] in SECTIONS:
             return f"{'.'.join(path[:2])} takes a value. Lists and ranges to search go under [search.space]."
         if path[0] in _TABLES:
-            return suggest(path[1], ["space", "tune_on"])
+            return suggest(path[1], options_of(VerdictPlan) if path[0] == "verdict" else ["space", "tune_on"])
         if self.prefix and path[0][:1].isdigit():
             return 'Put quotes round an arm\'s name if it has a dot, as in [arms."lr-0.1"].'
         return suggest(path[0], {*(() if self.prefix else ("name", "arms")), *_TABLES, *_SINGLE})
@@ -147,10 +155,24 @@ def overlaid(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
 
 def home_of(name: str) -> str | None:
     """The full key of an option that was written outside its table."""
-    homes = (("train", Train), ("data", Split), ("search", Search))
+    homes = (("train", Train), ("data", Split), ("search", Search), ("verdict", VerdictPlan))
     return next(
         (f"{table}.{name}" for table, keys in homes if name != "seed" and name in options_of(keys)), None
     )
+
+
+def read_verdict(top: Layer, arms: Collection[str]) -> VerdictPlan | None:
+    given = under(top.values, "verdict.")
+    if not coerce(top.values.get("verdict", bool(given)), bool, "verdict"):
+        return None
+    if type(given.get("against")) in (int, float):
+        given["against"] = str(given["against"])
+    plan = VerdictPlan(**resolve(VerdictPlan, given, "verdict", Path()))
+    if plan.against is not None and plan.against not in arms:
+        raise OptionError(
+            "verdict.against", f"there is no arm {plan.against!r}. {suggest(plan.against, arms)}"
+        )
+    return plan
 
 
 def read_seeds(value: Any, key: str) -> tuple[int, ...]:

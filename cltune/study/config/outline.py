@@ -37,6 +37,7 @@ class Outline:
     """tune_on: the [data] keys to tune with under "transfer". unused: [search] keys without effect.
 
     wants_grid: it has no searched key of its own choosing, so it takes its method's λ grid if none is left.
+    fixed_orders: the file names its orders itself, with no shuffle seed. margin: for a race.
     """
 
     settings: dict[str, Any]
@@ -50,9 +51,11 @@ class Outline:
     fwt: bool
     keep_models: bool
     unused: dict[str, str]
+    fixed_orders: bool
+    margin: float | None
 
 
-def read_outline(top: Layer, arm: Layer) -> Outline:
+def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
     values, space = inherited(top, arm)
     defaults = tuple(
         key for key in space if key.startswith("lambda.") and str(space[key]).lower() == "default"
@@ -91,9 +94,11 @@ def read_outline(top: Layer, arm: Layer) -> Outline:
         fwt=coerce(values.get("fwt", False), bool, "fwt"),
         keep_models=coerce(values.get("keep_models", False), bool, "keep_models"),
         unused=unused,
+        fixed_orders="orders" in values and not any(isinstance(order, int) for order in repeats.orders),
+        margin=margin if search.sampler == "race" else None,
     )
     for key, axis in outline.space.items():
-        if search.sampler == "grid" and axis.size is None:
+        if search.gridded and axis.size is None:
             raise OptionError(f"search.space.{key}", "a grid needs a list, or `points` in the range.")
         if (axis.size or 0) > MAX_CONFIGURATIONS:
             raise OptionError(
@@ -107,15 +112,13 @@ def check_size(arms: Iterable[Outline]) -> None:
     configurations = runs = 0
     for outline in arms:
         search, space = outline.search, outline.space
-        tried = grid_size(space) if search.sampler == "grid" else search.trials or 1
+        tried = grid_size(space) if search.gridded else search.trials or 1
         # Each value listed for a sampler is checked, whether or not it is drawn.
         configurations += max(tried, sum((axis.size or 1) - 1 for axis in space.values()))
         runs += tried * len(outline.repeats) + len(outline.confirm or ())
         if configurations > MAX_CONFIGURATIONS:
             raise OptionError(
-                "search.space"
-                if search.sampler == "grid" or tried <= MAX_CONFIGURATIONS
-                else "search.trials",
+                "search.space" if search.gridded or tried <= MAX_CONFIGURATIONS else "search.trials",
                 f"the study has at least {min(configurations, 10**30):,} configurations, more than the limit "
                 f"of {MAX_CONFIGURATIONS:,}. Search fewer values, or sample ranges with fewer search.trials.",
             )

@@ -22,7 +22,7 @@ Seed = Annotated[int, Rule("from 0 to 2^32 - 1", lambda value: 0 <= value < 2**3
 
 @dataclass(frozen=True)
 class Search:
-    sampler: Literal["grid", "tpe", "random", "qmc"] = "grid"
+    sampler: Literal["grid", "race", "tpe", "random", "qmc"] = "grid"
     objective: tuple[Objective, ...] = ("faa",)
     trials: Count | None = None
     minutes: Positive | None = None
@@ -37,12 +37,14 @@ class Search:
             raise OptionError("search.objective", "needs one or more different scores.")
         if self.prune and len(self.objective) > 1:
             raise OptionError("search.prune", "pruning needs a single objective.")
+        if self.sampler == "race" and (self.prune or self.objective[1:] or self.objective[0] in COSTS):
+            raise OptionError("search.sampler", '"race" needs one objective that is no cost, and no pruning.')
         if self.protocol == "per-task" and (self.sampler != "grid" or self.prune):
             raise OptionError("search.protocol", '"per-task" needs the grid sampler and no pruning.')
 
     def ignored(self) -> dict[str, str]:
         ignored = {} if self.protocol == "first-k" else {"k": 'it belongs to search.protocol = "first-k".'}
-        if self.sampler == "grid":
+        if self.gridded:
             reason = "a grid tries every combination. Choose another search.sampler."
             ignored |= dict.fromkeys(("trials", "minutes", "seed"), reason)
         if not self.sequential:
@@ -50,8 +52,12 @@ class Search:
         return ignored
 
     @property
+    def gridded(self) -> bool:
+        return self.sampler in ("grid", "race")
+
+    @property
     def sequential(self) -> bool:
-        return self.sampler == "tpe" or self.prune or (self.sampler != "grid" and self.minutes is not None)
+        return self.sampler == "tpe" or self.prune or (not self.gridded and self.minutes is not None)
 
 
 @dataclass(frozen=True)
@@ -125,7 +131,7 @@ def combinations(space: Mapping[str, Axis], search: Search) -> Iterator[dict[str
     """All of a grid. For a sampler, each value of each key, and as many corners as are quick to check."""
     choices = {key: axis.choices() for key, axis in space.items()}
     product = (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
-    if search.sampler == "grid":
+    if search.gridded:
         yield from product
         return
     first = {key: values[0] for key, values in choices.items()}

@@ -3,9 +3,10 @@
 import logging
 import sys
 import threading
-from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 
 from tqdm import tqdm
 
@@ -24,9 +25,11 @@ from cltune.study.running.describe import TrialDescriber, study_row
 from cltune.study.running.execute import Executor, LocalExecutor, cores
 from cltune.study.running.mirror import Mirror
 from cltune.study.running.training import Trainer
-from cltune.study.search.plan import arm_trials, expected_runs, look_up, plan_arm, retraining_notes
+from cltune.study.search.plan import expected_runs, look_up, plan_arm, retraining_notes, side_by_side
+from cltune.study.search.protocols import arm_rounds
 from cltune.study.search.samplers import quiet_optuna
 from cltune.study.search.trial import Trial
+from cltune.study.search.verdict_stage import verdict_rounds
 
 _MOST_WORKERS_BY_DEFAULT = 8
 
@@ -80,15 +83,23 @@ class _Coordinator:
         self._trained: set[str] = set()
 
     def run(self, progress: tqdm) -> Summary:
-        searches = [(arm, arm_trials(arm)) for arm in self._study.arms]
-        counts: Counter[str] = Counter()
-        while trials := [(arm, trial) for arm, search in searches for trial in next(search, [])]:
-            recorded = [(arm, trial) for arm, trial in trials if trial.stage != "probe"]
-            counts.update(arm.name for arm, _ in recorded)
-            self._store.save_trials(self._row, [self._describer.row(arm, trial) for arm, trial in recorded])
+        study = self._study
+        recorded: dict[str, list[Trial]] = {arm.name: [] for arm in study.arms}
+        rounds = side_by_side((arm, arm_rounds(arm)) for arm in study.arms)
+        if study.verdict:
+            read = partial(read_results, self._store, study.name)
+            rounds = chain(rounds, verdict_rounds(study.arms, study.verdict, recorded, read))
+        for trials in rounds:
+            rows = []
+            for arm, trial in trials:
+                if trial.stage != "probe":
+                    trial.number = len(recorded[arm.name])
+                    recorded[arm.name].append(trial)
+                    rows.append(self._describer.row(arm, trial))
+            self._store.save_trials(self._row, rows)
             self._finish(trials, progress)
-        for arm in self._study.arms:
-            self._store.trim_trials(self._row, arm.name, counts[arm.name])
+        for name, own in recorded.items():
+            self._store.trim_trials(self._row, name, len(own))
         self._store.save_study(replace(self._row, finished=True), self._identity)
         progress.total = progress.n
         failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
@@ -146,7 +157,7 @@ def _executor(study: Study, resources: Resources) -> Executor:
     devices = devices_for(resources.device)
     # From the whole study and not from what is left of it, so that a resumed run keeps its thread count.
     most = min(cores(), _MOST_WORKERS_BY_DEFAULT) if devices == ["cpu"] else len(devices)
-    workers = resources.workers or min(most, sum(map(expected_runs, study.arms)))
+    workers = resources.workers or (most if study.verdict else min(most, sum(map(expected_runs, study.arms))))
     return LocalExecutor(devices, workers, always_spawn=resources.workers is not None)
 
 
@@ -160,7 +171,8 @@ def _progress(study: Study, store: Store, shown: bool) -> tqdm:
     return _Bar(
         total=total,
         desc=study.name,
-        disable=not total,
+        disable=not (total or (shown and study.verdict)),
+        delay=0 if total else 0.5,
         smoothing=0,
         mininterval=0.1 if sys.stderr.isatty() else 5,
         miniters=1,

@@ -3,8 +3,11 @@
 import json
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
+from statistics import fmean
 from typing import Any
 
+from cltune.data.resident import load_benchmark
+from cltune.data.tasks import make_tasks
 from cltune.results import ArmInfo
 from cltune.spec import CORRECTIONS, RunSpec, Split, digest, order_text
 from cltune.store.rows import StudyRow, TrialRow
@@ -14,9 +17,11 @@ from cltune.study.search.trial import Trial
 
 
 def study_row(study: Study) -> tuple[StudyRow, str]:
-    """The row, and an identity that changes with anything that changes its trials."""
+    """The row, and an identity that changes with anything that changes its tuning."""
     arms = json.loads(json.dumps([vars(_info(study, arm)) for arm in study.arms]))
-    row = StudyRow(study.name, 0, study.file.text, list(study.file.overrides), arms, corrections=CORRECTIONS)
+    source = study.file.text, list(study.file.overrides)
+    verdict = vars(study.verdict) if study.verdict else None
+    row = StudyRow(study.name, 0, *source, arms, False, CORRECTIONS, verdict)
     return row, digest([CORRECTIONS, [(arm.name, arm.fingerprint) for arm in study.arms]])
 
 
@@ -47,7 +52,9 @@ class TrialDescriber:
             [run.key, run.seed, order_text(run.order), scratch and scratch.key] for run, scratch in pairs
         ]
         benchmark = self._benchmark(spec), spec.fingerprint, spec.split.scenario == "task"
-        return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells)
+        tasks = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
+        chance = fmean(tasks.chance(spec.split.tasks - 1))
+        return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells, chance)
 
     def _benchmark(self, spec: RunSpec) -> str:
         """Augmentation and normalisation are a contender's choices. All else makes another benchmark."""

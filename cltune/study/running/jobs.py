@@ -32,10 +32,18 @@ def pack(
         group = _likeness(training) if size > 1 else spec.key
         groups.setdefault(group, []).append(training)
         sizes[group] = size
+    # Tasks differ in length from order to order, so independent draws would each make a group of their own.
+    # In one job, those whose tasks are equally long still find each other, task by task, and the
+    # more so the larger the job.
+    mixed = set()
+    for group in [group for group in groups if len(groups[group]) * 4 <= sizes[group]]:
+        groups.setdefault(group[:-1], []).extend(groups.pop(group))
+        sizes[group[:-1]] = sizes[group]
+        mixed.add(group[:-1])
     stacks = [
         (part, sizes[group])
         for group, trainings in groups.items()
-        for part in _divided(trainings, sizes[group])
+        for part in _divided(trainings, sizes[group] * (2 if group in mixed else 1))
     ]
     starts = Counter(part[0].stages[0] for part, size in stacks if size == 1)
     shared = {stage for stage, count in starts.items() if count > 1}

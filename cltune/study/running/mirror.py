@@ -1,7 +1,7 @@
 """Shows each arm's finished trials as an Optuna study, for optuna-dashboard.
 
 It is a view, rebuilt from the stored runs. A study that was renamed or deleted in the dashboard comes
-back whole, and no trial is ever left running. No test score goes in.
+back whole, and no trial is ever left running. No test score goes in, but for the note's verdicts.
 """
 
 import json
@@ -18,6 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_dashboard import get_note, save_note
 
 from cltune.analysis.report.dashboard import annotate
+from cltune.analysis.stats.verdicts import comparisons
 from cltune.ranking import best_first
 from cltune.results import StudyResults
 from cltune.scores import COSTS
@@ -50,8 +51,9 @@ class Mirror:
             self._update(view, None)
 
     def annotate(self, results: StudyResults) -> None:
+        judged = comparisons(results)
         for name, view in self._views.items():
-            self._update(view, partial(annotate, results=results, arm=name))
+            self._update(view, partial(annotate, results=results, arm=name, judged=judged))
 
     def close(self) -> None:
         self._storage.remove_session()
@@ -202,8 +204,8 @@ def _frozen(trial: Trial, arm: Arm, distributions: dict[str, BaseDistribution]) 
             attributes["val_faa_sd"] = stdev(outcome.scores["val_faa"] for outcome in trial.outcomes)
         curves = zip(*(outcome.curve for outcome in trial.outcomes), strict=True)
         curve = {task: fmean(accuracies) for task, accuracies in enumerate(curves, start=1)}
-        state = TrialState.PRUNED if trial.stage == "pruned" else TrialState.COMPLETE
-        values = None if trial.stage == "pruned" else [trial.value(name) for name in arm.search.objective]
+        state = TrialState.PRUNED if trial.stage == "pruned" or trial.dropped else TrialState.COMPLETE
+        values = None if state == TrialState.PRUNED else [trial.value(name) for name in arm.search.objective]
     used = {key: distributions[key] for key in trial.params}
     params = {
         k: _label(v) if isinstance(used[k], CategoricalDistribution) else v for k, v in trial.params.items()

@@ -12,7 +12,7 @@ from cltune.engine.runner import Job, JobResult
 from cltune.errors import CltuneError
 from cltune.files import remove_partials, write_atomically
 from cltune.records import RunRecord
-from cltune.spec import RunSpec
+from cltune.spec import Component, RunSpec
 from cltune.store.queries import Store
 from cltune.study.running.execute import Executor
 from cltune.study.running.jobs import pack
@@ -26,6 +26,7 @@ class Trainer:
     stack: int | None
     # The checkpoints of failed runs, from which the next start resumes.
     _for_retry: set[str] = field(default_factory=set)
+    _seconds_per_run: dict[Component, float] = field(default_factory=dict)
 
     def train(self, runs: Sequence[RunSpec], wanted_models: Collection[str]) -> Iterator[list[str]]:
         """Yields the keys of each job's runs once they are stored."""
@@ -33,6 +34,7 @@ class Trainer:
         if device == "cpu" and any(run.train.precision == "tf32" for run in runs):
             raise CltuneError('train.precision: "tf32" exists only on CUDA. Use "float32".')
         jobs = pack(runs, device, self.stack, self.checkpoints, wanted_models)
+        jobs.sort(key=self._expected_seconds, reverse=True)  # so that the workers end a round together
         trainings = [(job, training) for job in jobs for training in job.trainings]
         needed = Counter(name for job, training in trainings for name in _checkpoint_names(job, training))
         # A run that stops early is there to be continued by the next round.
@@ -43,6 +45,8 @@ class Trainer:
         for job, answer in self.executor.map(jobs):
             result = _all_failed(job, answer) if isinstance(answer, str) else answer
             self._store(result, wanted_models)
+            seconds = sum(trace.seconds for record in result.records for trace in record.traces)
+            self._seconds_per_run[job.trainings[0].spec.method] = seconds / len(result.records)
             failed = {record.key for record in result.records if record.status == "failed"}
             for training in job.trainings:
                 names = _checkpoint_names(job, training)
@@ -61,6 +65,9 @@ class Trainer:
         else:
             self.executor.clean(self.checkpoints.folder)
             shutil.rmtree(self.checkpoints.folder, ignore_errors=True)
+
+    def _expected_seconds(self, job: Job) -> float:
+        return len(job.trainings) * self._seconds_per_run.get(job.trainings[0].spec.method, 0.0)
 
     def _store(self, result: JobResult, wanted_models: Collection[str]) -> None:
         """Models first: a run that is stored without its model would have to be trained a second time."""

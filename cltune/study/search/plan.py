@@ -1,8 +1,7 @@
 """What an arm needs, and how much of it is stored."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from cltune.engine.corrections import fault_of, is_suspect
@@ -11,7 +10,7 @@ from cltune.spec import RunSpec
 from cltune.store.queries import Store
 from cltune.study.config.arm import Arm
 from cltune.study.search.protocols import arm_rounds
-from cltune.study.search.trial import Rounds
+from cltune.study.search.trial import Rounds, Trial
 
 
 @dataclass
@@ -45,23 +44,21 @@ def retraining_notes(faults: dict[str, str]) -> list[str]:
     ]
 
 
-def arm_trials(arm: Arm) -> Rounds[None]:
-    """The arm's rounds, none of them empty, with each trial numbered and given its references."""
-    numbers = itertools.count()
-    for trials in arm_rounds(arm):
-        for trial in trials:
-            if trial.stage != "probe":
-                trial.number = next(numbers)
+def side_by_side(searches: Iterable[tuple[Arm, Rounds[None]]]) -> Iterator[list[tuple[Arm, Trial]]]:
+    """A round of each arm at a time, with each trial given its references."""
+    going = [(arm, filter(None, rounds)) for arm, rounds in searches]
+    while trials := [(arm, trial) for arm, rounds in going for trial in next(rounds, [])]:
+        for arm, trial in trials:
             if arm.fwt and trial.is_result:
                 trial.references = [arm.scratch_reference(run) for run in trial.runs]
-        if trials:
-            yield trials
+        yield trials
 
 
 def plan_arm(arm: Arm, store: Store | None) -> ArmPlan:
     """Replays the search for as long as stored runs answer it."""
     stored: set[str] = set()
-    for trials in arm_trials(arm):
+    for pairs in side_by_side([(arm, arm_rounds(arm))]):
+        trials = [trial for _, trial in pairs]
         runs = [run for trial in trials for run in (*trial.runs, *trial.references)]
         outcomes, faults = look_up(store, runs)
         stored |= outcomes.keys()
@@ -74,7 +71,7 @@ def plan_arm(arm: Arm, store: Store | None) -> ArmPlan:
 
 def configurations(arm: Arm) -> int | None:
     """None under a budget in time alone."""
-    if arm.search.sampler == "grid" or not arm.space:
+    if arm.search.gridded or not arm.space:
         return len(arm.grid)
     return arm.search.trials
 
@@ -90,4 +87,4 @@ def expected_runs(arm: Arm) -> int:
         else count * stops + (search.protocol != "whole")
     )
     confirming = len(arm.confirm or ()) * (each if search.protocol in ("first-k", "per-task") else 1)
-    return each * len(arm.repeats) + confirming
+    return each * len(arm.repeats) // (3 if search.sampler == "race" else 1) + confirming

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from cltune.engine.keys import Training, lambda_keys
-from cltune.spec import Pairs, RunSpec
+from cltune.spec import Order, Pairs, RunSpec
 from cltune.study.config.arm import Arm, Point
 from cltune.study.config.outline import Repeats
 from cltune.study.search.samplers import explore
@@ -38,6 +38,16 @@ def arm_rounds(arm: Arm) -> Rounds[None]:
         yield [Trial(stage, winner.params, fresh.runs(spec)) for stage, fresh in stages if fresh]
 
 
+def on_draws(arm: Arm, chosen: Trial, draws: list[tuple[int, Order]]) -> Rounds[None]:
+    """The arm's choice on fresh draws. A choice that belongs to an order is made again for each."""
+    if tune := _BY_ORDER.get(arm.search.protocol):
+        yield from together(
+            tune(arm, Repeats((seed,), (order,)), "probe", "verdict") for seed, order in draws
+        )
+    else:
+        yield [Trial("verdict", chosen.params, [replace(chosen.runs[0], seed=s, order=o) for s, o in draws])]
+
+
 def together(searches: Iterable[Rounds[None]]) -> Rounds[None]:
     """Takes the searches a round at a time, side by side."""
     going = list(searches)
@@ -54,7 +64,7 @@ def _first_k(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds[
     k = arm.search.k
     trials = yield from explore(arm, lambda point: repeats.runs(point.spec.stopped_after(k)), tuning)
     if winner := best_of(trials, arm.search.objective[0]):
-        yield [Trial(final, winner.params, [replace(run, until=None) for run in winner.runs], reused=k)]
+        yield [Trial(final, winner.params, repeats.runs(replace(winner.runs[0], until=None)), reused=k)]
 
 
 def _per_task(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds[None]:

@@ -20,6 +20,7 @@ from cltune.spec import RunSpec
 from cltune.study.config.arm import Arm, Point
 from cltune.study.config.outline import MAX_CONFIGURATIONS
 from cltune.study.config.space import Axis, Search
+from cltune.study.search.racing import race
 from cltune.study.search.trial import Rounds, Stage, Trial
 
 # A sampler that only repeats itself this often has run out of new points.
@@ -35,13 +36,15 @@ def directions(search: Search) -> list[Literal["minimize", "maximize"]]:
 def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> Rounds[list[Trial]]:
     """Returns the trials that went the whole way."""
     search = arm.search
-    if search.sampler == "grid" and not search.prune:
+    if search.sampler == "race":
+        return (yield from race(arm, runs_of, stage))
+    if search.gridded and not search.prune:
         trials = [Trial(stage, point.params, runs_of(point)) for point in arm.grid]
         yield trials
         return trials
     # Only healthy trials set the bar for pruning: on its way to collapse, a run can look the best of all.
     study, healthy = _study(search), _study(search)
-    budget = len(arm.grid) if search.sampler == "grid" else search.trials or MAX_CONFIGURATIONS
+    budget = len(arm.grid) if search.gridded else search.trials or MAX_CONFIGURATIONS
     tried: dict[str, Trial] = {}
     proposals = _proposals(arm, study, tried)
     seconds, finished = 0.0, []
@@ -83,7 +86,7 @@ def _proposals(
     arm: Arm, study: optuna.Study, tried: dict[str, Trial]
 ) -> Iterator[tuple[optuna.Trial, Point]]:
     """Points not yet in `tried`. A repeated one is answered with its known result, and costs no trial."""
-    if arm.search.sampler == "grid":
+    if arm.search.gridded:
         yield from ((study.ask(), point) for point in arm.grid)
         return
     distributions = {key: _distribution(axis) for key, axis in arm.space.items()}

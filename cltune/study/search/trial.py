@@ -11,12 +11,13 @@ from cltune.scores import validation_column
 from cltune.spec import RunSpec
 
 # As in `StudyResults`. A "probe" is a step on the way, whose runs are stored but belong to no trial.
-Stage = Literal["search", "pruned", "tuning", "final", "confirm", "probe"]
+Stage = Literal["search", "pruned", "tuning", "final", "confirm", "verdict", "probe"]
 
 
 @dataclass(eq=False)
 class Trial:
     """reused: how many leading tasks it takes over from an earlier trial of its arm.
+    dropped: a race gave it only some of the seeds and orders.
 
     The coordinator fills in the rest: its number, each run's reference for FWT, and the outcomes.
     """
@@ -25,6 +26,7 @@ class Trial:
     params: dict[str, Any]
     runs: list[RunSpec]
     reused: int = 0
+    dropped: bool = False
     number: int = -1
     references: list[RunSpec] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
@@ -32,7 +34,7 @@ class Trial:
     @property
     def is_result(self) -> bool:
         """It covers the whole sequence on the arm's own data, and is no mere step towards a choice."""
-        return self.stage in ("search", "final", "confirm")
+        return self.stage in ("search", "final", "confirm", "verdict")
 
     @property
     def failed(self) -> bool:

@@ -20,6 +20,7 @@ data = { name = "digits", tasks = 3 }
 model = { name = "mlp", hidden = [8] }
 train = { lr = 0.1, eval_every = 10 }
 method = { name = "er", buffer = 40 }
+verdict = { runs = 2 }
 
 [arms.grid]
 fwt = true

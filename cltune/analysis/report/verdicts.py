@@ -1,0 +1,149 @@
+"""Verdicts in plain words. The terminal, the report, the dashboard and the exports all use these."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from cltune.analysis.arms import count_status, finished
+from cltune.analysis.groups import Group, group_arms, unlike
+from cltune.analysis.samples import Samples
+from cltune.analysis.stats.sequential import FEWEST, RAREST_COLLAPSE, draws_to_decide
+from cltune.analysis.stats.verdicts import Comparison, drawn, orders_in_existence
+from cltune.analysis.wording import counted, listed, points
+from cltune.results import MOST_DRAWS, StudyResults
+from cltune.scores import score_of
+
+HOW_TO_GET_THEM = (
+    "This study gives no verdicts. To get them, add a line [verdict] to the study file, or run it with "
+    "--set verdict=true. The winners are then trained on fresh draws until each pair is decided."
+)
+COLUMNS = ["first", "second", "difference", "low", "high", "runs", "verdict", "score", "basis", "sentence"]
+_FEW_ORDERS = 1000
+
+
+def sentence(found: Comparison, results: StudyResults) -> str:
+    judged, (mean, low, high) = found.judgement, found.estimate
+    if not judged.runs:
+        return f"{_claim(found)}: {_what_is_missing(found, results)}."
+    interval = f"{low:+z.2f} to {high:+z.2f}" if math.isfinite(low) else "no interval yet"
+    name = score_of(found.group.score).full_name
+    text = f"{_claim(found)}: {mean:+z.2f} points of {name} ({interval}; {counted(judged.runs, 'draw')})."
+    if judged.verdict == "undecided":
+        missing = _what_is_missing(found, results)
+        text += f" {missing[0].upper()}{missing[1:]}."
+    elif judged.basis != "mean":
+        text += f" {_lesser_claim(found)}"
+    if keys := unlike(found.arms):
+        text += f" They also differ in {listed(keys)}."
+    return text
+
+
+def verdict_table(judged: Sequence[Comparison], results: StudyResults) -> pd.DataFrame:
+    """One row for each pair of arms."""
+    rows = [
+        [
+            *(arm.name for arm in found.arms),
+            *(*found.estimate, found.judgement.runs, found.judgement.verdict),
+            *(found.group.score, found.judgement.basis, sentence(found, results)),
+        ]
+        for found in judged
+        if len(found.arms) == 2
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[str]:
+    """What the verdicts cover, or why there are none."""
+    groups = group_arms(results) if not judged or (results.verdict and results.verdict.against) else []
+    if results.verdict is None:
+        return [HOW_TO_GET_THEM] * any(len(group.arms) > 1 for group in groups)
+    if not judged:
+        return [
+            "There is nothing to judge: verdicts need two arms with the same benchmark and task identity."
+        ]
+    notes = [
+        f"Equivalent means within {points(results.margin)} either way. Scores are on this one test set, and "
+        f"the intervals hold together 95% of the time, whenever one stops."
+    ]
+    compared = {arm.name for found in judged for arm in found.arms}
+    if apart := [arm.name for group in groups for arm in group.arms if arm.name not in compared]:
+        notes.append(f"{listed(apart)}: no verdict, as {results.verdict.against} has another benchmark.")
+    own_groups = dict.fromkeys(found.group for found in judged if found.judgement.runs)
+    notes += dict.fromkeys(text for group in own_groups for text in _coverage(group, Samples(results)))
+    return notes + list(_on_divergence(judged))
+
+
+def _claim(found: Comparison) -> str:
+    verdict = found.judgement.verdict
+    if len(found.arms) == 2:
+        links = {"equivalent": "is equivalent to", "undecided": "is undecided against"}
+        return f"{found.arms[0].name} {links.get(verdict, f'is {verdict} than')} {found.arms[1].name}"
+    effects = {"better": "helps", "worse": "hurts", "equivalent": "makes no difference that matters"}
+    if found.weights[0] > 0:  # the interaction
+        effects = {side: f"is {side} than their sum" for side in effects} | {
+            "equivalent": "is just their sum"
+        }
+    return f"Ablation: {found.label} {effects.get(verdict, 'is undecided')}"
+
+
+def _lesser_claim(found: Comparison) -> str:
+    judged = found.judgement
+    if judged.basis == "mean without rare collapses":
+        more = (
+            f"; about {counted(needed - judged.runs, 'more draw')} would"
+            if (needed := _needed(found))
+            else ""
+        )
+        return f"This holds only if no arm collapses now and then, which these draws cannot rule out{more}."
+    if judged.verdict == "equivalent":
+        return f"They were identical in every draw, but fewer than {FEWEST} say little about rare failures."
+    count, side = (judged.ahead, "ahead") if judged.verdict == "better" else (judged.behind, "behind")
+    return (
+        f"This is a weaker claim, about a typical run and not the mean: it was {side} in {count} of "
+        f"{judged.runs} paired runs, and fewer than {FEWEST} say little about rare failures."
+    )
+
+
+def _what_is_missing(found: Comparison, results: StudyResults) -> str:
+    runs = found.judgement.runs
+    if failed := [arm.name for arm in found.arms if count_status(arm.stage("verdict"), "failed")]:
+        return f"a run of {listed(failed)} failed, and the draws after it count once it has succeeded"
+    if untuned := [arm.name for arm in found.arms if finished(arm.chosen_runs).empty]:
+        return f"{listed(untuned)} has no score from tuning"
+    state = "the budget ended" if results.finished else "the study has not finished"
+    if (needed := _needed(found)) is None:
+        return f"{state}, and over {MOST_DRAWS:,} draws would be needed; a wider verdict.margin needs fewer"
+    return f"{state}; about {counted(needed - runs, 'more draw')} should decide it (verdict.runs = {needed})"
+
+
+def _needed(found: Comparison) -> int | None:
+    return draws_to_decide(found.judgement, found.rule)
+
+
+def _coverage(group: Group, samples: Samples) -> Iterator[str]:
+    draws = max(map(drawn, group.arms), key=len)
+    orders = list(draws["order"].unique())
+    if set(orders) <= {order for arm in group.arms for order in arm.chosen_runs["order"]}:
+        named = f"the order {orders[0]}" if len(orders) == 1 else f"its {len(orders)} orders"
+        yield f"The study fixes {named}, so the verdicts cover other seeds, and no other order."
+    elif (existing := orders_in_existence(samples.of(draws, 1)[0].class_order)) <= _FEW_ORDERS:
+        yield (
+            f"Each draw has a fresh seed. These classes make only {counted(existing, 'order')} of tasks, so "
+            "the draws come from those, the ones used in tuning included."
+        )
+    else:
+        yield "Each draw has a fresh seed and a fresh class order, the same for every arm."
+
+
+def _on_divergence(judged: Sequence[Comparison]) -> Iterator[str]:
+    draws = {arm.name: drawn(arm) for found in judged for arm in found.arms if found.judgement.runs}
+    counts = {name: count_status(rows, "diverged") for name, rows in draws.items()}
+    if diverged := [f"{count} of {len(draws[name])} in {name}" for name, count in counts.items() if count]:
+        yield f"Draws that diverged are counted: {listed(diverged)}."
+    if fewest := min((len(draws[name]) for name, count in counts.items() if not count), default=0):
+        yield (
+            f"No {'other arm' if diverged else 'arm'} diverged in {fewest} draws or more, which rules out a "
+            f"rate above {1 - 0.05 ** (1 / fewest):.0%}. A verdict with no caveat allows for unseen "
+            f"collapses in {RAREST_COLLAPSE:.0%} of runs or more, but not for rarer ones."
+        )

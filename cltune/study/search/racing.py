@@ -1,0 +1,82 @@
+"""Gives a grid its seeds and orders a few at a time, and drops the values that can no longer win."""
+
+from collections.abc import Callable, Generator, Sequence
+
+import numpy as np
+
+from cltune.ranking import ranking_value
+from cltune.scores import score_of, validation_column
+from cltune.spec import Order, RunSpec
+from cltune.study.config.arm import Arm, Point
+from cltune.study.search.trial import Rounds, Stage, Trial
+
+# A few draws often miss the rare bad run, so each value starts with one imagined difference of this size.
+_DOUBT = 10.0
+_DOUBT_ONCE_COSTLY = 3.0
+_STANDARD_ERRORS = 2.0
+
+
+def heats(values: int, draws: int, margin: float) -> Generator[tuple[list[int], int], np.ndarray, None]:
+    """Yields the contenders and how many draws they need, and is sent their scores, in which more is better.
+
+    A value is dropped once it is unlikely to end more than half the margin ahead of the leader, had both
+    been given every draw.
+    """
+    contenders, had, spent = np.arange(values), 0, 0
+    while True:
+        due = min(draws, max(had + 1, had * 3 // 2))
+        spent, had = spent + len(contenders) * (due - had), due
+        scores = yield contenders.tolist(), had
+        if np.isnan(scores).any(axis=1).all():
+            return
+        leader = np.nanargmax(scores.mean(axis=1))
+        gaps = scores - scores[leader]
+        doubt = _DOUBT if 4 * spent < values * draws else _DOUBT_ONCE_COSTLY
+        variance = gaps.var(axis=1) + doubt**2 / had
+        stays = gaps.mean(axis=1) + _STANDARD_ERRORS * np.sqrt(variance * (1 / had - 1 / draws)) > margin / 2
+        stays[leader] = True
+        if had == draws or stays.sum() == 1:
+            return
+        contenders = contenders[stays]
+
+
+def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> Rounds[list[Trial]]:
+    """Returns the trials that were in the last heat. Those dropped earlier keep the runs that they had."""
+    runs = [runs_of(point) for point in arm.grid]
+    order = diagonal_order([(run.seed, run.order) for run in runs[0]])
+    runs = [[own[n] for n in order] for own in runs]
+    trials = [Trial(stage, point.params, []) for point in arm.grid]
+    column = validation_column(arm.search.objective[0])
+    rule = heats(len(trials), len(runs[0]), arm.margin or 0.0)
+    contenders, due = next(rule)
+    while True:
+        probes = [Trial("probe", trials[n].params, runs[n][:due]) for n in contenders]
+        yield probes
+        for n, probe in zip(contenders, probes, strict=True):
+            trials[n].runs = probe.runs
+        scores = [
+            [ranking_value(column, [(o.status, o.scores.get(column, np.nan))]) for o in p.outcomes]
+            for p in probes
+        ]
+        try:
+            contenders, due = rule.send(score_of(column).direction * np.array(scores))
+        except StopIteration:
+            break
+    for n, trial in enumerate(trials):
+        trial.dropped = n not in contenders
+    yield trials
+    return [trials[n] for n in contenders]
+
+
+def diagonal_order(cells: Sequence[tuple[int, Order]]) -> list[int]:
+    """Along the diagonals of the seeds × orders table, so that the first few draws differ in both."""
+    seeds, orders = (
+        {name: n for n, name in enumerate(dict.fromkeys(axis))} for axis in zip(*cells, strict=True)
+    )
+
+    def place(number: int) -> tuple[int, int]:
+        cell = seeds[cells[number][0]], orders[cells[number][1]]
+        short, long = cell if len(seeds) <= len(orders) else cell[::-1]
+        return (short - long) % min(len(seeds), len(orders)), long
+
+    return sorted(range(len(cells)), key=place)
