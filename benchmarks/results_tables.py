@@ -28,7 +28,7 @@ HIGH_START = 10  # the factor on σ² in lunch-cifar*-high.toml
 
 
 def read(name: str) -> pd.DataFrame:
-    return pd.read_csv(FOLDER / f"{name}.csv", float_precision="round_trip")
+    return pd.read_csv(FOLDER / f"{name}.csv", engine="python")  # the C parser may round the last digit
 
 
 def arm(rows: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -114,7 +114,8 @@ def test_the_first_study(tmp_path, monkeypatch, capsys):
     type_in("".join(blocks("first-study", "sh")).splitlines())
     printed = capsys.readouterr().out
     assert "36 runs needed" in printed and "12 runs trained, 36 already stored" in printed
-    assert "96 runs trained, 48 already stored" in printed and "Verdicts" in printed
+    assert "96 runs trained, 48 already stored" in printed
+    assert cltune.load_verdicts("mine")["runs"].tolist() == [48]
 
 
 def test_the_study_file_examples(arms_of):

@@ -101,6 +101,10 @@ def test_a_study_without_the_table_trains_as_before_and_then_gains_verdicts(run,
     assert "[verdict]" in next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8")
     assert "add a line [verdict]" in command("export", "s", "--table", "verdicts", status=2)
     assert "18 runs trained, 20 already stored" in run("verdict.runs=6")
+    Path("s.toml").write_text(STUDY + "[verdict]\nruns = 6")
+    assert "0 runs trained, 38 already stored" in run()
+    assert "0 runs trained, 20 already stored" in run("verdict=false")
+    assert "(revision 1)" in command("status", "s")
 
 
 def test_a_raised_budget_goes_on_and_ends_as_one_given_at_once(run, command):
