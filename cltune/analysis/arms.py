@@ -151,6 +151,11 @@ class ArmRuns:
         """The runs on fresh draws that speak for the arm: those for verdicts, or else those of `confirm`."""
         return self.fresh("confirm") if finished(self.draws).empty else self.draws
 
+    @property
+    def without_draws(self) -> pd.DataFrame:
+        """For rates of divergence, which a verdict's many draws would water down."""
+        return self.rows[self.rows["stage"] != "verdict"]
+
     @cached_property
     def draws(self) -> pd.DataFrame:
         return self.fresh("verdict")

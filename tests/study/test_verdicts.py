@@ -206,6 +206,18 @@ def test_the_ablation_is_judged_on_the_same_draws(run):
     np.testing.assert_allclose(effects, [(c + d - a - b) / 2, (b + d - a - c) / 2, a + d - b - c])
 
 
+def test_verdicts_on_several_benchmarks_name_theirs(run):
+    printed = run("verdict.runs=3", "search.space.data.tasks=[2,5]", "arms={a={}, b={train.ema=0.9}}")
+    assert [text.count("5 tasks") for text in cltune.load_verdicts("s")["sentence"]] == [0, 1]
+    assert "5 tasks, per_class 8: Each draw has a fresh seed and a fresh class order" in printed
+
+
+@pytest.mark.parametrize(("score", "counted"), [("faa", "at chance"), ("forgetting", "as 100 points lost")])
+def test_an_arm_that_diverges_is_worse_and_the_note_says_how_it_counts(run, score, counted):
+    printed = run("verdict.runs=8", f"search.objective={score}", "arms={a={}, b={lambda.replay=1e30}}")
+    assert "a is better than b" in printed and f"count {counted}: 8 of 8 in b" in printed
+
+
 def test_one_arm_has_nothing_to_judge(run):
     assert "nothing to judge" in run("verdict=true", "arms={only={}}")
     assert cltune.load_verdicts("s").empty and draws().empty

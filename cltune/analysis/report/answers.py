@@ -50,15 +50,15 @@ def _which(arm: ArmRuns, robust: list[Robustness], margin: float) -> str:
 
 
 def _matters(arm: ArmRuns, robust: list[Robustness]) -> str:
-    def lost(trial: int) -> str:
-        return _ranged(estimate_of(arm.losses(trial, arm.score)))
+    def lost(trial: int, unit: str = "") -> str:
+        return _ranged(estimate_of(arm.losses(trial, arm.score)), unit)
 
     if arm.default_trial is None:
         parts = ["The default was not tried"]
     elif arm.default_trial == arm.winner:
         parts = ["The default is the best, and loses nothing"]
     else:
-        parts = [f"The default loses {lost(arm.default_trial)} points"]
+        parts = [f"The default loses {lost(arm.default_trial, ' points')}"]
     for item in robust:
         name = key_name(item.key) if arm.keys[1:] else "λ"
         if math.isfinite(item.factor) and not math.isclose(item.factor, PAPER_FACTOR, rel_tol=0.01):
@@ -74,7 +74,7 @@ def _survives(arm: ArmRuns, samples: Samples) -> str:
     parts = []
     for axis in ("order", "seed"):
         if loss := transfer_loss(arm, axis):
-            parts.append(f"tuned on one {axis} and used on another, it loses {_ranged(loss)} points")
+            parts.append(f"tuned on one {axis} and used on another, it loses {_ranged(loss, ' points')}")
         elif arm.info.sampler != "race":
             parts.append(f"other {axis}s need two or more {axis}s and settings in the search")
     worst = _worst_order(arm, samples)
@@ -96,9 +96,10 @@ def _worst_order(arm: ArmRuns, samples: Samples) -> str:
     return f"worst order in tuning is {order}, at {score:.1f}{named}"
 
 
-def _ranged(estimate: Estimate) -> str:
-    if not math.isfinite(half := estimate.half_width()):
-        return f"{estimate.mean:z.1f} (too few runs for an interval)"
-    if half < 1e-9:  # runs that agree exactly give no interval, and (0.0 to 0.0) would promise too much
-        return f"{estimate.mean:z.1f} (in every case seen)"
-    return f"{estimate.mean:z.1f} ({estimate.mean - half:z.1f} to {estimate.mean + half:z.1f})"
+def _ranged(estimate: Estimate, unit: str = "") -> str:
+    mean, half = estimate.mean, estimate.half_width()
+    interval = (
+        f"{mean - half:z.1f} to {mean + half:z.1f}" if math.isfinite(half) else "too few runs for an interval"
+    )
+    # Runs that agree exactly give no interval, and (0.0 to 0.0) would promise too much.
+    return f"{mean:z.1f}{unit} ({'in every case seen' if half < 1e-9 else interval})"

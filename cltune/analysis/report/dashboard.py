@@ -6,7 +6,8 @@ exception: they are on test data, but only of settings that have been chosen alr
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
 import optuna
 import plotly.graph_objects as go
@@ -23,7 +24,7 @@ from cltune.analysis.report.layout import Table, as_markdown
 from cltune.analysis.report.verdicts import sentence, verdict_notes
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.robustness import robustness
-from cltune.analysis.stats.verdicts import Comparison
+from cltune.analysis.stats.verdicts import comparisons
 from cltune.analysis.wording import benchmark_text
 from cltune.results import StudyResults
 
@@ -32,14 +33,21 @@ WRITTEN = "cltune:graphs"
 NOTE_END = "*cltune rewrites this note down to here. What you add below is kept.*"
 
 
-def annotate(study: optuna.Study, results: StudyResults, arm: str, judged: Sequence[Comparison] = ()) -> None:
+def verdicts_by_arm(results: StudyResults) -> dict[str, str]:
+    """The start of each arm's note."""
+    judged, sentences = comparisons(results), defaultdict(list)
+    for found in judged:
+        said = sentence(found, results)
+        for arm in found.arms:
+            sentences[arm.name].append(said)
+    notes = for_markdown(" ".join(verdict_notes(judged, results)))
+    return {name: f"## Verdicts\n\n{_bullets(own)}\n\n{notes}" for name, own in sentences.items()}
+
+
+def annotate(study: optuna.Study, results: StudyResults, arm: str, verdicts: str = "") -> None:
     """Writes only what has changed since the last call."""
     groups = group_arms(results, only=arm, validation=True)
-    parts = [_summary(group, results) for group in groups]
-    if own := [found for found in judged if arm in (member.name for member in found.arms)]:
-        said = _bullets(sentence(found, results) for found in own)
-        parts.insert(0, f"## Verdicts\n\n{said}\n\n{for_markdown(' '.join(verdict_notes(judged, results)))}")
-    _save_note(study, "\n\n".join(parts))
+    _save_note(study, "\n\n".join(filter(None, [verdicts, *(_summary(group, results) for group in groups)])))
     figures = [figure for group in groups for figure in _figures(group)]
     graphs = {f"cltune-{slot}": _titled(figure) for slot, figure in enumerate(figures)}
     written = json.loads(study.user_attrs.get(WRITTEN, "{}"))

@@ -60,12 +60,12 @@ def on_variance(found: list[VarianceShares]) -> Iterator[str]:
 
 
 def on_divergence(group: Group) -> Iterator[str]:
-    parts = []
+    parts, when = [], " in tuning" * any(arm.has_draws for arm in group.arms)
     for arm in group.arms:
-        if diverged := count_status(arm.rows, "diverged"):
-            runs = len(finished(arm.rows))
+        if diverged := count_status(arm.without_draws, "diverged"):
+            runs = len(finished(arm.without_draws))
             parts.append(f"{diverged} of {runs} in {arm.name} ({diverged / runs:.0%})")
     if parts:
-        yield f"Runs diverged, and are scored at chance: {listed(parts)}."
+        yield f"Runs diverged{when}, and are scored at chance: {listed(parts)}."
     elif group.ranked:
-        yield "No run diverged."
+        yield f"No run diverged{when}."

@@ -59,7 +59,7 @@ def overview_table(group: Group) -> Table:
         {"arm": arm.name, "chosen": choice(arm)}
         | {split_name(group.score): mean_and_sd(arm.headline[group.score]), "runs": str(len(arm.headline))}
         | {name: number(score) for name, score in arm.search_scores.items()}
-        | {"diverged": _diverged(arm.rows), "updates": number(total_cost(arm).steps, ",.0f")}
+        | {"diverged": _diverged(arm.without_draws), "updates": number(total_cost(arm).steps, ",.0f")}
         for arm in _best_first(group)
     ]
     note = (

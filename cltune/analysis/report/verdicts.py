@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import count_status, finished
+from cltune.analysis.arms import ArmRuns, count_status, finished
 from cltune.analysis.groups import Group, group_arms, unlike
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.sequential import FEWEST, RAREST_COLLAPSE, draws_to_decide
@@ -34,6 +34,8 @@ def sentence(found: Comparison, results: StudyResults) -> str:
         text += f" {missing[0].upper()}{missing[1:]}."
     elif judged.basis != "mean":
         text += f" {_lesser_claim(found)}"
+    if any(arm.benchmark_keys for arm in found.arms):
+        text += f" This is on {found.group.benchmark}."
     if keys := unlike(found.arms):
         text += f" They also differ in {listed(keys)}."
     return text
@@ -59,8 +61,9 @@ def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[s
     if results.verdict is None:
         return [HOW_TO_GET_THEM] * any(len(group.arms) > 1 for group in groups)
     if not judged:
+        one = f", and {results.verdict.against} as one of them" if results.verdict.against else ""
         return [
-            "There is nothing to judge: verdicts need two arms with the same benchmark and task identity."
+            f"There is nothing to judge: verdicts need two arms with one benchmark and task identity{one}."
         ]
     notes = [
         f"Equivalent means within {points(results.margin)} either way. Scores are on this one test set, and "
@@ -70,7 +73,9 @@ def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[s
     if apart := [arm.name for group in groups for arm in group.arms if arm.name not in compared]:
         notes.append(f"{listed(apart)}: no verdict, as {results.verdict.against} has another benchmark.")
     own_groups = dict.fromkeys(found.group for found in judged if found.judgement.runs)
-    notes += dict.fromkeys(text for group in own_groups for text in _coverage(group, Samples(results)))
+    covered = {group: _coverage(group, Samples(results)) for group in own_groups}
+    labelled = [f"On {group.benchmark}: {text}" for group, text in covered.items()]
+    notes += labelled if len(set(covered.values())) > 1 else set(covered.values())
     return notes + list(_on_divergence(judged))
 
 
@@ -107,7 +112,7 @@ def _lesser_claim(found: Comparison) -> str:
 
 def _what_is_missing(found: Comparison, results: StudyResults) -> str:
     runs = found.judgement.runs
-    if failed := [arm.name for arm in found.arms if count_status(arm.stage("verdict"), "failed")]:
+    if failed := [arm.name for arm in found.arms if count_status(arm.draws, "failed")]:
         return f"a run of {listed(failed)} failed, and the draws after it count once it has succeeded"
     if untuned := [arm.name for arm in found.arms if finished(arm.chosen_runs).empty]:
         return f"{listed(untuned)} has no score from tuning"
@@ -121,26 +126,31 @@ def _needed(found: Comparison) -> int | None:
     return draws_to_decide(found.judgement, found.rule)
 
 
-def _coverage(group: Group, samples: Samples) -> Iterator[str]:
+def _coverage(group: Group, samples: Samples) -> str:
     draws = max(map(drawn, group.arms), key=len)
     orders = list(draws["order"].unique())
     if set(orders) <= {order for arm in group.arms for order in arm.chosen_runs["order"]}:
         named = f"the order {orders[0]}" if len(orders) == 1 else f"its {len(orders)} orders"
-        yield f"The study fixes {named}, so the verdicts cover other seeds, and no other order."
-    elif (existing := orders_in_existence(samples.of(draws, 1)[0].class_order)) <= _FEW_ORDERS:
-        yield (
+        return f"The study fixes {named}, so the verdicts cover other seeds, and no other order."
+    if (existing := orders_in_existence(samples.of(draws, 1)[0].class_order)) <= _FEW_ORDERS:
+        return (
             f"Each draw has a fresh seed. These classes make only {counted(existing, 'order')} of tasks, so "
             "the draws come from those, the ones used in tuning included."
         )
-    else:
-        yield "Each draw has a fresh seed and a fresh class order, the same for every arm."
+    return "Each draw has a fresh seed and a fresh class order, the same for every arm."
+
+
+def _named(arm: ArmRuns) -> str:
+    return f"{arm.name} on {arm.draws['benchmark'].iloc[0]}" if arm.benchmark_keys else arm.name
 
 
 def _on_divergence(judged: Sequence[Comparison]) -> Iterator[str]:
-    draws = {arm.name: drawn(arm) for found in judged for arm in found.arms if found.judgement.runs}
+    arms = dict.fromkeys(arm for found in judged for arm in found.arms if found.judgement.runs)
+    draws = {_named(arm): drawn(arm) for arm in arms}
     counts = {name: count_status(rows, "diverged") for name, rows in draws.items()}
     if diverged := [f"{count} of {len(draws[name])} in {name}" for name, count in counts.items() if count]:
-        yield f"Draws that diverged are counted: {listed(diverged)}."
+        how = "at chance" if score_of(judged[0].group.score).kind == "accuracy" else "as 100 points lost"
+        yield f"Draws that diverged count {how}: {listed(diverged)}."
     if fewest := min((len(draws[name]) for name, count in counts.items() if not count), default=0):
         yield (
             f"No {'other arm' if diverged else 'arm'} diverged in {fewest} draws or more, which rules out a "

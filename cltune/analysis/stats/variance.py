@@ -25,6 +25,8 @@ class VarianceShares:
 
 def variance_shares(arm: ArmRuns) -> VarianceShares | None:
     """None if nothing varies. Keys that are not crossed, as when sampled, count together as "settings"."""
+    if arm.info.sampler == "race":  # its table is full only in the first draw, which would credit all to λ
+        return None
     rows = finished(arm.search)
     factors = {key: key for key in arm.keys}
     crossed = arm.search["trial"].nunique() == math.prod(arm.search[key].nunique() for key in arm.keys)

@@ -55,13 +55,16 @@ def comparisons(results: StudyResults, draws: int | None = None) -> list[Compari
         return []
     planned = [(group, own) for group in group_arms(results) for own in _planned(group, plan.against)]
     scores_of, found = cache(lambda arm: comparable(drawn(arm), arm.score).to_numpy()), []
+    risk_of = cache(_risk)
     for group, (label, arms, weights) in planned:
         score = score_of(group.score)
         count = min(plan.draws if draws is None else draws, *(len(scores_of(arm)) for arm in arms))
         # Rounding keeps the arithmetic's own error from being taken for a consistent effect.
         differences = np.dot(weights, [scores_of(arm)[:count] for arm in arms]).round(10)
         bound = sum(map(abs, weights)) * (50 if score.kind == "accuracy" else 100)
-        collapses = _collapses(arms, weights, results.chance.get(group.benchmark, 0.0))
+        collapses = _collapses(
+            [risk_of(arm, results.chance.get(group.benchmark, 0.0)) for arm in arms], weights
+        )
         rule = Rule(plan.margin, len(planned), collapses, bound)
         judgement = judge(score.direction * differences, rule, results.finished and draws is None)
         found.append(Comparison(group, label, arms, weights, rule, judgement))
@@ -91,18 +94,29 @@ def _planned(group: Group, against: str | None) -> Iterator[Planned]:
         yield from effects
 
 
-def _collapses(arms: tuple[ArmRuns, ...], weights: tuple[float, ...], chance: float) -> tuple[Collapse, ...]:
-    """From tuning. Arms that differ only in their EMA are one training, and so collapse together."""
+@dataclass(frozen=True)
+class _Risk:
+    """training: equal for arms that differ only in their EMA, and so collapse together. fall: in points."""
+
+    training: str
+    fall: float
+    diverged_in_tuning: bool
+
+
+def _risk(arm: ArmRuns, chance: float) -> _Risk:
+    score, runs = score_of(arm.score), arm.chosen_runs
+    healthy = runs.loc[runs["status"] == "complete", arm.score].mean()
+    fall = healthy - chance if score.kind == "accuracy" else 100 + score.direction * healthy
+    chosen = {"arm": arm.name} if arm.winner is None else arm.setting(arm.winner)
+    training = repr(sorted((arm.info.settings | chosen | {"train.ema": None}).items()))
+    return _Risk(training, fall if fall > 0 else 0, count_status(runs, "diverged") > 0)
+
+
+def _collapses(risks: list[_Risk], weights: tuple[float, ...]) -> tuple[Collapse, ...]:
     shifts: dict[str, float] = defaultdict(float)
-    fragile = set()
-    for arm, weight in zip(arms, weights, strict=True):
-        score, runs = score_of(arm.score), arm.chosen_runs
-        healthy = runs.loc[runs["status"] == "complete", arm.score].mean()
-        fall = healthy - chance if score.kind == "accuracy" else 100 + score.direction * healthy
-        chosen = {"arm": arm.name} if arm.winner is None else arm.setting(arm.winner)
-        training = repr(sorted((arm.info.settings | chosen | {"train.ema": None}).items()))
-        shifts[training] -= weight * (fall if fall > 0 else 0)
-        fragile |= {training} if count_status(runs, "diverged") else set()
+    for risk, weight in zip(risks, weights, strict=True):
+        shifts[risk.training] -= weight * risk.fall
+    fragile = {risk.training for risk in risks if risk.diverged_in_tuning}
     return tuple(
         Collapse(shift, 0 if key in fragile else RAREST_COLLAPSE) for key, shift in shifts.items() if shift
     )

@@ -17,8 +17,7 @@ from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 from optuna_dashboard import get_note, save_note
 
-from cltune.analysis.report.dashboard import annotate
-from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.report.dashboard import annotate, verdicts_by_arm
 from cltune.ranking import best_first
 from cltune.results import StudyResults
 from cltune.scores import COSTS
@@ -51,9 +50,9 @@ class Mirror:
             self._update(view, None)
 
     def annotate(self, results: StudyResults) -> None:
-        judged = comparisons(results)
+        verdicts = verdicts_by_arm(results)
         for name, view in self._views.items():
-            self._update(view, partial(annotate, results=results, arm=name, judged=judged))
+            self._update(view, partial(annotate, results=results, arm=name, verdicts=verdicts.get(name, "")))
 
     def close(self) -> None:
         self._storage.remove_session()
