@@ -34,7 +34,9 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "mlp": "cltune.models.backbones:mlp",
         "zenke": "cltune.models.backbones:zenke",
         "resnet": "cltune.models.backbones:resnet",
+        "slim-resnet18": "cltune.models.backbones:slim_resnet18",
         "torchvision": "cltune.models.vision:torchvision_model",
+        "timm": "cltune.models.from_timm:timm_model",
     },
     "data": {
         "digits": "cltune.data.standard:digits",

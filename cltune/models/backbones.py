@@ -38,6 +38,22 @@ class ResidualBlock(nn.Module):
         return self.bn2(residual, x)
 
 
+class ProjectingBlock(nn.Module):
+    """Two 3×3 convolutions around a shortcut that has a 1×1 convolution where the size halves (option B)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        halves = inputs != outputs
+        self.conv1, self.bn1 = Conv3x3(inputs, outputs, 2 if halves else 1, False), NormReLU(outputs)
+        self.conv2, self.bn2 = Conv3x3(outputs, outputs, 1, False), NormReLU(outputs)
+        self.shortcut = nn.Sequential()
+        if halves:
+            self.shortcut.extend([nn.Conv2d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm2d(outputs)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bn2(self.conv2(self.bn1(self.conv1(x))), self.shortcut(x))
+
+
 class GlobalAverage(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return F.avg_pool2d(x, x.shape[2:]).flatten(1)  # the gradient of a mean would not be channels-last
@@ -84,6 +100,14 @@ def resnet(
         *(ResidualBlock(inputs, outputs, conv_bias) for inputs, outputs in pairwise(widths)),
         GlobalAverage(),
     )
+
+
+def slim_resnet18(input_shape: tuple[int, ...], width: Count = 20) -> nn.Module:
+    """The narrow ResNet-18 of online continual learning. A width of 64 gives the usual one for CIFAR."""
+    channels, _, _ = image_shape(input_shape, "slim-resnet18", smallest=9)
+    widths = [width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
+    blocks = (ProjectingBlock(inputs, outputs) for inputs, outputs in pairwise(widths))
+    return ConvNet(Conv3x3(channels, width, 1, False), NormReLU(width), *blocks, GlobalAverage())
 
 
 def image_shape(input_shape: tuple[int, ...], model: str, smallest: int = 1) -> tuple[int, int, int]:

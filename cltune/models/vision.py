@@ -16,8 +16,8 @@ from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape
 from cltune.options import bare
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
+Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")
 TRANSFORMERS = ("vit", "swin", "maxvit")
 
@@ -27,16 +27,18 @@ class VisionBackbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    capturable: bool
 
-    def __init__(self, net: nn.Module, size: tuple[int, int], pretrained: bool, channels_last: bool) -> None:
+    def __init__(
+        self, net: nn.Module, size: tuple[int, ...], normalization: Normalization | None, channels_last: bool
+    ) -> None:
         super().__init__()
         self.net = net
         self.size = size
-        self.normalizes_input = pretrained
+        self.normalizes_input = normalization is not None
         self.channels_last = channels_last
-        if pretrained:
-            self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).reshape(3, 1, 1), persistent=False)
-            self.register_buffer("std", torch.tensor(IMAGENET_STD).reshape(3, 1, 1), persistent=False)
+        for name, values in zip(("mean", "std"), normalization or (), strict=False):
+            self.register_buffer(name, torch.tensor(values).reshape(3, 1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2:] != self.size:
@@ -51,9 +53,7 @@ def torchvision_model(
 ) -> nn.Module:
     """Any torchvision classifier by name, such as resnet18 or vit_b_16, pretrained or not."""
     arch = _known(arch)
-    channels, height, width = image_shape(input_shape, arch)
-    if channels not in (1, 3):
-        raise OptionError("model.name", f"{arch} takes 1 or 3 channels, but these images have {channels}.")
+    height, width = colour_or_grey(input_shape, arch)
     published = models.get_model_weights(arch)["DEFAULT"]
     state = _read(weights) if weights else _download(published) if pretrained else None
 
@@ -76,7 +76,15 @@ def torchvision_model(
     for layer in net.modules():
         if isinstance(layer, nn.Dropout):
             layer.inplace = False
-    return VisionBackbone(net, size, state is not None, channels_last=not arch.startswith(TRANSFORMERS))
+    return VisionBackbone(net, size, None if state is None else IMAGENET, not arch.startswith(TRANSFORMERS))
+
+
+def colour_or_grey(input_shape: tuple[int, ...], arch: str) -> tuple[int, ...]:
+    """The images' height and width, or a refusal of any other input."""
+    channels, *size = image_shape(input_shape, arch)
+    if channels not in (1, 3):
+        raise OptionError("model.name", f"{arch} takes 1 or 3 channels, but these images have {channels}.")
+    return tuple(size)
 
 
 def _known(arch: str) -> str:
