@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
+from verdict_errors import is_false
 
 from cltune.analysis.stats.verdicts import comparisons
 from cltune.results import DRAW_BLOCK
@@ -48,9 +49,8 @@ def main() -> None:
     for found in judged:
         differences = np.dot(found.weights, [further[arm.name] for arm in found.arms])
         truth, error = differences.mean(), differences.std(ddof=1) / np.sqrt(draws)
-        holds = {"better": truth > 0, "worse": truth < 0, "equivalent": abs(truth) < results.margin}
         verdict, (mean, low, high) = found.judgement.verdict, found.estimate
-        agrees = ("yes" if holds[verdict] else "no") if verdict in holds else ""
+        agrees = "" if verdict == "undecided" else "no" if is_false(found.judgement, truth) else "yes"
         print(
             f"| {found.label} | {verdict} | {found.judgement.runs} | {mean:+.2f} | {low:+.2f} to {high:+.2f} "
             f"| {truth:+.2f} ± {error:.2f} | {agrees} |"

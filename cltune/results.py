@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cltune.options import Positive, Rule
 from cltune.records import RunRecord
+from cltune.scores import COLUMNS
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# The columns of `StudyResults.runs` that hold scores and costs.
+NUMBERS = (*COLUMNS, "cost_seconds", "cost_steps")
+# The samplers that take their configurations from a grid.
+GRIDDED = ("grid", "race")
 MOST_DRAWS = 10_000
 # Draw i has the seed and the order b + i, where b is the first multiple of this that tuning is clear of.
 DRAW_BLOCK = 1_000_000
@@ -55,7 +60,7 @@ class ArmInfo:
 
     @property
     def gridded(self) -> bool:
-        return self.sampler in ("grid", "race")
+        return self.sampler in GRIDDED
 
 
 @dataclass(frozen=True)

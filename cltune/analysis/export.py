@@ -15,7 +15,7 @@ from cltune.analysis.report.layout import Table, as_latex, as_markdown
 from cltune.analysis.report.tables import scores_table
 from cltune.analysis.report.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
 from cltune.analysis.stats.cost import total_cost
-from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.stats.verdicts import Comparison, comparisons
 from cltune.analysis.wording import ABSENT, benchmark_text, choice, number
 from cltune.errors import CltuneError, OptionError
 from cltune.records import RunRecord
@@ -36,9 +36,7 @@ def finished_runs(results: StudyResults, tuning: bool = False) -> pd.DataFrame:
 
 
 def verdicts(results: StudyResults) -> pd.DataFrame:
-    if results.verdict is None:
-        raise CltuneError(HOW_TO_GET_THEM)
-    return verdict_table(comparisons(results), results)
+    return verdict_table(_judged(results), results)
 
 
 def export_text(
@@ -63,13 +61,19 @@ def export_text(
     return json.dumps(records, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
+def _judged(results: StudyResults) -> list[Comparison]:
+    if results.verdict is None:
+        raise CltuneError(HOW_TO_GET_THEM)
+    return comparisons(results)
+
+
 def _verdicts_for_a_page(results: StudyResults) -> Table:
-    rows = []
-    for first, second, *estimate, runs, verdict, _, basis, _ in verdicts(results).to_numpy():
+    judged, rows = _judged(results), []
+    for first, second, *estimate, runs, verdict, _, basis, _ in verdict_table(judged, results).to_numpy():
         rows.append(
             [first, second, *map(number, estimate), str(runs), verdict + f" ({basis})" * (basis != "mean")]
         )
-    note = " ".join(verdict_notes(comparisons(results), results))
+    note = " ".join(verdict_notes(judged, results))
     title = f"Verdicts: first minus second, in points of {score_of(reported_score(results)).full_name}"
     return Table(title, COLUMNS[:7], rows, ("first", "second", "verdict"), note)
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from cltune.analysis.arms import ArmRuns, Level, level
 from cltune.ranking import best_first, ranking_value
-from cltune.results import StudyResults
-from cltune.scores import COLUMNS, TESTED
+from cltune.results import NUMBERS, StudyResults
+from cltune.scores import TESTED
 
 _RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize")
 _UNDER_STUDY = ("method.name", "train.ema", "train.eval_every")
@@ -71,7 +71,6 @@ def group_arms(results: StudyResults, only: str | None = None, validation: bool 
 
 
 def _typed(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    numeric = [*COLUMNS, "cost_seconds", "cost_steps"]
-    rows = rows.reindex(columns=list(dict.fromkeys([*rows.columns, *numeric, *keys]))).reset_index(drop=True)
+    rows = rows.reindex(columns=list(dict.fromkeys([*rows.columns, *NUMBERS, *keys]))).reset_index(drop=True)
     levels = {key: pd.Series([level(value) for value in rows[key]], dtype=object) for key in keys}
-    return rows.astype(dict.fromkeys(numeric, float)).assign(**levels)
+    return rows.astype(dict.fromkeys(NUMBERS, float)).assign(**levels)

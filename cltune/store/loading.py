@@ -10,13 +10,11 @@ import pandas as pd
 
 from cltune import metrics
 from cltune.records import Outcome, RunRecord
-from cltune.results import ArmInfo, StudyResults, VerdictPlan
-from cltune.scores import COLUMNS
+from cltune.results import NUMBERS, ArmInfo, StudyResults, VerdictPlan
 from cltune.spec import CORRECTIONS
 from cltune.store.queries import Store
 from cltune.store.rows import TrialRow
 
-_NUMBERS = [*COLUMNS, "cost_seconds", "cost_steps"]
 _OUTDATED = (
     "This revision is from an earlier cltune, which could be wrong about plug-ins, diverged runs with an "
     "EMA, and the default of an arm that searches a name. `cltune run` trains again only what it must."
@@ -34,7 +32,7 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
     keys = list(dict.fromkeys(key for arm in arms for key in arm.space))
     columns = ["arm", "trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
     rows = [row for trial in trials for row in _rows(trial, outcomes, matrices)]
-    runs = pd.DataFrame(rows, columns=[*columns, *_NUMBERS, "run"]).astype(dict.fromkeys(_NUMBERS, float))
+    runs = pd.DataFrame(rows, columns=[*columns, *NUMBERS, "run"]).astype(dict.fromkeys(NUMBERS, float))
     environments = {json.dumps(o.environment): o.environment for o in outcomes.values() if o.environment}
 
     def records(keys: Sequence[str]) -> dict[str, RunRecord]:

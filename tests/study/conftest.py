@@ -1,6 +1,7 @@
 import pytest
 
 from cltune import CltuneError
+from cltune.study.__main__ import main
 from cltune.study.config.definition import load_study
 
 TINY = """
@@ -15,6 +16,24 @@ hidden = [8]
 [method]
 name = "er"
 """
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder. Returns its output, or its errors if it is to fail."""
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+
+    def run(*arguments, status=0):
+        try:
+            ended = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            ended = stop.code
+        printed = capsys.readouterr()
+        assert ended == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
 
 
 @pytest.fixture

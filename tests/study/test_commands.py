@@ -10,28 +10,9 @@ import pytest
 
 import cltune
 from cltune import registry
-from cltune.study.__main__ import main
 
 GRID = '[search.space]\n"lambda.replay" = [0.5, 2]\n[arms.fixed]\n[arms.ema]\ntrain.ema = 0.9'
 REPEATS = 'seeds = [0, 1]\norders = ["natural", 3]'
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs a command in an empty folder. Returns its output, or its errors if it is to fail."""
-    (tmp_path / "here").mkdir()
-    monkeypatch.chdir(tmp_path / "here")
-
-    def run(*arguments, status=0):
-        try:
-            ended = main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            ended = stop.code
-        printed = capsys.readouterr()
-        assert ended == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 def imported_by(*commands):

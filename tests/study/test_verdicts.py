@@ -13,7 +13,6 @@ import pytest
 import cltune
 from cltune.analysis.escaping import for_markdown
 from cltune.analysis.stats.verdicts import comparisons
-from cltune.study.__main__ import main
 from cltune.study.api import load_results
 
 STUDY = """
@@ -41,25 +40,13 @@ def close_pair(verdicts):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    Path("s.toml").write_text(STUDY)
-
-    def run(*arguments, status=0):
-        assert main(list(arguments)) == status, capsys.readouterr().err
-        printed = capsys.readouterr()
-        return printed.err if status == 2 else printed.out
-
-    return run
-
-
-@pytest.fixture
 def run(command):
     """What `run` prints, on one line."""
+    Path("s.toml").write_text(STUDY)
 
-    def run(*settings, options=(), status=0):
+    def run(*settings, options=()):
         sets = [part for setting in settings for part in ("--set", setting)]
-        return " ".join(command("run", "s.toml", "--workers", "1", *sets, *options, status=status).split())
+        return " ".join(command("run", "s.toml", "--workers", "1", *sets, *options).split())
 
     return run
 

@@ -2,7 +2,7 @@
 
 import math
 
-from cltune.analysis.arms import ArmRuns
+from cltune.analysis.arms import DRAW, ArmRuns
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.intervals import Estimate, estimate_of
 from cltune.analysis.stats.robustness import PAPER_FACTOR, Robustness, beyond_edge, robustness
@@ -38,10 +38,10 @@ def edge_text(arm: ArmRuns, key: str) -> str:
 
 
 def _which(arm: ArmRuns, robust: list[Robustness], margin: float) -> str:
-    score = estimate_of(arm.headline.set_index(["seed", "order"])[arm.score])
+    score = estimate_of(arm.headline.set_index(DRAW)[arm.score])
     parts = [f"{choice(arm)}, with a {split_name(arm.score)} of {_ranged(score)}"]
     for item in robust:
-        name = key_name(item.key) if arm.keys[1:] else "λ"
+        name = _weight_name(item)
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"
         near = near if item.low < item.high else f"no other {name} tried"
         parts.append(f"{near} is within {points(margin)} of it on validation data")
@@ -60,13 +60,13 @@ def _matters(arm: ArmRuns, robust: list[Robustness]) -> str:
     else:
         parts = [f"The default loses {lost(arm.default_trial, ' points')}"]
     for item in robust:
-        name = key_name(item.key) if arm.keys[1:] else "λ"
-        if math.isfinite(item.factor) and not math.isclose(item.factor, PAPER_FACTOR, rel_tol=0.01):
+        if not math.isfinite(item.factor):
+            continue
+        if not math.isclose(item.factor, PAPER_FACTOR, rel_tol=0.01):
             parts.append("the grid has no step of 4")
         for side, runs in zip(("smaller", "larger"), item.neighbours[::2], strict=True):
-            if math.isfinite(item.factor):
-                result = f"loses {lost(runs['trial'].iloc[0])}" if len(runs) else "was not tried"
-                parts.append(f"a {name} {item.factor:.3g} times {side} {result}")
+            result = f"loses {lost(runs['trial'].iloc[0])}" if len(runs) else "was not tried"
+            parts.append(f"a {_weight_name(item)} {item.factor:.3g} times {side} {result}")
     return "; ".join(parts)
 
 
@@ -94,6 +94,10 @@ def _worst_order(arm: ArmRuns, samples: Samples) -> str:
     classes += " | …" * (len(tasks) * len(tasks[0]) > _CLASSES_SHOWN and len(tasks) > 1)
     named = "" if tasks[:1] == tasks[1:2] else f", with the classes {classes}"  # or they differ in pixels
     return f"worst order in tuning is {order}, at {score:.1f}{named}"
+
+
+def _weight_name(item: Robustness) -> str:
+    return key_name(item.key) if item.arm.keys[1:] else "λ"
 
 
 def _ranged(estimate: Estimate, unit: str = "") -> str:

@@ -19,14 +19,12 @@ MOST_PAIRS = 6
 def comparison_text(results: StudyResults) -> str:
     groups, judged, samples = group_arms(results), comparisons(results), Samples(results)
     notes = paragraph(" ".join(verdict_notes(judged, results)))
-    blocks = [
-        "\n".join(["Verdicts", *(paragraph(sentence(found, results), "- ") for found in judged)]),
-        notes,
-    ]
-    blocks = blocks if results.verdict else []
-    blocks += ["The groups below differ in benchmark or task identity, and cannot be compared."] * (
-        len(groups) > 1
-    )
+    blocks = []
+    if results.verdict:
+        lines = (paragraph(sentence(found, results), "- ") for found in judged)
+        blocks += ["\n".join(["Verdicts", *lines]), notes]
+    if len(groups) > 1:
+        blocks.append("The groups below differ in benchmark or task identity, and cannot be compared.")
     answered = False
     for group in groups:
         overview = overview_table(group)

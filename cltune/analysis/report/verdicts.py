@@ -57,9 +57,8 @@ def verdict_table(judged: Sequence[Comparison], results: StudyResults) -> pd.Dat
 
 def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[str]:
     """What the verdicts cover, or why there are none."""
-    groups = group_arms(results) if not judged or (results.verdict and results.verdict.against) else []
     if results.verdict is None:
-        return [HOW_TO_GET_THEM] * any(len(group.arms) > 1 for group in groups)
+        return [HOW_TO_GET_THEM] * any(len(group.arms) > 1 for group in group_arms(results))
     if not judged:
         one = f", and {results.verdict.against} as one of them" if results.verdict.against else ""
         return [
@@ -69,9 +68,11 @@ def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[s
         f"Equivalent means within {points(results.margin)} either way. Scores are on this one test set, and "
         f"the intervals hold together 95% of the time, whenever one stops."
     ]
-    compared = {arm.name for found in judged for arm in found.arms}
-    if apart := [arm.name for group in groups for arm in group.arms if arm.name not in compared]:
-        notes.append(f"{listed(apart)}: no verdict, as {results.verdict.against} has another benchmark.")
+    if against := results.verdict.against:
+        compared = {arm.name for found in judged for arm in found.arms}
+        names = (arm.name for group in group_arms(results) for arm in group.arms)
+        if apart := [name for name in names if name not in compared]:
+            notes.append(f"{listed(apart)}: no verdict, as {against} has another benchmark.")
     own_groups = dict.fromkeys(found.group for found in judged if found.judgement.runs)
     covered = {group: _coverage(group, Samples(results)) for group in own_groups}
     labelled = [f"On {group.benchmark}: {text}" for group, text in covered.items()]
@@ -86,8 +87,10 @@ def _claim(found: Comparison) -> str:
         return f"{found.arms[0].name} {links.get(verdict, f'is {verdict} than')} {found.arms[1].name}"
     effects = {"better": "helps", "worse": "hurts", "equivalent": "makes no difference that matters"}
     if found.weights[0] > 0:  # the interaction
-        effects = {side: f"is {side} than their sum" for side in effects} | {
-            "equivalent": "is just their sum"
+        effects = {
+            "better": "is better than their sum",
+            "worse": "is worse than their sum",
+            "equivalent": "is just their sum",
         }
     return f"Ablation: {found.label} {effects.get(verdict, 'is undecided')}"
 

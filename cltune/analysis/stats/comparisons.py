@@ -15,6 +15,9 @@ from cltune.analysis.stats import intervals
 from cltune.analysis.stats.intervals import ALPHA, Estimate, crossed_estimate, full_block, holm
 from cltune.ranking import ranking_value
 
+# A label, the arms, and the weight of each.
+Planned = tuple[str, tuple[ArmRuns, ...], tuple[float, ...]]
+
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
@@ -69,7 +72,7 @@ def ablations(group: Group) -> list[list[Contrast]]:
     return [_corrected(contrasts) for own in found if (contrasts := list(filter(None, own)))]
 
 
-def ablation_effects(group: Group) -> Iterator[list[tuple[str, tuple[ArmRuns, ...], tuple[float, ...]]]]:
+def ablation_effects(group: Group) -> Iterator[list[Planned]]:
     """For each four arms that cross a learned weighting with the EMA: main effects and interaction."""
     plain = [arm for arm in group.arms if not arm.learns_weights and not _ema(arm)]
     both = [arm for arm in group.arms if arm.learns_weights and _ema(arm)]

@@ -68,6 +68,10 @@ class Judgement:
     error: float = math.nan
     skew: float = 0.0
 
+    @property
+    def identical(self) -> bool:
+        return not (self.ahead or self.behind)
+
 
 def looks() -> Iterator[int]:
     """The numbers of draws at which to test. They depend on no budget, so a raised one repeats nothing."""
@@ -148,7 +152,7 @@ def _verdict(found: Judgement, rule: Rule) -> Verdict:
 
 def _stands(found: Judgement, verdict: Verdict, differences: np.ndarray, rule: Rule) -> bool:
     if found.runs >= FEWEST:
-        return not (found.ahead or found.behind) or _survives_collapses(found, verdict, rule)
+        return found.identical or _survives_collapses(found, verdict, rule)
     # Staking all on each draw is a fair bet for any bounded differences, so a huge lead needs no assumption.
     gains = 1 + np.sign(found.mean) * differences[: found.runs] / rule.bound
     return verdict != "equivalent" and float(np.prod(gains)) >= 10 / rule.level
@@ -169,15 +173,14 @@ def _survives_collapses(found: Judgement, verdict: Verdict, rule: Rule) -> bool:
 
 
 def _lesser_claim(found: Judgement, differences: np.ndarray, rule: Rule) -> Judgement:
-    identical = found.runs >= FEWEST_FOR_SIGNS and not (found.ahead or found.behind)
     if found.runs >= FEWEST:
         verdict = _verdict(found, rule)
         stands = verdict == "undecided" or _stands(found, verdict, differences, rule)
         return replace(found, verdict=verdict, basis="mean" if stands else "mean without rare collapses")
-    if identical:
-        return replace(found, verdict="equivalent", basis="typical run")
     if found.runs < FEWEST_FOR_SIGNS:
         return found
+    if found.identical:
+        return replace(found, verdict="equivalent", basis="typical run")
     against = found.runs - (found.ahead if found.mean > 0 else found.behind)
     consistent = not against or 2 * bdtr(against, found.runs, 0.5) <= ALPHA / 5
     reach = -float(stdtrit(found.runs - 1, rule.level / 4)) * found.error

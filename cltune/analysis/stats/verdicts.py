@@ -12,12 +12,10 @@ import pandas as pd
 
 from cltune.analysis.arms import ArmRuns, comparable, count_status, finished
 from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.stats.comparisons import ablation_effects
+from cltune.analysis.stats.comparisons import Planned, ablation_effects
 from cltune.analysis.stats.sequential import RAREST_COLLAPSE, Collapse, Judgement, Rule, judge
 from cltune.results import DRAW_BLOCK, StudyResults
 from cltune.scores import score_of
-
-Planned = tuple[str, tuple[ArmRuns, ...], tuple[float, ...]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 from cltune.checking import resolve
 from cltune.errors import OptionError
 from cltune.options import Count, Positive, Rule
+from cltune.results import GRIDDED
 from cltune.scores import COSTS, VALIDATED
 
 _CORNERS_CHECKED = 256
@@ -53,7 +54,7 @@ class Search:
 
     @property
     def gridded(self) -> bool:
-        return self.sampler in ("grid", "race")
+        return self.sampler in GRIDDED
 
     @property
     def sequential(self) -> bool:
