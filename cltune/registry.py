@@ -31,6 +31,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "balanced": "cltune.weighting.balanced:Balanced",
     },
     "model": {
+        "linear": "cltune.models.backbones:linear",
         "mlp": "cltune.models.backbones:mlp",
         "zenke": "cltune.models.backbones:zenke",
         "resnet": "cltune.models.backbones:resnet",

@@ -20,6 +20,20 @@ CORRECTIONS = 1
 
 Order = Literal["natural"] | int | tuple[int | str, ...]
 Pairs = tuple[tuple[str, Any], ...]
+Normalize = bool | tuple[tuple[float, ...], tuple[Positive, ...]]  # or each channel's mean and deviation
+
+
+@dataclass(frozen=True)
+class Features:
+    """The frozen backbone of `data.features`. name: as the user gave it. size: of the images that it gets."""
+
+    name: str
+    model: "Component"
+    size: int | None
+    precision: str
+
+    def settings(self) -> dict[str, Any]:
+        return {"features": self.name, "features_size": self.size, "features_precision": self.precision}
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,7 @@ class Component:
     name: str
     options: Pairs = ()
     plugin: Plugin | None = None
+    features: Features | None = None
 
     @property
     def factory(self) -> Callable[..., Any]:
@@ -57,7 +72,7 @@ class Split:
     scenario: Literal["class", "task", "domain"] = "class"
     tasks: Count = 5
     validation: Fraction = 0.1
-    normalize: bool = False
+    normalize: Normalize = False
     augment: bool = False
     permute: bool = False
     per_class: Count | None = None
@@ -81,6 +96,7 @@ class Train:
     ema: Fraction | None = None
     eval_every: Count | None = None
     precision: Literal["float32", "float64", "tf32", "bf16"] = "float32"
+    head: Literal["full", "growing"] | None = None
 
     def __post_init__(self) -> None:
         if self.lr_milestones and len(self.lr_decay) not in (1, len(self.lr_milestones)):
@@ -165,7 +181,8 @@ class RunSpec:
         settings: dict[str, Any] = {}
         for part in (self.data, self.model, self.method, self.weighting):
             settings |= {f"{part.kind}.{name}": value for name, value in (("name", part.name), *part.options)}
-        for section, values in (("data", vars(self.split)), ("train", vars(self.train))):
+        features = self.data.features.settings() if self.data.features else {}
+        for section, values in (("data", vars(self.split) | features), ("train", vars(self.train))):
             settings |= {f"{section}.{name}": value for name, value in values.items()}
         settings |= {f"lambda.{term}": value for term, value in self.lambdas}
         settings |= _without_unset(

@@ -3,8 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from cltune.data.features import FrozenBackbone
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +21,7 @@ class Benchmark:
     classes: the labels' names, in natural order.
     leading: this many first classes always form the first task, whatever the order.
     digest: stands for the pixels in the fingerprint, where hashing them on every start is too slow.
+    frozen: set by `data.features`. The network then gets this backbone's features, and not the examples.
     """
 
     x_train: np.ndarray
@@ -26,10 +31,11 @@ class Benchmark:
     classes: tuple[str, ...]
     leading: int = 0
     digest: str | None = None
+    frozen: "FrozenBackbone | None" = None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        return self.x_train.shape[1:]
+        return (self.frozen.width,) if self.frozen else self.x_train.shape[1:]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -40,4 +46,5 @@ class Benchmark:
         for array in (self.y_train, self.y_test, *pixels):
             for start in range(0, len(array), 4096):
                 hashed.update(np.ascontiguousarray(array[start : start + 4096]).data)
+        hashed.update(self.frozen.digest.encode() if self.frozen else b"")
         return hashed.hexdigest()[:32]

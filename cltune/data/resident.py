@@ -11,23 +11,26 @@ from torch import Tensor
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.factory import as_benchmark
+from cltune.data.features import with_features
 from cltune.data.tasks import Examples, TaskSequence
-from cltune.spec import Component
+from cltune.spec import Component, Normalize
 
 _STATISTICS_EXAMPLES = 2000
 
 
 @lru_cache(maxsize=4)
 def load_benchmark(source: Component) -> Benchmark:
-    return as_benchmark(source.build())
+    data = as_benchmark(source.build())
+    return with_features(data, source.features) if source.features else data
 
 
 @lru_cache(maxsize=4)
 def _pixels(benchmark: Benchmark, device: torch.device) -> tuple[Tensor, Tensor]:
     """On the GPU if they fit well. Otherwise they stay where they are, a memory map included."""
+    arrays = benchmark.frozen.encoded(device) if benchmark.frozen else (benchmark.x_train, benchmark.x_test)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        train, test = (torch.from_numpy(np.asarray(x)) for x in (benchmark.x_train, benchmark.x_test))
+        train, test = (torch.from_numpy(np.asarray(x)) for x in arrays)
     if device.type == "cuda" and train.nbytes + test.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
         return train.to(device), test.to(device)
     return train, test
@@ -41,7 +44,7 @@ class ResidentTasks:
         self.values = prod(sequence.benchmark.input_shape)
         self._train, self._test = _pixels(sequence.benchmark, device)
         self._permutations = None if sequence.permutations is None else self.upload(sequence.permutations)
-        self.statistics = self._first_task_statistics() if sequence.split.normalize else None
+        self.statistics = self._statistics(sequence.split.normalize)
         self._masks = None
         if sequence.split.scenario == "task":
             self._masks = torch.full((len(sequence.heads), sequence.outputs), -torch.inf, dtype=dtype)
@@ -80,6 +83,13 @@ class ResidentTasks:
         x = pixels.index_select(0, torch.from_numpy(examples.index[rows]).to(pixels.device))
         x = x.to(self.device).to(self.dtype)
         return x.div_(255) if pixels.dtype == torch.uint8 else x
+
+    def _statistics(self, normalize: Normalize) -> tuple[Tensor, Tensor] | None:
+        if isinstance(normalize, bool):
+            return self._first_task_statistics() if normalize else None
+        given = torch.tensor(normalize, dtype=self.dtype, device=self.device)
+        mean, deviation = given.view(2, -1, *[1] * (len(self.sequence.benchmark.input_shape) - 1))
+        return mean, deviation
 
     def _first_task_statistics(self) -> tuple[Tensor, Tensor]:
         """By channel or feature. A continual learner has only the first task when it must fix these."""

@@ -63,8 +63,16 @@ class TaskSequence:
 
 @lru_cache(maxsize=16)
 def make_tasks(benchmark: Benchmark, split: Split, order: Order) -> TaskSequence:
+    for key in ("augment", "permute"):
+        if benchmark.frozen and getattr(split, key):
+            raise OptionError(f"data.{key}", "cannot go with data.features, which sees each image once.")
     if split.augment and len(benchmark.input_shape) != 3:
         raise OptionError("data.augment", "flips and crops need images, and this data is flat vectors.")
+    if isinstance(split.normalize, tuple) and set(map(len, split.normalize)) != {benchmark.input_shape[0]}:
+        raise OptionError(
+            "data.normalize",
+            f"needs a mean and a deviation for each of {benchmark.input_shape[0]} channel(s).",
+        )
     classes = _task_classes(benchmark, split, order)
     sizes = [len(task) for task in classes]
     heads = tuple(pairwise(accumulate(sizes, initial=0)))

@@ -15,7 +15,7 @@ from cltune.notices import first_line, notice
 from cltune.spec import Component, RunSpec
 
 # The tests compare these stacked and alone, so they need no probe.
-_KNOWN_TO_STACK = ("mlp", "resnet", "slim-resnet18", "zenke")
+_KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
 
 
 def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: int | None) -> int:

@@ -59,6 +59,11 @@ class GlobalAverage(nn.Module):
         return F.avg_pool2d(x, x.shape[2:]).flatten(1)  # the gradient of a mean would not be channels-last
 
 
+def linear() -> nn.Module:
+    """No backbone: the head reads the inputs, such as those of data.features."""
+    return nn.Flatten()
+
+
 def mlp(input_shape: tuple[int, ...], hidden: tuple[Count, ...] = (100, 100)) -> nn.Module:
     """Fully connected layers with ReLU."""
     layers: list[nn.Module] = [nn.Flatten()]

@@ -15,7 +15,8 @@ from cltune.methods.base import Method
 from cltune.options import NonNegative, accepts, bare, options_of
 from cltune.plugins.guard import guarded
 from cltune.plugins.plugin import Plugin, find_plugin
-from cltune.spec import Component, Pairs, RunSpec, Split, Train
+from cltune.spec import Component, Features, Pairs, RunSpec, Split, Train
+from cltune.study.config.features import feature_keys
 from cltune.study.config.layers import home_of
 from cltune.weighting import Weighting
 
@@ -54,7 +55,12 @@ class Reader:
         if split.tasks > MAX_TASKS:
             raise OptionError("data.tasks", f"{split.tasks:,} is more than the limit of {MAX_TASKS:,}.")
         train = Train(**self.options(Train, sections["train"], "train", "[train]", unused))
-        parts = {kind: self._component(kind, sections[kind], unused) for kind in registry.BUILT_IN}
+        parts = {"data": self._data(sections["data"], unused)}
+        if parts["data"].features and not sections["model"]:
+            sections["model"]["name"] = "linear"
+        parts |= {
+            kind: self._component(kind, sections[kind], unused) for kind in ("method", "weighting", "model")
+        }
         method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
         lambdas = _lambdas(method, parts["method"].name, split.tasks, sections["lambda"], unused)
         spec = RunSpec(
@@ -100,6 +106,25 @@ class Reader:
                 )
             del resolved[name]  # a default such as a class: the plug-in's source stands for it
         return resolved
+
+    def _data(self, given: dict[str, Any], unused: dict[str, str]) -> Component:
+        """A plug-in that has an argument called `features` keeps it."""
+        spare: dict[str, str] = {}
+        source = self._component("data", dict(given), spare)
+        own = {name: given[name] for name in options_of(feature_keys) if spare.pop(f"data.{name}", None)}
+        unused |= spare
+        keys = resolve(feature_keys, own, "data", self.folder)
+        if not keys["features"]:
+            unused |= {f"data.{k}": "would be ignored without data.features." for k in own if k != "features"}
+            return source
+        table, size = feature_keys(**keys)
+        try:
+            if "arch" in table and table["name"].lower() not in ("timm", "torchvision"):
+                raise OptionError("", 'must be "timm/NAME", "torchvision/NAME" or "file.py:NAME".')
+            model = self._component("model", table, {})
+        except OptionError as error:
+            raise OptionError("data.features", error.cause) from None
+        return replace(source, features=Features(keys["features"], model, size, keys["features_precision"]))
 
     def _component(self, kind: str, given: dict[str, Any], unused: dict[str, str]) -> Component:
         key, known = f"{kind}.name", registry.BUILT_IN[kind]
@@ -174,7 +199,9 @@ def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unus
 def _nearest(name: str, section: str, known: tuple[str, ...]) -> str:
     if home := home_of(name):
         return f"Did you mean {home!r}?"
-    shared = {"data": ("name", *options_of(Split)), "train": ()}.get(section, ("name",))
+    shared = {"data": ("name", *options_of(Split), *options_of(feature_keys)), "train": ()}.get(
+        section, ("name",)
+    )
     return suggest(name, (*known, *shared))
 
 

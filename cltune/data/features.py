@@ -1,0 +1,93 @@
+"""Replaces each example with what a frozen backbone makes of it, computed once and kept on disk."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cltune.data.benchmark import Benchmark
+from cltune.data.cache import cached_images
+from cltune.data.spill import collect
+from cltune.errors import OptionError
+from cltune.kernels.library import torch_kernels
+from cltune.models.network import Network
+from cltune.notices import notice
+from cltune.spec import Features, digest
+
+# Each piece is stored by itself, so an interrupted pass goes on, and several workers share one pass.
+_PIECE = 1000
+_VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**24}
+
+
+class FrozenBackbone:
+    """digest: of the architecture, the weights and the preprocessing. width: the number of features."""
+
+    def __init__(self, features: Features, data: Benchmark) -> None:
+        self._features, self._data = features, data
+        self._shape = data.input_shape
+        if features.size:
+            if len(self._shape) != 3:
+                raise OptionError("data.features", f"needs images, not examples of shape {self._shape}.")
+            self._shape = (self._shape[0], features.size, features.size)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # for a backbone that has untrained layers
+            network = Network(features.model.build(self._shape), self._shape, 1)
+        self._backbone, self.width = network.backbone.eval(), network.head.in_features
+        weights = hashlib.sha256()
+        for value in (*self._backbone.parameters(), *self._backbone.buffers()):
+            weights.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+        self.digest = digest(
+            [features.model.identity(), weights.hexdigest(), self._shape, features.precision]
+        )
+
+    def encoded(self, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
+        """The features of the training and of the test examples."""
+        splits = (self._data.x_train, self._data.x_test)
+        starts = [range(0, len(x), _PIECE) for x in splits]
+        pieces = [(split, start) for split in (0, 1) for start in starts[split]]
+        random.Random().shuffle(pieces)  # so that two workers seldom wait for each other
+        found = {}
+        for split, start in pieces:
+            x = splits[split][start : start + _PIECE]
+            source = ("features", self._data.fingerprint, self.digest, split, start)
+            found[split, start] = cached_images(source, len(x), len(x), partial(self._rows, x, device))[0]
+        train, test = (collect(found[split, start] for start in starts[split]) for split in (0, 1))
+        return train, test
+
+    @torch.no_grad()
+    def _rows(self, x: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
+        notice(f"Passing the data through {self._features.name}. This happens once, and can take long.")
+        dtype = torch.bfloat16 if self._features.precision == "bf16" else torch.float32
+        backbone: nn.Module = deepcopy(self._backbone).to(device)
+        size = max(1, _VALUES_AT_ONCE[device.type] // int(np.prod(self._shape)))
+        for start in range(0, len(x), size):
+            inputs = self._prepared(torch.tensor(x[start : start + size], device=device))
+            with torch_kernels(), torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+                found = backbone(inputs).flatten(1).float()
+            if not found.isfinite().all():
+                raise OptionError("data.features", "the backbone gives features that are not finite.")
+            yield from found.cpu().numpy()
+
+    def _prepared(self, x: Tensor) -> Tensor:
+        x = x / 255 if x.dtype == torch.uint8 else x
+        if x.shape[1:] != self._shape:
+            low, high = x.amin((1, 2, 3), keepdim=True), x.amax((1, 2, 3), keepdim=True)
+            # With antialiasing, torch's bicubic filter is Pillow's. It overshoots, which Pillow clips.
+            x = F.interpolate(x, self._shape[1:], mode="bicubic", antialias=True)
+            x = x.clamp(low.clamp(max=0), high.clamp(min=1))
+        return x.contiguous(memory_format=torch.channels_last) if self._features.size else x
+
+
+def with_features(data: Benchmark, features: Features) -> Benchmark:
+    """Nothing is computed yet, so a study can be planned without the pass."""
+    try:
+        return replace(data, frozen=FrozenBackbone(features, data))
+    except OptionError as error:  # the backbone's own keys are not the user's here
+        raise OptionError("data.features", error.cause) from None
