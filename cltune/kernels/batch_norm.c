@@ -1,6 +1,6 @@
 /* Batch norm, a shortcut and ReLU, in two passes over memory each way.
  *
- * Images are (pixels, channels), with channels divisible by 16. A shortcut may be null.
+ * Images are (pixels, channels), with 8 channels or more. A shortcut may be null.
  */
 #include "lanes.h"
 
@@ -11,8 +11,8 @@ enum { CHUNK = 32 }; /* pixels summed as floats, before the sum joins a double *
 /* Zero where the gate is not positive. A NaN passes, so that divergence shows. */
 INLINE lanes gated(lanes value, lanes gate) { return (lanes)((mask)value & ~(gate <= 0)); }
 
-INLINE void collect(double *totals, lanes sums) {
-    for (int i = 0; i < LANES; i++) totals[i] += sums[i];
+INLINE void collect(double *totals, lanes sums, int from) {
+    for (int i = from; i < LANES; i++) totals[i] += sums[i];
 }
 
 /* moments is (2, channels): the mean, then the biased variance. */
@@ -22,7 +22,8 @@ void batch_moments(const float *x, float *moments, int64_t pixels, int64_t chann
     for (int64_t c = 0; c < channels; c++) sums[c] = squares[c] = 0;
     for (int64_t first = 0; first < pixels; first += CHUNK) {
         int64_t end = first + CHUNK < pixels ? first + CHUNK : pixels;
-        for (int64_t c = 0; c < channels; c += LANES) {
+        for (int64_t next = 0; next < channels; next += LANES) {
+            int64_t c = within(next, channels);
             lanes origin = AT(x + first * channels + c), sum = {0}, square = {0};
             fetch(x, end * channels + c * CHUNK, LANES * CHUNK);
             for (int64_t p = first; p < end; p++) {
@@ -30,7 +31,7 @@ void batch_moments(const float *x, float *moments, int64_t pixels, int64_t chann
                 sum += offset;
                 square += offset * offset;
             }
-            for (int i = 0; i < LANES; i++) {
+            for (int i = next - c; i < LANES; i++) {
                 double total = (double)origin[i] * (end - first) + sum[i];
                 sums[c + i] += total;
                 squares[c + i] += square[i] + origin[i] * (total + sum[i]);
@@ -47,7 +48,8 @@ void batch_moments(const float *x, float *moments, int64_t pixels, int64_t chann
 void normalize(const float *x, const float *shortcut, const float *mean, const float *scale, const float *bias,
                float *y, int64_t pixels, int64_t channels) {
     for (int64_t at = 0; at < pixels * channels; at += channels)
-        for (int64_t c = 0; c < channels; c += LANES) {
+        for (int64_t next = 0; next < channels; next += LANES) {
+            int64_t c = within(next, channels);
             lanes value = (AT(x + at + c) - AT(mean + c)) * AT(scale + c) + AT(bias + c);
             if (shortcut) value += AT(shortcut + at + c);
             AT(y + at + c) = gated(value, value);
@@ -63,7 +65,8 @@ void normalize_gradients(const float *x, const float *y, const float *y_gradient
     for (int64_t c = 0; c < channels; c++) sums[c] = products[c] = 0;
     for (int64_t first = 0; first < pixels; first += CHUNK) {
         int64_t end = first + CHUNK < pixels ? first + CHUNK : pixels;
-        for (int64_t c = 0; c < channels; c += LANES) {
+        for (int64_t next = 0; next < channels; next += LANES) {
+            int64_t c = within(next, channels);
             lanes centre = AT(mean + c), sum = {0}, product = {0};
             const float *streams[] = {x, y, y_gradient, passed};
             for (int i = 0; i < 4; i++) fetch(streams[i], end * channels + c * CHUNK, LANES * CHUNK);
@@ -72,8 +75,8 @@ void normalize_gradients(const float *x, const float *y, const float *y_gradient
                 sum += gradient;
                 product += gradient * (AT(x + at) - centre);
             }
-            collect(sums + c, sum);
-            collect(products + c, product);
+            collect(sums + c, sum, next - c);
+            collect(products + c, product, next - c);
         }
     }
     float level[channels], slope[channels], scale[channels];
@@ -84,9 +87,11 @@ void normalize_gradients(const float *x, const float *y, const float *y_gradient
         slope[c] = products[c] * inverse_sd[c] * inverse_sd[c] / pixels;
         scale[c] = weight[c] * inverse_sd[c];
     }
-    for (int64_t at = 0; at < pixels * channels; at += channels)
-        for (int64_t c = 0; c < channels; c += LANES) {
-            lanes explained = AT(level + c) + (AT(x + at + c) - AT(mean + c)) * AT(slope + c);
-            AT(x_gradient + at + c) = (AT(passed + at + c) - explained) * AT(scale + c);
-        }
+    for (int64_t at = 0; at < pixels * channels; at += channels) {
+#define CORRECTED(c) \
+    ((AT(passed + at + c) - AT(level + c) - (AT(x + at + c) - AT(mean + c)) * AT(slope + c)) * AT(scale + c))
+        lanes last = CORRECTED(channels - LANES); /* before its neighbour's result can overwrite its input */
+        for (int64_t c = 0; c + LANES < channels; c += LANES) AT(x_gradient + at + c) = CORRECTED(c);
+        AT(x_gradient + at + channels - LANES) = last;
+    }
 }

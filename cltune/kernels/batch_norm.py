@@ -19,7 +19,7 @@ class NormReLU(nn.BatchNorm2d):
 
     @property
     def has_kernels(self) -> bool:
-        return self.num_features % library.CHANNEL_MULTIPLE == 0
+        return library.fits(self.num_features)
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
         if self.momentum is None or not self._fits(x, shortcut):

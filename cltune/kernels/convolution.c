@@ -2,15 +2,18 @@
  *
  * A 4x4 tile of the output needs a 6x6 patch of the input. In the transformed domain each of the 36
  * positions is one matrix product over channels, a quarter of the direct method's multiplications.
- * Images are (batch, height, width, channels), with sides divisible by 4 and channels by 16.
+ * Images are (batch, height, width, channels), with sides divisible by 4 and channels by 4, from 8 up.
  */
 #include "lanes.h"
 
 /* BLOCK tiles are transformed at a time, to stay in cache. Their products are made in PARTS pieces. */
-enum { POSITIONS = 36, BLOCK = 24, PARTS = 4 * POSITIONS };
+enum { POSITIONS = 36, BLOCK = 24, PARTS = BLOCK / 4 * POSITIONS };
+
+/* Transformed filters and products have whole registers of outputs. */
+static int64_t padded(int64_t channels) { return (channels + LANES - 1) / LANES * LANES; }
 
 /* Floats between two positions of a block. The extra cache line spreads them over the cache's sets. */
-static int64_t plane(int64_t channels) { return BLOCK * channels + LINE; }
+static int64_t plane(int64_t channels) { return BLOCK * padded(channels) + LINE; }
 
 int64_t scratch_floats(int64_t inputs, int64_t outputs) {
     return POSITIONS * (plane(inputs) + plane(outputs)) + 6 * inputs;
@@ -47,6 +50,57 @@ INLINE void from_tile(const lanes y[4], lanes m[6]) {
     m[5] = y[3];
 }
 
+/* G g */
+INLINE void from_filter(const lanes g[3], lanes u[6]) {
+    lanes sides = g[0] + g[2], weighted = g[0] * (1.f / 24) + g[2] * (1.f / 6);
+    u[0] = g[0] * 0.25f;
+    u[1] = (sides + g[1]) * (-1.f / 6);
+    u[2] = (sides - g[1]) * (-1.f / 6);
+    u[3] = weighted + g[1] * (1.f / 12);
+    u[4] = weighted - g[1] * (1.f / 12);
+    u[5] = g[2];
+}
+
+/* G' u, the adjoint of from_filter */
+INLINE void to_filter(const lanes u[6], lanes g[3]) {
+    lanes near = (u[1] + u[2]) * (-1.f / 6), far = u[3] + u[4];
+    g[0] = u[0] * 0.25f + near + far * (1.f / 24);
+    g[1] = (u[2] - u[1]) * (1.f / 6) + (u[3] - u[4]) * (1.f / 12);
+    g[2] = near + far * (1.f / 6) + u[5];
+}
+
+/* From (3, 3, count) to (6, 6, count + LINE). The extra cache line is as in plane. */
+void transform_filters(const float *filters, float *transformed, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES) {
+        lanes half[6][3], line[3], done[6];
+        for (int j = 0; j < 3; j++) {
+            for (int i = 0; i < 3; i++) line[i] = AT(filters + (3 * i + j) * count + at);
+            from_filter(line, done);
+            for (int i = 0; i < 6; i++) half[i][j] = done[i];
+        }
+        for (int i = 0; i < 6; i++) {
+            from_filter(half[i], done);
+            for (int j = 0; j < 6; j++) AT(transformed + (6 * i + j) * (count + LINE) + at) = done[j];
+        }
+    }
+}
+
+/* The adjoint of transform_filters. */
+void gather_filters(const float *transformed, float *filters, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES) {
+        lanes half[3][6], line[6], done[3];
+        for (int j = 0; j < 6; j++) {
+            for (int i = 0; i < 6; i++) line[i] = AT(transformed + (6 * i + j) * (count + LINE) + at);
+            to_filter(line, done);
+            for (int i = 0; i < 3; i++) half[i][j] = done[i];
+        }
+        for (int i = 0; i < 3; i++) {
+            to_filter(half[i], done);
+            for (int j = 0; j < 3; j++) AT(filters + (3 * i + j) * count + at) = done[j];
+        }
+    }
+}
+
 typedef struct { int64_t pixel; int top, bottom, left, right; } Tile; /* its first pixel, and the edges it touches */
 
 INLINE Tile locate(int64_t index, int64_t height, int64_t width) {
@@ -61,7 +115,8 @@ INLINE void read_patch(const float *images, Tile tile, int64_t width, int64_t ch
         int outside = (i == 0 && tile.top) || (i == 5 && tile.bottom);
         rows[i] = outside ? zeros + channels : images + (tile.pixel + (i - 1) * width) * channels;
     }
-    for (int64_t c = 0; c < channels; c += LANES) {
+    for (int64_t next = 0; next < channels; next += LANES) {
+        int64_t c = within(next, channels);
         lanes half[6][6], line[6], done[6];
         for (int j = 0; j < 6; j++) {
             int outside = (j == 0 && tile.left) || (j == 5 && tile.right);
@@ -77,7 +132,8 @@ INLINE void read_patch(const float *images, Tile tile, int64_t width, int64_t ch
 }
 
 INLINE void read_tile(const float *images, Tile tile, int64_t width, int64_t channels, float *block) {
-    for (int64_t c = 0; c < channels; c += LANES) {
+    for (int64_t next = 0; next < channels; next += LANES) {
+        int64_t c = within(next, channels);
         lanes half[6][4], line[4], done[6];
         for (int j = 0; j < 4; j++) {
             for (int i = 0; i < 4; i++) line[i] = AT(images + (tile.pixel + i * width + j) * channels + c);
@@ -92,7 +148,8 @@ INLINE void read_tile(const float *images, Tile tile, int64_t width, int64_t cha
 }
 
 INLINE void write_tile(float *images, Tile tile, int64_t width, int64_t channels, const float *block) {
-    for (int64_t c = 0; c < channels; c += LANES) {
+    for (int64_t next = 0; next < channels; next += LANES) {
+        int64_t c = within(next, channels);
         lanes half[4][6], line[6], done[4];
         for (int j = 0; j < 6; j++) {
             for (int i = 0; i < 6; i++) line[i] = AT(block + (6 * i + j) * plane(channels) + c);
@@ -106,23 +163,31 @@ INLINE void write_tile(float *images, Tile tile, int64_t width, int64_t channels
     }
 }
 
-/* `rows` rows and 16 columns of the product of a and b, summed in registers. b and out have `columns` columns. */
-INLINE void multiply(int rows, int64_t depth, const float *a, int64_t a_row, int64_t a_step, const float *b,
-                     int64_t columns, float *out, int accumulate) {
-    lanes sums[6][2] = {0};
-    for (int64_t d = 0; d < depth; d++) {
-        lanes left = AT(b + d * columns), right = AT(b + d * columns + LANES);
-        for (int r = 0; r < rows; r++) {
-            sums[r][0] += a[r * a_row + d * a_step] * left;
-            sums[r][1] += a[r * a_row + d * a_step] * right;
-        }
-    }
+/* `rows` rows and `wide` registers of the product of a and b. b and out have `columns` columns. */
+INLINE void in_registers(int rows, int wide, int64_t depth, const float *a, int64_t a_row, int64_t a_step,
+                         const float *b, int64_t columns, float *out, int accumulate) {
+    lanes sums[6][3] = {0};
+    for (int64_t d = 0; d < depth; d++)
+        for (int r = 0; r < rows; r++)
+            for (int w = 0; w < wide; w++) sums[r][w] += a[r * a_row + d * a_step] * AT(b + d * columns + w * LANES);
     for (int r = 0; r < rows; r++)
-        for (int side = 0; side < 2; side++) {
-            float *target = out + r * columns + side * LANES;
-            if (accumulate) sums[r][side] += AT(target);
-            AT(target) = sums[r][side];
+        for (int w = 0; w < wide; w++) {
+            float *target = out + r * columns + w * LANES;
+            if (accumulate) sums[r][w] += AT(target);
+            AT(target) = sums[r][w];
         }
+}
+
+/* Four rows of the product, in strips of up to three registers: twelve sums are all that AVX2 can hold. */
+INLINE void multiply(int64_t depth, const float *a, int64_t a_row, int64_t a_step, const float *b, int64_t columns,
+                     float *out, int accumulate) {
+    for (int64_t k = 0, left; (left = (columns - k) / LANES);) {
+        int wide = left == 4 ? 2 : left > 3 ? 3 : left;
+        if (wide == 3) in_registers(4, 3, depth, a, a_row, a_step, b + k, columns, out + k, accumulate);
+        if (wide == 2) in_registers(4, 2, depth, a, a_row, a_step, b + k, columns, out + k, accumulate);
+        if (wide == 1) in_registers(4, 1, depth, a, a_row, a_step, b + k, columns, out + k, accumulate);
+        k += wide * LANES;
+    }
 }
 
 /* Fetches the share `part` of a block of pixels. Spread among the products, this hides the wait for memory. */
@@ -131,52 +196,50 @@ INLINE void fetch_block(const float *images, int64_t pixel, int64_t channels, in
     fetch(images, pixel * channels + part * share, share);
 }
 
-/* filters is (36, inputs, outputs), already transformed. scratch starts as zeros. */
+/* filters is what transform_filters made of (3, 3, inputs, padded outputs). scratch starts as zeros. */
 void convolve(const float *x, const float *filters, float *y, float *scratch, int64_t batch, int64_t height,
               int64_t width, int64_t inputs, int64_t outputs) {
     float *patches = scratch, *products = patches + POSITIONS * plane(inputs);
     const float *zeros = products + POSITIONS * plane(outputs);
-    int64_t tiles = batch * height * width / 16;
+    int64_t tiles = batch * height * width / 16, columns = padded(outputs);
     for (int64_t first = 0; first < tiles; first += BLOCK) {
         int64_t count = tiles - first < BLOCK ? tiles - first : BLOCK;
         for (int64_t t = 0; t < count; t++)
             read_patch(x, locate(first + t, height, width), width, inputs, zeros, patches + t * inputs);
         for (int p = 0; p < POSITIONS; p++)
-            for (int64_t t = 0; t < count; t += 6) { /* rows past `count` are computed and never read */
-                fetch_block(x, 16 * (first + BLOCK) + width, inputs, 4 * p + t / 6);
-                fetch_block(y, 16 * first, outputs, 4 * p + t / 6);
-                for (int64_t k = 0; k < outputs; k += 16)
-                    multiply(6, inputs, patches + p * plane(inputs) + t * inputs, inputs, 1,
-                             filters + p * inputs * outputs + k, outputs,
-                             products + p * plane(outputs) + t * outputs + k, 0);
+            for (int64_t t = 0; t < count; t += 4) { /* rows past `count` are computed and never read */
+                fetch_block(x, 16 * (first + BLOCK) + width, inputs, (BLOCK * p + t) / 4);
+                fetch_block(y, 16 * first, outputs, (BLOCK * p + t) / 4);
+                multiply(inputs, patches + p * plane(inputs) + t * inputs, inputs, 1,
+                         filters + p * (inputs * columns + LINE), columns,
+                         products + p * plane(outputs) + t * columns, 0);
             }
         for (int64_t t = 0; t < count; t++)
-            write_tile(y, locate(first + t, height, width), width, outputs, products + t * outputs);
+            write_tile(y, locate(first + t, height, width), width, outputs, products + t * columns);
     }
 }
 
-/* Adds the gradient of convolve's transformed filters to `gradient`. */
+/* The gradient of convolve's transformed filters. */
 void filter_gradient(const float *x, const float *y_gradient, float *gradient, float *scratch, int64_t batch,
                      int64_t height, int64_t width, int64_t inputs, int64_t outputs) {
     float *patches = scratch, *products = patches + POSITIONS * plane(inputs);
     const float *zeros = products + POSITIONS * plane(outputs);
-    int64_t tiles = batch * height * width / 16;
+    int64_t tiles = batch * height * width / 16, columns = padded(outputs);
     for (int64_t first = 0; first < tiles; first += BLOCK) {
         int64_t count = tiles - first < BLOCK ? tiles - first : BLOCK;
         for (int64_t t = 0; t < count; t++) {
             Tile tile = locate(first + t, height, width);
             read_patch(x, tile, width, inputs, zeros, patches + t * inputs);
-            read_tile(y_gradient, tile, width, outputs, products + t * outputs);
+            read_tile(y_gradient, tile, width, outputs, products + t * columns);
         }
         for (int p = 0; p < POSITIONS; p++)
-            for (int quarter = 0; quarter < 4; quarter++) {
-                fetch_block(x, 16 * (first + BLOCK) + width, inputs, 4 * p + quarter);
-                fetch_block(y_gradient, 16 * (first + BLOCK), outputs, 4 * p + quarter);
-                for (int64_t c = quarter * inputs / 4; c < (quarter + 1) * inputs / 4; c += 4)
-                    for (int64_t k = 0; k < outputs; k += 16)
-                        multiply(4, count, patches + p * plane(inputs) + c, 1, inputs,
-                                 products + p * plane(outputs) + k, outputs,
-                                 gradient + (p * inputs + c) * outputs + k, 1);
+            for (int64_t c = 0, part = 0; c < inputs; c += 4) {
+                for (; part * inputs < (c + 4) * BLOCK / 4; part++) {
+                    fetch_block(x, 16 * (first + BLOCK) + width, inputs, BLOCK / 4 * p + part);
+                    fetch_block(y_gradient, 16 * (first + BLOCK), outputs, BLOCK / 4 * p + part);
+                }
+                multiply(count, patches + p * plane(inputs) + c, 1, inputs, products + p * plane(outputs), columns,
+                         gradient + p * (inputs * columns + LINE) + c * columns, first > 0);
             }
     }
 }

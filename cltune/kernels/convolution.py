@@ -9,9 +9,7 @@ from torch import Tensor, nn
 
 from cltune.kernels import library
 
-_G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], device="cpu")
-# G g G' of Lavin and Gray, as one matrix from a filter's 9 values to the 36 positions.
-_FILTER_TRANSFORM = (torch.kron(_G, _G).double() / 24**2).float()
+_LANES, _LINE = 8, 16  # as in lanes.h
 
 
 class Conv3x3(nn.Conv2d):
@@ -23,7 +21,8 @@ class Conv3x3(nn.Conv2d):
         if (
             self.stride == (1, 1)
             and library.applies(x, weight)
-            and x.shape[2] % 4 == x.shape[3] % 4 == len(weight) % library.CHANNEL_MULTIPLE == 0
+            and x.shape[2] % 4 == x.shape[3] % 4 == 0
+            and library.fits(len(weight))
             and weight.shape[1:] == (x.shape[1], 3, 3)
         ):
             y = _Winograd.apply(library.channels_last(x), weight)
@@ -52,15 +51,29 @@ class _Winograd(torch.autograd.Function):
 def _convolve(x: Tensor, weight: Tensor) -> Tensor:
     shape = (len(x), len(weight), *x.shape[2:])
     y = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
-    _call("convolve", x, _FILTER_TRANSFORM @ weight.permute(2, 3, 1, 0).reshape(9, -1), y, len(weight))
+    filters = x.new_zeros(3, 3, x.shape[1], _padded(len(weight)))
+    filters[..., : len(weight)] = weight.permute(2, 3, 1, 0)
+    transformed = _transformed_like(filters)
+    library.call("transform_filters", filters, transformed, filters[0, 0].numel())
+    _call("convolve", x, transformed, y, len(weight))
     return y
 
 
 def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
-    inputs, outputs = x.shape[1], gradient.shape[1]
-    transformed = x.new_zeros(len(_FILTER_TRANSFORM), inputs * outputs)
+    outputs = gradient.shape[1]
+    filters = x.new_empty(3, 3, x.shape[1], _padded(outputs))
+    transformed = _transformed_like(filters)
     _call("filter_gradient", x, gradient, transformed, outputs)
-    return (_FILTER_TRANSFORM.T @ transformed).view(3, 3, inputs, outputs).permute(3, 2, 0, 1).contiguous()
+    library.call("gather_filters", transformed, filters, filters[0, 0].numel())
+    return filters[..., :outputs].permute(3, 2, 0, 1).contiguous()
+
+
+def _padded(channels: int) -> int:
+    return -(-channels // _LANES) * _LANES
+
+
+def _transformed_like(filters: Tensor) -> Tensor:
+    return filters.new_empty(6, 6, filters[0, 0].numel() + _LINE)
 
 
 def _call(name: str, x: Tensor, operand: Tensor, result: Tensor, outputs: int) -> None:

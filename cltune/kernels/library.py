@@ -17,7 +17,6 @@ from torch import Tensor
 from cltune.notices import first_line, notice
 
 FLAGS = ("-O3", "-mavx2", "-mfma", "-shared", "-fPIC")
-CHANNEL_MULTIPLE = 16
 _WANTED = ContextVar("wanted", default=True)
 
 
@@ -42,6 +41,10 @@ def available(threads: int) -> bool:
     )
 
 
+def fits(channels: int) -> bool:
+    return channels >= 8 and channels % 4 == 0
+
+
 def applies(images: Tensor, *others: Tensor | None) -> bool:
     return (
         images.is_cpu
@@ -49,7 +52,7 @@ def applies(images: Tensor, *others: Tensor | None) -> bool:
         and all(_plain_float(value) for value in (images, *others) if value is not None)
         and images.ndim == 4
         and images.numel() > 0
-        and images.shape[1] % CHANNEL_MULTIPLE == 0
+        and fits(images.shape[1])
         and available(torch.get_num_threads())
     )
 

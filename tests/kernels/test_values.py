@@ -11,7 +11,7 @@ from torch import nn
 from cltune.kernels.batch_norm import NormReLU
 from cltune.kernels.convolution import Conv3x3
 
-CHANNELS = st.sampled_from([16, 32, 48, 64])
+CHANNELS = st.sampled_from([8, 12, 16, 20, 32, 40, 48, 64])
 with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
