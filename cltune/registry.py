@@ -15,6 +15,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "rar": "cltune.methods.replay:RAR",
         "der": "cltune.methods.replay:DER",
         "derpp": "cltune.methods.replay:DERPlusPlus",
+        "er-ace": "cltune.methods.er_ace:ERACE",
         "ewc": "cltune.methods.penalty:EWC",
         "l2": "cltune.methods.penalty:L2",
         "lwf": "cltune.methods.distill:LwF",

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-DRAWS = 8
+DRAWS, VIEW_DRAWS = 8, 16
 MAX_MAGNITUDE = 30
 FLIP, TOP, LEFT, OPERATION, SIGN = range(5)
 

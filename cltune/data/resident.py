@@ -74,9 +74,15 @@ class ResidentTasks:
             x = x.flatten(1).gather(1, permutations).view(x.shape)
         return x
 
-    def masks(self, examples: Examples, rows: np.ndarray) -> Tensor | None:
-        """With a head for each task: (len(rows), outputs), 0 on the example's own head and -inf elsewhere."""
-        return None if self._masks is None else self._masks.index_select(0, self.upload(examples.task[rows]))
+    def masks(self, examples: Examples, rows: np.ndarray, trained: slice) -> Tensor | None:
+        """(len(rows), outputs): 0 on the example's own head, or else on `trained`, and -inf elsewhere."""
+        if self._masks is not None:
+            return self._masks.index_select(0, self.upload(examples.task[rows]))
+        if trained.stop is None:
+            return None
+        masks = torch.zeros(len(rows), self.sequence.outputs, dtype=self.dtype, device=self.device)
+        masks[:, trained.stop :] = -torch.inf
+        return masks
 
     def _scaled(self, examples: Examples, rows: np.ndarray) -> Tensor:
         pixels = self._test if examples is self.sequence.test else self._train

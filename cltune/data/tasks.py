@@ -29,6 +29,10 @@ class Examples:
     def rows(self, first: int, last: int) -> np.ndarray:
         return np.arange(self.starts[first], self.starts[last + 1])
 
+    def classes(self, rows: np.ndarray) -> np.ndarray:
+        """A number for each row's class. One that returns in a later domain counts as another."""
+        return self.task[rows] * 2**32 + self.label[rows]
+
 
 @dataclass(frozen=True, eq=False)
 class TaskSequence:

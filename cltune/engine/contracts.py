@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from cltune.engine.devices import seeded
+from cltune.engine.hooks import hook
 from cltune.engine.keys import Training
+from cltune.engine.objective import active_terms
 from cltune.engine.run import Run
-from cltune.engine.step import active_terms
 from cltune.engine.traits import CPU
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
@@ -46,7 +47,9 @@ def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
         raise OptionError(key, f"{name} must be a subclass of {base_name}.")
     for ancestor in factory.__mro__[: factory.__mro__.index(base)]:
         _check_fields(ancestor, options, key)
-    if issubclass(factory, Weighting) and factory.learned != (factory.gradient is not Weighting.gradient):
+    if issubclass(factory, Weighting) and factory.learned != any(
+        getattr(factory, name) is not getattr(Weighting, name) for name in ("gradient", "descent")
+    ):
         raise OptionError(key, f"{name} must have both `learned = True` and a `gradient`, or neither.")
 
 
@@ -107,5 +110,5 @@ def check_weights(weighting: Weighting, values: list[float]) -> None:
 
     s = called("start", lambdas)
     weights = called("weights", lambdas, s)
-    if weighting.learned:
+    if weighting.learned and not hook(weighting, "descent"):
         called("gradient", weights, s, torch.ones_like(lambdas))

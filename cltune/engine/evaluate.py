@@ -1,14 +1,18 @@
 """Accuracy on the tasks seen so far. Later tasks are never looked at."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from cltune.data.tasks import Examples, TaskSequence
+from cltune.engine.hooks import hook
 from cltune.engine.run import Accuracies, Run
-from cltune.methods.base import State
+from cltune.errors import OptionError
+from cltune.methods.base import Method, State
 from cltune.models.network import Net
 
 
@@ -20,14 +24,28 @@ def evaluate(run: Run, state: State, test: bool = True) -> Accuracies | None:
     validation: list[float] = []
     tested: list[float] = []
     for first, last in [(task, task) for task in range(trained + 1)] if separately else [(0, trained)]:
-        net = run.net(last, state)
-        scores, finite = _accuracy(run, net, sequence.validation, first, last)
+        predict = predictor(run.method, run.net(last, state), state)
+        scores, finite = _accuracy(run, predict, sequence.validation, first, last)
         if not finite:
             return None
         validation += scores
         if test:
-            tested += _accuracy(run, net, sequence.test, first, last)[0]
+            tested += _accuracy(run, predict, sequence.test, first, last)[0]
     return validation, tested
+
+
+def predictor(method: Method, net: Net, state: State) -> Callable[[Tensor], Tensor]:
+    rule = hook(method, "predict")
+
+    def scores(x: Tensor) -> Tensor:
+        found, shape = rule(net, x, state) if rule else net(x), (len(x), state.shapes["head.bias"][0])
+        if rule and getattr(found, "shape", None) != shape:
+            raise OptionError(
+                "method.name", f"`predict` must return a score for each example and output, {shape}."
+            )
+        return found
+
+    return scores
 
 
 def at_chance(run: Run) -> Accuracies:
@@ -45,14 +63,16 @@ def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: 
     return len(validation) == sequence.split.tasks and at_chance and peak > 2 * math.log(sequence.outputs)
 
 
-def _accuracy(run: Run, net: Net, examples: Examples, first: int, last: int) -> tuple[list[float], bool]:
+def _accuracy(
+    run: Run, predict: Callable[[Tensor], Tensor], examples: Examples, first: int, last: int
+) -> tuple[list[float], bool]:
     rows, size = examples.rows(first, last), run.data.rows_at_once
     # Made first: small results kept between large inputs fragment the heap, by gigabytes on big images.
     table = torch.empty(len(rows), run.data.sequence.outputs, dtype=run.dtype, device=run.device)
     for start in range(0, len(rows), size):
         x = run.data.inputs(examples, rows[start : start + size])
         x = x.contiguous(memory_format=torch.channels_last) if run.traits.channels_last else x
-        table[start : start + size] = net(x)
+        table[start : start + size] = predict(x)
     logits = table.cpu().numpy()
     scores = []
     for task in range(first, last + 1):

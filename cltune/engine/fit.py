@@ -6,17 +6,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cltune.engine.capture import Captured
 from cltune.engine.devices import seeded
-from cltune.engine.draws import Chunk, Feed, Timetable, phase_rows
+from cltune.engine.draws import Chunk, Feed, Timetable
 from cltune.engine.evaluate import at_chance, evaluate
 from cltune.engine.run import Accuracies, Run
 from cltune.engine.stack import layout, leaves
 from cltune.engine.step import Step
 from cltune.engine.watch import random_state
+from cltune.errors import OptionError
 from cltune.methods.base import Phase
 from cltune.models.network import Tensors
 from cltune.spec import Train
@@ -26,15 +28,32 @@ _STRETCHES = 25
 _WORTH_CAPTURING = 12
 
 
+def phase_rows(run: Run, phase: Phase) -> np.ndarray:
+    task = run.state.task.index
+    if phase.rows is None:
+        return run.data.sequence.train.rows(0 if phase.all_tasks else task, task)
+    if not len(phase.rows):
+        raise OptionError("method.name", "a phase's `rows` are empty.")
+    return run.known(phase.rows)
+
+
 def timetable_of(run: Run, phase: Phase) -> Timetable:
-    examples = len(phase_rows(run.data, phase, run.state.task))
+    examples = len(phase_rows(run, phase))
     return Timetable.of(examples, len(run.memory.rows), run.train, phase, run.state.task)
 
 
 def stack_signature(run: Run, phase: Phase) -> Any:
     """Equal for runs that can take this phase together. λ and the rate are tensors, so they may differ."""
     spec, state = run.spec, run.state
-    tensors = (state.params, state.buffers, state.kept, run.logits, phase.trainable, phase.auxiliary)
+    tensors = (
+        state.params,
+        state.buffers,
+        state.kept,
+        state.running,
+        run.logits,
+        phase.trainable,
+        phase.auxiliary,
+    )
     return (
         (spec.fingerprint, spec.split, spec.model, spec.method, spec.weighting if run.lambdas else None),
         (
@@ -45,7 +64,7 @@ def stack_signature(run: Run, phase: Phase) -> Any:
             tuple(run.scored),
             run.phases,
         ),
-        (run.trace.steps, *map(layout, tensors)),
+        (run.trace.steps, phase.rows is None, *map(layout, tensors)),
     )
 
 
@@ -53,7 +72,7 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> N
     """Changes the runs only at the very end, so after an error they can be tried again."""
     first, phase = runs[0], phases[0]
     timetable, step = timetable_of(first, phase), Step(runs, phases)
-    feeds, feed_of = _feeds(runs, phase, timetable)
+    feeds, feed_of = _feeds(runs, phases, timetable, step.noise)
     stretch = max(4, math.ceil(timetable.updates / _STRETCHES))
     ends: list[int] = []
     means: list[Tensor] = []
@@ -86,14 +105,20 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> N
         _log(run, ends, trajectory, {done: scores[position] for done, scores in evaluations.items()})
 
 
-def _feeds(runs: Sequence[Run], phase: Phase, timetable: Timetable) -> tuple[list[Feed], list[int]]:
-    """Runs with the same seed, order and memory get the same input, which is prepared once."""
+def _feeds(
+    runs: Sequence[Run], phases: Sequence[Phase], timetable: Timetable, noise: dict[str, int]
+) -> tuple[list[Feed], list[int]]:
+    """Runs with the same seed, order, examples and memory get the same input, which is prepared once."""
     feeds: dict[Any, Feed] = {}
-    names = [(run.spec.seed, run.spec.order, run.memory.seen, run.memory.rows.tobytes()) for run in runs]
-    for run, name in zip(runs, names, strict=True):
-        task = run.state.task
+    names = []
+    for run, phase in zip(runs, phases, strict=True):
+        task, rows, memory = run.state.task, phase_rows(run, phase), run.memory
+        own = None if phase.rows is None else rows.tobytes()
+        names.append((run.spec.seed, run.spec.order, own, memory.seen, memory.rows.tobytes()))
         stream = (run.spec.seed, task.index, run.phases)
-        feeds.setdefault(name, Feed(run.data, stream, task, phase, timetable, run.memory, run.traits.dropout))
+        feeds.setdefault(
+            names[-1], Feed(run.data, rows, stream, task, phase, timetable, memory, run.dropout, noise)
+        )
     return list(feeds.values()), [list(feeds).index(name) for name in names]
 
 

@@ -1,5 +1,7 @@
-"""Reservoir sampling, worked out for a whole epoch ahead. None of it depends on the weights."""
+"""The replay memory, worked out for a whole epoch ahead. None of it depends on the weights."""
 
+import heapq
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,32 +18,62 @@ class Reservoir:
     tasks: int = 0
 
 
+def reservoir_slots(start: Reservoir, capacity: int, uniform: np.ndarray) -> np.ndarray:
+    """The m-th example takes a uniform slot among m, and so enters with probability capacity / m."""
+    arrival = np.arange(len(uniform))
+    free, drawn = len(start.rows) + arrival, (uniform * (start.seen + arrival + 1)).astype(np.int64)
+    return np.where(free < capacity, free, np.where(drawn < capacity, drawn, NOWHERE))
+
+
+def balanced_slots(held: int, capacity: int, classes: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Once it is full, the largest class gives up its smallest key. The first `held` entries are in it."""
+    heaps: dict[int, list[tuple[float, int]]] = defaultdict(list)
+    slots, largest = [], 0
+    for position, (label, key) in enumerate(zip(classes.tolist(), keys.tolist(), strict=True)):
+        own = heaps[label]
+        if position < capacity:
+            slot, largest = position, max(largest, len(own) + 1)
+        elif len(own) + 1 < largest:
+            slot = heapq.heappop(heaps[max(heaps, key=lambda other: (len(heaps[other]), other))])[1]
+            largest = max(len(own) + 1, *map(len, heaps.values()))
+        else:
+            slot = heapq.heappop(own)[1] if own and own[0][0] < key else NOWHERE
+        if slot != NOWHERE:
+            heapq.heappush(own, (key, slot))
+        slots.append(slot)
+    return np.array(slots[held:], np.int64)
+
+
+def first_of_each(classes: np.ndarray, capacity: int) -> np.ndarray:
+    """The positions, in order, that are taken if the classes take turns until `capacity` is reached."""
+    by_class = np.argsort(classes, kind="stable")
+    turn = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
+    return np.sort(by_class[np.argsort(turn, kind="stable")[:capacity]])
+
+
 class MemoryTimeline:
     """What each slot holds at each batch of an epoch. A batch enters after its own updates.
 
-    offered: the rows on offer, in order; batch_of: the batch of each; uniform: a draw for each.
+    offered: the rows on offer, in order; batch_of: the batch of each; slots: the one that each takes.
     """
 
     def __init__(
         self,
         start: Reservoir,
-        capacity: int,
         batches: int,
         offered: np.ndarray,
         batch_of: np.ndarray,
-        uniform: np.ndarray,
+        slots: np.ndarray,
     ) -> None:
         self._start, self._batches = start, batches
-        # The m-th example takes a uniform slot among m, and so enters with probability capacity / m.
-        before = start.seen + np.arange(len(offered))
-        slots = np.where(before < capacity, before, (uniform * (before + 1)).astype(np.int64))
-        entering = np.flatnonzero(slots < capacity)
+        entering = np.flatnonzero(slots != NOWHERE)
         self._slots, self._batch_of = slots[entering], batch_of[entering]
         held = np.arange(len(start.rows))
         events = np.concatenate([self._time(held, 0), self._time(self._slots, self._batch_of + 1)])
         ranking = np.argsort(events, kind="stable")
         self._events, self._rows = events[ranking], np.concatenate([start.rows, offered[entering]])[ranking]
-        self.filled = np.minimum(capacity, start.seen + np.searchsorted(batch_of, np.arange(batches + 1)))
+        sizes = np.maximum.accumulate(np.append(len(held), slots + 1))
+        self.filled = sizes[np.searchsorted(batch_of, np.arange(batches + 1))]
         # Where two examples of a batch take one slot, only the later one is written.
         last = ranking[np.append(self._events[1:] != self._events[:-1], True)[: len(ranking)]] - len(held)
         self.written = np.full(len(offered), NOWHERE)

@@ -7,17 +7,18 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cltune.data.resident import load_benchmark, resident_tasks
 from cltune.data.tasks import make_tasks
 from cltune.engine.keys import Training, task_lambdas
-from cltune.engine.memory import Reservoir
+from cltune.engine.memory import Reservoir, first_of_each
 from cltune.engine.stack import tree_map
 from cltune.engine.traits import build_network, traits_of
 from cltune.engine.watch import Watch
-from cltune.errors import CltuneError
+from cltune.errors import CltuneError, OptionError
 from cltune.methods.base import Method, State, Task
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
@@ -25,7 +26,7 @@ from cltune.randomness import shuffled
 from cltune.records import Status, TaskTrace
 
 Accuracies = tuple[list[float], list[float]]  # validation, test
-_CARRIED = ("params", "buffers", "kept", "auxiliary")
+_CARRIED = ("params", "buffers", "kept", "auxiliary", "running")
 
 
 class Run:
@@ -45,9 +46,12 @@ class Run:
         self.dtype = torch.float64 if spec.train.precision == "float64" else torch.float32
         self.data = resident_tasks(make_tasks(benchmark, spec.split, spec.order), device, self.dtype)
         self.traits = traits_of(spec.model, benchmark.input_shape)
-        self.module = build_network(spec.model, benchmark.input_shape, self.data.sequence.outputs, spec.seed)
-        self.module.to(device, self.dtype)
         self.method: Method = spec.method.build()
+        outputs = self.data.sequence.outputs
+        self.module = build_network(spec.model, benchmark.input_shape, outputs, spec.seed, self.method)
+        self.module.to(device, self.dtype)
+        added = (part for name, part in self.module.named_modules() if not name.startswith("backbone"))
+        self.dropout = self.traits.dropout or any("Dropout" in type(part).__name__ for part in added)
         params, buffers = self.module.tensors()
         shapes = {name: tuple(value.shape) for name, value in params.items()}
         self.state = State(params, buffers, {}, shapes, self._task(0), self.place(torch.zeros(())))
@@ -71,7 +75,7 @@ class Run:
         self.state.lr = self.place(torch.tensor(self.train.lr, dtype=torch.float64))
         self.trace = TaskTrace()
         self.phases = 0
-        self.s = self.place(torch.zeros(0))
+        self.weighted: dict[str, Any] = {}  # what the weighting has learned in this task
         self.emas = [ema for ema in self.training.emas if ema] if task else []
         self.evaluations: dict[str, list[Accuracies]] = {str(ema): [] for ema in self.scored}
 
@@ -114,7 +118,7 @@ class Run:
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         tensors = tree_map(lambda value: value.to(self.device, copy=True), snapshot["tensors"])
-        vars(self.state).update({name: tensors[name] for name in _CARRIED})
+        vars(self.state).update({name: tensors.get(name, {}) for name in _CARRIED})
         self.averages, self.logits = tensors["averages"], tensors["logits"]
         self.history, self.status, self.error, self.largest_stack, seen, tasks = json.loads(snapshot["facts"])
         self.memory = Reservoir(snapshot["memory"].numpy(), seen, tasks)
@@ -123,15 +127,46 @@ class Run:
         params, buffers = self.method.weights(state or self.state, task)
         return Net(self.module, params, buffers, bf16=self.spec.train.precision == "bf16")
 
-    def batches(self, limit: int | None = None, size: int | None = None) -> Iterator[Batch]:
+    def batches(
+        self, limit: int | None = None, size: int | None = None, rows: Tensor | None = None
+    ) -> Iterator[Batch]:
         examples, task = self.data.sequence.train, self.state.task.index
-        rows = examples.rows(task, task)
-        rows = rows[shuffled(len(rows), self.spec.seed, task, "sample")][:limit]
+        if rows is None:
+            chosen = examples.rows(task, task)
+            chosen = chosen[shuffled(len(chosen), self.spec.seed, task, "sample")][:limit]
+        else:
+            chosen = self.known(rows)[:limit]
         size = size or self.data.rows_at_once
-        for start in range(0, len(rows), size):
-            part = rows[start : start + size]
+        for start in range(0, len(chosen), size):
+            part = chosen[start : start + size]
             x, y = self.data.inputs(examples, part), self.data.upload(examples.label[part])
-            yield Batch(x, y, {"new": len(part)}, self.data.masks(examples, part))
+            mask = self.data.masks(examples, part, self.state.task.outputs)
+            yield Batch(x, y, {"new": len(part)}, mask, rows=self.data.upload(part))
+
+    def known(self, rows: Tensor) -> np.ndarray:
+        """Rows that a method names, checked: it must not see a later task."""
+        array = torch.as_tensor(rows).cpu().numpy().copy()
+        end = self.data.sequence.train.starts[self.state.task.index + 1]
+        if array.ndim != 1 or (
+            array.size and (array.dtype.kind != "i" or array.min() < 0 or array.max() >= end)
+        ):
+            raise OptionError("method.name", "rows must be a vector of `Batch.rows` from the tasks so far.")
+        return array.astype(np.int64)
+
+    def memory_rows(self) -> Tensor:
+        return self.data.upload(self.memory.rows.copy())
+
+    def set_memory(self, rows: Tensor) -> None:
+        held, chosen = self.memory, self.known(rows)
+        if len(self.logits) > 1:  # examples that stay keep their logits, and the others get row 0's zeros
+            slots = {row: slot for slot, row in enumerate(held.rows.tolist(), start=1)}
+            moved = self.logits[[0, *(slots.get(row, 0) for row in chosen.tolist())]]
+            self.logits = torch.cat([moved, torch.zeros_like(self.logits[len(moved) :])])
+        self.memory = Reservoir(chosen, max(held.seen, len(chosen)), held.tasks)
+
+    def balanced(self, rows: Tensor, capacity: int) -> Tensor:
+        chosen = self.known(rows)
+        return self.data.upload(chosen[first_of_each(self.data.sequence.train.classes(chosen), capacity)])
 
     def place(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
@@ -146,6 +181,8 @@ class Run:
     def _task(self, index: int) -> Task:
         terms = tuple(task_lambdas(self.spec, index) or self.method.terms(index))
         split = self.spec.split
-        return Task(
-            index, index == split.tasks - 1, split.scenario, terms, self.data.sequence.heads[: index + 1]
+        heads, growing = (
+            self.data.sequence.heads[: index + 1],
+            self.spec.during(index).train.head == "growing",
         )
+        return Task(index, index == split.tasks - 1, split.scenario, terms, heads, growing)

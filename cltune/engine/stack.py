@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.func import vmap
 
+from cltune.errors import OptionError
 from cltune.models.network import Tensors
 
 Tree = Any  # a tensor, or a dictionary of trees
@@ -43,6 +44,25 @@ def stack(trees: Sequence[Tree], copy: bool = True) -> Tree:
 def unstack(tree: Tree, position: int, size: int) -> Tree:
     """One run's tensors, as copies: saving a slice would write the whole stack."""
     return tree_map(lambda tensor: (tensor[position] if size > 1 else tensor).clone(), tree)
+
+
+def check_changes(kind: str, running: Tree, changed: Tree) -> None:
+    """What `after_step` returns must fit into the tensors that it replaces."""
+    if not isinstance(changed, dict):
+        raise OptionError(f"{kind}.name", "`after_step` must return a dict of new values for `running`.")
+    for name, value in changed.items():
+        if isinstance(running.get(name), dict):
+            check_changes(kind, running[name], value)
+        elif name not in running or not isinstance(value, Tensor) or layout(value) != layout(running[name]):
+            raise OptionError(
+                f"{kind}.name",
+                f"`after_step` returns {name!r}, but `running` has no tensor of that name, shape and type.",
+            )
+
+
+def overwrite(running: Tree, changed: Tree) -> None:
+    """From copies, since a new value may be another entry's old one."""
+    tree_map(lambda value, target: target.copy_(value), tree_map(torch.clone, changed), running)
 
 
 def lift(function: Callable[..., Any], size: int) -> Callable[..., Any]:

@@ -23,6 +23,8 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     traits = traits_of(spec.model, input_shape)
     if asked:
         size = asked
+    elif getattr(spec.method.factory, "runs_alone", False):
+        size = 1
     elif device == "cpu":
         size = 32 if traits.small and traits.parameters * spec.train.batch_size <= 2**20 else 1
     elif traits.convolutional:

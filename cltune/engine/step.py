@@ -4,42 +4,21 @@ It reads its inputs from fixed tensors, writes all its results in place and neve
 so that it can be captured and replayed.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cltune.engine.objective import Objective
 from cltune.engine.optim import Optimizer
 from cltune.engine.run import Run
-from cltune.engine.stack import Flat, lift, stack, unstack
+from cltune.engine.stack import Flat, stack, tree_map, unstack
 from cltune.engine.weights import LossWeights
-from cltune.errors import OptionError
 from cltune.methods.base import Phase, State, Terms
-from cltune.methods.batch import Batch
-from cltune.models.dropout import KeyedDropout
-from cltune.models.network import HEAD, Net, Tensors
+from cltune.models.network import HEAD, Tensors
 from cltune.spec import Train
-
-
-def active_terms(source: str, terms: Terms, run: Run) -> Terms:
-    """What `loss` or `penalty` returned, checked, and without the terms whose λ is 0."""
-    declared = list(run.method.terms(run.state.task.index))
-    if not isinstance(terms, Mapping):
-        raise OptionError(
-            "method.name", f"`{source}` must return a dict of terms, not {type(terms).__name__}."
-        )
-    for name, value in terms.items():
-        if name not in declared:
-            task = run.state.task.index + 1
-            raise OptionError(
-                "method.name", f"`{source}` returns {name!r} in task {task}, whose terms are {declared}."
-            )
-        if not isinstance(value, Tensor) or value.ndim:
-            raise OptionError("method.name", f"the loss term {name!r} must be a scalar tensor.")
-    return {name: value for name, value in terms.items() if name in run.state.task.terms}
 
 
 class Step:
@@ -58,11 +37,15 @@ class Step:
             self._model.values, lr, first.train, self._decay(), self._trainable(phases)
         )
         self.weights = LossWeights(runs, lr)
+        self._objective = Objective(first, self._phase, len(runs))
+        wanted = {"noise": self._phase.noise, "weighting noise": self.weights.noise}
+        self.noise = {name: count for name, count in wanted.items() if count}
         self.kept = stack([run.state.kept for run in runs], copy=False)
         self._tensors: dict[str, Any] = {
             "params": self._model.variables(self._model.values),
             "buffers": stack([run.state.buffers for run in runs]),
             "kept": self.kept,
+            "running": stack([run.state.running for run in runs]),
             "lr": lr[..., 0],
             "auxiliary": {},
         }
@@ -80,26 +63,26 @@ class Step:
         self.sums = torch.zeros_like(self.weights.current).expand(2, *self.weights.current.shape).clone()
 
     def __call__(self, inputs: Tensors, parts: dict[str, int]) -> None:
-        def data_terms(tensors: dict[str, Any], inputs: Tensors) -> tuple[Terms, Tensors]:
-            with self._state(tensors) as state:
-                return self._data_terms(state, inputs, parts)
-
-        size, weights = len(self._runs), self.weights
+        objective, weights = self._objective, self.weights
         if "read" in inputs:
             inputs = inputs | {"recalled": self._logits.gather(-2, self._slots(inputs["read"]))}
-        terms, stored = lift(data_terms, size)(self._tensors, inputs)
-        params = self._tensors["params"]
-        gradients = self._gradients(terms, [*params.values(), *self._tensors["auxiliary"].values()])
-        gradient = self._model.joined(gradients[: len(params)])
-        if self._phase.lookahead:
-            ahead = self._model.variables(self._optimizer.preview(weights.limit(gradient)))
-            penalties = lift(self._penalty_terms, size)(self._tensors | {"params": ahead})
-            gradient += self._model.joined(self._gradients(penalties, list(ahead.values())))
-            terms |= penalties
-        losses = self._ordered(terms)
-        self._optimizer.step(weights.limit(gradient))
+        terms, stored = objective.terms(self._tensors, inputs, parts)
+        apart = (
+            objective.combines
+            or weights.needs_gram
+            or bool((weights.reweighs or weights.noise) and self._phase.lookahead)
+        )
+        gradients = self._gradients_apart if apart else self._gradients_together
+        gradient, auxiliary, losses = gradients(terms, inputs.get("weighting noise"))
+        gradient = weights.limit(gradient)
+        before = self._model.values.clone() if objective.follows_steps else None
+        self._optimizer.step(gradient)
         if self._auxiliary:
-            self._auxiliary[1].step(self._auxiliary[0].joined(gradients[len(params) :]))
+            self._auxiliary[1].step(self._auxiliary[0].joined(auxiliary))
+        losses_after = self._losses_again(inputs, parts) if weights.needs_losses_after else None
+        if before is not None:
+            named = dict(zip(self._first.state.task.terms, losses.unbind(-1), strict=True))
+            objective.after_step(self._tensors, inputs, parts, named, gradient, self._model.values - before)
         if stored:
             self._logits.scatter_(-2, self._slots(inputs["write"]), stored["logits"])
         for ema, average in self._averages.items():
@@ -110,7 +93,7 @@ class Step:
                 )
         self.sums[0].add_(losses)
         self.sums[1].add_(weights.current)
-        weights.update(losses)
+        weights.update(losses, losses_after)
 
     def scale_rate(self, factor: float) -> None:
         torch.mul(self._initial_lr, factor, out=self._optimizer.lr)
@@ -121,6 +104,7 @@ class Step:
         return {
             "optimizers": {place: {"values": o.values} | o.state for place, o in enumerate(optimizers)},
             "buffers": self._tensors["buffers"],
+            "running": self._tensors["running"],
             "averages": self._averages,
             "weights": self.weights.mutable(),
             "logits": self._logits[..., 1:, :],
@@ -134,6 +118,7 @@ class Step:
             for ema, average in self._averages.items()
         }
         tensors = {"params": self._model.views(self._model.values), "buffers": self._tensors["buffers"]}
+        tensors["running"] = self._tensors["running"]
         tensors["auxiliary"] = self._auxiliary[0].views(self._auxiliary[0].values) if self._auxiliary else {}
         state = replace(self._runs[position].state, **unstack(tensors, position, len(self._runs)))
         return state, unstack(averages, position, len(self._runs))
@@ -143,60 +128,73 @@ class Step:
         for position, run in enumerate(self._runs):
             state, run.averages = self.unstacked(position)
             run.state.params, run.state.buffers = state.params, state.buffers
+            run.state.running = state.running
             run.state.auxiliary = self._phases[position].auxiliary
             for name, value in state.auxiliary.items():
                 run.state.auxiliary[name].detach().copy_(value)
             run.logits = unstack(self._logits, position, len(self._runs))
-            run.s = unstack(self.weights.s, position, len(self._runs))
+            run.weighted = unstack(self.weights.learned, position, len(self._runs))
 
-    def _data_terms(self, state: State, inputs: Tensors, parts: dict[str, int]) -> tuple[Terms, Tensors]:
-        first = self._first
-        batch = Batch(inputs["x"], inputs["y"], dict(parts), inputs.get("mask"))
-        if "recalled" in inputs and len(parts) > 1:
-            replayed = {part: count for part, count in parts.items() if part != "new"}
-            batch.recalled = dict(
-                zip(replayed, inputs["recalled"].split(list(replayed.values())), strict=True)
-            )
-        dropout = KeyedDropout(inputs["key"]) if "key" in inputs else None
-        params, buffers = first.method.weights(state, state.task.index)
-        net = Net(first.module, params, buffers, True, dropout, first.train.precision == "bf16")
-        terms = active_terms("loss", first.method.loss(net, batch, state), first)
-        if not self._phase.lookahead:
-            terms |= active_terms("penalty", first.method.penalty(state), first)
-        if ("write" in inputs) != (batch.remembered is not None):
-            raise OptionError("method.name", "Replay(logits=True) and batch.remember(logits) go together.")
-        return terms, {} if batch.remembered is None else {"logits": batch.remembered}
+    def _gradients_together(self, terms: Terms, noise: Tensor | None) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The model's gradient, those of the auxiliary tensors, and the losses, from one backward pass."""
+        params, weights = list(self._tensors["params"].values()), self.weights
+        if weights.reweighs or noise is not None:
+            weights.reweigh(self._objective.ordered(terms), noise)
+        found = _gradients(terms, weights.by_term(), [*params, *self._tensors["auxiliary"].values()])
+        gradient = self._model.joined(found[: len(params)])
+        if self._phase.lookahead:
+            penalties, ahead = self._ahead(gradient)
+            gradient += self._model.joined(_gradients(penalties, weights.by_term(), ahead))
+            terms = terms | penalties
+        return gradient, found[len(params) :], self._objective.ordered(terms)
 
-    def _penalty_terms(self, tensors: dict[str, Any]) -> Terms:
-        with self._state(tensors) as state:
-            return active_terms("penalty", self._first.method.penalty(state), self._first)
+    def _gradients_apart(self, terms: Terms, noise: Tensor | None) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The same from a pass for each term. A lookahead goes by the weights before they are revised."""
+        objective, weights, names = self._objective, self.weights, self._first.state.task.terms
+        each = self._each(terms, list(self._tensors["params"].values()))
 
-    @contextmanager
-    def _state(self, tensors: dict[str, Any]) -> Iterator[State]:
-        """In a stack it holds copies, so whatever is written to it would be lost."""
-        state = replace(self._first.state, **tensors)
-        named = (state.params, state.buffers, state.auxiliary)
-        with self._first.watch.over(
-            "its state", lambda: (state.kept, [list(map(id, d.values())) for d in named])
-        ):
-            yield state
+        def weighted() -> Tensors:
+            return {
+                name: each[name] * weight[..., None]
+                for name, weight in weights.by_term().items()
+                if name in each
+            }
 
-    def _ordered(self, terms: Terms) -> Tensor:
-        names = self._first.state.task.terms
-        if missing := [name for name in names if name not in terms]:
-            raise OptionError(
-                "method.name", f"the method declares the term {missing[0]!r} but does not return it."
-            )
-        return torch.stack([terms[name].detach() for name in names], dim=-1)
+        penalties: Terms = {}
+        if self._phase.lookahead:
+            penalties, ahead = self._ahead(torch.stack(list(weighted().values())).sum(0))
+            each |= self._each(penalties, ahead)
+        losses, gram = objective.ordered(terms | penalties), None
+        if weights.needs_gram:
+            rows = torch.stack([each[name] for name in names], dim=-2)
+            gram = rows @ rows.mT
+        weights.reweigh(losses, noise, gram)
+        others = list(self._tensors["auxiliary"].values())
+        auxiliary = _gradients(terms, weights.by_term(), others) if others else []
+        if objective.combines:
+            return objective.combined(self._tensors, each | weighted()), auxiliary, losses
+        return torch.stack(list(weighted().values())).sum(0), auxiliary, losses
 
-    def _gradients(self, terms: Terms, variables: list[Tensor]) -> list[Tensor]:
-        """Of Σ weight · term. Runs share no variable, so each gets its own gradient alone."""
-        weights = dict(zip(self._first.state.task.terms, self.weights.current.unbind(-1), strict=True))
-        names = [name for name, value in terms.items() if value.requires_grad]
-        outputs, scales = [terms[name] for name in names], [weights[name] for name in names]
-        # Old versions of torch give an unused variable zeros that require a gradient themselves.
-        found = torch.autograd.grad(outputs, variables, scales, materialize_grads=True)
-        return [gradient.detach() if gradient.requires_grad else gradient for gradient in found]
+    def _each(self, terms: Terms, variables: list[Tensor]) -> Tensors:
+        """Each term's own gradient, with zeros where a parameter may not change."""
+        one, mask, each = torch.ones_like(self._tensors["lr"]), self._optimizer.trainable, {}
+        for name, value in terms.items():
+            found = self._model.joined(_gradients({name: value}, {name: one}, variables, again=True))
+            each[name] = found if mask is None else found * mask
+        return each
+
+    def _ahead(self, gradient: Tensor) -> tuple[Terms, list[Tensor]]:
+        ahead = self._model.variables(self._optimizer.preview(self.weights.limit(gradient)))
+        return self._objective.penalties(self._tensors | {"params": ahead}), list(ahead.values())
+
+    @torch.no_grad()
+    def _losses_again(self, inputs: Tensors, parts: dict[str, int]) -> Tensor:
+        """On copies, so that the batch counts once in batch norm's statistics."""
+        copies = {name: tree_map(torch.clone, self._tensors[name]) for name in ("buffers", "running")}
+        terms = self._objective.terms(self._tensors | copies, inputs, parts)[0]
+        return self._objective.ordered(
+            terms | (self._objective.penalties(self._tensors) if self._phase.lookahead else {})
+        )
 
     def _slots(self, slots: Tensor) -> Tensor:
         return slots[..., None].expand(*slots.shape, self._logits.shape[-1])
@@ -233,6 +231,17 @@ class Step:
             name: torch.full_like(value, first.train.weight_decay)
             for name, value in first.state.params.items()
         }
-        for name in decay.keys() & HEAD if not self._phase.all_tasks else ():
+        for name in decay.keys() & HEAD if not self._phase.all_tasks and self._phase.rows is None else ():
             decay[name].zero_()[first.state.task.outputs] = first.train.weight_decay
         return self._model.joined_from([decay])
+
+
+def _gradients(terms: Terms, weights: Tensors, variables: list[Tensor], again: bool = False) -> list[Tensor]:
+    """Of Σ weight · term. Runs share no variable, so each gets its own gradient alone."""
+    names = [name for name, value in terms.items() if value.requires_grad and name in weights]
+    outputs, scales = [terms[name] for name in names], [weights[name] for name in names]
+    if not names:
+        return [torch.zeros_like(variable) for variable in variables]
+    # Old versions of torch give an unused variable zeros that require a gradient themselves.
+    found = torch.autograd.grad(outputs, variables, scales, retain_graph=again, materialize_grads=True)
+    return [gradient.detach() if gradient.requires_grad else gradient for gradient in found]

@@ -7,8 +7,10 @@ import torch
 from torch import nn
 
 from cltune.engine.devices import seeded
+from cltune.engine.hooks import hook
 from cltune.kernels.batch_norm import NormReLU
 from cltune.kernels.library import torch_kernels
+from cltune.methods.base import Method
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network
 from cltune.spec import Component
@@ -34,9 +36,15 @@ class Traits:
         return not self.convolutional and self.parameters < 1_000_000
 
 
-def build_network(model: Component, input_shape: tuple[int, ...], outputs: int, seed: int) -> Network:
+def build_network(
+    model: Component, input_shape: tuple[int, ...], outputs: int, seed: int, method: Method | None = None
+) -> Network:
     with seeded(CPU, seed, "initial weights"):
-        return Network(model.build(input_shape), input_shape, outputs)
+        network = Network(model.build(input_shape), input_shape, outputs)
+        if method and (extend := hook(method, "extend_network")):
+            extend(network)
+            network.settle()
+    return network
 
 
 @lru_cache

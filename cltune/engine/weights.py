@@ -1,16 +1,18 @@
 """The loss weights of a stack during one task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cltune.engine.hooks import hook
 from cltune.engine.optim import Optimizer
 from cltune.engine.run import Run
-from cltune.engine.stack import lift, stack
-from cltune.weighting import Weighting
+from cltune.engine.stack import check_changes, lift, overwrite, stack, tree_map
+from cltune.errors import OptionError
+from cltune.weighting import Observed, Weighting
 
 
 class LossWeights:
@@ -34,8 +36,21 @@ class LossWeights:
         self._scale = scale if set(scales) != {1.0} else None
         self._clip = scale * self.weighting.clip if self.weighting.clip else None
         # A later phase of the same task goes on from where the last one left the weights.
-        started = lift(self.weighting.start, self._size)(self._lambdas).clone()
-        self.s = stack([run.s for run in runs]) if first.phases > 1 else started
+        started = {"s": lift(self.weighting.start, self._size)(self._lambdas), "running": {}}
+        if start_running := hook(self.weighting, "start_running"):
+            started["running"] = lift(start_running, self._size)(self._lambdas)
+        self.learned = (
+            stack([run.weighted for run in runs]) if first.phases > 1 else tree_map(torch.clone, started)
+        )
+        self.s = self.learned["s"]
+        self._terms, self._unasked = first.state.task.terms, self._lambdas[..., :0]
+        self._seen = dict.fromkeys(("gram", "noise"), self._unasked)
+        self.reweighs = hook(self.weighting, "reweigh") is not None
+        self.needs_gram, self.needs_losses_after = (
+            self.weighting.needs_gram,
+            self.weighting.needs_losses_after,
+        )
+        self.noise = len(self._terms) ** 2 * self.weighting.needs_noise
         self.current = self._weights().clone()
         self._optimizer = None
         if self.weighting.learned:
@@ -50,7 +65,7 @@ class LossWeights:
 
     def mutable(self) -> dict[str, Any]:
         return {
-            "s": self.s,
+            "learned": self.learned,
             "current": self.current,
             "state": self._optimizer.state if self._optimizer else {},
         }
@@ -62,13 +77,47 @@ class LossWeights:
         norm = torch.linalg.vector_norm(gradient, dim=-1, keepdim=True)
         return gradient * (self._clip / (norm + 1e-6)).clamp(max=1)
 
-    def update(self, losses: Tensor) -> None:
-        if self._optimizer is None:
-            return
-        self._optimizer.step(lift(self.weighting.gradient, self._size)(self.current, self.s, losses))
-        if any(bound is not None for bound in self._bounds):
-            self.s.clamp_(*self._bounds)
-        self.current.copy_(self._weights())
+    def by_term(self) -> dict[str, Tensor]:
+        return dict(zip(self._terms, self.current.unbind(-1), strict=True))
+
+    def reweigh(self, losses: Tensor, noise: Tensor | None, gram: Tensor | None = None) -> None:
+        self._seen["gram"] = self._unasked if gram is None else gram
+        self._seen["noise"] = self._unasked if noise is None else noise.unflatten(-1, (len(self._terms), -1))
+        if self.reweighs:
+            self.current.copy_(self._vector("reweigh", losses))
+
+    def update(self, losses: Tensor, losses_after: Tensor | None) -> None:
+        """Every hook sees the state from before any of them."""
+        changed = {}
+        if hook(self.weighting, "after_step"):
+            changed = self._observing(self.weighting.after_step, losses, losses_after)
+            check_changes("weighting", self.learned["running"], changed)
+        if self._optimizer:
+            if hook(self.weighting, "descent"):
+                gradient = self._vector("descent", losses, losses_after)
+            else:
+                gradient = lift(self.weighting.gradient, self._size)(self.current, self.s, losses)
+            self._optimizer.step(gradient)
+            if any(bound is not None for bound in self._bounds):
+                self.s.clamp_(*self._bounds)
+        overwrite(self.learned["running"], changed)
+        if self._optimizer or self.reweighs:
+            self.current.copy_(self._weights())
+
+    def _vector(self, name: str, losses: Tensor, after: Tensor | None = None) -> Tensor:
+        result = self._observing(getattr(self.weighting, name), losses, after)
+        if getattr(result, "shape", None) != losses.shape:
+            raise OptionError(
+                "weighting.name", f"`{name}` must return a tensor with one entry for each term."
+            )
+        return result
+
+    def _observing(self, function: Callable[[Observed], Any], losses: Tensor, after: Tensor | None) -> Any:
+        fields = (
+            self.learned | self._seen | {"lambdas": self._lambdas, "weights": self.current, "losses": losses}
+        )
+        fields["losses_after"] = self._unasked if after is None else after
+        return lift(lambda fields: function(Observed(**fields)), self._size)(fields)
 
     def _weights(self) -> Tensor:
         weights = lift(self.weighting.weights, self._size)(self._lambdas, self.s)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cltune.methods.batch import Batch
-from cltune.models.network import Net, Tensors
+from cltune.models.network import Net, Network, Tensors
 
 Terms = dict[str, Tensor]
 GRID_FACTORS = (1 / 16, 1 / 4, 1, 4, 16)
@@ -16,18 +16,24 @@ GRID_FACTORS = (1 / 16, 1 / 4, 1, 4, 16)
 
 @dataclass(frozen=True)
 class Task:
-    """index: from 0. terms: those to compute, without any whose λ is 0. heads: of tasks 0..index."""
+    """index: from 0. terms: those to compute, without any whose λ is 0. heads: of tasks 0..index.
+
+    growing: train.head is "growing", so the outputs of later tasks are left out of training.
+    """
 
     index: int
     last: bool
     scenario: str
     terms: tuple[str, ...]
     heads: tuple[tuple[int, int], ...]
+    growing: bool = False
 
     @property
     def outputs(self) -> slice:
         """The outputs that this task's cross-entropy covers."""
-        return slice(*self.heads[-1]) if self.scenario == "task" else slice(None)
+        if self.scenario == "task":
+            return slice(*self.heads[-1])
+        return slice(0, self.heads[-1][1]) if self.growing else slice(None)
 
     @property
     def old_outputs(self) -> list[slice]:
@@ -39,10 +45,11 @@ class Task:
 
 @dataclass
 class State:
-    """All that a run knows. The three dictionaries pass from task to task.
+    """All that a run knows. Its params, buffers, kept and running pass from task to task.
 
     params: what the optimiser trains. buffers: batch-norm statistics and the like.
     kept: the method's own tensors, in dictionaries nested at will. Constant during a phase.
+    running: like `kept`, but for what `Method.after_step` changes.
     shapes: of the network's parameters.
     task, lr, auxiliary: of the current or latest phase. `lr` is a scalar tensor.
     """
@@ -54,21 +61,43 @@ class State:
     task: Task
     lr: Tensor
     auxiliary: Tensors = field(default_factory=dict)
+    running: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Update:
+    """The update just made. Its vectors are laid out like `flat(state.params)`.
+
+    gradient: what the optimiser was given. change: of the parameters. losses: the terms, unweighted.
+    """
+
+    batch: Batch
+    losses: Terms
+    gradient: Tensor
+    change: Tensor
+
+
+def flat(tensors: Tensors) -> Tensor:
+    return torch.cat([value.flatten() for value in tensors.values()])
 
 
 @dataclass(frozen=True)
 class Replay:
-    """A reservoir of `capacity` examples.
+    """A memory of `capacity` examples.
 
     draws: the name and size of each part that joins every batch from the second task on. None means the
         batch size. Any terms may use a part, and it is drawn whatever their λ.
     logits: keep what `Batch.remember` is given. earlier_tasks: draw no example of the current task.
+    insert: offer it each incoming batch. If not, it holds what `Learner.set_memory` was given.
+    balanced: keep the classes level, where a plain reservoir keeps a uniform sample of the stream.
     """
 
     capacity: int
     draws: tuple[tuple[str, int | None], ...] = (("replay", None),)
     logits: bool = False
     earlier_tasks: bool = False
+    insert: bool = True
+    balanced: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +111,10 @@ class Phase:
     lookahead: compute `Method.penalty` where the other terms' update alone would lead.
     trainable: by parameter, True where it may change. Parameters left out are free.
     auxiliary: further tensors, trained in place by their own Adam at `auxiliary_lr`.
+    rows: train on these examples, in place of the task's.
+    views: this many copies of each batch, each augmented by itself, in `Batch.views`. They get `transform`,
+        and `Batch.x` then does not.
+    noise: this many uniform draws for each update, in `Batch.noise`.
     """
 
     epochs: int | None = None
@@ -94,6 +127,9 @@ class Phase:
     trainable: Tensors = field(default_factory=dict, compare=False)
     auxiliary: Tensors = field(default_factory=dict, compare=False)
     auxiliary_lr: float = 1e-3
+    rows: Tensor | None = field(default=None, compare=False)
+    views: int = 0
+    noise: int = 0
 
 
 class Learner(Protocol):
@@ -104,8 +140,19 @@ class Learner(Protocol):
     def net(self, task: int) -> Net:
         """The network for a task, in evaluation mode."""
 
-    def batches(self, limit: int | None = None, size: int | None = None) -> Iterator[Batch]:
-        """A random `limit` of the current task's training examples, not augmented."""
+    def batches(
+        self, limit: int | None = None, size: int | None = None, rows: Tensor | None = None
+    ) -> Iterator[Batch]:
+        """A random `limit` of the current task's training examples, or of `rows` the first. Not augmented."""
+
+    def memory_rows(self) -> Tensor:
+        """The examples in the memory, as `Batch.rows` names them."""
+
+    def set_memory(self, rows: Tensor) -> None:
+        """Replaces the memory's examples."""
+
+    def balanced(self, rows: Tensor, capacity: int) -> Tensor:
+        """At most `capacity` of `rows`: the first ones of each class, in numbers as equal as can be."""
 
     def place(self, tensor: Tensor) -> Tensor:
         """On the run's device and in its precision. Draw on the CPU, so all devices get the same draws."""
@@ -121,14 +168,18 @@ class Learner(Protocol):
 class Method:
     """Subclass as a frozen dataclass, whose fields are the keys of [method].
 
-    `loss`, `penalty` and `weights` may be mapped over several runs. They must not call `.item()`,
-    branch on a tensor's value, index with booleans or draw random numbers. `learn` may do anything.
+    `loss`, `penalty`, `weights`, `combine` and `after_step` may be mapped over several runs. They must not
+    call `.item()`, branch on a tensor's value, index with booleans or draw random numbers. `learn` may
+    do anything.
     """
 
     needs_task_identity: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
-    # Why `train.ema` is refused, if it is.
+    # Why `train.ema` or `train.eval_every` is refused, if it is.
     no_ema: ClassVar[str | None] = None
+    no_eval_every: ClassVar[str | None] = None
+    # Its runs are too large to hold many at once.
+    runs_alone: ClassVar[bool] = False
 
     def terms(self, task: int) -> dict[str, float]:
         """The loss terms of a task, counted from 0, with their default λ."""
@@ -149,6 +200,25 @@ class Method:
     def penalty(self, state: State) -> Terms:
         """Further terms that need no data."""
         return {}
+
+    def references(self, task: int) -> tuple[str, ...]:
+        """Further losses that `loss` returns. They have no λ, and only `combine` sees their gradients."""
+        return ()
+
+    def combine(self, gradients: dict[str, Tensor], state: State) -> Tensor:
+        """The vector to descend, from each term's gradient times its weight, and each reference's."""
+        return torch.stack([gradients[term] for term in state.task.terms]).sum(0)
+
+    def after_step(self, update: Update, state: State) -> dict[str, Any]:
+        """New values for entries of `state.running`. `state` has the parameters after the update."""
+        return {}
+
+    def predict(self, net: Net, x: Tensor, state: State) -> Tensor:
+        """A finite score for each output. The largest among the possible classes is the prediction."""
+        return net(x)
+
+    def extend_network(self, network: Network) -> None:
+        """Adds, wraps or freezes modules, once, before the first task. `Net.call` runs them."""
 
     def weights(self, state: State, task: int) -> tuple[Tensors, Tensors]:
         """The network's parameters and buffers for a task, in training and in evaluation."""

@@ -1,5 +1,6 @@
 """The examples of one update."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -12,8 +13,10 @@ class Batch:
     """The incoming examples, called "new", followed by each draw from the memory.
 
     x, y: inputs and the right outputs, for all parts. parts: the number of rows of each.
-    mask: with a head for each task, 0 on an example's own outputs and -inf elsewhere.
+    mask: with a head for each task or a growing one, 0 on an example's possible outputs and -inf elsewhere.
     recalled: by replayed part, the logits that `remember` was given for those examples.
+    rows: a number for each example, which names it throughout the run.
+    views, noise: as `Phase` asks. Each view is shaped like x.
     """
 
     x: Tensor
@@ -22,6 +25,9 @@ class Batch:
     mask: Tensor | None = None
     recalled: dict[str, Tensor] = field(default_factory=dict)
     remembered: Tensor | None = None
+    rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
+    views: tuple[Tensor, ...] = ()
+    noise: Tensor = field(default_factory=lambda: torch.zeros(0))
 
     def split(self, rows: Tensor) -> dict[str, Tensor]:
         """A tensor with one row for each example, by part."""
@@ -36,8 +42,10 @@ class Batch:
         return {part: losses.mean() for part, losses in self.split(self.losses(logits)).items()}
 
     def part(self, name: str) -> "Batch":
-        mask = None if self.mask is None else self.split(self.mask)[name]
-        return Batch(self.split(self.x)[name], self.split(self.y)[name], {name: self.parts[name]}, mask)
+        whole = Batch(
+            self.x, self.y, {name: self.parts[name]}, self.mask, {}, None, self.rows, self.views, self.noise
+        )
+        return whole._mapped(lambda rows: self.split(rows)[name])
 
     def narrowed(self, name: str, chosen: Tensor) -> "Batch":
         """The same batch with only the rows `chosen` of one part."""
@@ -46,11 +54,18 @@ class Batch:
             parts = self.split(rows)
             return torch.cat(list((parts | {name: parts[name].index_select(0, chosen)}).values()))
 
-        mask = None if self.mask is None else narrow(self.mask)
-        return replace(
-            self, x=narrow(self.x), y=narrow(self.y), mask=mask, parts=self.parts | {name: len(chosen)}
-        )
+        return replace(self._mapped(narrow), parts=self.parts | {name: len(chosen)})
 
     def remember(self, logits: Tensor) -> None:
         """Stores the new examples' logits with those of them that enter the memory."""
         self.remembered = logits.detach()
+
+    def _mapped(self, select: Callable[[Tensor], Tensor]) -> "Batch":
+        return replace(
+            self,
+            x=select(self.x),
+            y=select(self.y),
+            mask=None if self.mask is None else select(self.mask),
+            rows=select(self.rows) if len(self.rows) else self.rows,
+            views=tuple(map(select, self.views)),
+        )

@@ -5,8 +5,8 @@ the mean over its own examples.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
@@ -26,17 +26,22 @@ class ER(Method):
 
     buffer: Count = 2000
     replay_size: Count | None = None
+    # These two are a reservoir and 1 unless set. None keeps the keys of runs stored without them.
+    memory: Literal["reservoir", "class-balanced"] | None = field(default=None, kw_only=True)
+    updates: Count | None = field(default=None, kw_only=True)
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "replay": 1.0} if task else {"new": 1.0}
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        yield Phase(replay=self._memory(task, self.replay_size, "replay"))
+        yield self._phase(task, self.replay_size, "replay")
 
-    def _memory(self, task: Task, size: int | None, *parts: str, **options: bool) -> Replay:
+    def _phase(self, task: Task, size: int | None, *parts: str, **options: bool) -> Phase:
         """Without a part that no term needs, so that λ = 0 gives the simpler method, batch norm included."""
         off = self.terms(task.index).keys() - task.terms if set(task.terms) <= {"new", *parts} else set()
-        return Replay(self.buffer, tuple((part, size) for part in parts if part not in off), **options)
+        draws = tuple((part, size) for part in parts if part not in off)
+        replay = Replay(self.buffer, draws, balanced=self.memory == "class-balanced", **options)
+        return Phase(repeats=self.updates or 1, replay=replay)
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class MIR(ER):
             raise OptionError("method.replay_size", f"cannot exceed method.candidates, {self.candidates}.")
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        yield Phase(replay=self._memory(task, self.candidates, "replay", earlier_tasks=True))
+        yield self._phase(task, self.candidates, "replay", earlier_tasks=True)
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         if "replay" in batch.parts:
@@ -79,8 +84,11 @@ class RAR(ER):
     needs_images = True
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        replay = self._memory(task, self.replay_size, "replay")
-        yield Phase(repeats=self.repeats, replay=replay, transform=_RandAugment(self.magnitude))
+        phase = self._phase(task, self.replay_size, "replay")
+        yield replace(phase, repeats=self.repeats, transform=_RandAugment(self.magnitude))
+
+    def ignored(self) -> dict[str, str]:
+        return {"updates": "RAR's number of updates is method.repeats."}
 
 
 @dataclass(frozen=True)
@@ -102,7 +110,7 @@ class DER(ER):
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         parts = ["logits", "replay"] if "replay" in self.terms(task.index) else ["logits"]
-        yield Phase(replay=self._memory(task, self.replay_size, *parts, logits=True))
+        yield self._phase(task, self.replay_size, *parts, logits=True)
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         logits = net(batch.x)

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +29,10 @@ class Network(nn.Module):
             raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")
         self.backbone = backbone
         self.head = nn.Linear(features[0].numel(), outputs)
+        self.settle()
+
+    def settle(self) -> None:
+        """To be called once its modules are final."""
         tensors = [
             *self.named_parameters(remove_duplicate=False),
             *self.named_buffers(remove_duplicate=False),
@@ -35,8 +40,10 @@ class Network(nn.Module):
         self.tied = len({id(value) for _, value in tensors}) < len(tensors)
         self.train()
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.backbone(x).flatten(1)
+    def forward(self, *inputs: Any, only: str | None = None) -> Any:
+        if only:
+            return self.get_submodule(only)(*inputs)
+        features = self.backbone(*inputs).flatten(1)
         return self.head(features), features
 
     def tensors(self) -> tuple[Tensors, Tensors]:
@@ -63,6 +70,15 @@ class Net:
         return self.logits_and_features(x)[0]
 
     def logits_and_features(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        logits, features = self._forward(x, only=None)
+        return logits.to(x.dtype), features.to(x.dtype)
+
+    def call(self, module: str, x: Tensor, *more: Any) -> Any:
+        """Runs one module alone: "backbone", "head", or one that `Method.extend_network` added."""
+        result = self._forward(x, *more, only=module)
+        return result.to(x.dtype) if self.bf16 and isinstance(result, Tensor) else result
+
+    def _forward(self, x: Tensor, *more: Any, only: str | None) -> Any:
         if self.module.training != self.training:
             self.module.train(self.training)
         buffers = (
@@ -76,15 +92,21 @@ class Net:
                 )
             if self.bf16:
                 contexts.enter_context(torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False))
-            logits, features = functional_call(self.module, tensors, (x,), tie_weights=self.module.tied)
+            result = functional_call(
+                self.module, tensors, (x, *more), {"only": only}, tie_weights=self.module.tied
+            )
         for name, buffer in buffers.items():
             if tensors[name] is not buffer:  # the module assigned a new tensor to its buffer
                 buffer.copy_(tensors[name].detach())
-        return logits.to(x.dtype), features.to(x.dtype)
+        return result
 
     def probe(self, params: Tensors) -> "Net":
         """For trying out weights: it leaves the buffers alone, and repeats its dropout masks."""
         return replace(self, params=params, probing=True)
+
+    def using(self, params: Tensors, buffers: Tensors) -> "Net":
+        """In the same mode, with other weights."""
+        return replace(self, params=params, buffers=buffers)
 
     def frozen(self, params: Tensors | None = None, buffers: Tensors | None = None) -> "Net":
         """In evaluation mode, with other weights if given."""

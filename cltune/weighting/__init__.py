@@ -1,5 +1,5 @@
-"""How a method's loss terms are combined. A plug-in needs only the name here."""
+"""How a method's loss terms are combined. A plug-in needs only the names here."""
 
-from cltune.weighting.base import Weighting
+from cltune.weighting.base import Observed, Weighting
 
-__all__ = ["Weighting"]
+__all__ = ["Observed", "Weighting"]

@@ -10,6 +10,27 @@ from cltune.options import Positive
 
 
 @dataclass(frozen=True)
+class Observed:
+    """What a weighting sees of one update. Losses and gradients are unweighted.
+
+    weights: in `reweigh` those of `Weighting.weights`, and afterwards those that were used.
+    running: from `Weighting.start_running`. The last three are empty unless the weighting asks for them.
+    gram: (terms, terms), the inner products of the terms' gradients.
+    noise: (terms, terms) uniform draws.
+    losses_after: of the same batch, once the update is made.
+    """
+
+    lambdas: Tensor
+    s: Tensor
+    weights: Tensor
+    losses: Tensor
+    running: dict[str, Tensor]
+    gram: Tensor
+    noise: Tensor
+    losses_after: Tensor
+
+
+@dataclass(frozen=True)
 class Weighting:
     """Subclass as a frozen dataclass, whose fields are the keys of [weighting].
 
@@ -24,6 +45,10 @@ class Weighting:
 
     # Whether `s` follows `gradient`.
     learned: ClassVar[bool] = False
+    # What it needs in `Observed`. The first costs a backward pass for each term, and the last a forward pass.
+    needs_gram: ClassVar[bool] = False
+    needs_noise: ClassVar[bool] = False
+    needs_losses_after: ClassVar[bool] = False
 
     def for_terms(self, defaults: dict[str, float]) -> "Weighting":
         """What to use in a task, given the names of its active terms and the method's default λ."""
@@ -37,6 +62,22 @@ class Weighting:
 
     def gradient(self, weights: Tensor, s: Tensor, losses: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def descent(self, seen: Observed) -> Tensor:
+        """In place of `gradient`, where that sees too little."""
+        return self.gradient(seen.weights, seen.s, seen.losses)
+
+    def reweigh(self, seen: Observed) -> Tensor:
+        """The weights of this very update."""
+        return seen.weights
+
+    def start_running(self, lambdas: Tensor) -> dict[str, Tensor]:
+        """Further state of any shape, which restarts with `s`."""
+        return {}
+
+    def after_step(self, seen: Observed) -> dict[str, Tensor]:
+        """New values for entries of `running`."""
+        return {}
 
     def bounds(self, lambdas: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """The lowest and highest `s`, entry by entry."""

@@ -183,6 +183,12 @@ def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unus
         )
     if spec.train.ema and method.no_ema:
         raise OptionError("train.ema", f"{name} cannot have an EMA: {method.no_ema}")
+    if spec.train.eval_every and method.no_eval_every:
+        raise OptionError(
+            "train.eval_every", f"{name} cannot be scored during a task: {method.no_eval_every}"
+        )
+    if spec.train.head and spec.split.scenario != "class":
+        raise OptionError("train.head", 'would be ignored: it is for data.scenario = "class".')
     if spec.train.ema and spec.split.tasks == 1:
         raise OptionError("train.ema", "would be ignored: the average starts when the first task ends.")
     if not spec.lambdas:

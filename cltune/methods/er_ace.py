@@ -1,0 +1,53 @@
+"""ER with asymmetric cross-entropy (Caccia et al. 2022)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from cltune.methods import Batch, Learner, Method, Net, Phase, Replay, State, Task, Terms, Update
+from cltune.options import Count
+
+
+@dataclass(frozen=True)
+class ERACE(Method):
+    """Replay in which new examples cannot push down the outputs of old classes.
+
+    variant: Avalanche's leaves only the batch's own classes in the softmax, and fills a class-balanced
+        memory from a whole task before it trains on it.
+    """
+
+    buffer: Count = 2000
+    replay_size: Count | None = None
+    variant: Literal["paper", "avalanche"] = "paper"
+
+    def terms(self, task: int) -> dict[str, float]:
+        return {"new": 1.0, "replay": 1.0} if task else {"new": 1.0}
+
+    def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
+        run.state.running.setdefault("largest label", run.place(torch.tensor(0)))
+        if self.variant == "avalanche":
+            rows = torch.cat([run.memory_rows(), *(batch.rows for batch in run.batches())])
+            run.set_memory(run.balanced(rows, self.buffer))
+        yield Phase(
+            replay=Replay(self.buffer, (("replay", self.replay_size),), insert=self.variant == "paper")
+        )
+
+    def loss(self, net: Net, batch: Batch, state: State) -> Terms:
+        new = batch.part("new")
+        logits = net(new.x)
+        if state.task.index:
+            outputs = torch.arange(logits.shape[1], device=logits.device)
+            allowed = (new.y[:, None] == outputs).any(0)
+            if self.variant == "paper":
+                allowed = allowed | (outputs >= state.running["largest label"].maximum(new.y.amax()))
+            logits = logits.masked_fill(~allowed, -torch.inf)
+        terms = new.cross_entropy(logits)
+        if "replay" in state.task.terms:
+            old = batch.part("replay")
+            terms |= old.cross_entropy(net(old.x))  # a pass of its own, as in the authors' code
+        return terms
+
+    def after_step(self, update: Update, state: State) -> dict[str, Any]:
+        return {"largest label": state.running["largest label"].maximum(update.batch.y.amax())}
