@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-__all__ = ["Count", "Fraction", "NonNegative", "Positive"]
+__all__ = ["Count", "Fraction", "NonNegative", "Positive", "Share"]
 
 REQUIRED = inspect.Parameter.empty
 # cltune passes these itself, so a study file cannot set them.

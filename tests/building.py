@@ -36,6 +36,9 @@ SMALL = {
     "method.chunk_embedding": 4,
     "method.decoder_hidden": 8,
     "method.fit_steps": 20,
+    "method.samples": 30,
+    "method.width": 40,
+    "method.projection": 8,
 }
 
 
@@ -48,6 +51,10 @@ def make_spec(settings=None, seed=0, order=0, **fields):
     name = settings.get("method.name", "er")
     by_task = name in METHODS and method_class(name).needs_task_identity
     defaults = BASE | SMALL | ({"data.scenario": "task"} if by_task else {})
+    defaults |= {"method.buffer": 60} if name == "gdumb" else {}  # which is all that it trains on
+    if name == "l2p" and "timm" not in settings.values():  # it needs a transformer, whatever else is asked
+        settings = {k: v for k, v in settings.items() if not k.startswith("model.")}
+        settings["model.name"] = "custom.py:TinyTransformer"
     configuration = Reader(TESTS).configure(defaults | settings)
     assert not configuration.unused.keys() & settings.keys()
     return replace(with_data(configuration.spec, (order,)), seed=seed, order=order, **fields)

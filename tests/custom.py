@@ -8,6 +8,7 @@ from torch import nn
 
 from cltune.data import Benchmark
 from cltune.data.standard import digits
+from cltune.methods import Method, Phase, Replay
 from cltune.methods.replay import ER
 
 
@@ -17,6 +18,25 @@ def normalised(input_shape, dropout=0.25):
     )
     net.capturable = True
     return net
+
+
+class TinyTransformer(nn.Module):
+    """With the parts of timm's, on the rows of a digit."""
+
+    capturable = True
+
+    def __init__(self, input_shape):
+        super().__init__()
+        self.embed, self.place = nn.Linear(input_shape[-1], 64), nn.Parameter(torch.randn(8, 64))
+        self.blocks, self.norm = nn.Sequential(Attending()), nn.LayerNorm(64)
+
+    def forward(self, x):
+        return self.norm(self.blocks((3 * self.embed(x[:, 0]) + self.place).sin())).mean(1)
+
+
+class Attending(nn.Module):
+    def forward(self, tokens):
+        return tokens + 8 * (tokens @ tokens.mT / 64).softmax(-1) @ tokens
 
 
 class Recurrent(nn.Module):
@@ -69,6 +89,15 @@ class Counting(ER):
     def loss(self, net, batch, state):
         calls = vars(self)["calls"] = vars(self).get("calls", 0) + 1
         return {name: value * (1 + calls % 2) for name, value in super().loss(net, batch, state).items()}
+
+
+@dataclass(frozen=True)
+class ThreeTerms(Method):
+    def terms(self, task):
+        return {"new": 1.0, "first": 0.4, "second": 0.7} if task else {"new": 1.0}
+
+    def learn(self, run, task):
+        yield Phase(replay=Replay(30, (("first", 4), ("second", 4))))
 
 
 def altered_digits(test_labels: bool = False, classes: tuple[int, ...] = ()):

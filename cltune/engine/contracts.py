@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cltune.engine.devices import seeded
-from cltune.engine.hooks import hook
+from cltune.engine.hooks import hook, overrides
 from cltune.engine.keys import Training
 from cltune.engine.objective import active_terms
 from cltune.engine.run import Run
@@ -47,6 +47,8 @@ def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
         raise OptionError(key, f"{name} must be a subclass of {base_name}.")
     for ancestor in factory.__mro__[: factory.__mro__.index(base)]:
         _check_fields(ancestor, options, key)
+    if issubclass(factory, Method) and overrides(factory, "references") and not overrides(factory, "combine"):
+        raise OptionError(key, f"{name} has `references`, which do nothing without `combine`.")
     if issubclass(factory, Weighting) and factory.learned != any(
         getattr(factory, name) is not getattr(Weighting, name) for name in ("gradient", "descent")
     ):

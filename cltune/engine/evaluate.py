@@ -38,7 +38,7 @@ def predictor(method: Method, net: Net, state: State) -> Callable[[Tensor], Tens
     rule = hook(method, "predict")
 
     def scores(x: Tensor) -> Tensor:
-        found, shape = rule(net, x, state) if rule else net(x), (len(x), state.shapes["head.bias"][0])
+        found, shape = rule(net, x, state) if rule else net(x), (len(x), net.module.head.out_features)
         if rule and getattr(found, "shape", None) != shape:
             raise OptionError(
                 "method.name", f"`predict` must return a score for each example and output, {shape}."

@@ -2,23 +2,27 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cltune.engine.checkpoints import from_bytes, to_bytes
+from cltune.engine.hooks import hook
 from cltune.engine.run import Run
 from cltune.engine.stack import tree_map
 from cltune.engine.traits import build_network
 from cltune.errors import CltuneError
-from cltune.models.network import Network
+from cltune.methods.base import Method, State, Task
+from cltune.models.network import Net, Network, Tensors
 from cltune.plugins.plugin import find_plugin
 from cltune.spec import Component
 
 
 class FinalModel(nn.Module):
-    """Maps inputs, scaled as in the data set, to one logit for each of `classes`.
+    """Maps inputs, scaled as in the data set, to one score for each of `classes`.
 
     test_accuracies: the percent on each task that these very weights scored when they were trained.
     """
@@ -26,10 +30,16 @@ class FinalModel(nn.Module):
     test_accuracies: list[float]
 
     def __init__(
-        self, network: Network, classes: list[str], outputs: slice, prepare: dict[str, Tensor]
+        self,
+        network: Network,
+        classes: list[str],
+        outputs: slice,
+        prepare: dict[str, Tensor],
+        rule: tuple[Method, State] | None = None,
     ) -> None:
         super().__init__()
         self.network, self.classes, self.outputs = network, classes, outputs
+        self.rule = rule
         for name in ("mean", "deviation", "permutation"):
             self.register_buffer(name, prepare.get(name))
 
@@ -39,7 +49,18 @@ class FinalModel(nn.Module):
             x = (x - tensors["mean"]) / tensors["deviation"]
         if "permutation" in tensors:
             x = x.flatten(1)[:, tensors["permutation"]].view(x.shape)
-        return self.network(x)[0][:, self.outputs]
+        if not self.rule:
+            return self.network(x)[0][:, self.outputs]
+        method, state = self.rule
+
+        def placed(value: Tensor) -> Tensor:
+            return value.to(x.device, x.dtype if value.is_floating_point() else None)
+
+        own = tree_map(placed, {"kept": state.kept, "running": state.running})
+        params: Tensors = dict(self.network.named_parameters())
+        buffers = dict(self.network.named_buffers())
+        state = replace(state, params=params, buffers=buffers, **own)
+        return method.predict(Net(self.network, params, buffers, self.training), x, state)[:, self.outputs]
 
 
 @torch.no_grad()
@@ -51,12 +72,11 @@ def export_model(run: Run, ema: float | None) -> bytes:
     prepare = dict(zip(("mean", "deviation"), run.data.statistics or (), strict=False))
     if sequence.permutations is not None:
         prepare["permutation"] = torch.from_numpy(sequence.permutations)
-    plugin = model.plugin
-    facts = {
-        "model": f"{plugin.module or plugin.sources[-1][0]}:{plugin.attribute}" if plugin else model.name,
-        "source": plugin and plugin.digest,
+    shaping = any(hook(run.method, name) for name in ("predict", "extend_network"))
+    facts = _facts_of(model) | {
+        "method": _facts_of(run.spec.method) if shaping else None,
+        "task": vars(state.task),
         "test_accuracies": run.history[-1][str(ema)]["accuracies"][1],
-        "options": dict(model.options),
         "input_shape": sequence.benchmark.input_shape,
         "scenario": run.spec.split.scenario,
         "classes": sequence.class_names(),
@@ -65,6 +85,7 @@ def export_model(run: Run, ema: float | None) -> bytes:
     tensors = {
         "weights": {str(at): net.params | net.buffers for at, net in enumerate(nets)},
         "prepare": prepare,
+        "rule": {"kept": state.kept, "running": state.running} if hook(run.method, "predict") else {},
     }
     tensors = tree_map(lambda value: value.to("cpu", copy=True), tensors)
     return to_bytes(tensors | {"facts": json.dumps(facts, default=str)})
@@ -82,7 +103,8 @@ def import_model(path: Path, task: int | None) -> FinalModel:
     if task is not None and "permutation" in prepare:
         prepare["permutation"] = prepare["permutation"][task]
     weights = content["weights"].get(str(task), content["weights"]["0"])
-    network = build_network(_component(facts), tuple(facts["input_shape"]), heads[-1][1], seed=0)
+    method = _component("method", facts["method"]).build() if facts.get("method") else None
+    network = build_network(_component("model", facts), tuple(facts["input_shape"]), heads[-1][1], 0, method)
     network.to(weights["head.weight"].dtype)
     with torch.no_grad():
         for name, value in (*network.named_parameters(), *network.named_buffers()):
@@ -91,17 +113,28 @@ def import_model(path: Path, task: int | None) -> FinalModel:
         start, names = 0, [name for own in classes for name in own]
     else:
         start, names = heads[task][0], classes[task]
-    model = FinalModel(network, names, slice(start, start + len(names)), prepare)
+    rule = None
+    if method and content["rule"]:
+        shapes = {name: tuple(value.shape) for name, value in network.named_parameters()}
+        last = Task(**facts["task"])
+        rule = method, State({}, {}, shapes=shapes, task=last, lr=torch.zeros(()), **content["rule"])
+    model = FinalModel(network, names, slice(start, start + len(names)), prepare, rule)
     model.test_accuracies = facts["test_accuracies"]
     return model.eval()
 
 
-def _component(facts: dict) -> Component:
-    name = facts["model"]
-    plugin = find_plugin(name, Path(), "model.name") if ":" in name else None
+def _facts_of(part: Component) -> dict[str, Any]:
+    plugin = part.plugin
+    name = f"{plugin.module or plugin.sources[-1][0]}:{plugin.attribute}" if plugin else part.name
+    return {part.kind: name, "source": plugin and plugin.digest, "options": dict(part.options)}
+
+
+def _component(kind: str, facts: dict) -> Component:
+    name = facts[kind]
+    plugin = find_plugin(name, Path(), f"{kind}.name") if ":" in name else None
     if plugin and plugin.digest != facts["source"]:
         logging.getLogger("cltune").warning("%s has been edited since this model was trained.", name)
     from cltune.checking import resolve  # here, so that the trainer runs without pydantic
 
-    options = resolve(Component("model", name, (), plugin).factory, facts["options"], "model", Path())
-    return Component("model", name, tuple(options.items()), plugin)
+    options = resolve(Component(kind, name, (), plugin).factory, facts["options"], kind, Path())
+    return Component(kind, name, tuple(options.items()), plugin)

@@ -12,15 +12,14 @@ from cltune.weighting import Weighting
 
 def hook(part: Method | Weighting, name: str) -> Callable[..., Any] | None:
     """None where the default stands, which then costs nothing."""
-    return getattr(part, name) if _overrides(type(part), name) else None  # type: ignore[arg-type]
+    return getattr(part, name) if _cached_overrides(type(part), name) else None
 
 
 def references_of(method: Method, task: int) -> tuple[str, ...]:
     return tuple(method.references(task)) if hook(method, "references") else ()
 
 
-@cache
-def _overrides(kind: type, name: str) -> bool:
+def overrides(kind: type, name: str) -> bool:
     """A plug-in that is older than a hook may have an option or a helper of its own under that name."""
     base = Method if issubclass(kind, Method) else Weighting
     own, default = inspect.getattr_static(kind, name), getattr(base, name)
@@ -37,3 +36,6 @@ def _overrides(kind: type, name: str) -> bool:
         notice(f"cltune does not call {kind.__name__}.{name}, as it does not take ({', '.join(wanted)}).")
         return False
     return True
+
+
+_cached_overrides: Callable[[type, str], bool] = cache(overrides)

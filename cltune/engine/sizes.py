@@ -6,8 +6,10 @@ from itertools import pairwise
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from cltune.engine.traits import Traits, traits_of
+from cltune.engine.hooks import hook
+from cltune.engine.traits import Traits, build_network, traits_of
 from cltune.errors import OptionError
 from cltune.methods.base import Method
 from cltune.methods.hypernet import Hypernet
@@ -37,16 +39,28 @@ def check_layers(kind: str, options: Mapping[str, Any]) -> None:
 
 @lru_cache
 def bounded_traits(model: Component, input_shape: tuple[int, ...]) -> Traits:
+    with _counted("model"):
+        return traits_of(model, input_shape)
+
+
+def _counted(key: str) -> RemovableHandle:
     """Counts parameters as they are registered, which torch does before it initialises them."""
     sizes: dict[tuple[int, str], int] = {}
 
     def count(module: nn.Module, name: str, parameter: Tensor) -> None:
         if not nn.parameter.is_lazy(parameter):
             sizes[id(module), name] = parameter.numel()
-            _check_count("model", sum(sizes.values()))
+            _check_count(key, sum(sizes.values()))
 
-    with nn.modules.module.register_module_parameter_registration_hook(count):
-        return traits_of(model, input_shape)
+    return nn.modules.module.register_module_parameter_registration_hook(count)
+
+
+@lru_cache
+def check_extension(method: Component, model: Component, input_shape: tuple[int, ...]) -> None:
+    """A method may refuse a network when it is about to change it."""
+    if hook(built := method.build(), "extend_network"):
+        with _counted("method"):
+            build_network(model, input_shape, 2, 0, built)
 
 
 def check_hypernet_size(method: Method, generated: int) -> None:

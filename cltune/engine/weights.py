@@ -97,10 +97,11 @@ class LossWeights:
                 gradient = self._vector("descent", losses, losses_after)
             else:
                 gradient = lift(self.weighting.gradient, self._size)(self.current, self.s, losses)
+        overwrite(self.learned["running"], changed)
+        if self._optimizer:
             self._optimizer.step(gradient)
             if any(bound is not None for bound in self._bounds):
                 self.s.clamp_(*self._bounds)
-        overwrite(self.learned["running"], changed)
         if self._optimizer or self.reweighs:
             self.current.copy_(self._weights())
 

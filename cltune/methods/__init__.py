@@ -2,6 +2,25 @@
 
 from cltune.methods.base import Learner, Method, Phase, Replay, State, Task, Terms, Update, flat
 from cltune.methods.batch import Batch
-from cltune.models.network import Net
+from cltune.methods.prototypes import class_means, herd, nearest_mean
+from cltune.methods.sensitivity import importance
+from cltune.models.network import Net, Network
 
-__all__ = ["Batch", "Learner", "Method", "Net", "Phase", "Replay", "State", "Task", "Terms", "Update", "flat"]
+__all__ = [
+    "Batch",
+    "Learner",
+    "Method",
+    "Net",
+    "Network",
+    "Phase",
+    "Replay",
+    "State",
+    "Task",
+    "Terms",
+    "Update",
+    "class_means",
+    "flat",
+    "herd",
+    "importance",
+    "nearest_mean",
+]

@@ -7,8 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cltune.methods.base import Learner, Method, Phase, State, Task, Terms
-from cltune.methods.fisher import fisher_diagonal
+from cltune.methods.base import Learner, Method, Phase, State, Task, Terms, flat
+from cltune.methods.sensitivity import fisher_diagonal
 from cltune.models.network import Tensors
 from cltune.options import Count, Share
 
@@ -25,12 +25,12 @@ class L2(Method):
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         yield Phase()
-        run.state.kept["anchor"] = _flat(run.state.params)
+        run.state.kept["anchor"] = flat(run.state.params)
 
     def penalty(self, state: State) -> Terms:
         if "penalty" not in state.task.terms:
             return {}
-        moved = _flat(state.params) - state.kept["anchor"]
+        moved = flat(state.params) - state.kept["anchor"]
         return {"penalty": (moved * moved).sum()}
 
 
@@ -59,7 +59,7 @@ class EWC(Method):
         if not task.last:
             examples = run.batches(self.fisher_samples)
             fisher = fisher_diagonal(run.net(task.index), examples, task.outputs, self.fisher == "empirical")
-            run.state.kept = self.consolidated(run.state.kept, _flat(fisher), _flat(run.state.params))
+            run.state.kept = self.consolidated(run.state.kept, flat(fisher), flat(run.state.params))
 
     def consolidated(self, kept: Tensors, fisher: Tensor, anchor: Tensor) -> Tensors:
         """A sum of quadratics is one quadratic and a constant, so the cost does not grow with the tasks."""
@@ -76,9 +76,5 @@ class EWC(Method):
     def penalty(self, state: State) -> Terms:
         if "penalty" not in state.task.terms:
             return {}
-        moved = _flat(state.params) - state.kept["anchor"]
+        moved = flat(state.params) - state.kept["anchor"]
         return {"penalty": (state.kept["fisher"] * moved * moved).sum() + state.kept["constant"]}
-
-
-def _flat(tensors: Tensors) -> Tensor:
-    return torch.cat([value.flatten() for value in tensors.values()])

@@ -6,16 +6,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from cltune.engine.memory import MemoryTimeline, Reservoir, distinct
+from cltune.engine.memory import (
+    MemoryTimeline,
+    Reservoir,
+    balanced_slots,
+    distinct,
+    first_of_each,
+    reservoir_slots,
+)
 from cltune.models.dropout import KeyedDropout
 
 
 def timeline(start, capacity, count, batch_size, rng):
     batch_of = np.arange(count) // batch_size
     uniform = rng.random(count)
-    return MemoryTimeline(
-        start, capacity, batch_of[-1] + 1, start.seen + np.arange(count), batch_of, uniform
-    ), uniform
+    slots = reservoir_slots(start, capacity, uniform)
+    return MemoryTimeline(start, batch_of[-1] + 1, start.seen + np.arange(count), batch_of, slots), uniform
 
 
 @given(st.integers(1, 12), st.integers(0, 30), st.integers(1, 40), st.integers(1, 9), st.integers(0, 99))
@@ -46,6 +52,33 @@ def test_every_example_is_equally_likely_to_be_in_memory():
         counts[timeline(Reservoir(first, 25), 10, 35, 8, rng)[0].final_rows()] += 1
     assert counts.sum() == 15000
     assert chisquare(counts).pvalue > 0.01
+
+
+@given(
+    st.integers(1, 20),
+    st.lists(st.integers(0, 4), min_size=1, max_size=80),
+    st.booleans(),
+    st.integers(0, 99),
+)
+def test_a_balanced_memory_stays_level_and_keeps_each_class_its_largest_keys(
+    capacity, classes, in_turn, seed
+):
+    classes = np.array(sorted(classes) if in_turn else classes)
+    keys = np.random.default_rng(seed).random(len(classes))
+    slots = balanced_slots(0, capacity, classes, keys)
+    held = list({slot: row for row, slot in enumerate(slots) if slot >= 0}.values())
+    assert len(held) == min(capacity, len(classes))
+    counts, offered = np.bincount(classes[held], minlength=5), np.bincount(classes, minlength=5)
+    assert all(count >= min(counts.max() - 1, n) for count, n in zip(counts, offered, strict=True))
+    for label, count in enumerate(counts):
+        assert (
+            sorted(keys[held][classes[held] == label])
+            == sorted(keys[classes == label])[offered[label] - count :]
+        )
+
+
+def test_classes_take_turns_and_a_small_one_leaves_its_share_to_the_others():
+    assert first_of_each(np.array([0, 0, 0, 0, 1, 2, 2, 2, 2]), 6).tolist() == [0, 1, 2, 4, 5, 6]
 
 
 def test_draws_are_distinct_and_uniform():

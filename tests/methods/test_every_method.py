@@ -15,6 +15,7 @@ from cltune.notices import notice
 
 TERMS = [(name, term) for name in METHODS for term in list(method_class(name)().terms(2))[1:]]
 WEIGHTED = list(dict(TERMS))
+CLOSED_FORM = ("simplecil", "ridge", "ranpac")
 # Batch norm and dropout, so that buffers and random masks are covered too.
 DEMANDING = {
     "model.name": "custom.py:normalised",
@@ -55,13 +56,13 @@ def demanding(name, **extra):
 def test_it_learns(name):
     settings = {"method.name": name, "data.scenario": "task", "data.per_class": 100, "model.hidden": [48]}
     settings |= {"train.optimizer": "adam", "train.lr": 0.01, "train.epochs": 4, "train.batch_size": 16}
-    (record,) = records(make_spec(settings | ({"lambda.penalty": 0.01} if name == "l2" else {})))
+    (record,) = records(make_spec(settings | ({"lambda.penalty": 0.01} if name in ("l2", "mas") else {})))
     assert min(row[-1] for row in record.test) > 70  # chance is 25 to 33
     if name not in ("finetune", "scratch"):
         assert faa(record.test) > 70
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in CLOSED_FORM])
 def test_stacked_equals_solo_and_captured_equals_eager(name, replays):
     term = dict(TERMS).get(name)
     specs = [
@@ -105,7 +106,10 @@ def test_a_term_counts_unless_its_lambda_is_zero(name, term):
 @pytest.mark.parametrize(
     ("name", "term", "simpler", "settings"),
     [
-        *((name, dict(TERMS)[name], "finetune", {}) for name in ("er", "mir", "der", "ewc", "l2", "lwf")),
+        *(
+            (name, dict(TERMS)[name], "finetune", {})
+            for name in ("er", "mir", "der", "ewc", "l2", "si", "mas", "lwf")
+        ),
         ("derpp", "replay", "der", {}),
         ("derpp", "logits", "er", {"lambda.replay": 0.5}),
         ("predkd-featkd", "features", "lwf", {"lambda.predictions": 1}),
@@ -129,7 +133,7 @@ def test_uncertainty_at_rate_zero_is_fixed_lambda(name):
     assert not torch.equal(weights(learned), weights(fixed))
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if not method_class(name).no_eval_every])
 def test_evaluating_changes_nothing(name):
     (watched,) = trained(make_spec(demanding(name, **{"train.eval_every": 7})))
     (unwatched,) = trained(make_spec(demanding(name)))

@@ -36,6 +36,15 @@ method = { name = "hnet", chunk = 250, task_embedding = 8, chunk_embedding = 8 }
 [arms.packnet]
 data.scenario = "task"
 method.name = "packnet"
+[arms.icarl]
+method.name = "icarl"
+[arms.scr]
+method = { name = "scr", replay_size = 8 }
+[arms.clser]
+model.name = "own.py:net"
+method.name = "cls-er"
+[arms.ranpac]
+method = { name = "ranpac", width = 50 }
 """
 OWN = """
 from torch import nn

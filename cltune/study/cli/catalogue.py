@@ -9,6 +9,7 @@ from cltune import registry
 from cltune.options import REQUIRED, options_of
 from cltune.results import VerdictPlan
 from cltune.spec import Split, Train
+from cltune.study.config.features import feature_keys
 from cltune.study.config.space import Search
 
 
@@ -24,8 +25,9 @@ def catalogue_text() -> str:
                 lines += _terms(factory())
             if options := _options(factory):
                 lines.append(f"      options: {options}")
-    tables = {
+    tables: dict[str, Callable[..., Any]] = {
         "[data], for every data set": Split,
+        "[data], for a frozen backbone": feature_keys,
         "[train]": Train,
         "[search]": Search,
         "[verdict]": VerdictPlan,

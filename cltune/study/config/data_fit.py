@@ -9,7 +9,7 @@ from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.contracts import check_first_loss
 from cltune.engine.rehearsal import stand_in
-from cltune.engine.sizes import bounded_traits, check_hypernet_size
+from cltune.engine.sizes import bounded_traits, check_extension, check_hypernet_size
 from cltune.errors import OptionError
 from cltune.plugins.guard import guarded
 from cltune.spec import Order, RunSpec, Split, order_text
@@ -22,6 +22,7 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     shape = benchmark.input_shape
     traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")
     check_hypernet_size(spec.method.build(), traits.parameters)
+    guarded("method.name", lambda: check_extension(spec.method, spec.model, shape))
     if traits.normalizes_input and spec.split.normalize:
         raise OptionError(
             "data.normalize", "this pretrained model normalises its input itself. Set it to false."

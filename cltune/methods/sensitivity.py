@@ -1,6 +1,6 @@
-"""The diagonal of the Fisher information."""
+"""How much each parameter matters, from the gradients of single examples."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -19,15 +19,29 @@ def fisher_diagonal(net: Net, batches: Iterable[Batch], outputs: slice, empirica
     example, so the batch size does not matter.
     """
 
-    def scores(params: Tensors, x: Tensor, y: Tensor) -> Tensor:
-        log_p = net.frozen(params)(x[None])[0, outputs].log_softmax(0)
+    def scores(logits: Tensor, y: Tensor) -> Tensor:
+        log_p = logits[outputs].log_softmax(0)
         if empirical:
             return log_p.gather(0, y[None] - (outputs.start or 0))
         return (log_p.detach() / 2).exp() * log_p
 
+    return importance(net, batches, scores, torch.square)
+
+
+def importance(
+    net: Net,
+    batches: Iterable[Batch],
+    function: Callable[[Tensor, Tensor], Tensor],
+    size: Callable[[Tensor], Tensor],
+) -> Tensors:
+    """The mean over examples of size(∂ function(logits, label)), summed over the function's values."""
+
+    def scores(params: Tensors, x: Tensor, y: Tensor) -> Tensor:
+        return function(net.frozen(params)(x[None])[0], y).flatten()
+
     def add_mapped(x: Tensor, y: Tensor) -> None:
         for name, rows in vmap(jacrev(scores), in_dims=(None, 0, 0))(net.params, x, y).items():
-            total[name] += rows.square().sum((0, 1))
+            total[name] += size(rows).sum((0, 1))
 
     def add_singly(x: Tensor, y: Tensor) -> None:
         leaves = {name: value.detach().requires_grad_() for name, value in net.params.items()}
@@ -37,13 +51,14 @@ def fisher_diagonal(net: Net, batches: Iterable[Batch], outputs: slice, empirica
                     score, list(leaves.values()), retain_graph=True, materialize_grads=True
                 )
                 for name, gradient in zip(leaves, gradients, strict=True):
-                    total[name] += gradient.detach().square()
+                    total[name] += size(gradient.detach())
 
     total = {name: torch.zeros_like(value) for name, value in net.params.items()}
-    rows = 1 if empirical else len(range(net.module.head.out_features)[outputs])
-    at_once = _GRADIENT_VALUES_AT_ONCE // (rows * sum(value.numel() for value in total.values()))
     count = 0
     for batch in batches:
+        if not count:
+            rows = len(scores(net.params, batch.x[0], batch.y[0]))
+            at_once = _GRADIENT_VALUES_AT_ONCE // (rows * sum(value.numel() for value in total.values()))
         count += len(batch.x)
         for x, y in zip(batch.x.split(at_once or 1), batch.y.split(at_once or 1), strict=True):
             try:

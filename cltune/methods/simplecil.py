@@ -1,0 +1,33 @@
+"""SimpleCIL (Zhou et al. 2023)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cltune.methods import (
+    Learner,
+    Method,
+    Net,
+    Phase,
+    State,
+    Task,
+    class_means,
+    nearest_mean,
+)
+
+
+@dataclass(frozen=True)
+class SimpleCIL(Method):
+    """Trains nothing: predicts the class whose mean feature has the largest cosine with the example's."""
+
+    no_ema = no_eval_every = "it makes no updates."
+
+    def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
+        # Where domains share their classes, each domain's mean counts alike.
+        means = class_means(run.net(task.index), run.batches())
+        run.state.kept["means"] = run.state.kept.get("means", 0) + means
+        yield from ()
+
+    def predict(self, net: Net, x: Tensor, state: State) -> Tensor:
+        return nearest_mean(net.logits_and_features(x)[1], state.kept["means"])
