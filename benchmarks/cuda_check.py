@@ -15,6 +15,7 @@ from logging.handlers import BufferingHandler
 import numpy as np
 import torch
 from measuring import make_spec
+from torchvision.models import VisionTransformer
 
 from cltune import registry
 from cltune.data import Benchmark
@@ -35,6 +36,12 @@ def images() -> Benchmark:
     return Benchmark(pixels[:360], labels[:360], pixels[360:], labels[360:], tuple("abcdef"))
 
 
+def transformer() -> torch.nn.Module:
+    net = VisionTransformer(8, 4, num_layers=1, num_heads=2, hidden_dim=8, mlp_dim=8)
+    net.heads = torch.nn.Sequential()
+    return net
+
+
 def specs_of(name: str) -> list[RunSpec]:
     method = registry.import_attribute(registry.BUILT_IN["method"][name])()
     settings = {
@@ -45,7 +52,10 @@ def specs_of(name: str) -> list[RunSpec]:
         "weighting.name": "uncertainty" if len(method.terms(2)) > 1 else "fixed",
         "method.name": name, "method.repeats": 2, "method.fisher_samples": 20, "method.retrain_epochs": 1,
         "method.chunk": 400, "method.decoder_hidden": 16, "method.fit_steps": 20,
+        "method.samples": 20, "method.width": 50, "method.replay_size": 8,
     }  # fmt: skip
+    if name == "l2p":
+        settings |= {"model.name": "cuda_check.py:transformer"}
     return [replace(make_spec(settings), seed=seed) for seed in range(3)]
 
 

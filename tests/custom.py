@@ -39,6 +39,11 @@ class Attending(nn.Module):
         return tokens + 8 * (tokens @ tokens.mT / 64).softmax(-1) @ tokens
 
 
+class Pooled(nn.Module):
+    def forward(self, x):
+        return x.mean(2)
+
+
 class Recurrent(nn.Module):
     def __init__(self, input_shape):
         super().__init__()

@@ -10,8 +10,10 @@ import cltune
 
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
-FOUNDATION = "errors files notices randomness registry options checking plugins spec metrics scores ranking"
-TRAINING = "kernels data models weighting methods engine"
+FOUNDATION = (
+    "errors files network notices randomness registry options checking plugins spec metrics scores ranking"
+)
+TRAINING = "kernels models data weighting methods engine"
 ANALYSIS = "arms groups samples stats escaping wording figures report export"
 STUDY = "config search running api cli __main__"
 LAYERS = [

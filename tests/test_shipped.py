@@ -21,6 +21,7 @@ from cltune.study.config.definition import load_study
 
 ROOT = Path(__file__).parents[1]
 STUDIES = sorted(path for path in (ROOT / "studies").rglob("*.toml") if path.parent.name != "own")
+STUDIES.remove(DIGITS := ROOT / "studies" / "pretrained" / "digits.toml")
 SMALL = {
     "model.depth": 8,
     "model.width": 2,
@@ -88,18 +89,25 @@ def shrunk(table, prefix=""):
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tmp_path, capsys):
-    assert main(["plan", str(study), "--set", f"data.root={data}", "--storage", str(tmp_path)]) == 0
+    given = tomllib.loads(study.read_text(encoding="utf-8"))
+    offline = (
+        {"data.features": f"{ROOT / 'tests' / 'custom.py'}:Pooled"} if "features" in given["data"] else {}
+    )
+    sets = [
+        part for key, value in ({"data.root": data} | offline).items() for part in ("--set", f"{key}={value}")
+    ]
+    assert main(["plan", str(study), *sets, "--storage", str(tmp_path)]) == 0
     assert " 0 already stored" in capsys.readouterr().out
 
-    given = tomllib.loads(study.read_text(encoding="utf-8"))
-    toy = {"data.root": data, "orders": [0], "data.tasks": 3} | shrunk(given)
-    for name, arm in given["arms"].items():
+    toy = {"data.root": data, "orders": [0], "data.tasks": 3} | shrunk(given) | offline
+    toy |= {"arms.ranpac.method.width": 20} if "ranpac" in given.get("arms", ()) else {}
+    for name, arm in given.get("arms", {}).items():
         toy |= shrunk(arm, f"arms.{name}.")
     toy |= {} if ":" in given["data"]["name"] else {"data.size": 10}
-    toy |= {"model.width": 2} if given["model"]["name"] == "resnet" else {}
+    toy |= {"model.width": 2} if "resnet" in given.get("model", {}).get("name", "") else {}
     toy |= {"confirm.orders": [9], "search.space.lambda.replay": [0.5, 1]} if "confirm" in given else {}
     runs = cltune.run_study(study, storage=tmp_path, overrides=toy, workers=1)
-    assert set(runs["arm"]) == set(given["arms"])
+    assert set(runs["arm"]) == set(given.get("arms", ["default"]))
     assert "failed" not in set(runs["status"])
 
 
@@ -116,9 +124,11 @@ def test_an_export_holds_every_run_of_its_study(study, data):
     assert "failed" not in set(runs["status"])
 
 
-def test_one_shipped_study_has_every_method(data):
+def test_two_shipped_studies_have_every_method_and_one_the_weightings_from_multi_task_learning(data):
     study = load_study(ROOT / "studies" / "fashion-methods.toml", [f"data.root={data}"])
-    assert {arm.default.method.name for arm in study.arms} == set(registry.BUILT_IN["method"])
+    pretrained = {arm["method"]["name"] for arm in tomllib.loads(DIGITS.read_text("utf-8"))["arms"].values()}
+    assert {arm.default.method.name for arm in study.arms} | pretrained == set(registry.BUILT_IN["method"])
+    assert len({arm.default.weighting.name for arm in study.arms} - {"fixed"}) == 6
 
 
 def test_the_engine_and_its_gpu_check_need_no_study_library():

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from cltune.spec import digest
+
 if TYPE_CHECKING:
     from cltune.data.features import FrozenBackbone
 
@@ -37,8 +39,13 @@ class Benchmark:
     def input_shape(self) -> tuple[int, ...]:
         return (self.frozen.width,) if self.frozen else self.x_train.shape[1:]
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
+        """Of what the network gets."""
+        return digest([self.content, self.frozen.digest]) if self.frozen else self.content
+
+    @cached_property
+    def content(self) -> str:
         """Depends on the content alone, so a copy in another folder reuses the stored runs."""
         layout = (self.x_train.shape, self.x_test.shape, str(self.x_train.dtype), self.leading, self.digest)
         hashed = hashlib.sha256(repr(layout).encode())
@@ -46,5 +53,4 @@ class Benchmark:
         for array in (self.y_train, self.y_test, *pixels):
             for start in range(0, len(array), 4096):
                 hashed.update(np.ascontiguousarray(array[start : start + 4096]).data)
-        hashed.update(self.frozen.digest.encode() if self.frozen else b"")
         return hashed.hexdigest()[:32]

@@ -1,27 +1,12 @@
 """Fetches a standard data set from the addresses that torchvision knows."""
 
-import socket
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
 from cltune.errors import DataError
-
-PATIENCE_SECONDS = 10.0
-
-
-@contextmanager
-def impatient() -> Iterator[None]:
-    """torch and torchvision set no timeout, so a firewall that drops packets would hang them."""
-    before = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(PATIENCE_SECONDS)
-    try:
-        yield
-    finally:
-        socket.setdefaulttimeout(before)
+from cltune.network import impatient
 
 
 def fetch(dataset: str, target: Path, allowed: bool, advice: str) -> None:

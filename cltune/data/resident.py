@@ -25,7 +25,7 @@ def load_benchmark(source: Component) -> Benchmark:
 
 
 @lru_cache(maxsize=4)
-def _pixels(benchmark: Benchmark, device: torch.device) -> tuple[Tensor, Tensor]:
+def resident_inputs(benchmark: Benchmark, device: torch.device) -> tuple[Tensor, Tensor]:
     """On the GPU if they fit well. Otherwise they stay where they are, a memory map included."""
     arrays = benchmark.frozen.encoded(device) if benchmark.frozen else (benchmark.x_train, benchmark.x_test)
     with warnings.catch_warnings():
@@ -42,7 +42,7 @@ class ResidentTasks:
     def __init__(self, sequence: TaskSequence, device: torch.device, dtype: torch.dtype) -> None:
         self.sequence, self.device, self.dtype = sequence, device, dtype
         self.values = prod(sequence.benchmark.input_shape)
-        self._train, self._test = _pixels(sequence.benchmark, device)
+        self._train, self._test = resident_inputs(sequence.benchmark, device)
         self._permutations = None if sequence.permutations is None else self.upload(sequence.permutations)
         self.statistics = self._statistics(sequence.split.normalize)
         self._masks = None

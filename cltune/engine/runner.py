@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from cltune import __version__
+from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured
 from cltune.engine.final_model import export_model
@@ -47,6 +48,12 @@ class Job:
 class JobResult:
     records: list[RunRecord]
     models: dict[str, bytes]
+
+
+def load_inputs(spec: RunSpec, device: str, threads: int) -> None:
+    """Ahead of a job, so that a frozen backbone's pass has every thread and no run's precision."""
+    with configured(torch.device(device), "float32", threads):
+        resident_inputs(load_benchmark(spec.data), torch.device(device))
 
 
 def run_job(job: Job, device: str = "cpu", threads: int = 1) -> JobResult:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cltune import OptionError
+from cltune.errors import OptionError
 from cltune.methods import Batch, Method, Net, Network, State, Terms
 from cltune.options import Count
 

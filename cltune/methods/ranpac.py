@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltune import OptionError
+from cltune.errors import OptionError
 from cltune.methods import (
     Learner,
     Net,

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision import models
 
-from cltune.data.download import impatient
 from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape
+from cltune.network import impatient
 from cltune.options import bare
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation

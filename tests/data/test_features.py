@@ -6,7 +6,7 @@ from building import make_spec, records
 from PIL import Image
 
 from cltune.data.features import FrozenBackbone
-from cltune.data.resident import _pixels, load_benchmark
+from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.data.standard import digits
 from cltune.errors import OptionError
 from cltune.metrics import faa
@@ -27,7 +27,7 @@ def own(tmp_path, monkeypatch):
     monkeypatch.setenv("CLTUNE_CACHE", str(tmp_path / "cache"))
     (tmp_path / "frozen.py").write_text(BACKBONE.replace("__file__", repr(str(tmp_path / "frozen"))))
     (tmp_path / "frozen.bias").write_text("0")
-    _pixels.cache_clear()
+    resident_inputs.cache_clear()
     return {"data.features": f"{tmp_path / 'frozen.py'}:net", "model.name": "linear"}
 
 
@@ -82,7 +82,7 @@ def test_published_weights_give_timms_features_of_pillows_images(tmp_path, monke
     images = [Image.fromarray(x[0]).resize((32, 32), Image.Resampling.BICUBIC) for x in digits().x_test[:4]]
     x = torch.tensor(np.stack(images)).clamp(0, 1)[:, None]
     mean, std = (torch.tensor(net.pretrained_cfg[name]).view(3, 1, 1) for name in ("mean", "std"))
-    ours = _pixels(load_benchmark(spec.data), CPU)[1][:4]
+    ours = resident_inputs(load_benchmark(spec.data), CPU)[1][:4]
     torch.testing.assert_close(ours, net((x - mean) / std), rtol=1e-3, atol=1e-3)
     assert faa(records(spec)[0].test) > 85
 

@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 
 from cltune import checking, options, registry
-from cltune.data import download, standard
+from cltune.data import standard
 from cltune.data.factory import as_benchmark
 from cltune.errors import OptionError
 
@@ -283,7 +283,7 @@ def test_a_bad_cifar_download_leaves_nothing_in_the_way_of_the_next(tmp_path, se
 
 def test_a_silent_server_ends_in_advice(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(download, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("cltune.network.PATIENCE_SECONDS", 0.1)
     with create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}/"
         monkeypatch.setattr("torchvision.datasets.FashionMNIST.mirrors", [address])

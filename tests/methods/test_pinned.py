@@ -13,6 +13,8 @@ PINS = Path(__file__).with_name("pinned.json")
 CASES = {name: {"method.name": name, "train.lr": 0.01} for name in METHODS} | {
     "uncertainty": {"weighting.name": "uncertainty", "train.ema": 0.9, "train.momentum": 0.5},
     "balanced": {"weighting.name": "balanced", "method.name": "derpp"},
+    **{name: {"weighting.name": name} for name in ("gradnorm", "dwa", "rlw", "imtl-g", "pcgrad", "famo")},
+    "class-balanced": {"method.memory": "class-balanced", "train.head": "growing"},
     "adam": {"train.optimizer": "adam", "train.lr": 0.003, "train.weight_decay": 0.1, "data.augment": True},
     "resnet": {"model.name": "resnet", "model.depth": 8, "model.width": 2, "data.normalize": True},
     "zenke": {"model.name": "zenke", "data.size": 12, "data.per_class": 4, "data.scenario": "domain"},
@@ -23,7 +25,7 @@ def measured(name):
     spec = make_spec(CASES[name])
     (run,) = trained(spec)
     (record,) = records(spec)
-    return [weights(run).abs().sum().item(), record.traces[-1].losses["new"][-1], aaa(record.test)]
+    return [weights(run).abs().sum().item(), record.traces[-1].losses.get("new", [0])[-1], aaa(record.test)]
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -314,5 +314,5 @@ def test_they_use_nothing_that_a_plug_in_could_not():
                 and node.module.startswith("cltune")
                 and node.module not in modules
             ):
-                public = registry.import_attribute(f"{node.module}:__all__")
+                public = registry.import_attribute(f"{node.module.removesuffix('.errors')}:__all__")
                 assert {alias.name for alias in node.names} <= set(public)

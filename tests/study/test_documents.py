@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from building import everything, make_spec, trained
 
 import cltune
 from cltune.options import options_of
@@ -133,6 +134,16 @@ def test_the_plug_in_examples(tmp_path, study_file, monkeypatch):
     assert list(runs["status"]) == ["complete"]
     columns = {column.removeprefix("val_") for column in runs}
     assert {column for column in columns if f"`{column}`" not in page("commands")} == set()
+
+
+def test_the_hook_examples_learn_stacked_and_without_a_notice(tmp_path, caplog):
+    source = "\n".join(blocks("hooks", "python"))
+    (tmp_path / "hooked.py").write_text(source, encoding="utf-8")
+    for name, kind in re.findall(r"class (\w+)\((\w+)\)", source):
+        settings = {f"{kind.lower()}.name": f"{tmp_path / 'hooked.py'}:{name}"}
+        specs = [make_spec(settings, seed) for seed in (0, 1)]
+        torch.testing.assert_close(everything(trained(*specs, stack=2)[1]), everything(trained(specs[1])[0]))
+    assert [record.message for record in caplog.records if record.name == "cltune"] == []
 
 
 @pytest.mark.parametrize("table", [Split, Train, Search, VerdictPlan])

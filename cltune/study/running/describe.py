@@ -51,21 +51,24 @@ class TrialDescriber:
         cells = [
             [run.key, run.seed, order_text(run.order), scratch and scratch.key] for run, scratch in pairs
         ]
-        benchmark = self._benchmark(spec), spec.fingerprint, spec.split.scenario == "task"
+        benchmark = self._benchmark(spec), load_benchmark(spec.data).content, spec.split.scenario == "task"
         tasks = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
         chance = fmean(tasks.chance(spec.split.tasks - 1))
         return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells, chance)
 
     def _benchmark(self, spec: RunSpec) -> str:
-        """Augmentation and normalisation are a contender's choices. All else makes another benchmark."""
-        split = replace(spec.split, augment=False, normalize=False)
-        if (key := (spec.fingerprint, split)) not in self._benchmarks:
+        """Augmentation, normalisation and features are a contender's choices. All else is the benchmark."""
+        split, content = (
+            replace(spec.split, augment=False, normalize=False),
+            load_benchmark(spec.data).content,
+        )
+        if (key := (content, split)) not in self._benchmarks:
             name = f"{'permuted ' * split.permute}{spec.data.name}"
             label = f"{name}, {split.scenario}-incremental, {split.tasks} task{'s' * (split.tasks > 1)}"
             for option in ("validation", "per_class", "split_seed"):
                 if getattr(split, option) != getattr(Split, option):
                     label += f", {option} {getattr(split, option)}"
             if label in self._benchmarks.values():
-                label += f", data {spec.fingerprint[:8]}"
+                label += f", data {content[:8]}"
             self._benchmarks[key] = label
         return self._benchmarks[key]

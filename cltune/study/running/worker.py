@@ -24,7 +24,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 def answer(job: "Job", device: str, cores: int) -> "JobResult | str":
     """The job's results, or the traceback of what kept it from giving any."""
     from cltune.data.resident import load_benchmark
-    from cltune.engine.runner import run_job
+    from cltune.engine.runner import load_inputs, run_job
     from cltune.engine.traits import traits_of
 
     spec = job.trainings[0].spec
@@ -33,6 +33,7 @@ def answer(job: "Job", device: str, cores: int) -> "JobResult | str":
             load_benchmark.cache_clear()  # a Dask worker may outlive a change to the files
         if any(run.key != replace(run).key for training in job.trainings for run in training.runs):
             return "A file that the settings name has changed, or this worker has another copy of it."
+        load_inputs(spec, device, cores)
         small = traits_of(spec.model, load_benchmark(spec.data).input_shape).small
         return run_job(job, device, 1 if small else cores)
     except (Exception, SystemExit):  # a plug-in may call sys.exit
