@@ -44,6 +44,7 @@ class RunRecord:
         which a run diverged, they hold chance. A failed run has no rows.
     environment: device, threads, stack size, kernels, versions, and `spec.CORRECTIONS` at the time.
     error: the traceback of a failed run.
+    reported: scores and costs that came from outside as they are, and not from a matrix or a trace.
     """
 
     key: str
@@ -59,6 +60,7 @@ class RunRecord:
     traces: list[TaskTrace] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
+    reported: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, spec: RunSpec, status: Status, **results: Any) -> "RunRecord":
@@ -69,17 +71,17 @@ class RunRecord:
         """Test scores by name, validation scores under `val_`, and the cost; none for a failed run."""
         if self.status == "failed":
             return {}
-        scores = {
-            "seconds": sum(trace.seconds for trace in self.traces),
-            "steps": float(sum(trace.steps for trace in self.traces)),
-        }
+        scores = dict(self.reported)
+        if self.traces:
+            scores["seconds"] = sum(trace.seconds for trace in self.traces)
+            scores["steps"] = float(sum(trace.steps for trace in self.traces))
         for prefix, matrix, during in (
             ("val_", self.validation, [trace.eval_validation for trace in self.traces]),
             ("", self.test, [trace.eval_test for trace in self.traces]),
         ):
             evaluated = self.settings.get("train.eval_every") and len(matrix) > 1
             for name, score in SCORES.items():
-                if score.function and (evaluated or not score.per_step):
+                if matrix and score.function and (evaluated or not score.per_step):
                     scores[prefix + name] = import_attribute(score.function)(
                         matrix, *[during] * score.per_step
                     )
@@ -104,4 +106,9 @@ class Outcome:
         scores = {name: value for name, value in record.scores().items() if not math.isnan(value)}
         curve = [sum(row) / len(row) for row in record.validation]
         costs = [(trace.seconds, trace.steps) for trace in record.traces]
+        costs = costs or [(scores.get("seconds", 0.0), int(scores.get("steps", 0)))] * bool(scores)
         return cls(record.status, scores, curve, costs, record.environment)
+
+    def for_choosing(self, column: str) -> float:
+        """A validation score, or the test score of a run that has no validation data."""
+        return self.scores.get(column if "val_faa" in self.scores else column.removeprefix("val_"), math.nan)

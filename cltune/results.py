@@ -16,6 +16,10 @@ NUMBERS = (*COLUMNS, "cost_seconds", "cost_steps")
 # The samplers that take their configurations from a grid.
 GRIDDED = ("grid", "race")
 MOST_DRAWS = 10_000
+# The column of a CSV export, and the attribute of a DataFrame, that describes the arms for an import.
+ABOUT = "about_arm"
+# The benchmark of runs from outside that name none.
+UNNAMED_BENCHMARK = "your own benchmark"
 # Draw i has the seed and the order b + i, where b is the first multiple of this that tuning is clear of.
 DRAW_BLOCK = 1_000_000
 
@@ -41,7 +45,7 @@ class ArmInfo:
     """An arm as it is stored: all that the analysis knows of it but its runs.
 
     settings: its resolved settings by dotted key, with each searched key at its default: the value
-        in the file if there is one, or else the method's, or else None. Always has "method.name",
+        in the file if there is one, or else the method's, or else None. A built-in one has "method.name",
         "weighting.name", "train.ema" and "lambda.TERM" for each term of a method with several.
     space: by searched key, a list of values or a range {"low", "high", "log", "integer"}.
     sampler: "grid", "race", "tpe", "random" or "qmc".
@@ -61,6 +65,11 @@ class ArmInfo:
     @property
     def gridded(self) -> bool:
         return self.sampler in GRIDDED
+
+    @property
+    def built_in(self) -> bool:
+        """cltune's own trainer ran it."""
+        return "weighting.name" in self.settings and "method.name" in self.settings
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class StudyResults:
     seed, order   an integer, and text: "0", "natural" or "[3, 1, ...]"
     status        "complete", "diverged" (scored at chance), "failed" or "pending" (scores are NaN)
     benchmark     words for the data, scenario and tasks. Runs compare only within one benchmark.
-    task_identity whether the task was given at test time
+    task_identity whether the task was given at test time; None if a run from outside does not say
     faa, aaa, wca, bwt, forgetting, step_wca, stability_gap; each also with `val_`; fwt
                   in percent, NaN where not measured
     seconds, steps            what the run costs on its own
@@ -97,6 +106,7 @@ class StudyResults:
     environments: the distinct `RunRecord.environment`s. fingerprints: of the data, by benchmark.
     warning: says if an earlier cltune may have stored wrong numbers.
     finished: nothing more is to be trained. chance: the final accuracy of guessing, by benchmark.
+    imported: None unless it came from a table; then what was made of that table, in sentences.
     """
 
     name: str
@@ -113,6 +123,7 @@ class StudyResults:
     verdict: VerdictPlan | None = None
     finished: bool = True
     chance: dict[str, float] = field(default_factory=dict)
+    imported: tuple[str, ...] | None = None
 
     @property
     def margin(self) -> float:

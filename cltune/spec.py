@@ -61,7 +61,7 @@ class Component:
         return factory(**supplied, **dict(self.options))
 
     def identity(self) -> list[Any]:
-        options = {name: _by_content(value) for name, value in self.options}
+        options = {name: by_content(value) for name, value in self.options}
         return [self.plugin.digest if self.plugin else self.name, _without_unset(options)]
 
 
@@ -195,6 +195,53 @@ class RunSpec:
         return {key.lower(): value for key, value in self.settings().items()}
 
 
+@dataclass(frozen=True)
+class Trainer:
+    """The keys of [trainer]: a function or a command, and the options that it is given.
+
+    folder: where it runs. files: those that stand for its code, each with a hash of its content.
+    """
+
+    function: Component | None
+    command: tuple[str, ...] | None
+    options: Pairs
+    folder: Path
+    files: tuple[tuple[Path, str], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutsideSpec(RunSpec):
+    """A run of the user's own trainer. Of the inherited settings, only `data` and `split` can mean anything:
+    they say which benchmark it claims to use.
+    """
+
+    trainer: Trainer
+
+    @classmethod
+    def of(cls, trainer: Trainer, data: Component | None = None, split: Split | None = None) -> "OutsideSpec":
+        unset = Component("", "")
+        return cls(data or unset, "", split or Split(), unset, unset, unset, Train(), (), trainer=trainer)
+
+    def identity(self) -> dict[str, Any]:
+        trainer = self.trainer
+        return {
+            "trainer": trainer.function.identity()[0] if trainer.function else trainer.command,
+            "files": [content for _, content in trainer.files],
+            "options": {name: by_content(value) for name, value in trainer.options},
+            "benchmark": [self.fingerprint, self.split.scenario, self.split.tasks]
+            if self.data.name
+            else None,
+            "seed": self.seed,
+            "order": self.order,
+        }
+
+    def settings(self) -> dict[str, Any]:
+        trainer = self.trainer
+        called = {"name": trainer.function.name} if trainer.function else {"command": trainer.command}
+        settings = {f"trainer.{name}": value for name, value in (called | dict(trainer.options)).items()}
+        return json.loads(json.dumps(settings, default=str))
+
+
 def order_text(order: Order) -> str:
     return json.dumps(order, ensure_ascii=False) if isinstance(order, tuple) else str(order)
 
@@ -208,9 +255,9 @@ def _without_unset(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _by_content(value: Any) -> Any:
+def by_content(value: Any) -> Any:
     if isinstance(value, tuple):
-        return [_by_content(item) for item in value]
+        return [by_content(item) for item in value]
     if not isinstance(value, Path):
         return value
     if not value.is_file():

@@ -10,15 +10,14 @@ import cltune
 
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
-FOUNDATION = (
-    "errors files network notices randomness registry options checking plugins spec metrics scores ranking"
-)
+FOUNDATION = "errors files network notices randomness orders registry options checking plugins spec"
 TRAINING = "kernels models data weighting methods engine"
-ANALYSIS = "arms groups samples stats escaping wording figures report export"
+ANALYSIS = "arms groups samples stats escaping wording figures report export notebook"
 STUDY = "config search running api cli __main__"
 LAYERS = [
-    *f"{FOUNDATION} records results store".split(),
+    *f"{FOUNDATION} metrics scores ranking records outside results store".split(),
     *(f"analysis.{name}" for name in ANALYSIS.split()),
+    "importing",
     *TRAINING.split(),
     *(f"study.{name}" for name in STUDY.split()),
 ]

@@ -20,7 +20,9 @@ from cltune.study.__main__ import main
 from cltune.study.config.definition import load_study
 
 ROOT = Path(__file__).parents[1]
-STUDIES = sorted(path for path in (ROOT / "studies").rglob("*.toml") if path.parent.name != "own")
+STUDIES = sorted(
+    path for path in (ROOT / "studies").rglob("*.toml") if path.parent.name not in ("own", "outside")
+)
 STUDIES.remove(DIGITS := ROOT / "studies" / "pretrained" / "digits.toml")
 SMALL = {
     "model.depth": 8,

@@ -56,17 +56,36 @@ def count_status(rows: pd.DataFrame, status: str) -> int:
     return int((rows["status"] == status).sum())
 
 
+def _draw_effects(rows: pd.DataFrame, column: str) -> pd.Series | float:
+    """How much easier each run's seed and order were than the others, so that no trial gains by a gap."""
+    draws, scores = rows.groupby(DRAW).ngroup(), rows[column]
+    if len(rows) == draws.nunique() * rows["trial"].nunique():
+        return 0.0
+    effects = 0 * scores
+    for _ in range(20):  # least squares, by fitting trials and draws in turn
+        effects = (
+            (scores - (scores - effects).groupby(rows["trial"]).transform("mean"))
+            .groupby(draws)
+            .transform("mean")
+        )
+    return effects
+
+
 @dataclass(frozen=True, eq=False)
 class ArmRuns:
     """index: its place in the study, which fixes its colour.
     rows: its rows of `StudyResults.runs`, with each searched key as a `Level`.
     score: the column that is reported, which is a test score except in the dashboard.
+    on_test: it has no validation scores, so its `val_` columns hold the test scores.
+    ragged: it is from a table whose gaps are accidents, and do not mark settings that were dropped.
     """
 
     info: ArmInfo
     index: int
     rows: pd.DataFrame
     score: str
+    on_test: bool = False
+    ragged: bool = False
 
     @property
     def name(self) -> str:
@@ -75,6 +94,13 @@ class ArmRuns:
     @property
     def keys(self) -> list[str]:
         return list(self.info.space)
+
+    @property
+    def weights(self) -> list[str]:
+        """The keys that may be loss weights. Of another trainer's, that is any that takes amounts."""
+        if self.info.built_in:
+            return list(filter(is_weight, self.keys))
+        return [k for k in self.keys if all(not isinstance(v, str) and v >= 0 for v in self.trials[k])]
 
     @property
     def objective(self) -> str:
@@ -109,17 +135,21 @@ class ArmRuns:
     @cached_property
     def ranking(self) -> pd.DataFrame:
         """The trials that may win, best on validation data first, ties in trial order."""
-        trials = self.trials[self.trials["whole"]] if self.trials["whole"].any() else self.trials
+        trials = self.trials
+        enough = 2 * trials["runs"] > trials["runs"].max() if self.ragged else trials["whole"]
+        trials = trials[enough] if enough.any() else trials
         return trials.loc[best_first(self.objective, self.values(self.objective)[trials.index].to_dict())]
 
     def values(self, score: str) -> pd.Series:
         """By trial, what it is ranked by, from validation data."""
         column, rows = validation_column(score), finished(self.search)
+        if self.ragged and rows[column].count():
+            rows = rows.dropna(subset=column)
+            rows = rows.assign(**{column: rows[column] - _draw_effects(rows, column)})
         runs = list(zip(rows["status"], rows[column], strict=True))
         places = rows.groupby("trial").indices
-        return pd.Series(
-            {n: ranking_value(column, (runs[at] for at in places[n])) for n in places}, dtype=float
-        )
+        values = {n: ranking_value(column, (runs[at] for at in places[n])) for n in places}
+        return pd.Series(values, dtype=float).reindex(self.trials.index)
 
     @cached_property
     def compared(self) -> pd.DataFrame:
@@ -200,8 +230,8 @@ class ArmRuns:
     @cached_property
     def benchmark_keys(self) -> list[str]:
         """The searched keys whose other values make other benchmarks, and so fall into other groups."""
-        others = ("data.augment", "data.normalize")
-        return [key for key in self.keys if key.startswith("data.") and key not in others]
+        others = ("data.augment", "data.normalize", "data.features")
+        return [key for key in self.keys if key.startswith("data.") and not key.startswith(others)]
 
     @cached_property
     def default_trial(self) -> int | None:

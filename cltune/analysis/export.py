@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal
 
@@ -15,11 +16,11 @@ from cltune.analysis.report.layout import Table, as_latex, as_markdown
 from cltune.analysis.report.tables import scores_table
 from cltune.analysis.report.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
 from cltune.analysis.stats.cost import total_cost
-from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.analysis.stats.verdicts import comparisons
 from cltune.analysis.wording import ABSENT, benchmark_text, choice, number
 from cltune.errors import CltuneError, OptionError
-from cltune.records import RunRecord
-from cltune.results import StudyResults
+from cltune.records import RunRecord, TaskTrace
+from cltune.results import ABOUT, ArmInfo, StudyResults, VerdictPlan
 from cltune.scores import TESTED, score_of
 
 Format = Literal["csv", "json", "markdown", "latex"]
@@ -32,11 +33,21 @@ _LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
 def finished_runs(results: StudyResults, tuning: bool = False) -> pd.DataFrame:
     """The runs that are no longer pending. `tuning` adds pruned ones and restricted protocols' candidates."""
     rows = results.runs[results.runs["status"] != "pending"]
-    return (rows if tuning else rows[~rows["stage"].isin(("tuning", "pruned"))]).reset_index(drop=True)
+    rows = (rows if tuning else rows[~rows["stage"].isin(("tuning", "pruned"))]).reset_index(drop=True)
+    rows.attrs[ABOUT] = json.dumps({arm.name: _about(arm, results) for arm in results.arms})
+    return rows
+
+
+def _about(arm: ArmInfo, results: StudyResults) -> dict[str, Any]:
+    """What the rows do not say, and an import needs in order to come to the same findings."""
+    verdict = vars(results.verdict) if results.verdict else None
+    info = {name: value for name, value in vars(arm).items() if name not in ("name", "optuna_study")}
+    return {"arm": info, "verdict": verdict, "chance": results.chance, "finished": results.finished}
 
 
 def verdicts(results: StudyResults) -> pd.DataFrame:
-    return verdict_table(_judged(results), results)
+    results = _with_plan(results)
+    return verdict_table(comparisons(results), results)
 
 
 def export_text(
@@ -50,10 +61,13 @@ def export_text(
             return _LAYOUTS[format](_verdicts_for_a_page(results))
         tables = _run_tables(results, tuning) if table == "runs" else map(scores_table, group_arms(results))
         return "\n".join(map(_LAYOUTS[format], tables))
-    frames = {"summary": _summary, "verdicts": verdicts}
+    frames = {"summary": summary, "verdicts": verdicts}
     frame = frames[table](results) if table in frames else finished_runs(results, tuning)
     if table == "tasks":
         frame = _tasks(results, frame)
+    about, frame.attrs = json.loads(frame.attrs.get(ABOUT, "{}")), {}
+    if format == "csv" and table in (None, "runs"):
+        frame[ABOUT] = frame["arm"].drop_duplicates().map(lambda arm: json.dumps(about[arm]))
     if format == "csv":
         safe = frame.astype(object).map(lambda cell: for_spreadsheet(cell) if isinstance(cell, str) else cell)
         return safe.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")
@@ -61,14 +75,15 @@ def export_text(
     return json.dumps(records, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
-def _judged(results: StudyResults) -> list[Comparison]:
-    if results.verdict is None:
+def _with_plan(results: StudyResults) -> StudyResults:
+    if results.verdict is None and results.imported is None:
         raise CltuneError(HOW_TO_GET_THEM)
-    return comparisons(results)
+    return replace(results, verdict=results.verdict or VerdictPlan())
 
 
 def _verdicts_for_a_page(results: StudyResults) -> Table:
-    judged, rows = _judged(results), []
+    results = _with_plan(results)
+    judged, rows = comparisons(results), []
     for first, second, *estimate, runs, verdict, _, basis, _ in verdict_table(judged, results).to_numpy():
         rows.append(
             [first, second, *map(number, estimate), str(runs), verdict + f" ({basis})" * (basis != "mean")]
@@ -86,7 +101,7 @@ def _or_null(value: Any) -> Any:
     return None if pd.isna(value) or value in (math.inf, -math.inf) else value
 
 
-def _summary(results: StudyResults) -> pd.DataFrame:
+def summary(results: StudyResults) -> pd.DataFrame:
     """One row for each arm and benchmark, unrounded."""
     rows = []
     for group in group_arms(results):
@@ -121,7 +136,7 @@ def _tasks(results: StudyResults, runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _task_rows(record: RunRecord) -> Iterator[dict[str, Any]]:
-    for task, trace in enumerate(record.traces):
+    for task, trace in enumerate(record.traces or [TaskTrace()] * len(record.test)):
         yield {
             "task": task + 1,
             "learned": record.test[task][task],
@@ -141,5 +156,7 @@ def _run_tables(results: StudyResults, tuning: bool) -> list[Table]:
     for (benchmark, given), rows in runs.groupby(["benchmark", "task_identity"], sort=False, dropna=False):
         header = [*words, *(score for score in ("val_faa", *TESTED) if score in rows and rows[score].count())]
         cells = [[ABSENT if pd.isna(cell) else str(cell) for cell in row] for row in rows[header].to_numpy()]
-        tables.append(Table(benchmark_text(benchmark, given), header, cells, tuple(words)))
+        tables.append(
+            Table(benchmark_text(benchmark, None if pd.isna(given) else given), header, cells, tuple(words))
+        )
     return tables

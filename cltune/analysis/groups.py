@@ -1,5 +1,6 @@
 """Sorts a study's arms into the groups within which they may be compared."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,15 +9,18 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns, Level, level
 from cltune.ranking import best_first, ranking_value
 from cltune.results import NUMBERS, StudyResults
-from cltune.scores import TESTED
+from cltune.scores import TESTED, VALIDATED
 
-_RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize")
+_RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize", "data.features")
+# Outside options that, by their names, set a budget or a benchmark.
+_OUTSIDE_RESOURCES = re.compile("(?i)epoch|buffer|mem(ory)?_?size|data_?set|backbone|tasks|scenario")
+_TOLD = {True: "given", False: "not given"}
 _UNDER_STUDY = ("method.name", "train.ema", "train.eval_every")
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Arms with one benchmark and one rule on task identity. `task_identity` is None until there is a run."""
+    """Arms with one benchmark and one rule on task identity. `task_identity` is None where it is not known."""
 
     benchmark: str
     task_identity: bool | None
@@ -38,8 +42,13 @@ def unlike(arms: Sequence[ArmRuns]) -> dict[str, dict[Level, list[str]]]:
     found: dict[str, dict[Level, list[str]]] = {}
     for arm in arms:
         tuned = dict.fromkeys(arm.keys, "tuned") if arm.winner is None else arm.setting(arm.winner)
-        for key, value in ({"method.buffer": None} | arm.info.settings | tuned).items():
-            if key.startswith(_RESOURCES) and key not in _UNDER_STUDY:
+        own = arm.info.built_in
+        for key, value in (({"method.buffer": None} if own else {}) | arm.info.settings | tuned).items():
+            if (
+                (key.startswith(_RESOURCES) and key not in _UNDER_STUDY)
+                if own
+                else _OUTSIDE_RESOURCES.search(key)
+            ):
                 found.setdefault(key, {}).setdefault(level(value), []).append(arm.name)
     return {key: names for key, names in found.items() if len(names) > 1}
 
@@ -53,20 +62,28 @@ def reported_score(results: StudyResults) -> str:
 def group_arms(results: StudyResults, only: str | None = None, validation: bool = False) -> list[Group]:
     """Every arm, or `only` one. An arm that searches over benchmarks appears once under each.
 
-    With `validation`, every reported score is on validation data too.
+    With `validation`, every reported score is on validation data too, if the one arm has such data.
     """
-    score = "val_" * validation + reported_score(results)
     members: dict[tuple[str, bool | None], list[ArmRuns]] = {}
+    score = reported_score(results)
     for index, info in enumerate(results.arms):
         if only not in (None, info.name):
             continue
         rows = _typed(results.runs[results.runs["arm"] == info.name], list(info.space))
+        if on_test := bool(rows["faa"].count() and not rows["val_faa"].count()):
+            rows = rows.assign(**{f"val_{name}": rows[name] for name in VALIDATED})
+        score = "val_" * (validation and not on_test) + reported_score(results)
+        ragged = results.imported is not None and not info.built_in and info.sampler != "race"
         # Tuning may be on another benchmark, but its cost belongs with the runs it chose for.
         tuning = rows["stage"].isin(("tuning", "pruned"))
-        places = rows[~tuning].groupby(["benchmark", "task_identity"], sort=False).groups
-        for (benchmark, given), own in places.items() or [(("No whole-sequence run yet", None), [])]:
-            arm = ArmRuns(info, index, rows[rows.index.isin(own) | tuning], score)
-            members.setdefault((benchmark, given if given is None else bool(given)), []).append(arm)
+        places = (
+            rows[~tuning]
+            .groupby(["benchmark", rows["task_identity"].map(_TOLD).fillna("")], sort=False)
+            .groups
+        )
+        for (benchmark, given), own in places.items() or [(("No whole-sequence run yet", ""), [])]:
+            arm = ArmRuns(info, index, rows[rows.index.isin(own) | tuning], score, on_test, ragged)
+            members.setdefault((benchmark, given == "given" if given else None), []).append(arm)
     return [Group(*place, tuple(arms), score) for place, arms in members.items()]
 
 

@@ -37,11 +37,22 @@ def choice(arm: ArmRuns) -> str:
     if arm.info.protocol == "per-task":
         return "anew at each task"
     chosen = {key: " or ".join(map(value_text, in_order(arm.headline[key]))) for key in arm.keys}
-    return setting_text(chosen)
+    return setting_text(chosen) + ", chosen on test data" * arm.on_test
+
+
+def chosen_on(arms: Iterable[ArmRuns]) -> str:
+    """The data on which these arms' settings were chosen."""
+    tuned = [arm for arm in arms if arm.keys]
+    without = [arm.name for arm in tuned if arm.on_test]
+    if without and len(without) < len(tuned):
+        return f"validation data, but for {listed(without)} on test data"
+    return "test data" if without else "validation data"
 
 
 def benchmark_text(benchmark: str, task_identity: bool | None) -> str:
-    given = {True: "given", False: "not given", None: "not yet known"}[task_identity]
+    if task_identity is None:
+        return benchmark
+    given = "given" if task_identity else "not given"
     return f"{benchmark}; task identity {given} at test time"
 
 

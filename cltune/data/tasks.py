@@ -8,7 +8,8 @@ from math import prod
 import numpy as np
 
 from cltune.data.benchmark import Benchmark
-from cltune.errors import DataError, OptionError, suggest
+from cltune.errors import DataError, OptionError
+from cltune.orders import class_order
 from cltune.randomness import shuffled
 from cltune.spec import Order, Split
 
@@ -100,13 +101,12 @@ def _task_classes(benchmark: Benchmark, split: Split, order: Order) -> tuple[tup
             raise OptionError("orders", "with data.permute every task has all classes. Give shuffle seeds.")
         return (tuple(range(count)),) * split.tasks
     if isinstance(order, tuple):
-        ordered = _listed_order(benchmark.classes, order)
+        places = {name: place for place, name in enumerate(benchmark.classes)}
+        ordered = [places[name] for name in class_order(order, benchmark.classes)]
         if sorted(ordered[:leading]) != list(range(leading)):
             raise OptionError("orders", f"this data set's first {leading} classes must come first.")
-    elif order == "natural":
-        ordered = list(range(count))
     else:
-        ordered = [*range(leading), *(leading + shuffled(count - leading, order, "order")).tolist()]
+        ordered = [*range(leading), *class_order(order, range(leading, count))]
     fewest = 1 if split.scenario == "class" else 2
     first = [tuple(ordered[:leading])] if leading else []
     least, most = len(first) + 1, len(first) + (count - leading) // fewest
@@ -118,18 +118,6 @@ def _task_classes(benchmark: Benchmark, split: Split, order: Order) -> tuple[tup
         )
     rest = np.array_split(ordered[leading:], split.tasks - len(first))
     return (*first, *(tuple(task.tolist()) for task in rest))
-
-
-def _listed_order(classes: tuple[str, ...], order: tuple[int | str, ...]) -> list[int]:
-    names = [str(item) for item in order]
-    numbers = [str(number) for number in range(len(classes))]
-    for known in (list(classes), numbers):
-        if sorted(names) == sorted(known):
-            return [known.index(name) for name in names]
-    cause = f"a list must name each of the {len(classes)} classes once, by name or by number from 0."
-    if unknown := [name for name in names if name not in classes and not name.isdigit()]:
-        cause = f"there is no class {unknown[0]!r}. {suggest(unknown[0], classes)}"
-    raise OptionError("orders", cause)
 
 
 def _by_class(labels: np.ndarray, count: int) -> list[np.ndarray]:

@@ -175,11 +175,9 @@ class Feed:
         tensors = {"x": self.data.inputs(examples, flat, augment)}
         if (masks := self.data.masks(examples, flat, self.task.outputs)) is not None:
             tensors["mask"] = masks
-        # Labels and rows travel as one tensor, since each tensor costs a copy at every update.
-        both = self.data.upload(np.stack([examples.label[rows], rows], axis=1))
-        return {name: value.unflatten(0, rows.shape) for name, value in tensors.items()} | {
-            "y and rows": both
-        }
+        # Labels, rows and tasks travel as one tensor, since each tensor costs a copy at every update.
+        both = self.data.upload(np.stack([examples.label[rows], rows, examples.task[rows]], axis=1))
+        return {name: value.unflatten(0, rows.shape) for name, value in tensors.items()} | {"numbers": both}
 
     def _views(self, rows: np.ndarray, generator: np.random.Generator) -> Tensor:
         copies = np.repeat(rows[:, None], self.phase.views, axis=1)

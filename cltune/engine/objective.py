@@ -121,9 +121,15 @@ class Objective:
 
 
 def _batch(inputs: Tensors, parts: dict[str, int]) -> Batch:
-    y, rows = inputs["y and rows"].unbind()
+    y, rows, tasks = inputs["numbers"].unbind()
     batch = Batch(
-        inputs["x"], y, dict(parts), inputs.get("mask"), rows=rows, noise=inputs.get("noise", y[:0])
+        inputs["x"],
+        y,
+        dict(parts),
+        inputs.get("mask"),
+        rows=rows,
+        tasks=tasks,
+        noise=inputs.get("noise", y[:0]),
     )
     batch.views = inputs["views"].unbind() if "views" in inputs else ()
     if "recalled" in inputs and len(parts) > 1:

@@ -141,7 +141,14 @@ class Run:
             part = chosen[start : start + size]
             x, y = self.data.inputs(examples, part), self.data.upload(examples.label[part])
             mask = self.data.masks(examples, part, self.state.task.outputs)
-            yield Batch(x, y, {"new": len(part)}, mask, rows=self.data.upload(part))
+            yield Batch(
+                x,
+                y,
+                {"new": len(part)},
+                mask,
+                rows=self.data.upload(part),
+                tasks=self.data.upload(examples.task[part]),
+            )
 
     def known(self, rows: Tensor) -> np.ndarray:
         """Rows that a method names, checked: it must not see a later task."""

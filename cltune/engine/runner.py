@@ -4,7 +4,7 @@ import gc
 import platform
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,39 +15,14 @@ from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured
 from cltune.engine.final_model import export_model
-from cltune.engine.keys import Training
+from cltune.engine.job import Job, JobResult
 from cltune.engine.run import Run
 from cltune.engine.tasks import learn_task
 from cltune.kernels import library
 from cltune.notices import notice
 from cltune.plugins.importer import private_module
 from cltune.records import RunRecord, TaskTrace
-from cltune.spec import CORRECTIONS, RunSpec, digest
-
-
-@dataclass(frozen=True)
-class Job:
-    """Trainings for one worker, all in one precision, of which up to `stack` go through a phase at once."""
-
-    trainings: tuple[Training, ...]
-    stack: int = 1
-    checkpoints: Checkpoints | None = None
-    keep_models: bool = False
-    capture: bool = True
-    isolated: bool = False
-
-    def checkpoint_name(self, training: Training, task: int) -> str:
-        """A stack's first task belongs to that stack, or rounding would depend on which job ran first."""
-        stage = training.stages[task]
-        if task or self.stack == 1 or (self.checkpoints and stage in self.checkpoints.shared):
-            return stage
-        return digest([stage, [other.spec.key for other in self.trainings]])
-
-
-@dataclass(frozen=True)
-class JobResult:
-    records: list[RunRecord]
-    models: dict[str, bytes]
+from cltune.spec import CORRECTIONS, RunSpec
 
 
 def load_inputs(spec: RunSpec, device: str, threads: int) -> None:
@@ -115,7 +90,8 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
 def _train_isolated(job: Job, device: str, threads: int, changed: str) -> list[Run]:
     notice(
         f"A plug-in changes {changed} while {job.trainings[0].spec.method.name} trains, so each run trains "
-        "alone and without checkpoints. Keep what changes in `state.kept`, and write it only in `learn`."
+        "alone and without checkpoints. Write `state.kept` only in `learn`, and `state.running` by "
+        "`after_step`."
     )
     runs = []
     for training in job.trainings:

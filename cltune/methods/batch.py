@@ -15,7 +15,7 @@ class Batch:
     x, y: inputs and the right outputs, for all parts. parts: the number of rows of each.
     mask: with a head for each task or a growing one, 0 on an example's possible outputs and -inf elsewhere.
     recalled: by replayed part, the logits that `remember` was given for those examples.
-    rows: a number for each example, which names it throughout the run.
+    rows: a number for each example, which names it throughout the run. tasks: the one that it is from.
     views, noise: as `Phase` asks. Each view is shaped like x.
     """
 
@@ -26,6 +26,7 @@ class Batch:
     recalled: dict[str, Tensor] = field(default_factory=dict)
     remembered: Tensor | None = None
     rows: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
+    tasks: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     views: tuple[Tensor, ...] = ()
     noise: Tensor = field(default_factory=lambda: torch.zeros(0))
 
@@ -42,9 +43,7 @@ class Batch:
         return {part: losses.mean() for part, losses in self.split(self.losses(logits)).items()}
 
     def part(self, name: str) -> "Batch":
-        whole = Batch(
-            self.x, self.y, {name: self.parts[name]}, self.mask, {}, None, self.rows, self.views, self.noise
-        )
+        whole = replace(self, parts={name: self.parts[name]}, recalled={}, remembered=None)
         return whole._mapped(lambda rows: self.split(rows)[name])
 
     def narrowed(self, name: str, chosen: Tensor) -> "Batch":
@@ -67,5 +66,6 @@ class Batch:
             y=select(self.y),
             mask=None if self.mask is None else select(self.mask),
             rows=select(self.rows) if len(self.rows) else self.rows,
+            tasks=select(self.tasks) if len(self.tasks) else self.tasks,
             views=tuple(map(select, self.views)),
         )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,9 +11,10 @@ import pandas as pd
 from cltune import metrics
 from cltune.records import Outcome, RunRecord
 from cltune.results import NUMBERS, ArmInfo, StudyResults, VerdictPlan
+from cltune.scores import COSTS
 from cltune.spec import CORRECTIONS
 from cltune.store.queries import Store
-from cltune.store.rows import TrialRow
+from cltune.store.rows import StudyRow, TrialRow
 
 _OUTDATED = (
     "This revision is from an earlier cltune, which could be wrong about plug-ins, diverged runs with an "
@@ -23,17 +24,11 @@ _OUTDATED = (
 
 def read_results(store: Store, name: str, revision: int | None = None) -> StudyResults:
     study = store.study(name, revision)
-    arms = tuple(replace(ArmInfo(**arm), objectives=tuple(arm["objectives"])) for arm in study.arms)
     trials = store.trials(study)
     cells = [cell for trial in trials for cell in trial.cells]
     outcomes = store.outcomes((key for key, *_ in cells), study.corrections)
     with_reference = (key for run, _, _, scratch in cells if scratch for key in (run, scratch))
     matrices = store.matrices(with_reference, study.corrections)
-    keys = list(dict.fromkeys(key for arm in arms for key in arm.space))
-    columns = ["arm", "trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
-    rows = [row for trial in trials for row in _rows(trial, outcomes, matrices)]
-    runs = pd.DataFrame(rows, columns=[*columns, *NUMBERS, "run"]).astype(dict.fromkeys(NUMBERS, float))
-    environments = {json.dumps(o.environment): o.environment for o in outcomes.values() if o.environment}
 
     def records(keys: Sequence[str]) -> dict[str, RunRecord]:
         try:
@@ -41,14 +36,29 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
         finally:
             store.close()
 
+    return replace(joined(study, trials, outcomes, matrices, records), storage=str(store.location))
+
+
+def joined(
+    study: StudyRow,
+    trials: Sequence[TrialRow],
+    outcomes: dict[str, Outcome],
+    matrices: dict[str, list[list[float]]],
+    records: Callable[[Sequence[str]], dict[str, RunRecord]],
+) -> StudyResults:
+    arms = tuple(replace(ArmInfo(**arm), objectives=tuple(arm["objectives"])) for arm in study.arms)
+    keys = list(dict.fromkeys(key for arm in arms for key in arm.space))
+    columns = ["arm", "trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
+    rows = [row for trial in trials for row in _rows(trial, outcomes, matrices)]
+    runs = pd.DataFrame(rows, columns=[*columns, *NUMBERS, "run"]).astype(dict.fromkeys(NUMBERS, float))
+    environments = {json.dumps(o.environment): o.environment for o in outcomes.values() if o.environment}
     return StudyResults(
-        name=name,
+        name=study.name,
         arms=arms,
         runs=runs,
         records=records,
         source=study.source,
         overrides=tuple(study.overrides),
-        storage=str(store.location),
         revision=study.revision,
         environments=tuple(environments[text] for text in sorted(environments)),
         fingerprints={trial.benchmark: trial.fingerprint for trial in trials},
@@ -56,6 +66,7 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
         verdict=VerdictPlan(**study.verdict) if study.verdict else None,
         finished=study.finished,
         chance={trial.benchmark: trial.chance for trial in trials},
+        imported=None if study.imported is None else tuple(study.imported),
     )
 
 
@@ -69,9 +80,9 @@ def _rows(
         row = common | {"seed": seed, "order": order, "run": key, "status": "pending"}
         if outcome := outcomes.get(key):
             row |= outcome.scores | {"status": outcome.status}
-            if outcome.scores:
-                for place, column in enumerate(("cost_seconds", "cost_steps")):
-                    row[column] = sum(cost[place] for cost in outcome.costs[trial.reused :])
+            for place, name in enumerate(COSTS):
+                if name in outcome.scores:
+                    row.setdefault(f"cost_{name}", sum(cost[place] for cost in outcome.costs[trial.reused :]))
             if matrices.get(key) and matrices.get(scratch):
                 row["fwt"] = metrics.fwt(matrices[key], [learned[-1] for learned in matrices[scratch]])
         yield row

@@ -65,6 +65,9 @@ class Location:
         hashed = hashlib.sha256(f"{database}/{study}".encode()).hexdigest()[:10]
         return self.files / kind / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', study)[:40]}-{hashed}"
 
+    def log_file(self, run: str) -> Path:
+        return self.files / "logs" / f"{run}.log"
+
     def model_file(self, run: str) -> Path:
         return self.files / "models" / f"{run}.model"
 

@@ -16,6 +16,8 @@ from cltune.store.rows import StudyRow, TrialRow
 from cltune.store.schema import runs, studies, trials
 
 _KEYS_AT_ONCE = 500
+# What was reported from outside is kept in the outcome's scores.
+_FIELDS = [field.name for field in fields(RunRecord) if field.name != "reported"]
 
 
 def _superseded(key: str, correction: int) -> str:
@@ -26,7 +28,7 @@ class Store(Database):
     def add_runs(self, records: Sequence[RunRecord]) -> None:
         """The first stored result wins. Only a failure is replaced."""
         rows = [
-            vars(record)
+            {name: getattr(record, name) for name in _FIELDS}
             | {"seed": str(record.seed), "outcome": vars(Outcome.of(record))}
             | {"traces": [vars(trace) for trace in record.traces]}
             | {"error": record.error and record.error.replace("\0", "").encode(errors="replace").decode()}
@@ -53,9 +55,14 @@ class Store(Database):
 
     def records(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> dict[str, RunRecord]:
         found = {}
-        for key, row in self._runs([field.name for field in fields(RunRecord)[1:]], keys, corrections):
-            traces = [TaskTrace(**trace) for trace in row.traces]
-            found[key] = replace(RunRecord(**row._asdict()), key=key, seed=int(row.seed), traces=traces)
+        for key, row in self._runs([*_FIELDS[1:], "outcome"], keys, corrections):
+            stored = {name: getattr(row, name) for name in _FIELDS}
+            stored |= {
+                "key": key,
+                "seed": int(row.seed),
+                "traces": [TaskTrace(**trace) for trace in row.traces],
+            }
+            found[key] = RunRecord(**stored, reported={} if row.traces else row.outcome["scores"])
         return found
 
     def begin_study(self, study: StudyRow, identity: str) -> StudyRow:

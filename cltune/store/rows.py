@@ -14,7 +14,7 @@ class TrialRow:
     values: dict[str, Any]
     benchmark: str
     fingerprint: str
-    task_identity: bool
+    task_identity: bool | None
     reused: int
     cells: list[list[Any]]
     chance: float = 0.0
@@ -24,6 +24,7 @@ class TrialRow:
 class StudyRow:
     """arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end.
     corrections: `spec.CORRECTIONS` when it was run. It goes on showing the runs that later ones replaced.
+    imported: for a study from a table, what was made of that table, in sentences.
     """
 
     name: str
@@ -34,3 +35,4 @@ class StudyRow:
     finished: bool = False
     corrections: int = 0
     verdict: dict[str, Any] | None = None
+    imported: list[str] | None = None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -12,13 +12,14 @@ from cltune.analysis.export import finished_runs, verdicts
 from cltune.checking import coerce
 from cltune.errors import CltuneError
 from cltune.notices import notice
-from cltune.options import Count
+from cltune.options import Count, Positive
 from cltune.results import StudyResults
 from cltune.store.loading import read_results
 from cltune.store.location import Location
 from cltune.store.queries import Store
 
 if TYPE_CHECKING:
+    from cltune.analysis.notebook import Analysis
     from cltune.engine.final_model import FinalModel
 
 
@@ -39,13 +40,13 @@ def run_study(
     The arguments are those of `cltune run`; `overrides` is `--set`, as {"train.lr": 0.01}.
     Bad input raises CltuneError. A run that fails is a row with the status "failed".
     """
-    from cltune.study.config.definition import load_study
+    from cltune.study.config import definition
     from cltune.study.running.coordinator import Resources, coordinate
 
     for name, count in (("workers", workers), ("stack", stack)):
         coerce(count if count is not None else 1, Count, name)
     settings = [f"{key}={_toml(value)}" for key, value in (overrides or {}).items()]
-    study = load_study(Path(file) if file else None, settings)
+    study = definition.load_study(Path(file) if file else None, settings)
     resources = Resources(device, workers, stack, scheduler, progress=progress)
     return finished_runs(coordinate(study, Location.of(storage, files), resources).results)
 
@@ -60,12 +61,47 @@ def load_verdicts(name: str, *, storage: str | Path = "storage", revision: int |
     return verdicts(load_results(name, storage, revision))
 
 
+def load_study(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> "Analysis":
+    """A stored study's verdicts, answers and figures. Does not import torch."""
+    from cltune.analysis.notebook import Analysis
+
+    return Analysis(load_results(name, storage, revision))
+
+
+def analyse(
+    frame: pd.DataFrame,
+    *,
+    name: str = "runs",
+    columns: Mapping[str, str] | None = None,
+    hyperparameters: Sequence[str] | None = None,
+    ignore: Sequence[str] = (),
+    unit: Literal["percent", "fraction"] | None = None,
+    margin: float | None = None,
+    against: str | None = None,
+) -> "Analysis":
+    """The same for a table with a row for each run. The arguments are the flags of `cltune import`."""
+    from cltune.analysis.notebook import Analysis
+    from cltune.importing.columns import Layout
+    from cltune.importing.files import numbered
+    from cltune.importing.runs import read_runs
+    from cltune.importing.study import imported
+
+    if not isinstance(frame, pd.DataFrame):
+        raise CltuneError(f"analyse takes a pandas DataFrame, not {type(frame).__name__}.")
+    hyperparameters = [hyperparameters] if isinstance(hyperparameters, str) else hyperparameters
+    unit = unit and coerce(unit, Literal["percent", "fraction"], "unit")
+    margin = None if margin is None else coerce(margin, Positive, "margin")
+    layout = Layout(columns or {}, hyperparameters, [ignore] if isinstance(ignore, str) else ignore, unit)
+    labelled = frame if frame.index.is_unique and not any(frame.index.names) else numbered(frame)
+    return Analysis(imported(read_runs(labelled, layout), name, margin, against).results())
+
+
 def load_model(
     run: str, *, task: int | None = None, storage: str | Path = "storage", files: str | Path | None = None
 ) -> "FinalModel":
     """The final model of a run, by the key in its `run` column, from a study with `keep_models = true`.
 
-    It is on the CPU in evaluation mode, and gives one logit for each of its `classes`. `task`, from 0,
+    It is on the CPU in evaluation mode, and gives one score for each of its `classes`. `task`, from 0,
     is needed wherever the outputs or the input permutation depend on it.
     """
     from cltune.engine.final_model import import_model

@@ -69,6 +69,7 @@ def test_rows_name_the_examples_of_every_part():
         for part in map(batch.part, batch.parts):
             x, y, _ = r.examples(rows=part.rows.numpy())
             assert torch.equal(part.x, x) and torch.equal(part.y, y)
+            assert part.tasks.tolist() == [(label >= 4) + (label >= 7) for label in y.tolist()]
 
 
 def test_remembered_logits_follow_their_examples_into_a_new_memory():

@@ -67,6 +67,15 @@ def test_format_2_opens_with_its_draws_and_verdicts(tmp_path):
     assert (pair["runs"], pair["difference"]) == (2, pytest.approx(means["grid"] - means["lunch"]))
 
 
+def test_format_3_opens_with_its_outside_and_imported_runs(tmp_path):
+    shutil.copy(FORMAT_1.with_name("format-3") / "cltune.db", tmp_path)
+    for name in ("outside", "imported"):
+        expected = pd.read_csv(FORMAT_1.with_name("format-3") / f"{name}.csv")
+        runs = pd.read_csv(io.StringIO(load_runs(name, storage=tmp_path).to_csv(index=False)))
+        pd.testing.assert_frame_equal(runs[expected.columns], expected, rtol=1e-12)
+    assert load_verdicts("imported", storage=tmp_path)["verdict"].tolist() == ["better"]
+
+
 def test_a_newer_format_is_refused_and_untouched(storage, tmp_path):
     with opened(storage, create=True) as store:
         store.transact(lambda db: db.execute(schema.versions.update().values(version=schema.VERSION + 1)))

@@ -119,6 +119,21 @@ def test_the_first_study(tmp_path, monkeypatch, capsys):
     assert cltune.load_verdicts("mine")["runs"].tolist() == [48]
 
 
+def test_your_own_trainer_and_your_own_results(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("train.py").write_text(blocks("own-trainer", "python")[0], encoding="utf-8")
+    Path("mine.toml").write_text(blocks("own-trainer", "toml")[0], encoding="utf-8")
+    type_in(blocks("own-trainer", "sh")[0].splitlines())
+    assert cltune.load_study("mine").verdicts["verdict"].tolist() == ["worse"]
+
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path / "other")
+    Path("runs.csv").write_text(blocks("import", "text")[0], encoding="utf-8")
+    type_in(blocks("import", "sh")[0].splitlines())
+    exec(blocks("import", "python")[0], {})
+    assert capsys.readouterr().out.count("ours is better than er") == 2
+
+
 def test_the_study_file_examples(arms_of):
     study, space = blocks("study-file", "toml")
     assert [len(arm.grid) * len(arm.repeats) for arm in arms_of(base=study).values()] == [18, 18]
@@ -151,9 +166,9 @@ def test_every_key_is_documented(table):
     assert [key for key in options_of(table) if f"| `{key}` |" not in page("study-file")] == []
 
 
-@pytest.mark.parametrize("command", ["run", "plan", "status", "report", "export", "dashboard"])
+@pytest.mark.parametrize("command", ["run", "plan", "status", "report", "export", "import", "dashboard"])
 def test_every_flag_is_documented(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out)) - {"--help"}
-    assert flags and {flag for flag in flags if f"`{flag}" not in page("commands")} == set()
+    assert flags and {flag for flag in flags if f"`{flag}" not in page("commands") + page("import")} == set()

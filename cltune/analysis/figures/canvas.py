@@ -63,8 +63,8 @@ def label(text: str, longest: int = 40) -> str:
     return for_plotly(text if len(text) <= longest else text[: longest - 9] + "…" + text[-8:])
 
 
-def hover(text: str) -> str:
-    return "<br>".join(map(for_plotly, textwrap.wrap(for_terminal(text), 50)))
+def hover(text: str, width: int = 50) -> str:
+    return "<br>".join(map(for_plotly, textwrap.wrap(for_terminal(text), width)))
 
 
 def file_name(*parts: str) -> str:

@@ -140,7 +140,8 @@ def _so_far(score: Callable[[np.ndarray], float], run: RunRecord) -> list[float]
 
 
 def _mean_matrix(runs: list[RunRecord]) -> np.ndarray:
-    return np.mean([square(run.test) for run in runs], axis=0)
+    tasks = len(runs[0].test)  # another trainer's may differ from run to run
+    return np.mean([square(run.test) for run in runs if len(run.test) == tasks], axis=0)
 
 
 def _task_count(records: Records) -> int:

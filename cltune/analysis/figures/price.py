@@ -12,13 +12,14 @@ from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
 from cltune.analysis.figures.marks import bars, colour, legend_key, marker, series, whiskers
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.cost import default_steps, expected_best, pareto_front, total_cost
-from cltune.analysis.wording import counted, number, score_name, setting_text
+from cltune.analysis.wording import chosen_on, counted, number, score_name, setting_text
 from cltune.scores import validation_column
 
 
 def total_cost_plot(group: Group) -> Iterator[Figure]:
     data, places = [], []
     costs = {arm: total_cost(arm) for arm in group.arms if arm in group.ranked}
+    costs = {arm: cost for arm, cost in costs.items() if cost.steps > 0}
     for arm, cost in costs.items():
         score, sd = arm.headline_score, arm.headline[group.score].std()
         text = f"{arm.name}: {score:.2f} for {cost.steps:,.0f} updates, {cost.diverged}/{cost.runs} diverged"
@@ -44,7 +45,7 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
 
 
 def expected_best_plot(group: Group) -> Iterator[Figure]:
-    curves = {arm: curve for arm in group.arms if len(curve := expected_best(arm))}
+    curves = {arm: curve for arm in group.arms if (curve := expected_best(arm))["steps"].sum() > 0}
     if not any(arm.keys for arm in curves):
         return
     data = []
@@ -61,9 +62,9 @@ def expected_best_plot(group: Group) -> Iterator[Figure]:
     if len(data) > len(curves):
         data.append(legend_key("default, untuned", symbol="star-open", size=9))
     caption = (
-        f"Expected test {score_name(group.score)} of the trial that is best on validation data, among ever "
-        "more trials taken at random from the search; for TPE, its best so far. Diverged runs are charged "
-        "in full."
+        f"Expected test {score_name(group.score)} of the trial that is best on {chosen_on(curves)}, among "
+        "ever more trials taken at random from the search; for TPE, its best so far. Diverged runs are "
+        "charged in full."
     )
     x = log_axis("updates per seed and order", (value for trace in data for value in trace["x"] if value))
     yield Figure("expected-best", caption, data, x, axis(score_title(group.score)))
@@ -110,7 +111,8 @@ def pareto_plots(group: Group) -> Iterator[Figure]:
                     _trial_marks(arm, fronts[arm], across, up),
                 ]
         data.append(legend_key("off the front", symbol="circle-open"))
-        x, y = (axis(score_title(validation_column(name))) for name in (across, up))
+        on_test = all(arm.on_test for arm in arms)
+        x, y = (axis(score_title(name if on_test else validation_column(name))) for name in (across, up))
         caption = (
             f"{score_name(up)} against {score_name(across)}. Filled marks are on the Pareto front of all "
             "their arm's objectives."

@@ -20,9 +20,10 @@ from cltune.analysis.figures.marks import (
     whiskers,
 )
 from cltune.analysis.groups import Group
-from cltune.analysis.wording import choice, counted, key_name, number, setting_text, split_name
+from cltune.analysis.wording import choice, chosen_on, counted, key_name, number, setting_text, split_name
 
 MOST_PAIRS = 6
+MOST_CELLS = 2500
 CROSS: Spec = {"symbol": "x-thin", "size": 10}
 
 
@@ -35,7 +36,7 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
         caption = (
             f"The {split_name(group.score)} against {key_name(key)}: the mean over seeds and orders, ± 1 "
-            "sd. The larger mark was chosen on validation data."
+            f"sd. The larger mark was chosen on {chosen_on(curves)}."
         )
         if is_weight(key) and any(arm.learns_weights for arm in curves):
             caption += " Where weights are learned, λ is their initial value."
@@ -54,7 +55,7 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         if any(trials["diverged"].any() for trials in curves.values()):
             data.append(legend_key("runs diverged", **CROSS, line={"width": 1.2, "color": "#222"}))
             caption += " A cross marks a mean that includes diverged runs, at chance."
-        if not all(trials["whole"].all() for trials in curves.values()):
+        if not all(_full(arm, trials).all() for arm, trials in curves.items()):
             data.append(legend_key("runs missing", symbol="circle-open"))
         yield Figure(file_name("sensitivity", key), caption, data, scale.spec(), score_axis(group.score), 250)
 
@@ -65,7 +66,7 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
     weights_first = sorted(arm.keys, key=lambda key: not is_weight(key))
     for across, down in islice(combinations(weights_first, 2), MOST_PAIRS):
         trials = arm.along(across, down)
-        trials = trials[trials["whole"]]
+        trials = trials[_full(arm, trials)]
         if min(trials[across].nunique(), trials[down].nunique()) < 2:
             continue
         name = file_name("pair", arm.name, across, down)
@@ -83,7 +84,8 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
 
 def draw_map(arm: ArmRuns) -> Iterator[Figure]:
     """The runs at the chosen setting, seed by order."""
-    if (runs := arm.crossed_runs)[arm.score].count() < 2:
+    runs = arm.crossed_runs
+    if runs[arm.score].count() < 2 or runs["seed"].nunique() * runs["order"].nunique() > MOST_CELLS:
         return
     runs = runs.assign(seed=runs["seed"].astype(str), diverged=runs["status"] == "diverged")
     scores, diverged = (_pivot(runs, "order", "seed", column) for column in (arm.score, "diverged"))
@@ -94,13 +96,19 @@ def draw_map(arm: ArmRuns) -> Iterator[Figure]:
     yield heat_map(name, caption, scores, score_title(arm.score), diverged.to_numpy() > 0)
 
 
+def _full(arm: ArmRuns, trials: pd.DataFrame) -> np.ndarray:
+    """Which trials have runs enough to be drawn as such."""
+    return trials.index.isin(arm.ranking.index) if arm.ragged else trials["whole"].to_numpy()
+
+
 def _curve(arm: ArmRuns, trials: pd.DataFrame, key: str, scale: SettingAxis) -> Iterator[Spec]:
     trials = trials.assign(x=scale.at(trials[key])).sort_values("x")
 
     def points(rows: pd.DataFrame, mode: str, **options: object) -> Spec:
         return series(arm, rows["x"], rows[arm.score], mode, hovertext=_describe(arm, rows), **options)
 
-    whole, partial = trials[trials["whole"]], trials[~trials["whole"]]
+    full = _full(arm, trials)
+    whole, partial = trials[full], trials[~full]
     joined = scale.ordered and arm.sliceable(key)
     sizes = np.where(whole.index == arm.winner, 10, 5)
     style: Spec = {"marker": marker(arm) | {"size": sizes, "opacity": 1, "line": {"width": 0}}}

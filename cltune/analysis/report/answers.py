@@ -2,12 +2,12 @@
 
 import math
 
-from cltune.analysis.arms import DRAW, ArmRuns
+from cltune.analysis.arms import DRAW, ArmRuns, is_weight
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.intervals import Estimate, estimate_of
 from cltune.analysis.stats.robustness import PAPER_FACTOR, Robustness, beyond_edge, robustness
 from cltune.analysis.stats.transfer import transfer_loss, worst_order
-from cltune.analysis.wording import choice, key_name, listed, points, split_name, value_text
+from cltune.analysis.wording import choice, chosen_on, key_name, listed, points, split_name, value_text
 
 QUESTIONS = ("Which λ?", "Does it matter?", "Does it survive?")
 NOTE = (
@@ -44,7 +44,7 @@ def _which(arm: ArmRuns, robust: list[Robustness], margin: float) -> str:
         name = _weight_name(item)
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"
         near = near if item.low < item.high else f"no other {name} tried"
-        parts.append(f"{near} is within {points(margin)} of it on validation data")
+        parts.append(f"{near} is within {points(margin)} of it on {chosen_on([arm])}")
         parts += [f"the best {name} {edge}"] if (edge := edge_text(arm, item.key)) else []
     return "; ".join(parts)
 
@@ -54,7 +54,8 @@ def _matters(arm: ArmRuns, robust: list[Robustness]) -> str:
         return _ranged(estimate_of(arm.losses(trial, arm.score)), unit)
 
     if arm.default_trial is None:
-        parts = ["The default was not tried"]
+        known = arm.info.built_in or all(arm.info.settings.get(key) is not None for key in arm.keys)
+        parts = ["The default was not tried" if known else "No default is known"]
     elif arm.default_trial == arm.winner:
         parts = ["The default is the best, and loses nothing"]
     else:
@@ -63,10 +64,12 @@ def _matters(arm: ArmRuns, robust: list[Robustness]) -> str:
         if not math.isfinite(item.factor):
             continue
         if not math.isclose(item.factor, PAPER_FACTOR, rel_tol=0.01):
-            parts.append("the grid has no step of 4")
+            parts += ["the grid has no step of 4"] * is_weight(item.key)
         for side, runs in zip(("smaller", "larger"), item.neighbours[::2], strict=True):
             result = f"loses {lost(runs['trial'].iloc[0])}" if len(runs) else "was not tried"
-            parts.append(f"a {_weight_name(item)} {item.factor:.3g} times {side} {result}")
+            parts.append(
+                f"{'a ' * is_weight(item.key)}{_weight_name(item)} {item.factor:.3g} times {side} {result}"
+            )
     return "; ".join(parts)
 
 
@@ -89,7 +92,8 @@ def _worst_order(arm: ArmRuns, samples: Samples) -> str:
         return ""
     order, score, run = worst
     (record,) = samples.of(arm.chosen_runs[arm.chosen_runs["run"] == run])
-    tasks = record.class_order
+    if not (tasks := record.class_order):
+        return f"worst order is {order}, at {score:.1f}"
     classes = " | ".join(", ".join(task) for task in tasks[: max(_CLASSES_SHOWN // len(tasks[0]), 1)])
     classes += " | …" * (len(tasks) * len(tasks[0]) > _CLASSES_SHOWN and len(tasks) > 1)
     named = "" if tasks[:1] == tasks[1:2] else f", with the classes {classes}"  # or they differ in pixels
@@ -97,7 +101,7 @@ def _worst_order(arm: ArmRuns, samples: Samples) -> str:
 
 
 def _weight_name(item: Robustness) -> str:
-    return key_name(item.key) if item.arm.keys[1:] else "λ"
+    return key_name(item.key) if item.arm.keys[1:] or not is_weight(item.key) else "λ"
 
 
 def _ranged(estimate: Estimate, unit: str = "") -> str:

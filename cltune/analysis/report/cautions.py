@@ -19,10 +19,23 @@ def cautions(group: Group) -> list[str]:
         for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm)):
             named.setdefault(text, []).append(arm.name)
     shared = (f"{listed(names)}: {text}." for text, names in named.items())
-    return [*filter(None, [unlike_text(group.arms)]), *shared, *_on_budgets(group)]
+    return [*filter(None, [unlike_text(group.arms)]), *_on_trainers(group), *shared, *_on_budgets(group)]
+
+
+def _on_trainers(group: Group) -> Iterator[str]:
+    outside = [arm.name for arm in group.arms if not arm.info.built_in]
+    if outside and len(outside) < len(group.arms):
+        yield (
+            f"{listed(outside)}: cltune cannot check that another trainer uses the same data and class "
+            "orders."
+        )
 
 
 def _on_runs(arm: ArmRuns) -> Iterator[str]:
+    if arm.on_test and arm.keys:
+        yield "there are no validation scores, so the choice was made on test data, which flatters the result"
+    elif (lacking := int(finished(arm.search)["val_faa"].isna().sum())) > 0:
+        yield f"{counted(lacking, 'run')} without a validation score took no part in the choice"
     if pending := count_status(arm.rows, "pending"):
         yield f"{counted(pending, 'run')} still to come, so the figures may change"
     elif arm.headline.empty:
@@ -36,7 +49,14 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         )
     if arm.winner is not None:
         partial = int((~arm.trials["whole"]).sum())
-        if partial == len(arm.trials):
+        if partial and arm.ragged:
+            left_out = len(arm.trials) - len(arm.ranking)
+            yield (
+                f"{partial} of {counted(len(arm.trials), 'setting')} lack some seeds or orders, which the "
+                "choice "
+                "allows for" + f"; {left_out} had too few runs to take part" * bool(left_out)
+            )
+        elif partial == len(arm.trials):
             yield "no trial has all its runs, so the choice is provisional"
         elif partial and arm.info.sampler == "race":
             yield "the race dropped its weaker values early, so their means rest on fewer seeds and orders"

@@ -1,6 +1,6 @@
 """The content of the report: for each group of arms, its findings, tables and figures in reading order."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from cltune.analysis.arms import ArmRuns
@@ -17,7 +17,7 @@ from cltune.analysis.stats.comparisons import ablations, pairwise
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
-from cltune.analysis.wording import benchmark_text, counted
+from cltune.analysis.wording import benchmark_text, counted, listed
 from cltune.results import StudyResults
 
 
@@ -76,7 +76,9 @@ def _chapter(group: Group, samples: Samples, results: StudyResults) -> Chapter:
     robust = [item for arm in group.arms for item in robustness(arm)]
     shares = list(filter(None, map(variance_shares, group.arms)))
     surrogates = list(filter(None, map(fit_surrogate, group.arms)))
-    records = {arm: runs for arm in group.arms if (runs := samples.headline(arm))}
+    records = {
+        arm: runs for arm in group.arms if (runs := [run for run in samples.headline(arm) if run.test])
+    }
     curves = list(sensitivity.sensitivity_curves(group))
     tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
     fronts = [tables.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
@@ -95,10 +97,14 @@ def _chapter(group: Group, samples: Samples, results: StudyResults) -> Chapter:
         Section("Differences", [contrast_table(found) for found in (pairs, *effects) if found]),
         Section("Sensitivity", settings, [*curves[1:], *each_arm(sensitivity.pair_maps)]),
         Section("Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
-        Section("Cost", [tables.cost_table(group)], prices),
+        Section("Cost", [tables.cost_table(group)], prices, list(_on_cost(group))),
         Section("Trade-offs", fronts, list(price.pareto_plots(group))),
         Section("Weights", figures=[*weights.relative_weights(group, samples), *absolute]),
-        Section("Training", figures=list(learning.training_figures(records)), notes=capping),
+        Section(
+            "Training",
+            figures=list(learning.training_figures(records)),
+            notes=[*capping, *_on_training(group, records)],
+        ),
         Section("Task embeddings", figures=list(embeddings.hypernet_maps(records))),
     ]
     sentences = [
@@ -116,6 +122,27 @@ def _chapter(group: Group, samples: Samples, results: StudyResults) -> Chapter:
         {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
         {arm.name: said for arm in group.ranked if (said := answers(arm, results.margin, samples))},
     )
+
+
+def _on_cost(group: Group) -> Iterator[str]:
+    if unknown := [arm.name for arm in group.ranked if not arm.rows["steps"].count()]:
+        yield (
+            f"The figures of cost leave out {listed(unknown)}. They need each run's number of updates, as "
+            "`steps`."
+        )
+
+
+def _on_training(group: Group, records: learning.Records) -> Iterator[str]:
+    if bare := [arm.name for arm in group.ranked if arm not in records]:
+        yield (
+            f"Accuracy by task and the accuracy matrices leave out {listed(bare)}. They need a matrix from "
+            "each run, as `test`, and not only final scores."
+        )
+    if untraced := [arm.name for arm in group.ranked if not (arm in records and records[arm][0].traces)]:
+        yield (
+            f"Losses and weights over time leave out {listed(untraced)}. They need runs of cltune's own "
+            "trainer."
+        )
 
 
 def _withheld(surrogate: Surrogate) -> str:

@@ -80,7 +80,9 @@ def _provenance(results: StudyResults) -> list[Table]:
     fields = list(dict.fromkeys(key for environment in results.environments for key in environment))
     shared = [{"key": key, "value": values[0]} for key, values in by_key.items() if len(set(values)) == 1]
     differing = [[key, *values] for key, values in by_key.items() if len(set(values)) > 1]
-    data = [{"benchmark": name, "fingerprint": value} for name, value in results.fingerprints.items()]
+    data = [
+        {"benchmark": name, "fingerprint": value} for name, value in results.fingerprints.items() if value
+    ]
     found = [
         Table.of("Settings of every arm", shared, ()),
         Table("Settings that differ", ["key", *(arm.name for arm in results.arms)], differing),

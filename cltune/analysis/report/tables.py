@@ -15,6 +15,7 @@ from cltune.analysis.wording import (
     ABSENT,
     benchmark_text,
     choice,
+    chosen_on,
     counted,
     key_name,
     listed,
@@ -42,7 +43,7 @@ def basis_note(arms: Sequence[ArmRuns]) -> str:
     tuned = [arm for arm in arms if arm.keys and not arm.headline.empty]
     confirmed = [arm.name for arm in arms if arm.confirmed]
     unconfirmed = [arm.name for arm in tuned if not arm.confirmed]
-    notes = ["Settings are chosen on validation data."] if tuned else []
+    notes = [f"Settings are chosen on {chosen_on(tuned)}."] if tuned else []
     if confirmed:
         whose = "" if len(confirmed) == len(arms) else f" of {listed(confirmed)}"
         notes.append(f"The headline figures{whose} come from runs on fresh draws, which chose nothing.")
@@ -66,6 +67,8 @@ def overview_table(group: Group) -> Table:
         f"Mean ± sd in percent; then the search's {score_name(group.score)} at the default setting, on "
         f"average, and at its worst point. Diverged runs count at chance. {basis_note(group.arms)}"
     )
+    if all(row["updates"] == ABSENT for row in rows):
+        rows = [{heading: cell for heading, cell in row.items() if heading != "updates"} for row in rows]
     return Table.of("Arms", rows, ("arm", "chosen"), note)
 
 
@@ -98,8 +101,8 @@ def robustness_table(found: list[Robustness]) -> Table:
     header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", "within 1 point"]
     note = (
         f"The {split_name(found[0].arm.score)} of the search runs, mean ± sd, with other keys as chosen; "
-        f"{ABSENT} was not run. The range is judged on validation data; + means that it reaches an end of "
-        "the search and may be wider."
+        f"{ABSENT} was not run. The range is judged on {chosen_on(item.arm for item in found)}; + means "
+        "that it reaches an end of the search and may be wider."
     )
     return Table("Around the chosen λ", header, rows, ("arm", "weight", "within 1 point"), note)
 
@@ -111,12 +114,19 @@ def settings_table(arms: Sequence[ArmRuns]) -> Table:
         runs = finished(arm.search)
         shown = arm.trials if len(arm.trials) <= MOST_TRIALS else arm.ranking.head(MOST_TRIALS)
         for n, trial in shown.iterrows():
-            remark = "chosen" if n == arm.winner else "" if trial["whole"] else "runs missing"
-            scores = number(trial[validation_column(score)]), mean_and_sd(runs.loc[runs["trial"] == n, score])
+            remark = (
+                "chosen" + " on test data" * arm.on_test
+                if n == arm.winner
+                else ""
+                if trial["whole"]
+                else "runs missing"
+            )
+            validated = ABSENT if arm.on_test else number(trial[validation_column(score)])
+            scores = validated, mean_and_sd(runs.loc[runs["trial"] == n, score])
             rows.append([arm.name, setting_text(arm.setting(n)), *scores, _trial_diverged(trial), remark])
     header = ["arm", "setting", split_name(validation_column(score)), split_name(score), "diverged", ""]
     cut = any(len(arm.trials) > MOST_TRIALS for arm in arms)
-    note = f"Of a longer search, the {MOST_TRIALS} best on validation data." if cut else ""
+    note = f"Of a longer search, the {MOST_TRIALS} best on {chosen_on(arms)}." if cut else ""
     return Table("Each setting", header, rows, ("arm", "setting", ""), note)
 
 
@@ -162,7 +172,8 @@ def cost_table(group: Group) -> Table:
 
 def pareto_table(arm: ArmRuns) -> Table:
     objectives = arm.info.objectives
-    columns = [*map(validation_column, objectives), *(name for name in objectives if name in TESTED)]
+    ranked_by = objectives if arm.on_test else map(validation_column, objectives)
+    columns = [*ranked_by, *(name for name in objectives if name in TESTED)]
     rows = [
         {"setting": setting_text(arm.setting(n)) or "untuned"}
         | {split_name(column): number(trial[column]) for column in columns}

@@ -19,7 +19,7 @@ MOST_PAIRS = 6
 def comparison_text(results: StudyResults) -> str:
     groups, judged, samples = group_arms(results), comparisons(results), Samples(results)
     notes = paragraph(" ".join(verdict_notes(judged, results)))
-    blocks = []
+    blocks = [paragraph(" ".join(results.imported or ()))]
     if results.verdict:
         lines = (paragraph(sentence(found, results), "- ") for found in judged)
         blocks += ["\n".join(["Verdicts", *lines]), notes]

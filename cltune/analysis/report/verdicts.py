@@ -9,7 +9,7 @@ from cltune.analysis.arms import ArmRuns, count_status, finished
 from cltune.analysis.groups import Group, group_arms, unlike
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.sequential import FEWEST, RAREST_COLLAPSE, draws_to_decide
-from cltune.analysis.stats.verdicts import Comparison, drawn, orders_in_existence
+from cltune.analysis.stats.verdicts import Comparison, drawn, from_runs_at_hand, orders_in_existence
 from cltune.analysis.wording import counted, listed, points
 from cltune.results import MOST_DRAWS, StudyResults
 from cltune.scores import score_of
@@ -28,14 +28,18 @@ def sentence(found: Comparison, results: StudyResults) -> str:
         return f"{_claim(found)}: {_what_is_missing(found, results)}."
     interval = f"{low:+z.2f} to {high:+z.2f}" if math.isfinite(low) else "no interval yet"
     name = score_of(found.group.score).full_name
-    text = f"{_claim(found)}: {mean:+z.2f} points of {name} ({interval}; {counted(judged.runs, 'draw')})."
+    at_hand = judged.basis == "runs at hand"
+    runs = counted(judged.runs, f"{'un' * (not judged.paired)}paired run" if at_hand else "draw")
+    text = f"{_claim(found)}: {mean:+z.2f} points of {name} ({interval}; {runs})."
     if judged.verdict == "undecided":
         missing = _what_is_missing(found, results)
         text += f" {missing[0].upper()}{missing[1:]}."
-    elif judged.basis != "mean":
+    elif judged.basis != "mean" and not at_hand:
         text += f" {_lesser_claim(found)}"
     if any(arm.benchmark_keys for arm in found.arms):
         text += f" This is on {found.group.benchmark}."
+    if on_test := [arm.name for arm in found.arms if arm.on_test and arm.keys]:
+        text += f" The setting of {listed(on_test)} was chosen on test data."
     if keys := unlike(found.arms):
         text += f" They also differ in {listed(keys)}."
     return text
@@ -63,6 +67,14 @@ def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[s
         one = f", and {results.verdict.against} as one of them" if results.verdict.against else ""
         return [
             f"There is nothing to judge: verdicts need two arms with one benchmark and task identity{one}."
+        ]
+    if from_runs_at_hand(results):
+        return [
+            f"Equivalent means within {points(results.margin)} either way. These verdicts are from the runs "
+            "at hand, and not from fresh draws. Their intervals hold together 95% of the time, if the "
+            "differences are roughly normal and no runs were added or dropped because of their results. "
+            "They cover other seeds and orders only where the table has several, and do not allow for "
+            "collapses that it does not show."
         ]
     notes = [
         f"Equivalent means within {points(results.margin)} either way. Scores are on this one test set, and "
@@ -115,6 +127,12 @@ def _lesser_claim(found: Comparison) -> str:
 
 def _what_is_missing(found: Comparison, results: StudyResults) -> str:
     runs = found.judgement.runs
+    if found.judgement.basis == "runs at hand":
+        return (
+            "more seeds and orders, the same for both, would narrow it"
+            if runs
+            else "it has no runs to compare"
+        )
     if failed := [arm.name for arm in found.arms if count_status(arm.draws, "failed")]:
         return f"a run of {listed(failed)} failed, and the draws after it count once it has succeeded"
     if untuned := [arm.name for arm in found.arms if finished(arm.chosen_runs).empty]:
@@ -135,7 +153,8 @@ def _coverage(group: Group, samples: Samples) -> str:
     if set(orders) <= {order for arm in group.arms for order in arm.chosen_runs["order"]}:
         named = f"the order {orders[0]}" if len(orders) == 1 else f"its {len(orders)} orders"
         return f"The study fixes {named}, so the verdicts cover other seeds, and no other order."
-    if (existing := orders_in_existence(samples.of(draws, 1)[0].class_order)) <= _FEW_ORDERS:
+    known = [run.class_order for arm in group.arms for run in samples.of(drawn(arm), 1) if run.class_order]
+    if known and (existing := orders_in_existence(known[0])) <= _FEW_ORDERS:
         return (
             f"Each draw has a fresh seed. These classes make only {counted(existing, 'order')} of tasks, so "
             "the draws come from those, the ones used in tuning included."

@@ -27,7 +27,12 @@ class Cost:
 
 def total_cost(arm: ArmRuns) -> Cost:
     rows = _charged(arm)
-    spent = rows["cost_steps"].sum(), rows["cost_seconds"].sum(), rows["full_steps"].sum(skipna=False)
+    known = min(len(rows), 1)  # another trainer may not say what its runs cost
+    spent = (
+        rows["cost_steps"].sum(min_count=known),
+        rows["cost_seconds"].sum(min_count=known),
+        rows["full_steps"].sum(skipna=False),
+    )
     return Cost(len(rows), count_status(rows, "diverged"), *spent)
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
+_SPARSEST = 10  # cells for each value, above which a large table is no crossed design
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ def full_block(values: pd.Series) -> np.ndarray:
     if values.empty:
         return np.empty((0,) * values.index.nlevels)
     codes = [pd.factorize(values.index.get_level_values(axis))[0] for axis in range(values.index.nlevels)]
+    if math.prod(int(code.max()) + 1 for code in codes) > max(_SPARSEST * len(values), 10_000):
+        return np.empty((0,) * values.index.nlevels)
     table = np.full([code.max() + 1 for code in codes], np.nan)
     table[tuple(codes)] = values.to_numpy(dtype=float)
     while (missing := np.isnan(table)).any():
@@ -99,5 +102,6 @@ def full_block(values: pd.Series) -> np.ndarray:
             np.moveaxis(missing, axis, 0).reshape(n, -1).mean(axis=1) for axis, n in enumerate(table.shape)
         ]
         axis = max((a for a in range(table.ndim) if table.shape[a] > 1), key=lambda a: shares[a].max())
-        table = np.delete(table, shares[axis].argmax(), axis=axis)
+        emptiest = np.argsort(-shares[axis], kind="stable")[: 1 + len(shares[axis]) // 100]
+        table = np.delete(table, emptiest[shares[axis][emptiest] > 0], axis=axis)
     return table

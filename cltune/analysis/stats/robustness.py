@@ -34,7 +34,7 @@ class Robustness:
 def robustness(arm: ArmRuns, margin: float = 1.0) -> list[Robustness]:
     """One for each searched loss weight with at least two values to compare."""
     found = []
-    for key in filter(is_weight, arm.keys):
+    for key in arm.weights:
         trials = arm.along(key)
         trials = trials[trials.index.isin(arm.compared.index)]
         if (

@@ -27,8 +27,8 @@ _COLLAPSE_LEVEL = 0.021  # just above the chance of 192 draws without a collapse
 _RATES = np.geomspace(RAREST_COLLAPSE / 16, RAREST_COLLAPSE * 16, 33)
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
-# What a verdict is about. The last two are lesser claims, made only when the budget has ended.
-Basis = Literal["mean", "mean without rare collapses", "typical run"]
+# What a verdict is about. The middle two are lesser claims, made only when the budget has ended.
+Basis = Literal["mean", "mean without rare collapses", "typical run", "runs at hand"]
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Judgement:
     behind: int = 0
     error: float = math.nan
     skew: float = 0.0
+    paired: bool = True
 
     @property
     def identical(self) -> bool:
@@ -86,7 +87,7 @@ def judge(differences: np.ndarray, rule: Rule, budget_ended: bool = False) -> Ju
     """At the first look that decides, or else on all the differences. They must be in the order drawn."""
     for draws in takewhile(lambda draws: draws <= len(differences), looks()):
         found = _measured(differences[:draws], rule)
-        if (verdict := _verdict(found, rule)) != "undecided" and _stands(found, verdict, differences, rule):
+        if (verdict := verdict_of(found, rule)) != "undecided" and _stands(found, verdict, differences, rule):
             return replace(found, verdict=verdict)
     found = _measured(differences, rule)
     return _lesser_claim(found, differences, rule) if budget_ended else found
@@ -101,7 +102,7 @@ def draws_to_decide(found: Judgement, rule: Rule) -> int | None:
         for draws in takewhile(lambda draws: draws <= MOST_DRAWS, looks()):
             error = found.error * math.sqrt(found.runs / draws)
             then = _with_interval(replace(found, runs=draws, mean=truth, error=error), rule)
-            verdict = _verdict(then, rule) if draws > max(found.runs, FEWEST - 1) else "undecided"
+            verdict = verdict_of(then, rule) if draws > max(found.runs, FEWEST - 1) else "undecided"
             if verdict != "undecided" and _survives_collapses(then, verdict, rule):
                 return draws
         return math.inf
@@ -144,7 +145,7 @@ def _boundary(draws: int, level: float) -> float:
     return -float(stdtrit(draws - 1, ndtr(-z)))
 
 
-def _verdict(found: Judgement, rule: Rule) -> Verdict:
+def verdict_of(found: Judgement, rule: Rule) -> Verdict:
     if -rule.margin < found.low and found.high < rule.margin:
         return "equivalent"
     return "better" if found.low > 0 else "worse" if found.high < 0 else "undecided"
@@ -174,7 +175,7 @@ def _survives_collapses(found: Judgement, verdict: Verdict, rule: Rule) -> bool:
 
 def _lesser_claim(found: Judgement, differences: np.ndarray, rule: Rule) -> Judgement:
     if found.runs >= FEWEST:
-        verdict = _verdict(found, rule)
+        verdict = verdict_of(found, rule)
         stands = verdict == "undecided" or _stands(found, verdict, differences, rule)
         return replace(found, verdict=verdict, basis="mean" if stands else "mean without rare collapses")
     if found.runs < FEWEST_FOR_SIGNS:

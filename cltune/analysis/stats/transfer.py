@@ -7,11 +7,14 @@ from cltune.analysis.stats.intervals import Estimate
 from cltune.ranking import best_first, ranking_value
 from cltune.scores import score_of, validation_column
 
+MOST_GROUPS = 200  # the pairs of them grow with the square
+
 
 def transfer_loss(arm: ArmRuns, axis: str) -> Estimate | None:
     """Test points lost against tuning on that other one itself. None without two of each to compare."""
     runs = finished(arm.search)
     runs = runs[runs["trial"].isin(arm.trials.index[arm.trials["whole"]])]
+    runs = runs[runs[axis].isin(runs[axis].unique()[:MOST_GROUPS])]
     if min(runs["trial"].nunique(), runs[axis].nunique()) < 2 or arm.info.sampler == "race":
         return None
     from sklearn.model_selection import LeaveOneGroupOut
@@ -21,8 +24,10 @@ def transfer_loss(arm: ArmRuns, axis: str) -> Estimate | None:
     table = runs.assign(score=scores, group=groups).pivot_table("score", "trial", "group")
     chosen = {}
     for _, alone in LeaveOneGroupOut().split(runs, groups=groups):
-        by_trial = runs.iloc[alone].groupby("trial")[["status", column]]
-        values = {trial: ranking_value(column, own.to_numpy()) for trial, own in by_trial}
+        by_trial: dict[int, list[tuple[str, float]]] = {}
+        for trial, status, value in runs.iloc[alone][["trial", "status", column]].to_numpy():
+            by_trial.setdefault(trial, []).append((status, value))
+        values = {trial: ranking_value(column, by_trial[trial]) for trial in sorted(by_trial)}
         chosen[groups.iloc[alone[0]]] = best_first(column, values)[0]
     # Row: tuned on. Column: used on.
     used = table.loc[[chosen[group] for group in table.columns]].to_numpy()

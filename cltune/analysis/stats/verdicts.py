@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import combinations
 
@@ -13,9 +13,12 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns, comparable, count_status, finished
 from cltune.analysis.groups import Group, group_arms
 from cltune.analysis.stats.comparisons import Planned, ablation_effects
-from cltune.analysis.stats.sequential import RAREST_COLLAPSE, Collapse, Judgement, Rule, judge
+from cltune.analysis.stats.intervals import estimate_of, unpaired_difference
+from cltune.analysis.stats.sequential import RAREST_COLLAPSE, Collapse, Judgement, Rule, judge, verdict_of
 from cltune.results import DRAW_BLOCK, StudyResults
 from cltune.scores import score_of
+
+FEWEST_AT_HAND = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,9 @@ def comparisons(results: StudyResults, draws: int | None = None) -> list[Compari
     if (plan := results.verdict) is None:
         return []
     planned = [(group, own) for group in group_arms(results) for own in _planned(group, plan.against)]
+    if from_runs_at_hand(results):
+        rule = Rule(plan.margin, len(planned))
+        return [Comparison(group, *own, rule, _at_hand(*own[1:], rule)) for group, own in planned]
     scores_of, found = cache(lambda arm: comparable(drawn(arm), arm.score).to_numpy()), []
     risk_of = cache(_risk)
     for group, (label, arms, weights) in planned:
@@ -67,6 +73,31 @@ def comparisons(results: StudyResults, draws: int | None = None) -> list[Compari
         judgement = judge(score.direction * differences, rule, results.finished and draws is None)
         found.append(Comparison(group, label, arms, weights, rule, judgement))
     return found
+
+
+def from_runs_at_hand(results: StudyResults) -> bool:
+    """A table cannot be asked for fresh draws."""
+    return results.imported is not None and not (results.runs["stage"] == "verdict").any()
+
+
+def _at_hand(arms: tuple[ArmRuns, ...], weights: tuple[float, ...], rule: Rule) -> Judgement:
+    """One look, with an interval that allows for runs that share a seed or an order."""
+    sign = score_of(arms[0].score).direction
+    scores = [sign * comparable(arm.headline, arm.score).dropna() for arm in arms]
+    fewest = min(map(len, scores))
+    if not fewest:
+        return Judgement(0, basis="runs at hand")
+    paired = pd.concat(scores, axis=1, join="inner", ignore_index=True)
+    if 2 * len(paired) > fewest:
+        runs, estimate = len(paired), estimate_of((paired * list(weights)).sum(axis=1).round(10))
+    elif len(arms) == 2:
+        runs, estimate = fewest, unpaired_difference(*map(estimate_of, scores))
+    else:
+        return Judgement(0, basis="runs at hand")
+    reach = estimate.half_width(rule.level) if runs >= FEWEST_AT_HAND else math.nan
+    low, high = max(estimate.mean - reach, -rule.bound), min(estimate.mean + reach, rule.bound)
+    found = Judgement(runs, estimate.mean, low, high, basis="runs at hand", paired=2 * len(paired) > fewest)
+    return replace(found, verdict=verdict_of(found, rule))
 
 
 def drawn(arm: ArmRuns) -> pd.DataFrame:

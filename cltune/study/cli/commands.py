@@ -18,6 +18,7 @@ def run(arguments: Namespace) -> int:
 
     study = load_study(arguments.file, arguments.set)
 
+    from cltune.analysis.escaping import for_terminal
     from cltune.analysis.report.page import write_report
     from cltune.analysis.report.terminal import comparison_text
     from cltune.store.location import Location
@@ -38,7 +39,9 @@ def run(arguments: Namespace) -> int:
         print(f"Dashboard: {shlex.join([script.name if on_path else str(script), str(location)])}")
     if summary.failed:
         record = summary.results.records(summary.failed[:1])[summary.failed[0]]
-        cause = (record.error or "").strip().split("\n")[-1]
+        *before, cause = (record.error or "").strip().split("\n")
+        if "method.name" not in record.settings:  # another trainer's output says more than its last line
+            print(*map(for_terminal, before), sep="\n", file=sys.stderr)
         print(
             f"error: {len(summary.failed)} runs failed, the first with {cause}\n"
             f"`cltune status {shlex.quote(study.name)}` shows the tracebacks. "
@@ -86,6 +89,36 @@ def export(arguments: Namespace) -> None:
 
     results = load_results(arguments.name, arguments.storage, arguments.revision)
     print(export_text(results, arguments.format, arguments.table, arguments.tuning).rstrip("\n"))
+
+
+def import_table(arguments: Namespace) -> None:
+    """Make a study of a CSV or Parquet table with a row for each run."""
+    from cltune.analysis.report.terminal import comparison_text
+    from cltune.checking import coerce
+    from cltune.importing.columns import Layout
+    from cltune.importing.files import read_table
+    from cltune.importing.runs import read_runs
+    from cltune.importing.study import imported
+    from cltune.options import Positive
+    from cltune.store.location import Location
+    from cltune.study.config.layers import checked_name
+
+    path, location = arguments.file.expanduser(), Location.of(arguments.storage)
+    name = checked_name(arguments.name or path.stem, "--name")
+    margin = arguments.margin and coerce(arguments.margin, Positive, "--margin")
+    layout = Layout(dict(arguments.column), arguments.hyperparameters, arguments.ignore, arguments.unit)
+    try:
+        study = imported(
+            read_runs(read_table(path, layout.is_header), layout), name, margin, arguments.against
+        )
+    except CltuneError as error:
+        raise CltuneError(f"{path}: {error}") from None
+
+    from cltune.study.running.imports import store_import
+
+    print(comparison_text(store_import(study, location)))
+    where = [] if arguments.storage == "storage" else ["--storage", str(location)]
+    print(f"Next: {shlex.join(['cltune', 'report', name, *where])}")
 
 
 def dashboard(arguments: Namespace) -> None:

@@ -38,6 +38,17 @@ def _seconds(text: str) -> float:
         raise argparse.ArgumentTypeError(error.cause) from None
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _role(text: str) -> tuple[str, str]:
+    role, _, column = (part.strip() for part in text.partition("="))
+    if not column:
+        raise argparse.ArgumentTypeError(f"must be ROLE=COLUMN, as in faa=test/acc, not {text!r}")
+    return role.lower(), column
+
+
 def _option(metavar: str | None, help: str, default: Any = None, **more: Any) -> dict[str, Any]:
     return ({"metavar": metavar, "default": default} if metavar else {}) | {"help": help} | more
 
@@ -73,6 +84,19 @@ _EXPORT = {
     "--table": _one_of("runs tasks summary verdicts", "default: runs for csv and json, else summary"),
     "--tuning": _option(None, "include pruned and tuning runs", action="store_true"),
 }
+_NAMES = {"type": _names, "action": "extend"}
+_IMPORT = {
+    "file": _option("FILE", "a CSV or Parquet table", type=Path),
+    "--name": _option("NAME", "of the study (default: the file's)"),
+    "--column": _option("ROLE=COLUMN", "as in faa=test/acc or arm=model", [], type=_role, action="append"),
+    "--hyperparameters": _option(
+        "A,B", "only these columns (default: all that vary within an arm)", **_NAMES
+    ),
+    "--ignore": _option("A,B", "columns to leave out", [], **_NAMES),
+    "--unit": _one_of("percent fraction", "of the scores, if none of an arm's is above 1"),
+    "--margin": _option("POINTS", "within which two arms are equivalent (default: 1)"),
+    "--against": _option("ARM", "compare the others with this arm only"),
+}
 _ADDRESS = {"--host": {"default": "127.0.0.1"}, "--port": {"default": 8080, "type": _count}}
 _COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "run": (commands.run, _FROM_FILE | _RESOURCES | _FILES),
@@ -80,6 +104,7 @@ _COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "status": (commands.status, _STORED | _FILES | {"name": _option("NAME", "one study in full", nargs="?")}),
     "report": (commands.report, _BY_NAME | _REPORT),
     "export": (commands.export, _BY_NAME | _EXPORT),
+    "import": (commands.import_table, _IMPORT | _STORED),
     "dashboard": (commands.dashboard, _STORED | _ADDRESS),
     "init": (commands.init, {"file": _option("FILE", "to write", Path("study.toml"), nargs="?", type=Path)}),
     "list": (commands.catalogue, {}),

@@ -1,17 +1,20 @@
 """The text of `status`."""
 
+import json
 import os
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
 from sqlalchemy import text
 
+from cltune.analysis.escaping import for_terminal
 from cltune.analysis.report.layout import Table, as_text
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
 from cltune.store.queries import Store
-from cltune.store.rows import StudyRow
+from cltune.store.rows import StudyRow, TrialRow
 
 _STATUSES = ("complete", "diverged", "failed", "pending")
 _TRACEBACKS_SHOWN = 5
@@ -26,7 +29,9 @@ def status_text(location: Location, name: str | None) -> str:
         return f"No study is stored in {location}."
     with closing(store):
         studies = [store.study(name)] if name else store.latest_studies()
-        sizes = {kind: _bytes_in(location.files / kind) for kind in ("checkpoints", "models", "reports")}
+        sizes = {
+            kind: _bytes_in(location.files / kind) for kind in ("checkpoints", "models", "reports", "logs")
+        }
         space = ", ".join(
             f"{kind} {size / 1e6:,.1f} MB"
             for kind, size in ({"database": _database_bytes(store)} | sizes).items()
@@ -48,18 +53,42 @@ def _study_text(store: Store, study: StudyRow, tracebacks: bool) -> str:
     state = (
         ("finished with failures" if failed else "finished") if study.finished else "stopped before its end"
     )
+    if study.imported is not None:
+        state = "imported"
     if holder := store.coordinator(study.name):
         state = f"being run by {holder}"
     parts = [
         f"{study.name} (revision {study.revision}): {state}",
         as_text(Table("Runs", ["arm", *_STATUSES], rows, ("arm",))),
     ]
+    parts += _being_trained(store.location.folder("running", study.name), trials) if holder else []
     if tracebacks:
         errors = Counter(record.error for record in store.records(failed).values())
         parts += [
             f"\n{count} runs failed with:\n{error}" for error, count in errors.most_common(_TRACEBACKS_SHOWN)
         ]
     return "\n".join(parts)
+
+
+def _being_trained(markers: Path, trials: list[TrialRow]) -> list[str]:
+    """Each worker's job, the oldest first, since that is the one that may hang."""
+    runs = {cell[0]: (trial, cell) for trial in trials for cell in trial.cells}
+    jobs = []
+    for marker in markers.glob("*"):
+        with suppress(OSError, ValueError):  # it may be just beginning, or have just ended
+            jobs.append((time.time() - marker.stat().st_mtime, json.loads(marker.read_text())))
+    lines = []
+    for seconds, keys in sorted(jobs, reverse=True):
+        what = f"the run {keys[0]}"
+        if keys[0] in runs:
+            trial, (_, seed, order, _) = runs[keys[0]]
+            setting = "".join(
+                f"{key} = {value}, " for key, value in trial.values.items() if value is not None
+            )
+            what = f"{trial.arm} ({setting}seed {seed}, order {order}; run {keys[0]})"
+        others = f" and {len(keys) - 1} more with it" if keys[1:] else ""
+        lines.append(for_terminal(f"Training for {seconds:,.0f} s: {what}{others}."))
+    return lines
 
 
 def _database_bytes(store: Store) -> int:

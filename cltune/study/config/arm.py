@@ -8,12 +8,13 @@ from typing import Any
 from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
 from cltune.scores import SCORES
-from cltune.spec import Component, RunSpec, digest
+from cltune.spec import Component, OutsideSpec, RunSpec, digest
 from cltune.study.config.data_fit import with_data
 from cltune.study.config.layers import overlaid
 from cltune.study.config.outline import Outline
 from cltune.study.config.settings import Reader
 from cltune.study.config.space import combinations
+from cltune.study.config.trainer import takes_orders
 
 _FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every")
 
@@ -83,6 +84,10 @@ class Arm(Outline):
         train = replace(run.train, ema=None)
         return replace(run, method=method, weighting=weighting, train=train, lambdas=(), schedule=())
 
+    @property
+    def ignores_orders(self) -> bool:
+        return isinstance(self.default, OutsideSpec) and not takes_orders(self.default.trainer)
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two arms that would train the same runs and make the same choices."""
@@ -103,7 +108,9 @@ class Arm(Outline):
         for point in self.grid:
             spec = point.spec
             if any(SCORES[name].per_step for name in search.objective) and not spec.train.eval_every:
-                raise OptionError("search.objective", "this score needs train.eval_every.")
+                raise OptionError(
+                    "search.objective", "this score needs cltune's trainer, with train.eval_every."
+                )
             if self.tune_on and self.point(point.params, tuning=True).spec.fingerprint == spec.fingerprint:
                 raise OptionError("search.tune_on", "must name other data than [data] does.")
             seen = search.k if search.protocol == "first-k" else spec.split.tasks

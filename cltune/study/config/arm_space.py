@@ -6,10 +6,12 @@ from functools import partial
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
 from cltune.plugins.guard import guarded
+from cltune.spec import OutsideSpec, RunSpec
 from cltune.study.config.arm import Arm
 from cltune.study.config.outline import Outline
 from cltune.study.config.settings import Configuration, Reader
 from cltune.study.config.space import Axis, combinations
+from cltune.study.config.trainer import takes_orders
 
 
 def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
@@ -21,10 +23,16 @@ def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
     tried = [reader.configure(outline.settings | values) for values in combinations(ends, outline.search)]
     unused = {key: why for key, why in tried[0].unused.items() if all(key in other.unused for other in tried)}
     space = {key: _typed(key, axis, tried) for key, axis in outline.space.items() if key not in unused}
-    grids = _default_grids(tried)
+    outside = isinstance(tried[0].spec, OutsideSpec)
+    if outside:
+        outline = _for_outside(outline, tried[0].spec, unused)
+        space = {key: axis for key, axis in space.items() if key not in unused}
+    grids = {} if outside else _default_grids(tried)
     for key in set(outline.default_axes) - grids.keys():
         unused[key] = (
-            f"the method {tried[0].spec.method.name} has no default grid for it. {suggest(key, grids)}"
+            "another trainer has no default grid. List the values."
+            if outside
+            else f"the method {tried[0].spec.method.name} has no default grid for it. {suggest(key, grids)}"
         )
     wanted = [key for key in outline.default_axes if key in grids]
     if outline.wants_grid and not space and not wanted:
@@ -42,6 +50,27 @@ def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
     )
 
 
+def _for_outside(outline: Outline, spec: RunSpec, unused: dict[str, str]) -> Outline:
+    """Refuses or drops what needs cltune's own trainer."""
+    assert isinstance(spec, OutsideSpec)
+    search, why = outline.search, "needs cltune's own trainer"
+    if search.protocol != "whole" or search.prune:
+        key = "search.prune" if search.prune else "search.protocol"
+        raise OptionError(key, f"{why}, which can stop after a task. Switch it off for this arm.")
+    if not takes_orders(spec.trainer) and outline.repeats.orders != ("natural",):
+        raise OptionError(
+            "orders", "trainer.command has no {order} or {classes:N}, so it cannot follow an order."
+        )
+    unused |= {key: f"would be ignored: it {why}." for key in ("fwt", "keep_models") if getattr(outline, key)}
+    unused |= {
+        key: "cannot be searched for another trainer." for key in outline.space if key.startswith("data.")
+    }
+    confirm = outline.confirm
+    if confirm and not takes_orders(spec.trainer):
+        confirm = replace(confirm, orders=outline.repeats.orders)
+    return replace(outline, fwt=False, keep_models=False, confirm=confirm)
+
+
 def _typed(key: str, axis: Axis, tried: list[Configuration]) -> Axis:
     """A range is of whole numbers if its key takes only those in any configuration."""
     if not axis.range:
@@ -50,7 +79,7 @@ def _typed(key: str, axis: Axis, tried: list[Configuration]) -> Axis:
     if not axis.size and any(isinstance(value, list) for value in values):
         raise OptionError(f"search.space.{key}", "takes lists, so list them, or give the range `points`.")
     numbers = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    return replace(axis, integer=any(type(number) is int for number in numbers))
+    return replace(axis, integer=axis.integer or any(type(number) is int for number in numbers))
 
 
 def _default_grids(tried: list[Configuration]) -> dict[str, Axis]:

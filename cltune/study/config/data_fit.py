@@ -12,13 +12,17 @@ from cltune.engine.rehearsal import stand_in
 from cltune.engine.sizes import bounded_traits, check_extension, check_hypernet_size
 from cltune.errors import OptionError
 from cltune.plugins.guard import guarded
-from cltune.spec import Order, RunSpec, Split, order_text
+from cltune.spec import Order, OutsideSpec, RunSpec, Split, order_text
 
 
 def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     """Loads the data, checks that tasks, model and method fit it, and fills in its fingerprint."""
+    if not spec.data.name:  # another trainer, which need not say what it trains on
+        return spec
     benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
     _check_orders(benchmark, spec.split, orders)
+    if isinstance(spec, OutsideSpec):
+        return replace(spec, fingerprint=benchmark.content)
     shape = benchmark.input_shape
     traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")
     check_hypernet_size(spec.method.build(), traits.parameters)

@@ -53,8 +53,10 @@ def _load(file: StudyFile, folder: Path) -> Study:
     from cltune.data.resident import load_benchmark
     from cltune.study.config.arm_space import make_arm
     from cltune.study.config.settings import Reader
+    from cltune.study.config.trainer import forget_files
 
     load_benchmark.cache_clear()  # the files may have changed since this process last read them
+    forget_files()
     reader, arms = Reader(folder), []
     for arm_name, outline in outlines.items():
         with _within(arm_name, layers[arm_name], len(layers)):

@@ -15,11 +15,13 @@ from cltune.spec import Order, Split, Train
 from cltune.study.config.file import Key, StudyFile
 from cltune.study.config.space import Search
 
-SECTIONS = ("data", "model", "train", "method", "weighting", "lambda")
+SECTIONS = ("data", "model", "train", "method", "weighting", "lambda", "trainer")
 _TABLES = (*SECTIONS, "search", "confirm", "verdict")
 _SWITCHES = ("confirm", "verdict")
 _MISPLACED = ("seeds", "orders", "fwt", "keep_models", "confirm")  # when they stand in a table
-_SINGLE = (*_MISPLACED, "verdict")
+_SINGLE = (*_MISPLACED, "verdict", "timeout")
+# Each of these says who trains an arm.
+_TRAINERS = ("method.name", "trainer.name", "trainer.command")
 MAX_ARMS = 200
 MAX_LISTED = 10_000
 # For these, data.root is the data itself. For the others it is a folder in which to look.
@@ -43,7 +45,7 @@ class Layer:
     pinned: set[str] = field(default_factory=set)
 
     def add(self, path: Key, value: Any) -> None:
-        key = ".".join(path)
+        key = "timeout" if path == ("trainer", "timeout") else ".".join(path)
         self.searches |= path[0] == "search"
         if path[0] == "verdict" and self.prefix:
             raise OptionError(
@@ -116,8 +118,8 @@ def read_layers(file: StudyFile) -> tuple[str, Layer, dict[str, Layer]]:
     if len(arms) > MAX_ARMS:
         raise OptionError("arms", f"there are {len(arms)}, more than the limit of {MAX_ARMS}.")
     _pin(file.set_keys, top, arms)
-    named = {_name(arm, f"arms.{arm}"): layer for arm, layer in arms.items()}
-    return _name(name, "name"), top, named or {"default": Layer()}
+    named = {checked_name(arm, f"arms.{arm}"): layer for arm, layer in arms.items()}
+    return checked_name(name, "name"), top, named or {"default": Layer()}
 
 
 def _pin(set_keys: frozenset[Key], top: Layer, arms: dict[str, Layer]) -> None:
@@ -142,7 +144,9 @@ def inherited(top: Layer, arm: Layer) -> tuple[dict[str, Any], dict[str, Any]]:
     fixed = arm.values.keys() | arm.pinned
     space = {} if arm.clears else {key: axis for key, axis in top.space.items() if key not in fixed}
     confirms = {"confirm": True} if under(arm.values, "confirm.") else {}
-    return overlaid(top.values, confirms | arm.values), space | arm.space
+    replaced = _TRAINERS[1:] if not arm.values.keys().isdisjoint(_TRAINERS) else ()
+    base = {key: value for key, value in top.values.items() if key not in replaced}
+    return overlaid(base, confirms | arm.values), space | arm.space
 
 
 def overlaid(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -155,6 +159,8 @@ def overlaid(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
 
 def home_of(name: str) -> str | None:
     """The full key of an option that was written outside its table."""
+    if name == "timeout":
+        return name
     homes = (("train", Train), ("data", Split), ("search", Search), ("verdict", VerdictPlan))
     return next(
         (f"{table}.{name}" for table, keys in homes if name != "seed" and name in options_of(keys)), None
@@ -192,7 +198,7 @@ def _is_tuning_data(path: Key) -> bool:
     return len(path) == 3 and path[:2] == ("search", "tune_on")
 
 
-def _name(value: Any, key: str) -> str:
+def checked_name(value: Any, key: str) -> str:
     name = coerce(str(value) if type(value) is int else value, str, key)
     if len(name) > 200 or re.search("[\ud800-\udfff]", name):
         raise OptionError(key, "must be Unicode text of at most 200 characters.")

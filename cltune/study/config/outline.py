@@ -7,6 +7,7 @@ from typing import Any
 
 from cltune.checking import coerce, resolve
 from cltune.errors import OptionError
+from cltune.options import Positive
 from cltune.spec import Order, RunSpec
 from cltune.study.config.layers import SECTIONS, Layer, inherited, read_orders, read_seeds, under
 from cltune.study.config.space import Axis, Search, grid_size, read_axis
@@ -38,6 +39,7 @@ class Outline:
 
     wants_grid: it has no searched key of its own choosing, so it takes its method's λ grid if none is left.
     fixed_orders: the file names its orders itself, with no shuffle seed. margin: for a race.
+    timeout: the seconds that one run may take.
     """
 
     settings: dict[str, Any]
@@ -53,6 +55,7 @@ class Outline:
     unused: dict[str, str]
     fixed_orders: bool
     margin: float | None
+    timeout: float | None
 
 
 def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
@@ -96,6 +99,7 @@ def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
         unused=unused,
         fixed_orders="orders" in values and not any(isinstance(order, int) for order in repeats.orders),
         margin=margin if search.sampler == "race" else None,
+        timeout=coerce(values.get("timeout", "none"), Positive | None, "timeout"),
     )
     for key, axis in outline.space.items():
         if search.gridded and axis.size is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from cltune.methods.base import Method
 from cltune.options import NonNegative, accepts, bare, options_of
 from cltune.plugins.guard import guarded
 from cltune.plugins.plugin import Plugin, find_plugin
-from cltune.spec import Component, Features, Pairs, RunSpec, Split, Train
+from cltune.spec import Component, Features, OutsideSpec, Pairs, RunSpec, Split, Train
 from cltune.study.config.features import feature_keys
-from cltune.study.config.layers import home_of
+from cltune.study.config.layers import SECTIONS, home_of
+from cltune.study.config.trainer import read_trainer
 from cltune.weighting import Weighting
 
 _DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}
@@ -45,7 +46,7 @@ class Reader:
         return self._component("weighting", {}, {})
 
     def configure(self, settings: Mapping[str, Any]) -> Configuration:
-        sections: dict[str, dict[str, Any]] = {name: {} for name in (*registry.BUILT_IN, "train", "lambda")}
+        sections: dict[str, dict[str, Any]] = {name: {} for name in SECTIONS}
         for key, value in settings.items():
             section, _, name = key.partition(".")
             sections[section][name] = value
@@ -54,6 +55,23 @@ class Reader:
         split = Split(**resolve(Split, own, "data", self.folder))
         if split.tasks > MAX_TASKS:
             raise OptionError("data.tasks", f"{split.tasks:,} is more than the limit of {MAX_TASKS:,}.")
+        if sections["trainer"].keys() & {"name", "command"}:
+            trainer = read_trainer(sections["trainer"], self.folder, partial(self._plugin, "trainer"), unused)
+            declared = "name" in sections["data"]
+            idle = [
+                key
+                for key in settings
+                if not key.startswith(("trainer.", "data.") if declared else "trainer.")
+            ]
+            unused |= dict.fromkeys(
+                idle, "would be ignored: another trainer gets only the keys of [trainer]."
+            )
+            data = self._data(sections["data"], unused) if declared else None
+            return Configuration(OutsideSpec.of(trainer, data, split), unused)
+        unused |= {
+            f"trainer.{key}": "would be ignored without trainer.name or trainer.command."
+            for key in sections["trainer"]
+        }
         train = Train(**self.options(Train, sections["train"], "train", "[train]", unused))
         parts = {"data": self._data(sections["data"], unused)}
         if parts["data"].features and not sections["model"]:
@@ -107,6 +125,14 @@ class Reader:
             del resolved[name]  # a default such as a class: the plug-in's source stands for it
         return resolved
 
+    def _plugin(self, kind: str, name: str) -> Plugin:
+        if (kind, name) not in self._plugins:
+            plugin = find_plugin(name, self.folder, key := f"{kind}.name")
+            if kind != "trainer":
+                guarded(key, lambda: check_factory(kind, name, plugin.load()))
+            self._plugins[kind, name] = plugin
+        return self._plugins[kind, name]
+
     def _data(self, given: dict[str, Any], unused: dict[str, str]) -> Component:
         """A plug-in that has an argument called `features` keeps it."""
         spare: dict[str, str] = {}
@@ -132,11 +158,7 @@ class Reader:
             raise OptionError(key, f"is required. {suggest('', known)}")
         name = coerce(name, str, key).strip()
         if ":" in name:
-            if (kind, name) not in self._plugins:
-                plugin = find_plugin(name, self.folder, key)
-                guarded(key, lambda: check_factory(kind, name, plugin.load()))
-                self._plugins[kind, name] = plugin
-            component = Component(kind, name, (), self._plugins[kind, name])
+            component = Component(kind, name, (), self._plugin(kind, name))
         elif name.lower().endswith(".py"):
             raise OptionError(key, f'name the class or function too, as in "{name}:NAME".')
         else:

@@ -5,7 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -63,12 +63,13 @@ class Search:
 
 @dataclass(frozen=True)
 class Range:
-    """`points` makes it a list of evenly spaced values, as a grid needs."""
+    """`points` makes it a list of evenly spaced values, as a grid needs. `integer` is for keys of no known type."""
 
     low: float
     high: float
     log: bool = False
     points: Annotated[int, Rule("2 or more", lambda value: value >= 2)] | None = None
+    integer: bool = field(default=False, repr=False)  # stored revisions depend on the repr
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def read_axis(key: str, given: Any) -> Axis:
     span = Range(**resolve(Range, given, name, Path()))
     if span.low >= span.high or (span.log and span.low <= 0):
         raise OptionError(name, "needs low below high, and with log = true, low above 0.")
-    return Axis(range=span)
+    return Axis(range=span, integer=span.integer)
 
 
 def grid_size(space: Mapping[str, Axis]) -> int:

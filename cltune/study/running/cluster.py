@@ -10,6 +10,7 @@ import pickle
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,8 @@ from cltune.errors import CltuneError, OptionError
 from cltune.study.running.worker import answer
 
 if TYPE_CHECKING:
-    from cltune.engine.runner import Job
-    from cltune.study.running.execute import Answer
+    from cltune.engine.job import Job
+    from cltune.study.running.process import Answer, Worker
 
 # A job sets torch's global seed and thread count, so a worker with several threads takes one at a time.
 _ONE_JOB_AT_A_TIME = threading.Lock()
@@ -108,4 +109,13 @@ def _work(job: bytes, device: str, version: str) -> "Answer":
         raise CltuneError(f"a worker has cltune {cltune.__version__}, and the coordinator {version}")
     threads = get_worker().state.nthreads
     with _ONE_JOB_AT_A_TIME:
-        return answer(pickle.loads(job), _first_device(device), threads)
+        unpacked, place = pickle.loads(job), (_first_device(device), threads)
+        return _own_process(*place).run(unpacked) if unpacked.needs_a_process else answer(unpacked, *place)
+
+
+@cache
+def _own_process(device: str, threads: int) -> "Worker":
+    """It ends with the Dask worker, whose pipe it reads."""
+    from cltune.study.running.process import Worker
+
+    return Worker(device, threads)

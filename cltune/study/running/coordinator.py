@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import devices_for
+from cltune.errors import CltuneError
 from cltune.records import Outcome
 from cltune.results import StudyResults
 from cltune.spec import RunSpec
@@ -66,7 +67,10 @@ def coordinate(study: Study, location: Location, resources: Resources) -> Summar
         checkpoints = Checkpoints(
             location.folder("checkpoints", study.name), seconds=resources.checkpoint_seconds
         )
-        coordinator = _Coordinator(study, store, Trainer(store, executor, checkpoints, resources.stack))
+        trainer = Trainer(
+            store, executor, checkpoints, resources.stack, location.folder("running", study.name)
+        )
+        coordinator = _Coordinator(study, store, trainer)
         with closing(coordinator.mirror), _progress(study, store, resources.progress) as progress:
             return coordinator.run(progress)
 
@@ -75,6 +79,8 @@ class _Coordinator:
     def __init__(self, study: Study, store: Store, trainer: Trainer) -> None:
         self._study, self._store, self._trainer = study, store, trainer
         row, self._identity = study_row(study)
+        if any(other.name == study.name and other.imported is not None for other in store.latest_studies()):
+            raise CltuneError(f"name: {study.name!r} is a study that was imported here. Choose another name.")
         self._row = store.begin_study(row, self._identity)
         self._describer = TrialDescriber(study)
         self.mirror = Mirror(store, self._row, study.arms)
@@ -124,7 +130,13 @@ class _Coordinator:
         missing = [run for key, run in runs.items() if key not in self._outcomes or key in wanted_models]
         progress.total = max(progress.total, progress.n + len(missing))
         waiting = self._hand_over(trials)
-        for keys in self._trainer.train(missing, wanted_models) if missing else ():
+        timeouts = {
+            run.key: arm.timeout
+            for arm, trial in trials
+            for run in (*trial.runs, *trial.references)
+            if arm.timeout
+        }
+        for keys in self._trainer.train(missing, wanted_models, timeouts) if missing else ():
             self._outcomes |= self._store.outcomes(keys)  # another study may have stored one of them first
             self._trained.update(keys)
             progress.update(len(keys))

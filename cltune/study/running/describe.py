@@ -8,7 +8,7 @@ from typing import Any
 
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
-from cltune.results import ArmInfo
+from cltune.results import UNNAMED_BENCHMARK, ArmInfo
 from cltune.spec import CORRECTIONS, RunSpec, Split, digest, order_text
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
@@ -51,9 +51,12 @@ class TrialDescriber:
         cells = [
             [run.key, run.seed, order_text(run.order), scratch and scratch.key] for run, scratch in pairs
         ]
-        benchmark = self._benchmark(spec), load_benchmark(spec.data).content, spec.split.scenario == "task"
-        tasks = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
-        chance = fmean(tasks.chance(spec.split.tasks - 1))
+        benchmark: tuple[str, str, bool | None] = UNNAMED_BENCHMARK, "", None
+        chance = 0.0
+        if spec.data.name:
+            data = load_benchmark(spec.data)
+            benchmark = self._benchmark(spec), data.content, spec.split.scenario == "task"
+            chance = fmean(make_tasks(data, spec.split, spec.order).chance(spec.split.tasks - 1))
         return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells, chance)
 
     def _benchmark(self, spec: RunSpec) -> str:

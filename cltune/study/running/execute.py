@@ -1,23 +1,15 @@
 """Runs jobs in this process or in local worker processes."""
 
-import contextlib
 import os
-import pickle
 import queue
-import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Protocol
 
-from cltune.engine.runner import Job, JobResult
-from cltune.notices import notice
-from cltune.study.running.worker import answer, send
-
-_ATTEMPTS = 4
-# A job's results, or the text of the error that kept it from giving any.
-Answer = JobResult | str
+from cltune.engine.job import Job
+from cltune.study.running.process import Answer, Worker
+from cltune.study.running.worker import answer
 
 
 class Executor(Protocol):
@@ -45,8 +37,8 @@ class LocalExecutor:
         self._threads = max(1, cores() // workers)
         if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
             self._threads = min(self._threads, int(limit))
-        self._workers = [_Worker(devices[index % len(devices)], self._threads) for index in range(workers)]
-        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        self._workers = [Worker(devices[index % len(devices)], self._threads) for index in range(workers)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in reversed(self._workers):
             self._idle.put(worker)
         self._spawn = always_spawn
@@ -54,7 +46,7 @@ class LocalExecutor:
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Answer]]:
         self._spawn |= len(jobs) > 1
-        if len(self._workers) == 1 or not self._spawn:
+        if (len(self._workers) == 1 or not self._spawn) and not any(job.needs_a_process for job in jobs):
             for job in jobs:
                 yield job, answer(job, self.device, self._threads)
             return
@@ -79,57 +71,3 @@ class LocalExecutor:
             return worker.run(job)
         finally:
             self._idle.put(worker)
-
-
-class _Worker:
-    """A plain subprocess: unlike multiprocessing, it never imports the user's script or inherits a lock."""
-
-    def __init__(self, device: str, threads: int) -> None:
-        self._device, self._threads = device, threads
-        self._process: subprocess.Popen[bytes] | None = None
-        self._retired = False
-
-    def run(self, job: Job) -> Answer:
-        for _ in range(_ATTEMPTS):
-            process = self._process = self._process or self._start()
-            assert process.stdin and process.stdout
-            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
-                if not self._retired:
-                    send(process.stdin, (job, self._device, self._threads))
-                    return pickle.loads(pickle.load(process.stdout))
-            self.stop()
-            if self._retired:
-                break
-            notice(
-                f"Worker process {process.pid} died with status {process.returncode}. Its job starts again."
-            )
-        return (
-            f"The worker process died on each of {_ATTEMPTS} attempts, last with status {process.returncode}."
-        )
-
-    def retire(self) -> None:
-        self._retired = True
-        if process := self._process:
-            process.kill()
-
-    def stop(self) -> None:
-        if process := self._process:
-            self._process = None
-            process.kill()
-            with contextlib.suppress(OSError), process:  # closes its pipes and waits for it
-                pass
-            process.wait()
-
-    def _start(self) -> "subprocess.Popen[bytes]":
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self._threads))
-        paths = {
-            "OPENBLAS_NUM_THREADS": "1",
-            "PYTHONPATH": os.pathsep.join(path or str(Path.cwd()) for path in sys.path),
-        }
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", "cltune.study.running.worker"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | threads | paths,
-            start_new_session=True,  # Ctrl-C is for the coordinator alone
-        )

@@ -10,8 +10,8 @@ from typing import Any
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.checkpoints import Checkpoints
+from cltune.engine.job import Job
 from cltune.engine.keys import Training, trainings_of
-from cltune.engine.runner import Job
 from cltune.engine.stack_rule import stack_size
 from cltune.spec import RunSpec
 

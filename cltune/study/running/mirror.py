@@ -4,7 +4,7 @@ It is a view, rebuilt from the stored runs. A study that was renamed or deleted 
 back whole, and no trial is ever left running. No test score goes in, but for the note's verdicts.
 """
 
-import json
+import math
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
 from optuna_dashboard import get_note, save_note
@@ -26,6 +26,7 @@ from cltune.store.database import Database
 from cltune.store.optuna_tables import optuna_storage
 from cltune.store.rows import StudyRow
 from cltune.study.config.arm import Arm
+from cltune.study.running.optuna_trials import ON_TEST, distribution, parameters
 from cltune.study.search.samplers import directions
 from cltune.study.search.trial import Trial
 
@@ -73,7 +74,9 @@ class _ArmView:
     def __init__(self, storage: RDBStorage, study: StudyRow, arm: Arm) -> None:
         self.trials: list[FrozenTrial] = []
         self.expected: set[str] = set()
-        self.distributions = {key: _distribution(arm, key) for key in arm.space}
+        self.distributions = {
+            key: distribution(arm.values(key), axis.range) for key, axis in arm.space.items()
+        }
         self._storage, self._revision, self._search = storage, study.revision, arm.search
         self._name = f"{study.name}/{arm.name}"
         self._study: optuna.Study | None = None
@@ -174,22 +177,6 @@ def _kind(distribution: BaseDistribution | None) -> Any:
     return getattr(distribution, "choices", (type(distribution), getattr(distribution, "log", None)))
 
 
-def _distribution(arm: Arm, key: str) -> BaseDistribution:
-    values, span = arm.values(key), arm.space[key].range
-    if not all(type(value) in (int, float) for value in values):
-        return CategoricalDistribution(sorted(map(_label, values)))
-    low, high = min(values), max(values)
-    log = span.log if span else low > 0
-    if all(type(value) is int for value in values):
-        return IntDistribution(low, high, log=log)
-    ends = (low, high, span.low, span.high) if span else (low, high)
-    return FloatDistribution(min(ends), max(ends), log=log)
-
-
-def _label(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
 def _frozen(trial: Trial, arm: Arm, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
     statuses = [outcome.status for outcome in trial.outcomes]
     attributes: dict[str, Any] = {"cell": _cell_of(trial), "runs": len(statuses)}
@@ -197,23 +184,22 @@ def _frozen(trial: Trial, arm: Arm, distributions: dict[str, BaseDistribution]) 
     state, values, curve = TrialState.FAIL, None, {}
     if not trial.failed:
         for name in trial.outcomes[0].scores:
-            if name.startswith("val_") or name in COSTS:
+            if (name.startswith("val_") or name in COSTS) and all(name in o.scores for o in trial.outcomes):
                 attributes[name] = fmean(outcome.scores[name] for outcome in trial.outcomes)
-        if len(statuses) > 1:
+        if "val_faa" not in attributes:
+            attributes["value"] = ON_TEST
+        elif len(statuses) > 1:
             attributes["val_faa_sd"] = stdev(outcome.scores["val_faa"] for outcome in trial.outcomes)
-        curves = zip(*(outcome.curve for outcome in trial.outcomes), strict=True)
+        curves = zip(*(outcome.curve for outcome in trial.outcomes), strict=False)
         curve = {task: fmean(accuracies) for task, accuracies in enumerate(curves, start=1)}
         state = TrialState.PRUNED if trial.stage == "pruned" or trial.dropped else TrialState.COMPLETE
         values = None if state == TrialState.PRUNED else [trial.value(name) for name in arm.search.objective]
-    used = {key: distributions[key] for key in trial.params}
-    params = {
-        k: _label(v) if isinstance(used[k], CategoricalDistribution) else v for k, v in trial.params.items()
-    }
+        if values and any(map(math.isnan, values)):  # another trainer did not return this score
+            state, values = TrialState.FAIL, None
     return optuna.trial.create_trial(
         state=state,
         values=values,
-        params=params,
-        distributions=used,
         user_attrs=attributes,
         intermediate_values=curve,
+        **parameters(trial.params, distributions),
     )

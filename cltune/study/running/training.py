@@ -3,16 +3,16 @@
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from cltune.engine.checkpoints import Checkpoints
+from cltune.engine.job import Job, JobResult
 from cltune.engine.keys import Training
-from cltune.engine.runner import Job, JobResult
 from cltune.errors import CltuneError
 from cltune.files import remove_partials, write_atomically
-from cltune.records import RunRecord
-from cltune.spec import Component, RunSpec
+from cltune.spec import Component, OutsideSpec, RunSpec
 from cltune.store.queries import Store
 from cltune.study.running.execute import Executor
 from cltune.study.running.jobs import pack
@@ -24,16 +24,29 @@ class Trainer:
     executor: Executor
     checkpoints: Checkpoints
     stack: int | None
+    markers: Path
     # The checkpoints of failed runs, from which the next start resumes.
     _for_retry: set[str] = field(default_factory=set)
     _seconds_per_run: dict[Component, float] = field(default_factory=dict)
 
-    def train(self, runs: Sequence[RunSpec], wanted_models: Collection[str]) -> Iterator[list[str]]:
+    def train(
+        self, runs: Sequence[RunSpec], wanted_models: Collection[str], timeouts: Mapping[str, float]
+    ) -> Iterator[list[str]]:
         """Yields the keys of each job's runs once they are stored."""
         device = self.executor.device
         if device == "cpu" and any(run.train.precision == "tf32" for run in runs):
             raise CltuneError('train.precision: "tf32" exists only on CUDA. Use "float32".')
-        jobs = pack(runs, device, self.stack, self.checkpoints, wanted_models)
+        shutil.rmtree(self.markers, ignore_errors=True)  # those of a start that was killed
+        jobs = []
+        for limit in dict.fromkeys(timeouts.get(run.key) for run in runs):
+            alike = [run for run in runs if timeouts.get(run.key) == limit]
+            own = [run for run in alike if not isinstance(run, OutsideSpec)]
+            packed = pack(own, device, self.stack, self.checkpoints, wanted_models) + [
+                Job((Training((run,)),), log=self.store.location.log_file(run.key))
+                for run in alike
+                if isinstance(run, OutsideSpec)
+            ]
+            jobs += [replace(job, timeout=limit, marker=self.markers / job.runs[0].key) for job in packed]
         jobs.sort(key=self._expected_seconds, reverse=True)  # so that the workers end a round together
         trainings = [(job, training) for job in jobs for training in job.trainings]
         needed = Counter(name for job, training in trainings for name in _checkpoint_names(job, training))
@@ -43,7 +56,8 @@ class Trainer:
         self.checkpoints.keep_only(needed)
         remove_partials(map(self.store.location.model_file, wanted_models))
         for job, answer in self.executor.map(jobs):
-            result = _all_failed(job, answer) if isinstance(answer, str) else answer
+            result = JobResult.of(job, answer)
+            (self.markers / job.runs[0].key).unlink(missing_ok=True)
             self._store(result, wanted_models)
             seconds = sum(trace.seconds for record in result.records for trace in record.traces)
             self._seconds_per_run[job.trainings[0].spec.method] = seconds / len(result.records)
@@ -60,6 +74,7 @@ class Trainer:
             yield [record.key for record in result.records]
 
     def clean(self) -> None:
+        shutil.rmtree(self.markers, ignore_errors=True)
         if self._for_retry:
             self.checkpoints.keep_only(self._for_retry)
         else:
@@ -98,9 +113,4 @@ class Trainer:
 
 
 def _checkpoint_names(job: Job, training: Training) -> list[str]:
-    return [job.checkpoint_name(training, task) for task in range(training.spec.tasks)]
-
-
-def _all_failed(job: Job, error: str) -> JobResult:
-    runs = [run for training in job.trainings for run in training.runs]
-    return JobResult([RunRecord.of(run, "failed", error=error) for run in runs], {})
+    return [job.checkpoint_name(training, task) for task in range(training.spec.tasks) if job.checkpoints]

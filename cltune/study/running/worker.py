@@ -3,7 +3,9 @@
 torch is imported late, so that a worker notices its coordinator's end even while it starts.
 """
 
+import contextlib
 import ctypes
+import json
 import os
 import pickle
 import platform
@@ -12,32 +14,81 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cltune.engine.runner import Job, JobResult
+    from cltune.engine.job import Job, JobResult
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_PR_SET_CHILD_SUBREAPER = 36
+# Sent ahead of the results, when the imports and the data are loaded and a time limit starts to count.
+BEGUN = None
 
 
-def answer(job: "Job", device: str, cores: int) -> "JobResult | str":
+def answer(
+    job: "Job", device: str, cores: int, begun: Callable[[], None] = lambda: None
+) -> "JobResult | str":
     """The job's results, or the traceback of what kept it from giving any."""
+    try:
+        if job.marker:
+            with contextlib.suppress(OSError):  # only `status` would miss it
+                job.marker.parent.mkdir(parents=True, exist_ok=True)
+                job.marker.write_text(json.dumps([run.key for run in job.runs]))
+        if any(run.key != replace(run).key for run in job.runs):
+            return "A file that the settings name has changed, or this worker has another copy of it."
+        return _outside(job, device, begun) if job.log else _built_in(job, device, cores, begun)
+    except (Exception, SystemExit):  # a plug-in may call sys.exit
+        return traceback.format_exc()
+
+
+def _built_in(job: "Job", device: str, cores: int, begun: Callable[[], None]) -> "JobResult":
     from cltune.data.resident import load_benchmark
     from cltune.engine.runner import load_inputs, run_job
     from cltune.engine.traits import traits_of
 
     spec = job.trainings[0].spec
+    if load_benchmark(spec.data).fingerprint != spec.fingerprint:
+        load_benchmark.cache_clear()  # a Dask worker may outlive a change to the files
+    load_inputs(spec, device, cores)
+    small = traits_of(spec.model, load_benchmark(spec.data).input_shape).small
+    begun()
+    return run_job(job, device, 1 if small else cores)
+
+
+def _outside(job: "Job", device: str, begun: Callable[[], None]) -> "JobResult":
+    from cltune.engine.job import JobResult
+    from cltune.outside.calling import import_libraries, run_outside
+    from cltune.spec import OutsideSpec
+
+    (spec,) = job.runs
+    assert isinstance(spec, OutsideSpec) and job.log
+    import_libraries(spec)
+    begun()
     try:
-        if load_benchmark(spec.data).fingerprint != spec.fingerprint:
-            load_benchmark.cache_clear()  # a Dask worker may outlive a change to the files
-        if any(run.key != replace(run).key for training in job.trainings for run in training.runs):
-            return "A file that the settings name has changed, or this worker has another copy of it."
-        load_inputs(spec, device, cores)
-        small = traits_of(spec.model, load_benchmark(spec.data).input_shape).small
-        return run_job(job, device, 1 if small else cores)
-    except (Exception, SystemExit):  # a plug-in may call sys.exit
-        return traceback.format_exc()
+        return JobResult([run_outside(spec, job.log, device)], {})
+    finally:
+        _end_children()
+
+
+def end_descendants(process: int) -> None:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(process).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+
+
+def _end_children() -> None:
+    """Looks for them only if there are any, as that takes long on a busy machine."""
+    if os.name != "posix":
+        return end_descendants(os.getpid())
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
+                end_descendants(os.getpid())
 
 
 def send(pipe: IO[bytes], message: Any) -> None:
@@ -46,13 +97,21 @@ def send(pipe: IO[bytes], message: Any) -> None:
     pipe.flush()
 
 
-def _listen(jobs: "queue.Queue[bytes]") -> None:
+def _listen(source: IO[bytes], jobs: "queue.Queue[bytes]") -> None:
     """Its own thread, so that the worker ends at once with its coordinator, even in the midst of a job."""
     try:
         while True:
-            jobs.put(pickle.load(sys.stdin.buffer))
+            jobs.put(pickle.load(source))
     finally:
-        os._exit(0)
+        _leave(0)
+
+
+def _leave(status: int) -> None:
+    """An ordinary exit would abort, because the listening thread holds the input."""
+    try:
+        _end_children()
+    finally:
+        os._exit(status)
 
 
 def keep_freed_memory() -> None:
@@ -70,19 +129,23 @@ def main() -> None:
     keep_freed_memory()
     # As an exception, a library could turn it into an error that would be stored as the run's own.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    results = os.fdopen(os.dup(1), "wb")
+    if sys.platform == "linux":  # a trainer's orphans then become this process's children, and can be found
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    source, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a plug-in prints must stay out of the results
     sys.stdout = sys.stderr
     jobs: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
+    threading.Thread(target=_listen, args=(source, jobs), daemon=True).start()
     try:
         while True:
-            send(results, answer(*pickle.loads(jobs.get())))
+            job, device, cores = pickle.loads(jobs.get())
+            send(results, answer(job, device, cores, lambda: send(results, BEGUN)))
     except BrokenPipeError:
         pass
     except BaseException:
         traceback.print_exc()
-    os._exit(1)  # an ordinary exit would abort, because the listening thread holds the standard input
+    _leave(1)
 
 
 if __name__ == "__main__":

@@ -55,8 +55,7 @@ def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> R
         for n, probe in zip(contenders, probes, strict=True):
             trials[n].runs = probe.runs
         scores = [
-            [ranking_value(column, [(o.status, o.scores.get(column, np.nan))]) for o in p.outcomes]
-            for p in probes
+            [ranking_value(column, [(o.status, o.for_choosing(column))]) for o in p.outcomes] for p in probes
         ]
         try:
             contenders, due = rule.send(score_of(column).direction * np.array(scores))

@@ -1,6 +1,5 @@
 """A configuration and its runs, as a search hands it to the coordinator."""
 
-import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -47,9 +46,7 @@ class Trial:
     def value(self, objective: str) -> float:
         """What it is ranked by, from validation data. NaN if a run failed."""
         column = validation_column(objective)
-        return ranking_value(
-            column, ((run.status, run.scores.get(column, math.nan)) for run in self.outcomes)
-        )
+        return ranking_value(column, ((run.status, run.for_choosing(column)) for run in self.outcomes))
 
 
 Result = TypeVar("Result")

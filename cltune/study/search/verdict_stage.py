@@ -58,6 +58,8 @@ def _first_number(arms: Sequence[Arm]) -> int:
 def _draws(numbers: range, group: Group, arms: Mapping[str, Arm]) -> list[tuple[int, Order]]:
     """Where the file fixes the orders, the draws take those in turn."""
     members = [arms[runs.name] for runs in group.arms]
+    if any(arm.ignores_orders for arm in members):
+        return [(number, "natural") for number in numbers]
     if not all(arm.fixed_orders for arm in members):
         return [(number, number) for number in numbers]
     orders = sorted({order for arm in members for order in arm.repeats.orders}, key=str)

@@ -1,0 +1,60 @@
+"""What a worker is given, and what it gives back. Another trainer's worker gets by without torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cltune.engine.keys import Training
+from cltune.records import RunRecord
+from cltune.spec import RunSpec, digest
+
+if TYPE_CHECKING:
+    from cltune.engine.checkpoints import Checkpoints
+
+
+@dataclass(frozen=True)
+class Job:
+    """Trainings for one worker, all in one precision, of which up to `stack` go through a phase at once.
+
+    timeout: the seconds for each training. log: takes another trainer's output.
+    marker: a file that lists the job's runs for as long as they are being trained.
+    """
+
+    trainings: tuple[Training, ...]
+    stack: int = 1
+    checkpoints: "Checkpoints | None" = None
+    keep_models: bool = False
+    capture: bool = True
+    isolated: bool = False
+    timeout: float | None = None
+    log: Path | None = None
+    marker: Path | None = None
+
+    @property
+    def runs(self) -> list[RunSpec]:
+        return [run for training in self.trainings for run in training.runs]
+
+    @property
+    def needs_a_process(self) -> bool:
+        """One that can be ended, with all that it has started."""
+        return bool(self.timeout or self.log)
+
+    def checkpoint_name(self, training: Training, task: int) -> str:
+        """A stack's first task belongs to that stack, or rounding would depend on which job ran first."""
+        stage = training.stages[task]
+        if task or self.stack == 1 or (self.checkpoints and stage in self.checkpoints.shared):
+            return stage
+        return digest([stage, [other.spec.key for other in self.trainings]])
+
+
+@dataclass(frozen=True)
+class JobResult:
+    records: list[RunRecord]
+    models: dict[str, bytes]
+
+    @classmethod
+    def of(cls, job: Job, answer: "JobResult | str") -> "JobResult":
+        """From a job's results, or from the text of the error that kept it from giving any."""
+        if not isinstance(answer, str):
+            return answer
+        return cls([RunRecord.of(run, "failed", error=answer) for run in job.runs], {})

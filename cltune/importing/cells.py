@@ -1,0 +1,69 @@
+"""Reads a table's cells as spreadsheets and experiment trackers write them."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from cltune.analysis.escaping import for_spreadsheet
+from cltune.errors import CltuneError
+
+_BLANK = ("", "nan", "na", "n/a", "#n/a", "null", "-", "–", "—", "<na>")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([.,]\d+)?") for mark in ".,"}
+_MOST_CHARACTERS = 10_000
+
+
+def cleaned(cell: Any) -> Any:
+    """None, a bool, a number or text without the space round it."""
+    cell = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(cell, str):
+        text = cell.strip()
+        text = text[1:] if text[:1] == "'" and for_spreadsheet(text[1:]) == text else text
+        return None if text.lower() in _BLANK else text.replace("\0", "").encode(errors="replace").decode()
+    if isinstance(cell, list | tuple | dict):
+        return json.dumps(cell, default=str, ensure_ascii=False)
+    return None if pd.isna(cell) else cell if isinstance(cell, bool | int | float) else str(cell)
+
+
+def fault(row: Any, column: str, cause: str) -> CltuneError:
+    return CltuneError(f"row {row}, column {column!r}: {cause}")
+
+
+class Numbers:
+    """Knows the table's decimal mark, from cells in which it can be nothing else."""
+
+    def __init__(self, scores: Iterable[Any]) -> None:
+        texts = {cell.rstrip("% ") for cell in scores if isinstance(cell, str)}
+        # A score is below 1,000, so its mark is a decimal one.
+        self._marks = {mark for mark in ".," if any(re.fullmatch(rf"\d*[{mark}]\d+", text) for text in texts)}
+
+    def value(self, cell: Any, row: Any, column: str, small: bool = False) -> Any:
+        """A number where the text is one, and otherwise the cell. small: it cannot reach 1,000."""
+        if not isinstance(cell, str):
+            return cell
+        if len(cell) > _MOST_CHARACTERS:
+            raise fault(row, column, f"is longer than the limit of {_MOST_CHARACTERS:,} characters.")
+        text = re.sub(r"(?<=\d)[ '\u00a0\u202f](?=\d{3}\b)", "", cell.replace("−", "-"))
+        for mark, other in (".,", ",."):
+            if not small and _GROUPED[mark].fullmatch(text):
+                if self._marks == {other} or other in text or text.count(mark) > 1:
+                    text = text.replace(mark, "")
+                elif mark == "," and self._marks != {mark}:
+                    raise fault(
+                        row, column, f"{cell!r} could be a decimal or thousands. Write it without the comma."
+                    )
+        if not _NUMBER.fullmatch(text := text.replace(",", ".")):
+            return {"true": True, "false": False}.get(cell.lower(), cell)
+        return int(text) if text.lstrip("+-").isdecimal() and len(text) < 30 else float(text)
+
+    def column(self, cells: pd.Series, small: bool = False) -> pd.Series:
+        known: dict[Any, Any] = {}
+        for row, cell in cells.drop_duplicates().items():
+            known[cell] = self.value(cell, row, str(cells.name), small)
+            if isinstance(known[cell], float) and not math.isfinite(known[cell]):
+                known[cell] = str(cell)
+        return pd.Series([known[cell] for cell in cells], cells.index, dtype=object, name=cells.name)

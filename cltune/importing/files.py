@@ -1,0 +1,88 @@
+"""Reads a CSV or Parquet file into a table whose index is the row's number as the user sees it."""
+
+import csv
+import io
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from cltune.errors import CltuneError
+from cltune.files import as_text
+
+MOST_BYTES = 500_000_000
+MOST_ROWS = 500_000
+MOST_COLUMNS = 1000
+_HEADER_WITHIN = 50
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> pd.DataFrame:
+    """The separator is the one that gives a header, which need not be the first row."""
+    if not path.is_file():
+        raise CltuneError("there is no such file.")
+    if path.stat().st_size > MOST_BYTES:
+        raise CltuneError(f"is larger than the limit of {MOST_BYTES:,} bytes.")
+    content = path.read_bytes()
+    if content.startswith(b"PAR1"):
+        return _parquet(content)
+    if content.startswith((b"PK\3\4", b"\xd0\xcf", b"\x1f\x8b")):
+        raise CltuneError("is a workbook or an archive. Save the table as CSV or Parquet.")
+    text = as_text(content)
+    if (bad := text.find("\ufffd")) >= 0:
+        raise CltuneError(f"line {text.count(chr(10), 0, bad) + 1} is not UTF-8. Save the file as CSV UTF-8.")
+    try:
+        return _csv(text, is_header)
+    except csv.Error as error:
+        raise CltuneError(f"is not a CSV file: {error}.") from None
+
+
+def check_size(rows: int, columns: int) -> None:
+    if rows > MOST_ROWS or columns > MOST_COLUMNS or rows * columns > 50 * MOST_ROWS:
+        raise CltuneError(
+            f"passes the limit of {MOST_ROWS:,} rows, {MOST_COLUMNS:,} columns or {50 * MOST_ROWS:,} cells."
+        )
+
+
+def _parquet(content: bytes) -> pd.DataFrame:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        shape = pyarrow.parquet.read_metadata(io.BytesIO(content))
+        check_size(shape.num_rows, shape.num_columns)
+        return numbered(pd.read_parquet(io.BytesIO(content)))
+    except (pyarrow.ArrowException, OSError) as error:
+        raise CltuneError(f"is a damaged Parquet file: {str(error).partition(chr(10))[0]}") from None
+
+
+def numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index holds columns too."""
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    return frame.set_axis(range(1, len(frame) + 1))
+
+
+def _csv(text: str, is_header: Callable[[list[str]], bool]) -> pd.DataFrame:
+    def rows(separator: str) -> "enumerate[list[str]]":
+        return enumerate(
+            csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True), 1
+        )
+
+    tops = [(row, number, mark) for mark in ",;\t|" for number, row in islice(rows(mark), _HEADER_WITHIN)]
+    if not any(cell.strip() for row, _, _ in tops for cell in row):
+        raise CltuneError("is empty.")
+    # With no header in sight, the widest row stands in, so that the message can list its names.
+    header, start, separator = max(
+        tops, key=lambda top: (len(top[0]) > 1 and is_header(top[0]), sum(map(bool, top[0])), -top[1])
+    )
+    cells = {}
+    for number, row in islice(rows(separator), start, None):
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise CltuneError(
+                f"row {number} has {len(row)} cells, but the header has {len(header)}. "
+                f"A cell that holds {separator!r} needs quotes."
+            )
+        if row != header:  # as where two files were joined
+            cells[number] = row[: len(header)] + [""] * (len(header) - len(row))
+        check_size(len(cells), len(header))
+    return pd.DataFrame(list(cells.values()), index=list(cells), columns=header, dtype=object)

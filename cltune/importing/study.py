@@ -1,0 +1,138 @@
+"""Sorts a table's runs into arms and trials, in the form in which a study is stored."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from pydantic import TypeAdapter, ValidationError
+
+from cltune.errors import CltuneError, suggest
+from cltune.importing.runs import Runs, varying
+from cltune.records import Outcome, RunRecord
+from cltune.results import ABOUT, NUMBERS, ArmInfo, StudyResults, VerdictPlan
+from cltune.scores import SCORES
+from cltune.spec import CORRECTIONS, digest
+from cltune.store.loading import joined
+from cltune.store.rows import StudyRow, TrialRow
+
+_MOST_LEVELS = 30
+
+
+@dataclass(frozen=True)
+class Imported:
+    study: StudyRow
+    trials: list[TrialRow]
+    records: dict[str, RunRecord]
+
+    @property
+    def identity(self) -> str:
+        return digest([vars(self.study), [vars(trial) for trial in self.trials]])
+
+    def results(self) -> StudyResults:
+        outcomes = {key: Outcome.of(record) for key, record in self.records.items()}
+        return joined(self.study, self.trials, outcomes, {}, lambda keys: {k: self.records[k] for k in keys})
+
+
+@dataclass(frozen=True)
+class _About:
+    """As `export` writes it."""
+
+    arm: ArmInfo
+    verdict: VerdictPlan | None
+    chance: dict[str, float]
+    finished: bool
+
+
+def imported(runs: Runs, name: str, margin: float | None, against: str | None) -> Imported:
+    about = {arm: _checked(arm, given) for arm, given in runs.about.items()}
+    by_arm = dict(list(runs.rows.groupby("arm", sort=False)))
+    if against is not None and against not in by_arm:
+        raise CltuneError(f"--against: there is no arm {against!r}. {suggest(against, by_arm)}")
+    arms = [
+        replace(_arm(arm, rows, runs.keys, about.get(arm)), optuna_study=f"{name}/{arm}")
+        for arm, rows in by_arm.items()
+    ]
+    whole = next(iter(about.values()), _About(arms[0], VerdictPlan(), {}, True))
+    plan = whole.verdict
+    if given := {
+        key: value for key, value in (("margin", margin), ("against", against)) if value is not None
+    }:
+        plan = replace(plan or VerdictPlan(), **given)  # type: ignore[arg-type]
+    stored = [vars(arm) for arm in arms]
+    study = StudyRow(
+        name, 1, "", [], stored, whole.finished, CORRECTIONS, vars(plan) if plan else None, runs.notes
+    )
+    keys = [key for key in runs.keys if any(key in arm.space for arm in arms)]
+    records: dict[str, RunRecord] = {}
+    trials = [trial for rows in by_arm.values() for trial in _trials(rows, keys, whole.chance, records)]
+    return Imported(study, trials, records)
+
+
+def _checked(arm: str, given: Any) -> _About:
+    try:
+        about = TypeAdapter(_About).validate_python(given | {"arm": given["arm"] | {"name": arm}})
+        if about.arm.objectives and set(about.arm.objectives) <= SCORES.keys():
+            return about
+    except (ValidationError, KeyError, TypeError):
+        pass
+    raise CltuneError(f"the column {ABOUT!r} is damaged for the arm {arm!r}. Remove that column.")
+
+
+def _arm(name: str, rows: pd.DataFrame, keys: list[str], about: _About | None) -> ArmInfo:
+    searched = varying(rows, keys)
+    if about and set(searched) <= about.arm.space.keys() <= set(keys):
+        return about.arm
+    scored = rows[rows["status"] != "failed"]
+    settings = {key: scored[key].iloc[0] for key in keys if key not in searched and scored[key].count()}
+    levels = {key: list(scored[key].unique()) for key in searched}
+    tried = len(scored.drop_duplicates(searched)) if searched else 1
+    is_grid = 2 * tried >= math.prod(map(len, levels.values())) and all(
+        len(v) <= 10 * _MOST_LEVELS for v in levels.values()
+    )
+    space = {key: values if is_grid else _span(values) for key, values in levels.items()}
+    protocol = "first-k" if "final" in set(rows["stage"]) else "whole"
+    return ArmInfo(name, settings, space, "grid" if is_grid else "random", protocol)
+
+
+def _span(values: list[Any]) -> Any:
+    if len(values) <= _MOST_LEVELS or not all(type(value) in (int, float) for value in values):
+        return values
+    low, high = min(values), max(values)
+    return {
+        "low": low,
+        "high": high,
+        "log": 0 < 20 * low <= high,
+        "integer": all(type(v) is int for v in values),
+    }
+
+
+def _trials(
+    rows: pd.DataFrame, keys: list[str], chance: dict[str, float], records: dict[str, RunRecord]
+) -> Iterator[TrialRow]:
+    """Adds their runs to `records`, under keys that no trained run can have."""
+    trials: dict[tuple[Any, ...], TrialRow] = {}
+    numbers: set[int] = set()
+    columns = {name: rows[name].tolist() for name in rows.columns}
+    for cells in zip(*columns.values(), strict=True):
+        run = dict(zip(columns, cells, strict=True))
+        values, place = {key: run[key] for key in keys}, (run["benchmark"], "", run["task_identity"])
+        if (setting := (run["stage"], run["trial"], *place, *values.values())) not in trials:
+            number = run["trial"] if type(run["trial"]) is int and 0 <= run["trial"] < 2**30 else len(trials)
+            while number in numbers:
+                number += 1
+            numbers.add(number)
+            guessing = chance.get(run["benchmark"], 0.0)
+            trials[setting] = TrialRow(run["arm"], number, run["stage"], values, *place, 0, [], guessing)
+        scores = {name: run[name] for name in NUMBERS if not math.isnan(run[name])}
+        key = digest(["imported", run["arm"], setting, run["seed"], run["order"], run["status"], scores])
+        error = (
+            "The table has no score for this run, or marks it as failed."
+            if run["status"] == "failed"
+            else None
+        )
+        draw = run["seed"], run["order"], bool(run["task_identity"])
+        records[key] = RunRecord(key, run["status"], values, *draw, "", error=error, reported=scores)
+        trials[setting].cells.append([key, run["seed"], run["order"], None])
+    yield from sorted(trials.values(), key=lambda trial: trial.number)

@@ -1,0 +1,1 @@
+"""Runs of the user's own trainer. Nothing here imports torch."""

@@ -1,0 +1,214 @@
+"""Reads [trainer], the table of an arm that brings its own trainer."""
+
+import glob
+import inspect
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from cltune.checking import coerce, resolve
+from cltune.errors import OptionError, suggest
+from cltune.options import accepts, options_of, parameters_of
+from cltune.outside.command import OWN, filled, placeholders
+from cltune.plugins.guard import guarded
+from cltune.plugins.plugin import Plugin
+from cltune.plugins.sources import with_imports
+from cltune.spec import Component, Trainer, by_content
+
+_CODE = (
+    ".py",
+    ".sh",
+    ".bash",
+    ".r",
+    ".jl",
+    ".js",
+    ".m",
+    ".lua",
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".json",
+    ".cfg",
+    ".ini",
+)
+_MOST_FILES = 5000
+
+
+def read_trainer(
+    given: Mapping[str, Any], folder: Path, find: Callable[[str], Plugin], unused: dict[str, str]
+) -> Trainer:
+    options = dict(given)
+    name, command, depends = (
+        options.pop("name", None),
+        options.pop("command", None),
+        options.pop("depends", ()),
+    )
+    if name is not None and command is not None:
+        raise OptionError("trainer.command", "cannot go with trainer.name. Give one of them.")
+    for key in options.keys() & {"seed", "order"}:
+        raise OptionError(
+            f"trainer.{key}", f"is given by cltune. List the values as {key}s = […] at the top of the file."
+        )
+    files = list(_dependencies(coerce(depends, tuple[str, ...], "trainer.depends"), folder))
+    function, arguments = None, None
+    if command is None:
+        if ":" not in (name := coerce(name, str, "trainer.name").strip()):
+            raise OptionError(
+                "trainer.name",
+                'must name a function, as in "train.py:run". A program goes in trainer.command.',
+            )
+        function = Component("trainer", name, (), find(name))
+        options = _function_options(function, options, folder, unused)
+    else:
+        arguments = _arguments(command)
+        options = _command_options(arguments, options, unused)
+        files += _named_files(tuple(filled(arguments, options)), folder)
+    contents = tuple((path, by_content(path)) for path in dict.fromkeys(files))
+    return Trainer(function, arguments, tuple(sorted(options.items())), folder, contents)
+
+
+def takes_orders(trainer: Trainer) -> bool:
+    return not trainer.command or any(
+        name in ("order", "classes") for name, _ in placeholders(trainer.command)
+    )
+
+
+def _function_options(
+    function: Component, given: dict[str, Any], folder: Path, unused: dict[str, str]
+) -> dict[str, Any]:
+    if missing := [name for name in ("seed", "order") if not accepts(function.factory, name)]:
+        raise OptionError("trainer.name", f"{function.name} must take the argument {missing[0]!r}.")
+    for name in sorted({"name", "command", "depends", "timeout"} & options_of(function.factory).keys()):
+        raise OptionError(
+            "trainer.name",
+            f"{function.name} would never get its {name!r}, as trainer.{name} is cltune's. Rename it.",
+        )
+    takes = _without_draw(function.factory)
+    spelling = {name.lower(): name for name in options_of(takes)}
+    for key in [key for key in given if not accepts(takes, spelling.get(key, key))]:
+        unused[f"trainer.{key}"] = f"{function.name} has no such argument. {suggest(key, spelling)}"
+    taken = {spelling.get(k, k): _plain(v, k) for k, v in given.items() if f"trainer.{k}" not in unused}
+    resolved = resolve(takes, taken, "trainer", folder)
+    # A default such as a class is left to the function, whose source stands for it.
+    return {
+        name: value
+        for name, value in resolved.items()
+        if name in taken or isinstance(value, bool | int | float | str)
+    }
+
+
+@cache
+def _without_draw(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Its other arguments. Only annotations are checked: a script's `alpha=1` does not mean whole numbers."""
+
+    def stand_in() -> None: ...
+
+    others = [
+        parameter.replace(annotation=Any) if parameter.annotation is parameter.empty else parameter
+        for name, parameter in parameters_of(function).items()
+        if name not in ("seed", "order")
+    ]
+    vars(stand_in)["__signature__"] = inspect.Signature(others)
+    return stand_in
+
+
+def _arguments(command: Any) -> tuple[str, ...]:
+    if (
+        not isinstance(command, list)
+        or not command
+        or not all(type(part) in (str, int, float) for part in command)
+    ):
+        raise OptionError(
+            "trainer.command",
+            'must be a list with one entry for each argument, as in ["python", "main.py", "--seed", '
+            '"{seed}"].',
+        )
+    return tuple(map(str, command))
+
+
+def _command_options(
+    command: tuple[str, ...], given: dict[str, Any], unused: dict[str, str]
+) -> dict[str, Any]:
+    wanted = placeholders(command)
+    for key in given.keys() & set(OWN):
+        raise OptionError(f"trainer.{key}", f"cltune fills in {{{key}}} itself. Rename this option.")
+    for name, more in wanted:
+        if name not in given and name not in OWN:
+            raise OptionError(
+                f"trainer.{name}",
+                f"trainer.command has {{{name}}}, so set it or search it. {suggest(name, [*given, *OWN])}",
+            )
+        if not (more.isdecimal() and 0 < int(more) <= 100_000) if name == "classes" else more:
+            raise OptionError(
+                "trainer.command", "only {classes:N} takes something after a colon: the number of classes."
+            )
+    names = dict(wanted)
+    if "seed" not in names:
+        raise OptionError(
+            "trainer.command", "must pass {seed} on, or all seeds would be one run, counted many times."
+        )
+    unused |= {
+        f"trainer.{key}": f"would be ignored: trainer.command has no {{{key}}}."
+        for key in given.keys() - names
+    }
+    return {key: _plain(value, key) for key, value in given.items() if key in names}
+
+
+def _plain(value: Any, key: str) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_plain(item, key) for item in value)
+    if not isinstance(value, bool | int | float | str):
+        raise OptionError(f"trainer.{key}", "must be a number, text, true, false or a list of these.")
+    return coerce(value, float, f"trainer.{key}") if isinstance(value, float) else value
+
+
+def _named_files(arguments: tuple[str, ...], folder: Path) -> Iterator[Path]:
+    """The scripts and configuration files among the arguments, with what they import from their folders."""
+    program = arguments[0]
+    if "{" not in program and not shutil.which(str(folder / program) if "/" in program else program):
+        hint = " Use {python} for the Python that runs cltune." if program.startswith("python") else ""
+        raise OptionError("trainer.command", f"there is no program {program!r} that can be run.{hint}")
+    for before, argument in zip(("", *arguments), arguments, strict=False):
+        text = argument.rpartition("=")[2]
+        module = [f"{text.replace('.', '/')}{end}" for end in (".py", "/__main__.py") if before == "-m"]
+        is_code = text.lower().endswith(_CODE) or (
+            not before and "/" in text and not Path(text).is_absolute()
+        )
+        for name in module or [text] * is_code:
+            if os.path.isfile(path := folder / name):  # noqa: PTH113  (it does not raise for a name that is too long)
+                yield from _imported(
+                    path.resolve(), folder if module else path.resolve().parent, by_content(path)
+                )
+            elif not module and text.endswith(".py") and "{" not in text and before in (program, "-u"):
+                raise OptionError("trainer.command", f"there is no file {path}.")
+
+
+@cache
+def _imported(path: Path, root: Path, content: str) -> list[Path]:
+    if path.suffix != ".py":
+        return [path]
+    sources = guarded(
+        "trainer.command", lambda: list(with_imports(path, root, None, set())), f"in reading {path.name}, "
+    )
+    return [Path(file) for file, _ in sources]
+
+
+def _dependencies(patterns: tuple[str, ...], folder: Path) -> Iterator[Path]:
+    for pattern in patterns:
+        found = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207  (it may be absolute)
+        files = sorted(islice(filter(Path.is_file, (folder / name for name in found)), _MOST_FILES + 1))
+        if not 0 < len(files) <= _MOST_FILES:
+            raise OptionError(
+                "trainer.depends",
+                f"{pattern!r} must match from 1 to {_MOST_FILES:,} files, as 'models/**/*.py' would.",
+            )
+        yield from files
+
+
+def forget_files() -> None:
+    """What a script imports may have changed since this process last looked."""
+    _imported.cache_clear()
