@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-__all__ = ["Count", "Fraction", "NonNegative", "Positive", "Share"]
+__all__ = ["Count", "Fraction", "NonNegative", "Positive", "Share", "Size"]
 
 REQUIRED = inspect.Parameter.empty
 # cltune passes these itself, so a study file cannot set them.
-SUPPLIED = ("input_shape",)
+SUPPLIED = ("input_shape", "task_sizes", "cltune_reading")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ Fraction = Annotated[float, Rule("between 0 and 1, both excluded", lambda value:
 Decay = Annotated[float, Rule("at least 0 and below 1", lambda value: 0 <= value < 1)]
 Share = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
 Count = Annotated[int, Rule("from 1 to 1,000,000,000", lambda value: 1 <= value <= 10**9)]
+Size = Annotated[int, Rule("from 0 to 1,000,000,000", lambda value: 0 <= value <= 10**9)]
+Proportion = Annotated[float, Rule("from 0 to 1", lambda value: 0 <= value <= 1)]
 Index = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
 
 

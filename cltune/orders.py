@@ -5,6 +5,8 @@ from contextlib import suppress
 from json import loads
 from typing import Any
 
+from numpy.random import RandomState
+
 from cltune.errors import OptionError, suggest
 from cltune.randomness import shuffled
 
@@ -19,8 +21,12 @@ def class_order(order: str | int | Sequence[int | str], classes: int | Sequence[
         order = loads(order) if isinstance(order, str) else order
     if order == "natural":
         return known
+    if order == "standard":  # iCaRL's, and PyCIL's. NumPy never changes this generator.
+        return [known[place] for place in RandomState(1993).permutation(len(known))]
     if isinstance(order, str):
-        raise OptionError("orders", f'each is a shuffle seed, "natural" or a list of classes, not {order!r}.')
+        raise OptionError(
+            "orders", f'each is a shuffle seed, "natural", "standard" or a list of classes, not {order!r}.'
+        )
     if isinstance(order, Sequence):
         return [
             known[place] for place in _listed([str(name) for name in known], [str(item) for item in order])

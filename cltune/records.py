@@ -44,7 +44,7 @@ class RunRecord:
         which a run diverged, they hold chance. A failed run has no rows.
     environment: device, threads, stack size, kernels, versions, and `spec.CORRECTIONS` at the time.
     error: the traceback of a failed run.
-    reported: scores and costs that came from outside as they are, and not from a matrix or a trace.
+    reported: scores and costs that do not follow from the matrices and traces.
     """
 
     key: str

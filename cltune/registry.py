@@ -67,6 +67,8 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "mini-imagenet": "cltune.data.standard:mini_imagenet",
         "imagenet-r": "cltune.data.standard:imagenet_r",
         "npz": "cltune.data.arrays:npz",
+        "tensors": "cltune.data.arrays:tensors",
+        "table": "cltune.data.table:table",
         "folders": "cltune.data.folders:folders",
     },
 }

@@ -9,6 +9,7 @@ class Score:
     """function: of the accuracy matrix, named as text so that reading a study file needs no NumPy.
     kind: a "change" is a difference of accuracies, and needs two tasks. direction: 1 if more is better.
     per_step: the function also takes the evaluations of `train.eval_every`.
+    pooled: it weighs tasks by their numbers of examples, so the trainer works it out.
     """
 
     label: str
@@ -17,6 +18,7 @@ class Score:
     kind: Literal["accuracy", "change", "cost"] = "accuracy"
     direction: int = 1
     per_step: bool = False
+    pooled: bool = False
 
 
 SCORES = {
@@ -30,12 +32,15 @@ SCORES = {
     ),
     "stability_gap": Score("stability gap", "stability gap", "cltune.metrics:gap", "change", -1, True),
     "fwt": Score("FWT", "forward transfer", kind="change"),  # needs a second run, so the store works it out
+    "fwt_untrained": Score("FWT, untrained", "forward transfer against an untrained network", kind="change"),
+    "pooled": Score("pooled accuracy", "final accuracy over all examples", pooled=True),
+    "pooled_aaa": Score("pooled AAA", "average anytime accuracy over all examples", pooled=True),
     "seconds": Score("seconds", "training time", kind="cost", direction=-1),
     "steps": Score("updates", "number of updates", kind="cost", direction=-1),
 }
 COSTS = tuple(name for name, score in SCORES.items() if score.kind == "cost")
 TESTED = tuple(name for name in SCORES if name not in COSTS)
-VALIDATED = tuple(name for name, score in SCORES.items() if score.function)
+VALIDATED = tuple(name for name, score in SCORES.items() if score.function or score.pooled)
 COLUMNS = (*(f"val_{name}" for name in VALIDATED), *TESTED, *COSTS)
 
 

@@ -6,11 +6,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from cltune import registry
 from cltune.errors import OptionError
-from cltune.options import Count, Decay, Fraction, Index, NonNegative, Positive, parameters_of
+from cltune.options import (
+    Count,
+    Decay,
+    Fraction,
+    Index,
+    NonNegative,
+    Positive,
+    Proportion,
+    Rule,
+    Share,
+    parameters_of,
+)
 from cltune.plugins.plugin import Plugin
 
 # Raise this when a change alters what runs compute beyond rounding. Every run then gets a new key.
@@ -18,7 +29,7 @@ ALGORITHM = 1
 # Raise this instead when a fix changes only some runs, and say which in engine/corrections.py.
 CORRECTIONS = 1
 
-Order = Literal["natural"] | int | tuple[int | str, ...]
+Order = Literal["natural", "standard"] | int | tuple[int | str, ...]
 Pairs = tuple[tuple[str, Any], ...]
 Normalize = bool | tuple[tuple[float, ...], tuple[Positive, ...]]  # or each channel's mean and deviation
 
@@ -37,14 +48,30 @@ class Features:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """The keys of [data] that say how the user's own inputs are read. What is unset follows a rule.
+
+    scale: the inputs are divided by it. raw: they keep their own shape and values, as no images do.
+    """
+
+    scale: Positive | None = None
+    raw: bool | None = None
+
+
+@dataclass(frozen=True)
 class Component:
-    """A data source, model, method or weighting, with all its options."""
+    """A data source, model, method or weighting, with all its options.
+
+    features, reading: of a data source. integers: a model that is given its inputs as whole numbers.
+    """
 
     kind: str
     name: str
     options: Pairs = ()
     plugin: Plugin | None = None
     features: Features | None = None
+    reading: Reading = Reading()
+    integers: bool = False
 
     @property
     def factory(self) -> Callable[..., Any]:
@@ -55,9 +82,8 @@ class Component:
     def build(self, input_shape: tuple[int, ...] | None = None) -> Any:
         """A model gets `input_shape` if it has an argument of that name."""
         factory = self.factory
-        supplied = (
-            {"input_shape": input_shape} if input_shape and "input_shape" in parameters_of(factory) else {}
-        )
+        known = {"input_shape": input_shape, "cltune_reading": self.reading}
+        supplied = {name: value for name, value in known.items() if value and name in parameters_of(factory)}
         return factory(**supplied, **dict(self.options))
 
     def identity(self) -> list[Any]:
@@ -67,7 +93,10 @@ class Component:
 
 @dataclass(frozen=True)
 class Split:
-    """The keys of [data] that turn a data set into a sequence of tasks."""
+    """The keys of [data] that turn a data set into a sequence of tasks.
+
+    task_sizes: the classes in each task, where `tasks` was given as a list.
+    """
 
     scenario: Literal["class", "task", "domain"] = "class"
     tasks: Count = 5
@@ -77,13 +106,21 @@ class Split:
     permute: bool = False
     per_class: Count | None = None
     split_seed: Index = 0
+    blurry: Share | None = None
+    disjoint: Proportion | None = None
+    imbalance: Annotated[float, Rule("1 or more", lambda value: value >= 1)] | None = None
+    task_sizes: tuple[int, ...] | None = None
+
+
+# Data plug-ins older than these keys may have arguments of the same names, and keep them.
+LATER_SPLIT_KEYS = ("blurry", "disjoint", "imbalance")
 
 
 @dataclass(frozen=True)
 class Train:
     """The keys of [train]."""
 
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.1
     batch_size: Count = 32
     epochs: Count = 1
@@ -97,15 +134,25 @@ class Train:
     eval_every: Count | None = None
     precision: Literal["float32", "float64", "tf32", "bf16"] = "float32"
     head: Literal["full", "growing"] | None = None
+    nesterov: bool | None = None
+    schedule: Literal["constant", "cosine"] | None = None
+    warmup: NonNegative | None = None
+    eval_ahead: bool | None = None
 
     def __post_init__(self) -> None:
+        if self.lr_milestones and self.schedule == "cosine":
+            raise OptionError("train.schedule", "cannot go with train.lr_milestones. Give one of them.")
+        if self.warmup and not self.steps and self.warmup >= self.epochs:
+            raise OptionError("train.warmup", f"is in epochs, and must be below train.epochs, {self.epochs}.")
         if self.lr_milestones and len(self.lr_decay) not in (1, len(self.lr_milestones)):
             raise OptionError("train.lr_decay", "needs one factor, or one for each of train.lr_milestones.")
 
     def ignored(self) -> dict[str, str]:
         ignored = {"betas": "SGD has no betas. Use train.momentum."}
-        if self.optimizer == "adam":
-            ignored = {"momentum": "Adam has no momentum. Use train.betas."}
+        if self.optimizer != "sgd":
+            ignored = dict.fromkeys(("momentum", "nesterov"), "Adam has no momentum. Use train.betas.")
+        elif not self.momentum:
+            ignored["nesterov"] = "it needs train.momentum."
         if self.steps:
             ignored["epochs"] = "train.steps sets the length of a task. Give only one of them."
         elif self.lr_milestones and min(self.lr_milestones) >= self.epochs:
@@ -122,7 +169,7 @@ class RunSpec:
 
     fingerprint: of the data. It stands for `data` in the key, so moving the files changes nothing.
     schedule: for each task, `lambda.*` and `train.*` settings that hold during that task only.
-    until: stop after this many tasks.
+    until: stop after this many tasks. first: keys of [train] that differ during the first task.
     """
 
     data: Component
@@ -137,6 +184,7 @@ class RunSpec:
     order: Order = "natural"
     schedule: tuple[Pairs, ...] = ()
     until: int | None = None
+    first: Pairs = ()
 
     @property
     def tasks(self) -> int:
@@ -161,17 +209,20 @@ class RunSpec:
                 "order": self.order,
                 "schedule": [dict(stage) for stage in self.schedule] or None,
                 "until": self.until,
+                "first": dict(self.first) or None,
             }
         )
 
     def during(self, task: int) -> "RunSpec":
         """The settings in force during one task, as a spec with no schedule."""
         stage = dict(self.schedule[task]) if task < len(self.schedule) else {}
-        train = {
+        train = dict(() if task else self.first) | {
             key.removeprefix("train."): value for key, value in stage.items() if key.startswith("train.")
         }
         lambdas = tuple((term, stage.get(f"lambda.{term}", value)) for term, value in self.lambdas)
-        return replace(self, train=replace(self.train, **train), lambdas=lambdas, schedule=(), until=None)
+        return replace(
+            self, train=replace(self.train, **train), lambdas=lambdas, schedule=(), until=None, first=()
+        )
 
     def stopped_after(self, tasks: int) -> "RunSpec":
         return replace(self, until=tasks if tasks < self.split.tasks else None)
@@ -181,9 +232,13 @@ class RunSpec:
         settings: dict[str, Any] = {}
         for part in (self.data, self.model, self.method, self.weighting):
             settings |= {f"{part.kind}.{name}": value for name, value in (("name", part.name), *part.options)}
-        features = self.data.features.settings() if self.data.features else {}
-        for section, values in (("data", vars(self.split) | features), ("train", vars(self.train))):
-            settings |= {f"{section}.{name}": value for name, value in values.items()}
+        data = vars(self.split) | _without_unset(vars(self.data.reading))
+        data["tasks"] = data.pop("task_sizes") or self.split.tasks
+        data |= self.data.features.settings() if self.data.features else {}
+        train = vars(self.train) | {f"first_{name}": value for name, value in self.first}
+        for section, values in (("data", data), ("train", train)):
+            for name, value in values.items():
+                settings.setdefault(f"{section}.{name}", value)
         settings |= {f"lambda.{term}": value for term, value in self.lambdas}
         settings |= _without_unset(
             {"schedule": [dict(s) for s in self.schedule] or None, "until": self.until}

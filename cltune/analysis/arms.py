@@ -56,18 +56,17 @@ def count_status(rows: pd.DataFrame, status: str) -> int:
     return int((rows["status"] == status).sum())
 
 
-def _draw_effects(rows: pd.DataFrame, column: str) -> pd.Series | float:
+def _draw_effects(rows: pd.DataFrame, column: str) -> np.ndarray:
     """How much easier each run's seed and order were than the others, so that no trial gains by a gap."""
-    draws, scores = rows.groupby(DRAW).ngroup(), rows[column]
-    if len(rows) == draws.nunique() * rows["trial"].nunique():
-        return 0.0
-    effects = 0 * scores
-    for _ in range(20):  # least squares, by fitting trials and draws in turn
-        effects = (
-            (scores - (scores - effects).groupby(rows["trial"]).transform("mean"))
-            .groupby(draws)
-            .transform("mean")
-        )
+    draws, trials = (rows.groupby(key).ngroup().to_numpy() for key in (DRAW, "trial"))
+    scores, effects = rows[column].to_numpy(), np.zeros(len(rows))
+
+    def means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        return (np.bincount(groups, values) / np.bincount(groups))[groups]
+
+    if len(rows) < (draws.max() + 1) * (trials.max() + 1):
+        for _ in range(20):  # least squares, by fitting trials and draws in turn
+            effects = means(scores - means(scores - effects, trials), draws)
     return effects
 
 
@@ -230,7 +229,7 @@ class ArmRuns:
     @cached_property
     def benchmark_keys(self) -> list[str]:
         """The searched keys whose other values make other benchmarks, and so fall into other groups."""
-        others = ("data.augment", "data.normalize", "data.features")
+        others = ("data.augment", "data.normalize", "data.features", "data.raw")
         return [key for key in self.keys if key.startswith("data.") and not key.startswith(others)]
 
     @cached_property

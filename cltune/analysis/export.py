@@ -24,7 +24,7 @@ from cltune.results import ABOUT, ArmInfo, StudyResults, VerdictPlan
 from cltune.scores import TESTED, score_of
 
 Format = Literal["csv", "json", "markdown", "latex"]
-Kind = Literal["runs", "tasks", "summary", "verdicts"]
+Kind = Literal["runs", "tasks", "orders", "summary", "verdicts"]
 
 _RECORDS_AT_ONCE = 500
 _LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
@@ -55,13 +55,13 @@ def export_text(
 ) -> str:
     """By default the runs for CSV and JSON, and the summary for Markdown and LaTeX."""
     if format in _LAYOUTS:
-        if table == "tasks":
-            raise OptionError("--table", "tasks is too wide for a page. Use --format csv or json.")
+        if table in ("tasks", "orders"):
+            raise OptionError("--table", f"{table} is too wide for a page. Use --format csv or json.")
         if table == "verdicts":
             return _LAYOUTS[format](_verdicts_for_a_page(results))
         tables = _run_tables(results, tuning) if table == "runs" else map(scores_table, group_arms(results))
         return "\n".join(map(_LAYOUTS[format], tables))
-    frames = {"summary": summary, "verdicts": verdicts}
+    frames = {"summary": summary, "orders": _orders, "verdicts": verdicts}
     frame = frames[table](results) if table in frames else finished_runs(results, tuning)
     if table == "tasks":
         frame = _tasks(results, frame)
@@ -135,10 +135,25 @@ def _tasks(results: StudyResults, runs: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=None if rows else columns)
 
 
+def _orders(results: StudyResults) -> pd.DataFrame:
+    """One row for each task of each order."""
+    runs, rows = finished(results.runs).drop_duplicates(["benchmark", "order"]), []
+    for start in range(0, len(runs), _RECORDS_AT_ONCE):
+        part = runs.iloc[start : start + _RECORDS_AT_ONCE]
+        records = results.records(list(part["run"]))
+        for benchmark, order, key in part[["benchmark", "order", "run"]].to_numpy():
+            tasks = enumerate(records[key].class_order, 1)
+            rows += [(benchmark, order, task, json.dumps(names, ensure_ascii=False)) for task, names in tasks]
+    return pd.DataFrame(rows, columns=["benchmark", "order", "task", "classes"])
+
+
 def _task_rows(record: RunRecord) -> Iterator[dict[str, Any]]:
     for task, trace in enumerate(record.traces or [TaskTrace()] * len(record.test)):
         yield {
             "task": task + 1,
+            "classes": json.dumps(record.class_order[task], ensure_ascii=False)
+            if record.class_order
+            else None,
             "learned": record.test[task][task],
             "final": record.test[-1][task],
             "seen": fmean(record.test[task]),

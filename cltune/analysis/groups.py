@@ -15,12 +15,12 @@ _RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize", "
 # Outside options that, by their names, set a budget or a benchmark.
 _OUTSIDE_RESOURCES = re.compile("(?i)epoch|buffer|mem(ory)?_?size|data_?set|backbone|tasks|scenario")
 _TOLD = {True: "given", False: "not given"}
-_UNDER_STUDY = ("method.name", "train.ema", "train.eval_every")
+_UNDER_STUDY = ("method.name", "train.ema", "train.eval_every", "train.eval_ahead")
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Arms with one benchmark and one rule on task identity. `task_identity` is None where it is not known."""
+    """Arms with one benchmark and one rule on task identity. `task_identity` is None if unknown."""
 
     benchmark: str
     task_identity: bool | None

@@ -13,17 +13,34 @@ if TYPE_CHECKING:
     from cltune.data.features import FrozenBackbone
 
 
+MAX_TASKS = 1000
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The user's training inputs as they came. divisor: what they were divided by."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: float
+    high: float
+    whole: bool
+    divisor: float
+
+
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     """Examples and labels, before any division into tasks or validation data.
 
-    x_*: (N, C, H, W) or (N, D); uint8, which the trainer divides by 255, or float32, taken as it is.
-        They may be memory maps, which are read a batch at a time when large.
+    x_*: (N, C, H, W), (N, D) or, with data.raw, any shape; uint8, which the trainer divides by 255, or
+        float32, taken as it is. They may be memory maps, which are read a batch at a time when large.
     y_*: (N,) int64 positions in `classes`.
     classes: the labels' names, in natural order.
     leading: this many first classes always form the first task, whatever the order.
     digest: stands for the pixels in the fingerprint, where hashing them on every start is too slow.
     frozen: set by `data.features`. The network then gets this backbone's features, and not the examples.
+    task_*: where the data has tasks or domains of its own, (N,) positions in `task_names`.
+    test_source, warnings, stored: for `plan` to tell.
     """
 
     x_train: np.ndarray
@@ -34,6 +51,12 @@ class Benchmark:
     leading: int = 0
     digest: str | None = None
     frozen: "FrozenBackbone | None" = None
+    task_train: np.ndarray | None = None
+    task_test: np.ndarray | None = None
+    task_names: tuple[str, ...] = ()
+    test_source: str = "its own"
+    warnings: tuple[str, ...] = ()
+    stored: Stored | None = None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -50,7 +73,8 @@ class Benchmark:
         layout = (self.x_train.shape, self.x_test.shape, str(self.x_train.dtype), self.leading, self.digest)
         hashed = hashlib.sha256(repr(layout).encode())
         pixels = () if self.digest else (self.x_train, self.x_test)
-        for array in (self.y_train, self.y_test, *pixels):
+        tasks = [array for array in (self.task_train, self.task_test) if array is not None]
+        for array in (self.y_train, self.y_test, *pixels, *tasks):
             for start in range(0, len(array), 4096):
                 hashed.update(np.ascontiguousarray(array[start : start + 4096]).data)
         return hashed.hexdigest()[:32]

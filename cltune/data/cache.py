@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -34,25 +35,33 @@ def writable_cache() -> Iterator[Path]:
 
 
 def cached_images(
-    source: object, state: object, count: int, decode: Callable[[], Iterator[np.ndarray]]
+    source: object,
+    state: object,
+    count: int,
+    decode: Callable[[], Iterator[np.ndarray]],
+    facts: dict[str, Any] | None = None,
 ) -> tuple[np.ndarray, str]:
     """A read-only map of the `count` equally shaped images that `decode` yields, and a hash of them.
 
     Each `source` has one entry, which is replaced when its `state` changes.
+    What `decode` notes in `facts` is stored too.
     """
-    name, stamp = _hash(source), _hash(state)
+    name, stamp, facts = _hash(source), _hash(state), {} if facts is None else facts
     with writable_cache() as folder, FileLock(folder / f"{name}.lock"):
         pixels, receipt = folder / f"{name}.npy", folder / f"{name}.json"
         try:
             stored = json.loads(receipt.read_text())
             if stored["state"] == stamp:
+                facts.update(stored.get("facts", {}))
                 return np.load(pixels, mmap_mode="r"), stored["digest"]
         except (OSError, ValueError, KeyError, EOFError):
             pass  # absent or damaged, so decode again
         # The receipt goes first and comes back last, so an interrupted entry is never trusted.
         receipt.unlink(missing_ok=True)
         digest = _write(pixels, count, decode())
-        receipt.write_text(json.dumps({"source": repr(source), "state": stamp, "digest": digest}))
+        receipt.write_text(
+            json.dumps({"source": repr(source), "state": stamp, "digest": digest, "facts": facts})
+        )
         return np.load(pixels, mmap_mode="r"), digest
 
 

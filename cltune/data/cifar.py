@@ -1,7 +1,5 @@
 """Reads the "python version" of CIFAR-10 and CIFAR-100, without letting its pickles run code."""
 
-import io
-import pickle
 import tarfile
 import zlib
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ import numpy as np
 from cltune.data.benchmark import Benchmark
 from cltune.data.download import fetch
 from cltune.data.locate import child
+from cltune.data.pickles import text_of, unpickled
 from cltune.errors import DataError
 
 
@@ -44,25 +43,6 @@ CIFAR100 = CifarSet(
 )
 
 
-class ArraysOnly(pickle.Unpickler):
-    """Builds containers, numbers, text and numpy arrays, and refuses everything else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        # Asking numpy how it pickles avoids its private modules, which moved in numpy 2.
-        allowed = {
-            ("numpy", "ndarray"): np.ndarray,
-            ("numpy", "dtype"): np.dtype,
-            ("numpy.core.multiarray", "_reconstruct"): np.zeros(1).__reduce__()[0],
-            ("numpy.core.multiarray", "scalar"): np.int64(0).__reduce__()[0],
-            ("numpy.core.numeric", "_frombuffer"): np.zeros(1).__reduce_ex__(5)[0],
-            ("_codecs", "encode"): lambda text, _: text.encode("latin1"),  # bytes in protocol 2
-        }
-        try:
-            return allowed[module.replace("numpy._core", "numpy.core"), name]
-        except KeyError:
-            raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which was refused") from None
-
-
 def load_cifar(wanted: CifarSet, root: Path, download: bool) -> Benchmark:
     source = _locate(wanted, root)
     if source is None:
@@ -78,10 +58,10 @@ def load_cifar(wanted: CifarSet, root: Path, download: bool) -> Benchmark:
 
     name = wanted.meta
     try:
-        classes = tuple(_text(label) for label in _unpickle(contents[name])[wanted.names_key])
+        classes = tuple(text_of(label) for label in unpickled(contents[name])[wanted.names_key])
         batches = []
         for name in (*wanted.train, wanted.test):
-            batches.append(_batch(_unpickle(contents.pop(name)), wanted.labels_key, len(classes)))
+            batches.append(_batch(unpickled(contents.pop(name)), wanted.labels_key, len(classes)))
     except Exception as error:  # a damaged pickle can raise nearly anything
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
         raise DataError(
@@ -122,12 +102,6 @@ def _contents(source: Path, names: tuple[str, ...]) -> dict[str, bytes]:
         raise DataError(f"{source} is truncated or unreadable ({cause}).") from None
 
 
-def _unpickle(content: bytes) -> dict[str, Any]:
-    # The originals come from Python 2, whose strings hold raw pixels. latin1 keeps every byte.
-    loaded = ArraysOnly(io.BytesIO(content), encoding="latin1").load()
-    return {_text(key): value for key, value in loaded.items()}
-
-
 def _batch(batch: dict[str, Any], labels_key: str, classes: int) -> tuple[np.ndarray, np.ndarray]:
     x, y = np.asarray(batch["data"]), np.asarray(batch[labels_key], dtype=np.int64)
     if x.dtype != np.uint8 or x.shape != (len(y), 3072):
@@ -135,7 +109,3 @@ def _batch(batch: dict[str, Any], labels_key: str, classes: int) -> tuple[np.nda
     if y.min() < 0 or y.max() >= classes:
         raise ValueError(f"its labels run from {y.min()} to {y.max()}, with {classes} classes")
     return np.require(x.reshape(-1, 3, 32, 32), requirements=("C", "W")), y
-
-
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value

@@ -6,13 +6,15 @@ from pathlib import Path
 from filelock import FileLock
 
 from cltune.errors import DataError
-from cltune.network import impatient
+from cltune.network import NOT_NOW, impatient, may_download
 
 
 def fetch(dataset: str, target: Path, allowed: bool, advice: str) -> None:
     """Creates the folder `target` with the files of torchvision's `dataset`, all of them or none."""
     if not allowed:
         raise DataError(f"{advice} Or set data.download = true.")
+    if not may_download.get():
+        raise DataError(f"{advice} {NOT_NOW}")
     from torchvision import datasets
 
     source = getattr(datasets, dataset)

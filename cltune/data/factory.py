@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cltune.data.arrays import Part, from_parts
 from cltune.data.benchmark import Benchmark
-from cltune.data.images import Shape, common_shape, header, to_array
+from cltune.data.images import Shape, Whites, common_shape, deep_white, header, to_array
 from cltune.data.labels import class_list, label_names, positions, quoted
-from cltune.data.pixels import channels_first, standard_form, survey
+from cltune.data.parts import Part, from_parts, own_tasks, warned
+from cltune.data.pixels import channels_first, standard_form
+from cltune.data.scale import survey
 from cltune.data.spill import collect
 from cltune.errors import CltuneError, OptionError
+from cltune.spec import Reading
 
 EXPECTED = (
     "A factory returns a (train, test) pair of datasets, a dict with those two keys, one dataset, "
@@ -24,18 +26,26 @@ EXPECTED = (
 EXAMPLES_READ_TWICE = 16
 
 
-def as_benchmark(made: object) -> Benchmark:
+def as_benchmark(made: object, reading: Reading = Reading()) -> Benchmark:
     if isinstance(made, Benchmark):
-        return _checked(made)
+        return _checked(made, reading)
     datasets = _datasets(made)
     for title, dataset in datasets.items():
         _refuse_randomness(dataset, title)
-    shape = _image_shape(datasets)
-    parts = [_read(dataset, title, shape) for title, dataset in datasets.items()]
-    return from_parts(parts[:1], parts[1] if len(parts) > 1 else None, None, "the factory's data")
+    pictures = _image_form(datasets, reading.scale)
+    parts = [_read(dataset, title, pictures) for title, dataset in datasets.items()]
+    reading = Reading(255) if pictures and pictures[1] else reading  # deep images have had their scale
+    data = from_parts(parts[:1], parts[1] if len(parts) > 1 else None, None, "the factory's data", reading)
+    first = next(iter(datasets.values()))
+    longer = len(next(_items(first))) > 2
+    return warned(
+        data,
+        ["Only the input and the label of each example are used. For tasks of your own, return a Benchmark."]
+        * longer,
+    )
 
 
-def _checked(data: Benchmark) -> Benchmark:
+def _checked(data: Benchmark, reading: Reading) -> Benchmark:
     classes = tuple(label_names(data.classes, "the Benchmark's classes"))
     if twice := sorted({name for name in classes if classes.count(name) > 1}):
         raise OptionError("data.name", f"the Benchmark lists these classes more than once: {quoted(twice)}.")
@@ -52,9 +62,36 @@ def _checked(data: Benchmark) -> Benchmark:
     if not 0 <= data.leading < len(classes):
         raise OptionError("data.name", f"the Benchmark's leading must be below its {len(classes)} classes.")
     inputs = {part.x_name: part.x for part in parts}
-    x_train, x_test = inputs.values() if _is_standard(parts) else standard_form(inputs)
+    x_train, x_test = inputs.values()
+    if reading != Reading() or not (data.stored or _is_standard(parts)):
+        (x_train, x_test), stored, warnings = standard_form(inputs, reading)
+        data = warned(replace(data, stored=stored), warnings)
+    if data.task_train is not None or data.task_test is not None:
+        data = _with_tasks(
+            data,
+            [
+                replace(part, task=task)
+                for part, task in zip(parts, (data.task_train, data.task_test), strict=True)
+            ],
+        )
     y_train, y_test = (positions(names, classes) for names in labels)
     return replace(data, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, classes=classes)
+
+
+def _with_tasks(data: Benchmark, parts: list[Part]) -> Benchmark:
+    """Its tasks are positions in `task_names` or, without those, any labels."""
+    tasks, names = own_tasks(parts, "the Benchmark")
+    if data.task_names and list(names) != [str(place) for place in range(len(data.task_names))]:
+        raise OptionError(
+            "data.name", "the Benchmark's tasks must be positions in its task_names, and use them all."
+        )
+    cut = len(data.x_train)
+    return replace(
+        data,
+        task_train=tasks[:cut],
+        task_test=tasks[cut:],
+        task_names=tuple(map(str, data.task_names)) or names,
+    )
 
 
 def _class_names(parts: list[Part], classes: tuple[str, ...]) -> list[list[str]]:
@@ -113,18 +150,22 @@ def _datasets(made: object) -> dict[str, Any]:
     return datasets
 
 
-def _image_shape(datasets: dict[str, Any]) -> Shape | None:
-    """The shape for PIL images, which takes a reading of its own. None if the inputs are arrays."""
+def _image_form(datasets: dict[str, Any], scale: float | None) -> tuple[Shape, Whites] | None:
+    """The shape and white level for PIL images, which takes a reading of its own. None for arrays."""
     inputs = (x for title, dataset in datasets.items() for x, _ in _examples(dataset, title))
     headers = [header(x) for x in takewhile(lambda x: isinstance(x, Image.Image), inputs)]
-    return common_shape(headers, None) if headers else None
+    return (common_shape(headers, None), deep_white(headers, scale)) if headers else None
+
+
+def _items(dataset: Any) -> Iterator[Any]:
+    indexed = isinstance(dataset, Sized) and not hasattr(dataset, "__iter__")
+    return (dataset[row] for row in range(len(dataset))) if indexed else iter(dataset)
 
 
 def _examples(dataset: Any, title: str) -> Iterator[tuple[Any, Any]]:
     index = 0
     try:
-        indexed = isinstance(dataset, Sized) and not hasattr(dataset, "__iter__")
-        for item in (dataset[row] for row in range(len(dataset))) if indexed else dataset:
+        for item in _items(dataset):
             if not isinstance(item, tuple | list) or len(item) < 2:
                 raise OptionError("data.name", f"example {index} of {title} is not a pair. {EXPECTED}")
             x = item[0]
@@ -161,15 +202,15 @@ def _refuse_randomness(dataset: Any, title: str) -> None:
             )
 
 
-def _read(dataset: Any, title: str, shape: Shape | None) -> Part:
+def _read(dataset: Any, title: str, pictures: tuple[Shape, Whites] | None) -> Part:
     labels: list[np.ndarray] = []
 
     def inputs() -> Iterator[np.ndarray]:
         first = None
         for index, (x, label) in enumerate(_examples(dataset, title)):
-            if shape and isinstance(x, Image.Image):
+            if pictures and isinstance(x, Image.Image):
                 try:
-                    x = to_array(x, shape)
+                    x = to_array(x, *pictures)
                 except ValueError as error:
                     raise OptionError("data.name", f"example {index} of {title}: {error}.") from None
             x = np.asarray(x)

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.cache import cached_images
@@ -39,9 +39,9 @@ class FrozenBackbone:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # for a backbone that has untrained layers
             network = Network(features.model.build(self._shape), self._shape, 1)
-        self._backbone, self.width = network.backbone.eval(), network.head.in_features
+        self._network, self.width = network.eval(), network.head.in_features
         weights = hashlib.sha256()
-        for value in (*self._backbone.parameters(), *self._backbone.buffers()):
+        for value in (*network.backbone.parameters(), *network.backbone.buffers()):
             weights.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         self.digest = digest(
             [features.model.identity(), weights.hexdigest(), self._shape, features.precision]
@@ -65,12 +65,12 @@ class FrozenBackbone:
     def _rows(self, x: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
         notice(f"Passing the data through {self._features.name}. This happens once, and can take long.")
         dtype = torch.bfloat16 if self._features.precision == "bf16" else torch.float32
-        backbone: nn.Module = deepcopy(self._backbone).to(device)
+        network = deepcopy(self._network).to(device)
         size = max(1, _VALUES_AT_ONCE[device.type] // int(np.prod(self._shape)))
         for start in range(0, len(x), size):
             inputs = self._prepared(torch.tensor(x[start : start + size], device=device))
             with torch_kernels(), torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                found = backbone(inputs).flatten(1).float()
+                found = network.features(inputs).float()
             if not found.isfinite().all():
                 raise OptionError("data.features", "the backbone gives features that are not finite.")
             yield from found.cpu().numpy()

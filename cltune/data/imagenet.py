@@ -3,16 +3,21 @@
 import csv
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path, PureWindowsPath
 
 from cltune.data.benchmark import Benchmark
-from cltune.data.folders import SPLIT_WORDS, SUFFIXES, Listing, find_splits, from_splits, images_in
+from cltune.data.folders import SUFFIXES, Splits, find_splits, from_splits, images_in
 from cltune.data.labels import natural_order, quoted
-from cltune.data.locate import child, entries
+from cltune.data.locate import SPLIT_WORDS, child, entries, split_of
+from cltune.data.parts import from_parts
+from cltune.data.pickles import few_shot_part
+from cltune.data.resize import resized
+from cltune.data.split_files import Listing
 from cltune.errors import DataError
 from cltune.files import as_text
+from cltune.spec import Reading
 
 WORDNET_ID = re.compile(r"n[0-9]{8}")
 
@@ -29,7 +34,7 @@ MINI_IMAGENET = ImageNetSubset(
     "Mini-ImageNet",
     100,
     1 / 6,
-    "its train, val and test folders, or images/ with train.csv, val.csv and test.csv,",
+    "its train, val and test folders or pickles, or images/ with train.csv, val.csv and test.csv,",
 )
 IMAGENET_R = ImageNetSubset(
     "ImageNet-R",
@@ -42,23 +47,50 @@ IMAGENET_R = ImageNetSubset(
 def load_imagenet(wanted: ImageNetSubset, root: Path, size: int, share: float | None) -> Benchmark:
     folder = child(root, wanted.title) or root
     advice = f"It cannot be downloaded automatically: put {wanted.layout} in {root / wanted.title.lower()}."
+    pickles = [
+        path for path in entries(folder) if path.suffix.lower() in (".pkl", ".pickle") and split_of(path.stem)
+    ]
+    if pickles and wanted is MINI_IMAGENET:
+        return resized(_from_pickles(pickles, folder, share), size)
     if not images_in(folder):
         raise DataError(f"{wanted.title} is not in {root}. {advice}")
-    splits = _from_tables(folder) or find_splits(folder)
+    found = (
+        Splits(tables, f"the tables in {folder}") if (tables := _from_tables(folder)) else find_splits(folder)
+    )
+    splits = found.listings
     classes = [{name for name, _ in listing} for listing in splits.values()]
     every = sorted(set().union(*classes))
     if len(every) != wanted.classes:
-        found = f"{wanted.title} has {wanted.classes} classes, but {folder} has {len(every)}"
+        counts = f"{wanted.title} has {wanted.classes} classes, but {folder} has {len(every)}"
         if not all(WORDNET_ID.fullmatch(name) for name in every):
-            raise DataError(f"{found}: {quoted(every)}. {advice}")
-        warnings.warn(f"{found}. Results will not be comparable with published ones.", stacklevel=2)
+            raise DataError(f"{counts}: {quoted(every)}. {advice}")
+        warnings.warn(f"{counts}. Results will not be comparable with published ones.", stacklevel=2)
     # The few-shot splits divide the classes, not the images of each class.
     if sum(map(len, classes)) == len(every):
         splits, share = {"train": list(chain(*splits.values()))}, share or wanted.test_share
     # One order for all layouts, so that they hold out the same images.
     for listing in splits.values():
         listing.sort(key=lambda entry: (natural_order(entry[0]), natural_order(entry[1].name)))
-    return from_splits(splits, folder, size, share)
+    return from_splits(replace(found, listings=splits), folder, size, share)
+
+
+def _from_pickles(files: list[Path], folder: Path, share: float | None) -> Benchmark:
+    """The few-shot splits divide the classes, so they are merged.
+
+    Two files of the same classes are a split.
+    """
+    files = sorted(files, key=lambda path: list(SPLIT_WORDS).index(split_of(path.stem) or ""))
+    parts = [few_shot_part(path) for path in files]
+    if len(parts) > 1 and all(set(part.y) == set(parts[0].y) for part in parts):
+        data = from_parts(parts[:-1], parts[-1], share, str(folder), Reading())
+    else:
+        data = from_parts(parts, None, share or MINI_IMAGENET.test_share, str(folder), Reading())
+    if len(data.classes) != MINI_IMAGENET.classes:
+        raise DataError(
+            f"Mini-ImageNet has 100 classes, but {quoted(files)} hold {len(data.classes)}. Put all three "
+            "pickles there."
+        )
+    return data
 
 
 def _from_tables(folder: Path) -> dict[str, Listing]:

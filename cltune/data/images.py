@@ -7,22 +7,27 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from cltune.data.benchmark import Stored
 from cltune.data.cache import cached_images
 from cltune.data.labels import quoted
+from cltune.data.pixels import converted
+from cltune.data.scale import LARGEST_COUNT, OVERSHOOT, white_level
+from cltune.data.spill import chunks
 from cltune.errors import DataError, OptionError
 
 # Raise this whenever decoding changes, so that cached pixels are replaced.
-DECODER_VERSION = 2
+DECODER_VERSION = 3
 LARGEST_KEPT_SIDE = 256
 LARGEST_CHOSEN_SIDE = 224
 GREY_MODES = ("1", "L", "LA", "La", "I", "F")
 
 Shape = tuple[int, int, int]
+Whites = dict[bool, float]  # the value that means white in deep images of whole numbers, and of fractions
 Result = TypeVar("Result")
 
 
@@ -31,17 +36,42 @@ class Header:
     width: int
     height: int
     grey: bool
+    deep: tuple[float, bool] | None = None  # above 8 bits: the largest value, and whether all are whole
 
 
-def load_images(files: Sequence[Path], size: int | None, source: object) -> tuple[np.ndarray, str]:
-    """The files as a memory-mapped (N, C, H, W) array, and a hash of its content."""
+def load_images(
+    files: Sequence[Path], size: int | None, source: object, scale: float | None = None
+) -> tuple[np.ndarray, str, Stored]:
+    """The files as a memory-mapped (N, C, H, W) array, a hash of its content, and how they came."""
+    facts: dict[str, Any] = {}
 
     def decode() -> Iterator[np.ndarray]:
-        shape = common_shape(_each(_read_header, files, "Checking images"), size)
-        return _each(lambda path: _read_pixels(path, shape), files, "Decoding images")
+        headers = list(_each(_read_header, files, "Checking images"))
+        shape, white = common_shape(headers, size), deep_white(headers, scale)
+        facts.update(
+            {"white": max(white.values()), "high": max(h.deep[0] for h in headers if h.deep)} if white else {}
+        )
+        return _each(lambda path: _read_pixels(path, shape, white), files, "Decoding images")
 
-    state = (DECODER_VERSION, [_stamp(path) for path in files])
-    return cached_images((source, size), state, len(files), decode)
+    state = (DECODER_VERSION, scale, [_stamp(path) for path in files])
+    x, content = cached_images((source, size), state, len(files), decode, facts)
+    if facts:
+        return x, content, Stored(x.shape[1:], "deep images", 0, facts["high"], False, facts["white"])
+    bright = any(chunk.max() > LARGEST_COUNT for chunk in chunks(x))
+    if (divisor := scale or (255 if bright else 1)) != 255:
+        x, content = converted(x, np.float32, divisor), f"{content}/{divisor}"
+    return (
+        x,
+        content,
+        Stored(x.shape[1:], "8-bit images", 0, 255 if bright else LARGEST_COUNT, False, divisor),
+    )
+
+
+def deep_white(headers: Sequence[Header], scale: float | None) -> Whites:
+    highs: Whites = {}
+    for high, whole in (each.deep for each in headers if each.deep):
+        highs[whole] = max(highs.get(whole, 0), high)
+    return {whole: scale or (1 if high <= 1 else white_level(high, whole)) for whole, high in highs.items()}
 
 
 def header(image: Image.Image) -> Header:
@@ -50,7 +80,9 @@ def header(image: Image.Image) -> Header:
     is_sideways = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
     if is_sideways and image.format != "TIFF":  # a TIFF's size is upright already
         width, height = height, width
-    return Header(width, height, image.mode.partition(";")[0] in GREY_MODES)
+    mode = image.mode.partition(";")[0]
+    deep = (float(np.asarray(image).max()), mode == "I") if mode in ("I", "F") else None
+    return Header(width, height, mode in GREY_MODES, deep)
 
 
 def common_shape(headers: Iterable[Header], size: int | None) -> Shape:
@@ -65,10 +97,10 @@ def common_shape(headers: Iterable[Header], size: int | None) -> Shape:
     return channels, size, size
 
 
-def to_array(image: Image.Image, shape: Shape) -> np.ndarray:
+def to_array(image: Image.Image, shape: Shape, white: Whites) -> np.ndarray:
     """Upright, 8 bits deep, on white where transparent, and cut to `shape` from the centre."""
     channels, height, width = shape
-    image = _eight_bit(ImageOps.exif_transpose(image) or image)
+    image = _eight_bit(ImageOps.exif_transpose(image) or image, white)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
@@ -77,15 +109,16 @@ def to_array(image: Image.Image, shape: Shape) -> np.ndarray:
     return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _eight_bit(image: Image.Image, white: Whites) -> Image.Image:
     """Pillow's own conversion clips deep images to white instead of scaling them."""
-    full_scale = {"I": 65535, "F": 1}.get(image.mode.partition(";")[0])
-    if full_scale is None:
+    if image.mode.partition(";")[0] not in ("I", "F"):
         return image
-    values = np.asarray(image)
-    if not (values.min() >= 0 and values.max() <= full_scale):
-        raise ValueError(f"values run from {values.min()} to {values.max()}, outside 0 to {full_scale}")
-    return Image.fromarray((values * (255 / full_scale)).round().astype(np.uint8))
+    values, level = np.asarray(image), white[image.mode != "F"]
+    if not (values.min() >= 0 and values.max() <= OVERSHOOT * level):
+        raise ValueError(
+            f"values run from {values.min()} to {values.max()}, outside 0 to {level:g}; see data.scale"
+        )
+    return Image.fromarray((values * (255 / level)).round().clip(max=255).astype(np.uint8))
 
 
 def _read_header(path: Path) -> Header:
@@ -93,11 +126,11 @@ def _read_header(path: Path) -> Header:
         return header(image)
 
 
-def _read_pixels(path: Path, shape: Shape) -> np.ndarray:
+def _read_pixels(path: Path, shape: Shape, white: Whites) -> np.ndarray:
     with _opened(path) as image:
         # JPEG decodes several times faster at a reduced scale. Twice the target keeps the result sharp.
         image.draft(None, (2 * max(shape[1:]),) * 2)
-        return to_array(image, shape)
+        return to_array(image, shape, white)
 
 
 @contextmanager

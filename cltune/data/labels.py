@@ -10,6 +10,9 @@ import numpy as np
 from cltune.errors import DataError, OptionError
 
 DEFAULT_TEST_SHARE = 0.2
+MAX_CLASSES = 100_000
+# What a missing value becomes when a column is saved as text.
+_MISSING = ("nan", "<na>", "n/a", "#n/a", "null")
 
 
 def natural_order(name: str) -> tuple[Any, ...]:
@@ -31,15 +34,19 @@ def label_names(labels: Any, where: str) -> list[str]:
         raise DataError(
             f"{where} must hold one label or one one-hot row per example, but has shape {array.shape}."
         )
-    names = [_name(label) for label in array.tolist()]
+    names = [name_of(label) for label in array.tolist()]
     if "" in names:
-        raise DataError(f"{where} has an empty or NaN label at index {names.index('')}.")
+        raise DataError(
+            f"{where} has an empty or NaN label at index {names.index('')}. Label or drop that example."
+        )
     return names
 
 
 def class_list(train: Iterable[str], test: Iterable[str], where: str) -> tuple[str, ...]:
     """The training classes in natural order, having checked that the test data has no others."""
-    classes = tuple(sorted(set(train), key=natural_order))
+    if len(names := set(train)) > MAX_CLASSES:
+        raise DataError(f"{where} has {len(names):,} classes, more than the limit of {MAX_CLASSES:,}.")
+    classes = tuple(sorted(names, key=natural_order))
     if len(classes) < 2:
         raise DataError(f"{where} needs at least two classes, but has {quoted(classes) or 'none'}.")
     if unknown := sorted(set(test) - set(classes), key=natural_order):
@@ -73,6 +80,10 @@ def hold_out(names: Sequence[str], share: float | None, where: str) -> tuple[np.
     return np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
 
+def held_out_text(share: float | None) -> str:
+    return f"{share or DEFAULT_TEST_SHARE:.0%} of each class, held out by cltune"
+
+
 def refuse_test_share(share: float | None, where: str) -> None:
     if share is not None:
         raise OptionError("data.test", f"would be ignored, because {where} has its own test data. Remove it.")
@@ -87,10 +98,11 @@ def _is_one_hot(array: np.ndarray) -> bool:
     return array.dtype.kind in "biuf" and bool(np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all())
 
 
-def _name(label: object) -> str:
+def name_of(label: object) -> str:
     """Empty for a missing label."""
     if label is None or (isinstance(label, float) and not math.isfinite(label)):
         return ""
     if isinstance(label, bool) or (isinstance(label, float) and label.is_integer()):
         return str(int(label))
-    return (label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)).strip()
+    text = (label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)).strip()
+    return "" if text.lower() in _MISSING else text

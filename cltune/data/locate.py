@@ -1,5 +1,6 @@
 """Finds files by name, whatever their letter case and punctuation."""
 
+import re
 from pathlib import Path
 
 from cltune.data.labels import natural_order
@@ -7,6 +8,19 @@ from cltune.errors import DataError
 from cltune.options import bare
 
 STRAY = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found")
+SPLIT_WORDS = {
+    "train": ("train", "training", "trainset"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing", "testset", "eval", "evaluation"),
+}
+
+
+def split_of(name: str) -> str | None:
+    """Which split a name such as "Train", "seg_test" or "TestImages" stands for."""
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)} | set(
+        re.findall("[a-z]+", name.lower())
+    )
+    return next((split for split, spellings in SPLIT_WORDS.items() if words & set(spellings)), None)
 
 
 def entries(folder: Path) -> list[Path]:

@@ -1,55 +1,62 @@
 """Brings arrays of examples to the layout, type and scale that `Benchmark` promises."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from cltune.data.benchmark import Stored
+from cltune.data.scale import check_alike, divisor_of, survey
 from cltune.data.spill import chunks, collect
 from cltune.errors import DataError
+from cltune.spec import Reading
+
+_LARGEST_EXACT = 2**24
 
 
-@dataclass(frozen=True)
-class Values:
-    """full_scale: the value that means white, or 1 for data that is taken as it is."""
+def standard_form(
+    named: dict[str, np.ndarray], reading: Reading
+) -> tuple[list[np.ndarray], Stored, list[str]]:
+    """The arrays, all uint8 or all float32, on the scale of the first.
 
-    low: float
-    high: float
-    full_scale: int
-    are_bytes: bool
-
-
-def standard_form(named: dict[str, np.ndarray]) -> list[np.ndarray]:
-    """The arrays as (N, C, H, W) or (N, D), all uint8 or all float32, on the scale of the first."""
-    arrays = {where: channels_first(x, where) for where, x in named.items()}
+    Then how that came, and any warnings.
+    """
+    arrays = {where: channels_first(x, where, bool(reading.raw)) for where, x in named.items()}
     values = {where: survey(x, where) for where, x in arrays.items()}
-    first = next(iter(arrays))
-    scales = []
-    for where, x in arrays.items():
+    first, warnings = next(iter(arrays)), []
+    ours = values[first]
+    scales = {
+        where: reading.scale or (1 if reading.raw else divisor_of(values[where], x.dtype, x.ndim == 4))
+        for where, x in arrays.items()
+    }
+    for where, x in list(arrays.items())[1:]:
         if x.shape[1:] != arrays[first].shape[1:]:
             raise DataError(
                 f"{where} has examples of shape {named[where].shape[1:]}, "
                 f"but {first} has {named[first].shape[1:]}."
             )
-        ours, theirs = values[where], values[first]
-        if any(value.low >= 0 and value.high <= 1 for value in (ours, theirs)):
-            scales.append(ours.full_scale)  # only one of the two was divided by 255 already
-        elif x.dtype == arrays[first].dtype or ours.full_scale == theirs.full_scale:
-            scales.append(theirs.full_scale)
-        else:
-            raise DataError(
-                f"{where} is {x.dtype} and {first} is {arrays[first].dtype}, on different scales. "
-                "Prepare both in the same way."
+        divided = any(v.low >= 0 and v.high <= 1 and not v.whole for v in (ours, values[where]))
+        if divided and scales[where] != scales[first]:
+            warnings.append(
+                f"Only one of {first} and {where} was between 0 and 1, so the other was scaled to match."
             )
-    if set(scales) == {255} and all(value.are_bytes for value in values.values()):
-        return [_converted(x, np.uint8, 1) for x in arrays.values()]
-    return [_converted(x, np.float32, scale) for x, scale in zip(arrays.values(), scales, strict=True)]
+        else:
+            scales[where] = scales[first]
+        if not reading.scale:
+            check_alike(ours, values[where], scales[where] / scales[first], (first, where))
+    exact = all(v.whole and max(v.high, -v.low) <= _LARGEST_EXACT for v in values.values())
+    stored = Stored(
+        named[first].shape[1:], named[first].dtype.name, ours.low, ours.high, exact, scales[first]
+    )
+    if set(scales.values()) == {255} and exact and all(v.low >= 0 and v.high <= 255 for v in values.values()):
+        return [converted(x, np.uint8, 1) for x in arrays.values()], stored, warnings
+    return [converted(x, np.float32, scales[where]) for where, x in arrays.items()], stored, warnings
 
 
-def channels_first(x: np.ndarray, where: str) -> np.ndarray:
-    """A view of `x` as (N, C, H, W) or (N, D)."""
+def channels_first(x: np.ndarray, where: str, raw: bool = False) -> np.ndarray:
+    """A view of `x` as (N, C, H, W) or (N, D), unless it is to stay raw."""
     if x.dtype.kind not in "biuf":
         raise DataError(f"{where} must hold real numbers, not {x.dtype}.")
-    if not 1 <= x.ndim <= 4 or x.size == 0:
+    if x.size and (x.ndim > 4 or (raw and x.ndim > 1)):
+        return x
+    if not x.ndim or not x.size:
         raise DataError(
             f"{where} has shape {x.shape}, but must hold one or more examples "
             "as (N, D), (N, H, W), (N, C, H, W) or (N, H, W, C)."
@@ -66,31 +73,7 @@ def channels_first(x: np.ndarray, where: str) -> np.ndarray:
     return x if is_first else x.transpose(0, 3, 1, 2)
 
 
-def survey(x: np.ndarray, where: str) -> Values:
-    """The range of `x` and the scale that it suggests. Names the first value that is not finite."""
-    if x.dtype == np.uint8:
-        return Values(0, 255, 255, are_bytes=True)
-    low, high, whole, start = np.inf, -np.inf, True, 0
-    for chunk in chunks(x):
-        with np.errstate(over="ignore"):
-            finite = np.isfinite(chunk.astype(np.float32, copy=False))
-        if not finite.all():
-            spot = tuple(np.argwhere(~finite)[0])
-            raise DataError(
-                f"{where} has the value {chunk[spot]} in example {start + spot[0]}. "
-                "Fill or drop NaN, infinite and overflowing values."
-            )
-        low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
-        whole = whole and (x.dtype.kind != "f" or bool((chunk == chunk.round()).all()))
-        start += len(chunk)
-    in_bytes, is_image = low >= 0 and high <= 255, x.ndim == 4
-    if in_bytes and high > 127 and (whole or is_image):
-        return Values(low, high, 255, whole)
-    is_deep = is_image and x.dtype.kind == "u" and x.dtype.itemsize == 2 and high > 255
-    return Values(low, high, 65535 if is_deep else 1, in_bytes and whole)
-
-
-def _converted(x: np.ndarray, dtype: type, divisor: int) -> np.ndarray:
+def converted(x: np.ndarray, dtype: type, divisor: float) -> np.ndarray:
     if x.dtype == dtype and divisor == 1 and x.flags.c_contiguous:
         return x
     return collect(

@@ -13,14 +13,14 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.factory import as_benchmark
 from cltune.data.features import with_features
 from cltune.data.tasks import Examples, TaskSequence
-from cltune.spec import Component, Normalize
+from cltune.spec import Component, Normalize, Reading
 
 _STATISTICS_EXAMPLES = 2000
 
 
 @lru_cache(maxsize=4)
 def load_benchmark(source: Component) -> Benchmark:
-    data = as_benchmark(source.build())
+    data = as_benchmark(source.build(), source.reading if source.plugin else Reading())
     return with_features(data, source.features) if source.features else data
 
 
@@ -102,7 +102,7 @@ class ResidentTasks:
         rows = self.sequence.train.rows(0, 0)
         rows = rows[:: -(-len(rows) // _STATISTICS_EXAMPLES)]
         shape = self.sequence.benchmark.input_shape
-        kept = (shape[0], 1, 1) if len(shape) == 3 else shape
+        kept = (shape[0], *[1] * (len(shape) - 1))
         mean, square = torch.zeros(2, *kept, dtype=torch.float64, device=self.device)
         count = len(rows) * self.values // shape[0]
         for part in np.array_split(rows, -(-len(rows) // self.rows_at_once)):

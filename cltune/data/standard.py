@@ -9,7 +9,7 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.cifar import CIFAR10, CIFAR100, load_cifar
 from cltune.data.idx import FASHION, MNIST, load_idx
 from cltune.data.imagenet import IMAGENET_R, MINI_IMAGENET, load_imagenet
-from cltune.data.labels import DEFAULT_TEST_SHARE, hold_out
+from cltune.data.labels import DEFAULT_TEST_SHARE, held_out_text, hold_out
 from cltune.data.resize import Side, resized
 from cltune.options import Fraction
 
@@ -23,7 +23,10 @@ def digits(size: Side | None = None, test: Fraction = DEFAULT_TEST_SHARE) -> Ben
     bunch = load_digits()
     x, y = (bunch.images[:, None] / 16).astype(np.float32), bunch.target.astype(np.int64)
     kept, held = hold_out([str(label) for label in y], test, "digits")
-    return resized(Benchmark(x[kept], y[kept], x[held], y[held], tuple("0123456789")), size)
+    return resized(
+        Benchmark(x[kept], y[kept], x[held], y[held], tuple("0123456789"), test_source=held_out_text(test)),
+        size,
+    )
 
 
 def mnist(

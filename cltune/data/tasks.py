@@ -1,5 +1,6 @@
 """Divides a data set into tasks, and each task into training, validation and test examples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -8,10 +9,14 @@ from math import prod
 import numpy as np
 
 from cltune.data.benchmark import Benchmark
+from cltune.data.blurry import blurred, blurry_classes
 from cltune.errors import DataError, OptionError
 from cltune.orders import class_order
 from cltune.randomness import shuffled
 from cltune.spec import Order, Split
+
+Classes = tuple[tuple[int, ...], ...]
+Members = list[np.ndarray]  # for each task, positions in the benchmark's arrays
 
 
 @dataclass(frozen=True)
@@ -30,27 +35,32 @@ class Examples:
     def rows(self, first: int, last: int) -> np.ndarray:
         return np.arange(self.starts[first], self.starts[last + 1])
 
-    def classes(self, rows: np.ndarray) -> np.ndarray:
-        """A number for each row's class. One that returns in a later domain counts as another."""
-        return self.task[rows] * 2**32 + self.label[rows]
-
 
 @dataclass(frozen=True, eq=False)
 class TaskSequence:
-    """heads: each task's range of network outputs. permutations: (tasks, values), where permuted."""
+    """heads: each task's range of network outputs, and classes: those that they stand for.
+    permutations: (tasks, values), where permuted. names: of the data's own tasks, in this order.
+    """
 
     benchmark: Benchmark
     split: Split
-    classes: tuple[tuple[int, ...], ...]
+    classes: Classes
     heads: tuple[tuple[int, int], ...]
     train: Examples
     validation: Examples
     test: Examples
     permutations: np.ndarray | None
+    names: tuple[str, ...] = ()
 
     @property
     def outputs(self) -> int:
         return max(stop for _, stop in self.heads)
+
+    @property
+    def disjoint(self) -> bool:
+        """Every training label lies in its own task's head."""
+        starts, stops = np.array(self.heads)[self.train.task].T
+        return bool(((starts <= self.train.label) & (self.train.label < stops)).all())
 
     def candidates(self, trained: int, task: int) -> slice:
         """The outputs that compete for an example of `task`, once task `trained` has been seen."""
@@ -65,9 +75,46 @@ class TaskSequence:
     def class_names(self) -> list[list[str]]:
         return [[self.benchmark.classes[label] for label in task] for task in self.classes]
 
+    def order_names(self) -> list[list[str]]:
+        """What tells this order from another."""
+        return [[name] for name in self.names] or self.class_names()
+
+    def class_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """One for each training row's class. A class that returns in a later domain counts as another."""
+        return self.train.task[rows] * (self.split.scenario == "domain") * 2**32 + self.train.label[rows]
+
 
 @lru_cache(maxsize=16)
 def make_tasks(benchmark: Benchmark, split: Split, order: Order) -> TaskSequence:
+    _check(benchmark, split)
+    names = tuple(class_order(order, benchmark.task_names)) if benchmark.task_names else ()
+    classes, members = (
+        _own_tasks(benchmark, split, names) if names else _made_up_tasks(benchmark, split, order)
+    )
+    for task, own in enumerate(classes):
+        for part, rows in zip(("training", "validation", "test"), members, strict=True):
+            if not len(rows[task]):
+                listed = ", ".join(benchmark.classes[label] for label in own)
+                raise DataError(
+                    f"the task {repr(names[task]) if names else f'with the classes {listed}'} has no {part} "
+                    "example."
+                )
+    sizes = [len(task) for task in classes]
+    heads = tuple(pairwise(accumulate(sizes, initial=0)))
+    if split.scenario == "domain":
+        heads = ((0, max(sizes)),) * len(sizes)
+    outputs = np.zeros((len(classes), len(benchmark.classes)), np.int64)
+    for task, own in enumerate(classes):
+        outputs[slice(None) if split.scenario == "class" and not split.permute else task, list(own)] = heads[
+            task
+        ][0] + np.arange(len(own))
+    labels = benchmark.y_train, benchmark.y_train, benchmark.y_test
+    train, validation, test = (_examples(rows, y, outputs) for rows, y in zip(members, labels, strict=True))
+    permutations = _permutations(prod(benchmark.input_shape), split.tasks, order) if split.permute else None
+    return TaskSequence(benchmark, split, classes, heads, train, validation, test, permutations, names)
+
+
+def _check(benchmark: Benchmark, split: Split) -> None:
     for key in ("augment", "permute"):
         if benchmark.frozen and getattr(split, key):
             raise OptionError(f"data.{key}", "cannot go with data.features, which sees each image once.")
@@ -78,23 +125,74 @@ def make_tasks(benchmark: Benchmark, split: Split, order: Order) -> TaskSequence
             "data.normalize",
             f"needs a mean and a deviation for each of {benchmark.input_shape[0]} channel(s).",
         )
-    classes = _task_classes(benchmark, split, order)
-    sizes = [len(task) for task in classes]
-    heads = tuple(pairwise(accumulate(sizes, initial=0)))
-    if split.scenario == "domain":
-        heads = ((0, max(sizes)),) * len(sizes)
-    train, validation = _hold_out(benchmark, split)
-    test = _by_class(benchmark.y_test, len(benchmark.classes))
-    for task in classes:
-        if not any(len(test[label]) for label in task):
-            names = ", ".join(benchmark.classes[label] for label in task)
-            raise DataError(f"the task with the classes {names} has no test example.")
-    examples = [_examples(members, classes, heads) for members in (train, validation, test)]
-    permutations = _permutations(prod(benchmark.input_shape), split.tasks, order) if split.permute else None
-    return TaskSequence(benchmark, split, classes, heads, examples[0], examples[1], examples[2], permutations)
+    if split.blurry and (split.scenario != "class" or split.permute or split.task_sizes or benchmark.leading):
+        raise OptionError(
+            "data.blurry", 'needs data.scenario = "class" and a number of tasks, whose sizes it draws.'
+        )
+    if split.permute and split.task_sizes:
+        raise OptionError("data.tasks", "with data.permute every task has all classes. Give their number.")
+    if count := len(benchmark.task_names):
+        for key, differs in (
+            ("tasks", split.tasks != count or split.task_sizes),
+            ("permute", split.permute),
+            ("blurry", split.blurry),
+        ):
+            if differs:
+                raise OptionError(
+                    f"data.{key}",
+                    f"the data has {count} tasks of its own. Remove this key, or set data.own_tasks = false.",
+                )
 
 
-def _task_classes(benchmark: Benchmark, split: Split, order: Order) -> tuple[tuple[int, ...], ...]:
+def _made_up_tasks(benchmark: Benchmark, split: Split, order: Order) -> tuple[Classes, list[Members]]:
+    count = len(benchmark.classes)
+    by_class = _by_class(benchmark.y_train, count)
+    for name, rows in zip(benchmark.classes, by_class, strict=True):
+        if len(rows) < 2:
+            raise DataError(
+                f"class {name!r} has {len(rows)} training example(s), "
+                "too few to split: one is needed to train on and one to validate."
+            )
+    classes, blurry = _task_classes(benchmark, split, order), set[int]()
+    if split.blurry:
+        classes, blurry = blurry_classes([label for task in classes for label in task], split, order)
+    parts = *_hold_out(by_class, split), _by_class(benchmark.y_test, count)
+    members = [[np.concatenate([rows[label] for label in task]) for task in classes] for rows in parts]
+    if split.blurry:
+        members[0] = blurred(members[0], np.isin(benchmark.y_train, list(blurry)), split.blurry, order)
+    return classes, members
+
+
+def _own_tasks(benchmark: Benchmark, split: Split, names: Sequence[str]) -> tuple[Classes, list[Members]]:
+    """In the class scenario, a task's head has the classes that it is the first to bring."""
+    assert benchmark.task_train is not None and benchmark.task_test is not None
+    count, places = len(benchmark.classes), [benchmark.task_names.index(name) for name in names]
+    training, testing = (
+        _by_class(tasks, len(names)) for tasks in (benchmark.task_train, benchmark.task_test)
+    )
+    classes: list[tuple[int, ...]] = []
+    members: list[Members] = [[], [], [testing[place] for place in places]]
+    seen: set[int] = set()
+    for name, place in zip(names, places, strict=True):
+        rows = training[place]
+        by_class = [rows[own] for own in _by_class(benchmark.y_train[rows], count)]
+        for part, pieces in zip(members, _hold_out(by_class, split, name), strict=False):
+            part.append(np.concatenate(pieces))
+        present = {label for label in range(count) if len(by_class[label])}
+        heads = {"class": present - seen, "task": present, "domain": set(range(count))}
+        classes.append(tuple(sorted(heads[split.scenario])))
+        seen |= present
+        if stray := set(benchmark.y_test[testing[place]].tolist()) - (
+            seen if split.scenario == "class" else set(classes[-1])
+        ):
+            raise DataError(
+                f"the task {name!r} is tested on the class {benchmark.classes[min(stray)]!r}, which it has "
+                "not learned."
+            )
+    return tuple(classes), members
+
+
+def _task_classes(benchmark: Benchmark, split: Split, order: Order) -> Classes:
     count, leading = len(benchmark.classes), benchmark.leading
     if split.permute:
         if isinstance(order, tuple):
@@ -108,52 +206,51 @@ def _task_classes(benchmark: Benchmark, split: Split, order: Order) -> tuple[tup
     else:
         ordered = [*range(leading), *class_order(order, range(leading, count))]
     fewest = 1 if split.scenario == "class" else 2
-    first = [tuple(ordered[:leading])] if leading else []
-    least, most = len(first) + 1, len(first) + (count - leading) // fewest
+    if sizes := split.task_sizes:
+        if sum(sizes) != count or min(sizes) < fewest or leading not in (0, sizes[0]):
+            first = f", and the first task {leading}" * bool(leading)
+            raise OptionError(
+                "data.tasks",
+                f"lists {sum(sizes)} classes. The tasks must have {count} in all, each at least "
+                f"{fewest}{first}.",
+            )
+        return tuple(tuple(ordered[start:stop]) for start, stop in pairwise(accumulate(sizes, initial=0)))
+    fixed = [tuple(ordered[:leading])] if leading else []
+    least, most = len(fixed) + 1, len(fixed) + (count - leading) // fewest
     if not least <= split.tasks <= most:
         raise OptionError(
             "data.tasks",
             f"{count} classes make from {least} to {most} {split.scenario}-incremental tasks, "
             f"not {split.tasks}.",
         )
-    rest = np.array_split(ordered[leading:], split.tasks - len(first))
-    return (*first, *(tuple(task.tolist()) for task in rest))
+    rest = np.array_split(ordered[leading:], split.tasks - len(fixed))
+    return (*fixed, *(tuple(task.tolist()) for task in rest))
 
 
 def _by_class(labels: np.ndarray, count: int) -> list[np.ndarray]:
     return np.split(np.argsort(labels, kind="stable"), np.bincount(labels, minlength=count).cumsum()[:-1])
 
 
-def _hold_out(benchmark: Benchmark, split: Split) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _hold_out(
+    by_class: list[np.ndarray], split: Split, *task: str
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Each class is split alone, and alike for every seed and order."""
     train, validation = [], []
-    for label, members in enumerate(_by_class(benchmark.y_train, len(benchmark.classes))):
-        if len(members) < 2:
-            raise DataError(
-                f"class {benchmark.classes[label]!r} has {len(members)} training example(s), "
-                "too few to split: one is needed to train on and one to validate."
-            )
-        members = members[shuffled(len(members), split.split_seed, "validation", label)]
-        held = min(max(round(split.validation * len(members)), 1), len(members) - 1)
+    for label, members in enumerate(by_class):
+        members = members[shuffled(len(members), split.split_seed, "validation", label, *task)]
+        held = max(min(max(round(split.validation * len(members)), 1), len(members) - 1), 0)
         validation.append(members[:held])
-        train.append(members[held:][: split.per_class])
+        kept = members[held:][: split.per_class]
+        share = (split.imbalance or 1) ** (-label / max(len(by_class) - 1, 1))
+        train.append(kept[: max(int(len(kept) * share + 1e-9), 1)])
     return train, validation
 
 
-def _examples(
-    members: list[np.ndarray], classes: tuple[tuple[int, ...], ...], heads: tuple[tuple[int, int], ...]
-) -> Examples:
-    pieces = [
-        (members[label], heads[task][0] + position, task)
-        for task, labels in enumerate(classes)
-        for position, label in enumerate(labels)
-    ]
-    indices, outputs, tasks = zip(*pieces, strict=True)
-    counts = [len(index) for index in indices]
-    starts = accumulate((sum(len(members[label]) for label in labels) for labels in classes), initial=0)
-    return Examples(
-        np.concatenate(indices), np.repeat(outputs, counts), np.repeat(tasks, counts), tuple(starts)
-    )
+def _examples(members: Members, labels: np.ndarray, outputs: np.ndarray) -> Examples:
+    """outputs: by task and class."""
+    counts = [len(rows) for rows in members]
+    index, task = np.concatenate(members), np.repeat(np.arange(len(members)), counts)
+    return Examples(index, outputs[task, labels[index]], task, tuple(accumulate(counts, initial=0)))
 
 
 def _permutations(values: int, tasks: int, order: Order) -> np.ndarray:

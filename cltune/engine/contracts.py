@@ -22,7 +22,7 @@ from cltune.kernels.library import torch_kernels
 from cltune.methods.base import Method
 from cltune.options import options_of
 from cltune.plugins.guard import guarded
-from cltune.spec import RunSpec, Split
+from cltune.spec import LATER_SPLIT_KEYS, RunSpec, Split
 from cltune.weighting import Weighting
 
 _BASES: dict[str, tuple[type, str]] = {
@@ -33,7 +33,7 @@ _BASES: dict[str, tuple[type, str]] = {
 
 def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
     key = f"{kind}.name"
-    reserved = {"name", *(options_of(Split) if kind == "data" else ())}
+    reserved = {"name", *(options_of(Split).keys() - LATER_SPLIT_KEYS if kind == "data" else ())}
     options = set(options_of(factory))
     for option in sorted(options):
         if option.lower() in reserved:

@@ -1,11 +1,13 @@
 """Which stored runs an earlier cltune may have got wrong. They are trained again, and the others stand."""
 
+from dataclasses import replace
+
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
-from cltune.engine.evaluate import collapsed
+from cltune.engine.evaluate import collapsed, pooled_scores
 from cltune.engine.rehearsal import rehearse, stand_in
 from cltune.records import Outcome, RunRecord
-from cltune.spec import CORRECTIONS, RunSpec
+from cltune.spec import CORRECTIONS, OutsideSpec, RunSpec
 from cltune.weighting.balanced import Balanced
 
 
@@ -13,6 +15,15 @@ def is_suspect(spec: RunSpec, outcome: Outcome) -> bool:
     """Whether its record is worth reading."""
     exposed = spec.train.ema or spec.method.plugin or spec.weighting.plugin or spec.model.plugin
     return bool(exposed) and outcome.environment.get("corrections", 0) < CORRECTIONS
+
+
+def lacks_pooled_scores(spec: RunSpec, outcome: Outcome) -> bool:
+    return "pooled" not in outcome.scores and not isinstance(spec, OutsideSpec)
+
+
+def with_pooled_scores(spec: RunSpec, outcome: Outcome, record: RunRecord) -> Outcome:
+    sequence = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
+    return replace(outcome, scores=outcome.scores | pooled_scores(sequence, record.validation, record.test))
 
 
 def fault_of(spec: RunSpec, record: RunRecord) -> str | None:

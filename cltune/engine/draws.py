@@ -165,7 +165,9 @@ class Feed:
             )
         rows = np.concatenate([held, offered])
         keys = stream(self.name[0], "memory keys").random(len(examples.index))[rows]
-        return balanced_slots(len(held), max(replay.capacity, len(held)), examples.classes(rows), keys)
+        return balanced_slots(
+            len(held), max(replay.capacity, len(held)), self.data.sequence.class_numbers(rows), keys
+        )
 
     def _examples(self, rows: np.ndarray, draws: list[np.ndarray]) -> Tensors:
         examples, flat, augment = self.data.sequence.train, rows.ravel(), None

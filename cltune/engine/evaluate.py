@@ -1,4 +1,4 @@
-"""Accuracy on the tasks seen so far. Later tasks are never looked at."""
+"""Accuracy on the tasks seen so far. Later tasks are looked at only on request."""
 
 import math
 from collections.abc import Callable
@@ -32,6 +32,29 @@ def evaluate(run: Run, state: State, test: bool = True) -> Accuracies | None:
         if test:
             tested += _accuracy(run, predict, sequence.test, first, last)[0]
     return validation, tested
+
+
+@torch.no_grad()
+def lead_on_next_task(run: Run, state: State) -> float:
+    """Test points by which it beats the untrained network on the task to come. Only `eval_ahead` asks."""
+    coming, test = state.task.index + 1, run.data.sequence.test
+    untrained = Net(run.module, *run.module.tensors())
+    trained = predictor(run.method, run.net(coming - 1, state), state)
+    ours, theirs = (_accuracy(run, net, test, coming, coming)[0][0] for net in (trained, untrained))
+    return ours - theirs
+
+
+def pooled_scores(
+    sequence: TaskSequence, validation: list[list[float]], test: list[list[float]]
+) -> dict[str, float]:
+    """Over all examples of the tasks so far, where the other scores take the mean over tasks."""
+    scores: dict[str, float] = {}
+    for prefix, matrix, examples in (("val_", validation, sequence.validation), ("", test, sequence.test)):
+        curve = [float(np.average(row, weights=np.diff(examples.starts)[: len(row)])) for row in matrix]
+        scores |= (
+            {f"{prefix}pooled": curve[-1], f"{prefix}pooled_aaa": float(np.mean(curve))} if curve else {}
+        )
+    return scores
 
 
 def predictor(method: Method, net: Net, state: State) -> Callable[[Tensor], Tensor]:
@@ -76,7 +99,10 @@ def _accuracy(
     logits = table.cpu().numpy()
     scores = []
     for task in range(first, last + 1):
-        own, outputs = examples.rows(task, task), run.data.sequence.candidates(run.state.task.index, task)
+        own, outputs = (
+            examples.rows(task, task),
+            run.data.sequence.candidates(max(run.state.task.index, task), task),
+        )
         predicted = logits[own - rows[0], outputs].argmax(axis=1) + outputs.start
         scores.append(100 * int(np.count_nonzero(predicted == examples.label[own])) / len(own))
     return scores, bool(np.isfinite(logits).all())

@@ -45,6 +45,7 @@ class FinalModel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         tensors = dict(self.named_buffers(recurse=False))
+        x = x.to(self.network.head.weight.dtype) if self.network.integers else x
         if "mean" in tensors:
             x = (x - tensors["mean"]) / tensors["deviation"]
         if "permutation" in tensors:
@@ -126,7 +127,12 @@ def import_model(path: Path, task: int | None) -> FinalModel:
 def _facts_of(part: Component) -> dict[str, Any]:
     plugin = part.plugin
     name = f"{plugin.module or plugin.sources[-1][0]}:{plugin.attribute}" if plugin else part.name
-    return {part.kind: name, "source": plugin and plugin.digest, "options": dict(part.options)}
+    return {
+        part.kind: name,
+        "source": plugin and plugin.digest,
+        "options": dict(part.options),
+        "integers": part.integers,
+    }
 
 
 def _component(kind: str, facts: dict) -> Component:
@@ -137,4 +143,4 @@ def _component(kind: str, facts: dict) -> Component:
     from cltune.checking import resolve  # here, so that the trainer runs without pydantic
 
     options = resolve(Component(kind, name, (), plugin).factory, facts["options"], kind, Path())
-    return Component(kind, name, tuple(options.items()), plugin)
+    return Component(kind, name, tuple(options.items()), plugin, integers=facts.get("integers", False))

@@ -86,7 +86,7 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> N
     ):
         updates = _updates(step, first, feeds, feed_of, capture and _capturable(first))
         for done, update in enumerate(updates, start=1):
-            due = _rate_factor(first.train, timetable.epoch_at(done - 1)) if phase.lr is None else 1.0
+            due = _rate_factor(first.train, timetable, done - 1) if phase.lr is None else 1.0
             if due != factor:
                 step.scale_rate(factor := due)
             update()
@@ -164,9 +164,15 @@ def _capturable(run: Run) -> bool:
     return declared and run.traits.capturable and (run.device.type == "cuda" or not run.traits.convolutional)
 
 
-def _rate_factor(train: Train, epoch: float) -> float:
+def _rate_factor(train: Train, timetable: Timetable, update: int) -> float:
+    warm = round((train.warmup or 0) * len(timetable.sizes) * timetable.repeats)
+    if update < warm:
+        return (update + 1) / warm
+    if train.schedule == "cosine":
+        return (1 + math.cos(math.pi * (update - warm) / (timetable.updates - warm))) / 2
     if not train.lr_milestones:
         return 1.0
+    epoch = timetable.epoch_at(update)
     factors = train.lr_decay * (len(train.lr_milestones) // len(train.lr_decay))
     return math.prod(
         factor for start, factor in zip(train.lr_milestones, factors, strict=True) if epoch >= start

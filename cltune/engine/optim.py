@@ -1,4 +1,4 @@
-"""SGD and Adam on a stack's flat parameters, with a rate for each run. The arithmetic is torch.optim's."""
+"""torch.optim's SGD, Adam and AdamW on a stack's flat parameters, with a rate for each run."""
 
 from dataclasses import dataclass, field, replace
 
@@ -29,7 +29,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         if self.state:
             return
-        if self.train.optimizer == "adam":
+        if self.train.optimizer != "sgd":
             betas = torch.tensor(self.train.betas, dtype=torch.float64, device=self.values.device)
             moments = {name: torch.zeros_like(self.values) for name in ("mean", "square")}
             self.state = moments | {"betas": betas, "powers": torch.ones_like(betas)}
@@ -37,10 +37,12 @@ class Optimizer:
             self.state = {"velocity": torch.zeros_like(self.values)}
 
     def step(self, gradient: Tensor) -> None:
-        if self.decay is not None:
-            gradient = torch.addcmul(gradient, self.values, self.decay)
         lr = self.lr if self.trainable is None else self.lr * self.trainable
-        if self.train.optimizer == "adam":
+        if self.decay is not None and self.train.optimizer == "adamw":
+            self.values.mul_(1 - lr * self.decay)
+        elif self.decay is not None:
+            gradient = torch.addcmul(gradient, self.values, self.decay)
+        if self.train.optimizer != "sgd":
             first, second = self.train.betas
             mean = self.state["mean"].lerp_(gradient, 1 - first)
             square = self.state["square"].mul_(second).addcmul_(gradient, gradient, value=1 - second)
@@ -48,7 +50,8 @@ class Optimizer:
             direction = (square / corrections[1]).sqrt_().add_(_ADAM_EPSILON)
             gradient, lr = torch.div(mean, direction, out=direction), lr / corrections[0]
         elif self.train.momentum:
-            gradient = self.state["velocity"].mul_(self.train.momentum).add_(gradient)
+            velocity = self.state["velocity"].mul_(self.train.momentum).add_(gradient)
+            gradient = gradient.add(velocity, alpha=self.train.momentum) if self.train.nesterov else velocity
         self.values.addcmul_(gradient, lr, value=-1)
 
     def preview(self, gradient: Tensor) -> Tensor:

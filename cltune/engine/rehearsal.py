@@ -33,7 +33,15 @@ def stand_in(spec: RunSpec) -> RunSpec:
     train = Train(lr=1e-6, batch_size=spec.train.batch_size, steps=4)
     lambdas = tuple((term, float(value > 0)) for term, value in spec.lambdas)
     return replace(
-        spec, split=split, train=train, lambdas=lambdas, seed=0, order="natural", schedule=(), until=None
+        spec,
+        split=split,
+        train=train,
+        lambdas=lambdas,
+        seed=0,
+        order="natural",
+        schedule=(),
+        until=None,
+        first=(),
     )
 
 

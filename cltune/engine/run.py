@@ -93,16 +93,17 @@ class Run:
         )
         return replace(state, params=params, buffers=buffers)
 
-    def finish(self, accuracies: dict[str, Accuracies | None]) -> None:
+    def finish(self, accuracies: dict[str, Accuracies | None], leads: dict[str, float]) -> None:
         """Closes the task, with None for a model that has diverged."""
         # A parameter that the method removed loses its average, should its name return.
         for average in self.averages.values():
             average["params"] = {k: value for k, value in average["params"].items() if k in self.state.params}
-        outcomes = {}
+        outcomes: dict[str, dict[str, Any]] = {}
         for ema, scores in accuracies.items():
             during = self.evaluations[ema]
             evaluations = {"eval_validation": [v for v, _ in during], "eval_test": [t for _, t in during]}
             outcomes[ema] = {"trace": vars(self.trace) | evaluations, "accuracies": scores and list(scores)}
+            outcomes[ema] |= {"lead": leads[ema]} if ema in leads else {}
         self.history.append(outcomes)
 
     def fail(self, error: Exception) -> None:
@@ -173,7 +174,7 @@ class Run:
 
     def balanced(self, rows: Tensor, capacity: int) -> Tensor:
         chosen = self.known(rows)
-        return self.data.upload(chosen[first_of_each(self.data.sequence.train.classes(chosen), capacity)])
+        return self.data.upload(chosen[first_of_each(self.data.sequence.class_numbers(chosen), capacity)])
 
     def place(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)

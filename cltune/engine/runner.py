@@ -5,6 +5,7 @@ import platform
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from cltune import __version__
 from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured
+from cltune.engine.evaluate import pooled_scores
 from cltune.engine.final_model import export_model
 from cltune.engine.job import Job, JobResult
 from cltune.engine.run import Run
@@ -123,12 +125,17 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
     scored = [outcome["accuracies"] for outcome in outcomes]
     scored += [None] * (spec.tasks - len(scored) if scored else 0)
     rows = [accuracies or [sequence.chance(task)] * 2 for task, accuracies in enumerate(scored)]
+    validation, test = [row[0] for row in rows], [row[1] for row in rows]
+    reported = pooled_scores(sequence, validation, test)
+    leads = [outcome["lead"] for outcome in outcomes[: spec.tasks - 1] if "lead" in outcome]
+    reported |= {"fwt_untrained": fmean(leads)} if 0 < len(leads) == spec.tasks - 1 else {}
     return RunRecord.of(
         spec,
         "failed" if not scored else "complete" if all(scored) else "diverged",
-        class_order=sequence.class_names(),
-        validation=[validation for validation, _ in rows],
-        test=[test for _, test in rows],
+        class_order=sequence.order_names(),
+        validation=validation,
+        test=test,
+        reported=reported,
         traces=[TaskTrace(**outcome["trace"]) for outcome in outcomes],
         environment=_environment(run, threads),
         error=run.error,

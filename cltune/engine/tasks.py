@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cltune.engine.devices import seeded
-from cltune.engine.evaluate import collapsed, evaluate
+from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task
 from cltune.engine.fit import fit, stack_signature
 from cltune.engine.run import Accuracies, Run
 from cltune.methods.base import Phase
@@ -63,16 +63,20 @@ def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], capture: bool) -> 
 def _close(run: Run) -> None:
     """The trained weights decide whether training goes on. Each evaluated model is judged by itself."""
     scores: dict[str, Accuracies | None] = dict.fromkeys(map(str, run.scored))
+    leads: dict[str, float] = {}
     losses = [*(next(iter(task.values()))["trace"]["losses"] for task in run.history), run.trace.losses]
     with _alone(run), seeded(run.device, run.spec.seed, run.state.task.index, "evaluation"):
         if run.status == "complete":
             raw = evaluate(run, run.state, test=None in run.scored)
             run.status = "complete" if raw else "diverged"
             for ema in run.scored:
-                own = evaluate(run, run.averaged(ema, run.state, run.averages)) if ema else raw
+                state = run.averaged(ema, run.state, run.averages)
+                own = evaluate(run, state) if ema else raw
+                if own and run.train.eval_ahead and not state.task.last:
+                    leads[str(ema)] = lead_on_next_task(run, state)
                 scores[str(ema)] = None if own and collapsed(run.data.sequence, losses, own[0]) else own
     if run.status != "failed":
-        run.finish(scores)
+        run.finish(scores, leads)
 
 
 @contextmanager

@@ -29,6 +29,7 @@ class Traits:
     normalizes_input: bool
     capturable: bool
     has_kernels: bool
+    embeds: bool
 
     @property
     def small(self) -> bool:
@@ -40,7 +41,7 @@ def build_network(
     model: Component, input_shape: tuple[int, ...], outputs: int, seed: int, method: Method | None = None
 ) -> Network:
     with seeded(CPU, seed, "initial weights"):
-        network = Network(model.build(input_shape), input_shape, outputs)
+        network = Network(model.build(input_shape), input_shape, outputs, model.integers)
         if method and (extend := hook(method, "extend_network")):
             extend(network)
             network.settle()
@@ -61,4 +62,5 @@ def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
         normalizes_input=getattr(network.backbone, "normalizes_input", False),
         capturable=getattr(network.backbone, "capturable", model.plugin is None),
         has_kernels=any(isinstance(part, NormReLU) and part.has_kernels for part in network.modules()),
+        embeds=any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in network.modules()),
     )

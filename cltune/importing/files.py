@@ -9,12 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from cltune.errors import CltuneError
-from cltune.files import as_text
+from cltune.files import as_text, find_header
 
 MOST_BYTES = 500_000_000
 MOST_ROWS = 500_000
 MOST_COLUMNS = 1000
-_HEADER_WITHIN = 50
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> pd.DataFrame:
@@ -63,20 +62,11 @@ def numbered(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _csv(text: str, is_header: Callable[[list[str]], bool]) -> pd.DataFrame:
-    def rows(separator: str) -> "enumerate[list[str]]":
-        return enumerate(
-            csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True), 1
-        )
-
-    tops = [(row, number, mark) for mark in ",;\t|" for number, row in islice(rows(mark), _HEADER_WITHIN)]
-    if not any(cell.strip() for row, _, _ in tops for cell in row):
+    header, start, separator = find_header(text, is_header)
+    if not any(cell.strip() for cell in header):
         raise CltuneError("is empty.")
-    # With no header in sight, the widest row stands in, so that the message can list its names.
-    header, start, separator = max(
-        tops, key=lambda top: (len(top[0]) > 1 and is_header(top[0]), sum(map(bool, top[0])), -top[1])
-    )
-    cells = {}
-    for number, row in islice(rows(separator), start, None):
+    cells, lines = {}, islice(io.StringIO(text, newline=""), start, None)
+    for number, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), start + 1):
         if any(cell.strip() for cell in row[len(header) :]):
             raise CltuneError(
                 f"row {number} has {len(row)} cells, but the header has {len(header)}. "

@@ -175,7 +175,7 @@ def _about(
 
 
 def _refuse_unknown_metrics(rows: pd.DataFrame, keys: dict[str, str]) -> None:
-    """Taken for a hyperparameter, a measurement would make each run a setting, and the luckiest the winner."""
+    """As a hyperparameter, a measurement would make each run a setting, and the luckiest the winner."""
     for _, own in rows[rows["status"] != "failed"].groupby("arm", sort=False):
         unique = [key for key in keys if own[key].nunique() > max(1, 0.8 * own[key].count())]
         others = ["seed", "order", "benchmark", "stage", *(key for key in keys if key not in unique)]

@@ -17,18 +17,18 @@ from cltune.methods import (
     Task,
     Terms,
 )
-from cltune.options import Count
+from cltune.options import Count, Size
 
 
 @dataclass(frozen=True)
 class AGEM(Method):
     """A-GEM: removes from each gradient the part that would raise the loss on a batch from memory."""
 
-    buffer: Count = 2000
+    buffer: Size = 2000
     replay_size: Count = 256
 
     def references(self, task: int) -> tuple[str, ...]:
-        return ("replay",) if task else ()
+        return ("replay",) if task and self.buffer else ()
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         yield Phase(replay=Replay(self.buffer, (("replay", self.replay_size),), insert=False))

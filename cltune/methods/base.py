@@ -175,6 +175,8 @@ class Method:
 
     needs_task_identity: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
+    # Every label of a task must lie in that task's own head, which blurry boundaries break.
+    needs_disjoint_tasks: ClassVar[bool] = False
     # Why `train.ema` or `train.eval_every` is refused, if it is.
     no_ema: ClassVar[str | None] = None
     no_eval_every: ClassVar[str | None] = None

@@ -20,7 +20,7 @@ from cltune.methods import (
     Terms,
     Update,
 )
-from cltune.options import Count, Fraction, Share
+from cltune.options import Count, Fraction, Share, Size
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class CLSER(Method):
     plastic, stable: the chance that this average moves after an update.
     """
 
-    buffer: Count = 2000
+    buffer: Size = 2000
     replay_size: Count | None = None
     plastic: Share = 0.9
     stable: Share = 0.7
@@ -40,6 +40,9 @@ class CLSER(Method):
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "consistency": 0.1} if task else {"new": 1.0}
+
+    def rescheduled(self, lambdas: dict[str, float], task: int) -> dict[str, float]:
+        return lambdas if self.buffer else {"new": lambdas["new"]}
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         state = run.state

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 
 from cltune.methods import Batch, Learner, Method, Net, Phase, Replay, State, Task, Terms, Update
-from cltune.options import Count
+from cltune.options import Count, Size
 
 
 @dataclass(frozen=True)
@@ -18,12 +18,15 @@ class ERACE(Method):
         memory from a whole task before it trains on it.
     """
 
-    buffer: Count = 2000
+    buffer: Size = 2000
     replay_size: Count | None = None
     variant: Literal["paper", "avalanche"] = "paper"
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "replay": 1.0} if task else {"new": 1.0}
+
+    def rescheduled(self, lambdas: dict[str, float], task: int) -> dict[str, float]:
+        return lambdas if self.buffer else {"new": lambdas["new"]}
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         run.state.running.setdefault("largest label", run.place(torch.tensor(0)))

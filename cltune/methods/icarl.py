@@ -34,6 +34,7 @@ class ICaRL(Method):
     buffer: Count = 2000
     outputs: Literal["sigmoid", "softmax"] = "sigmoid"
 
+    needs_disjoint_tasks = True
     no_ema = "its class means belong to the trained weights."
     no_eval_every = "it has no class means until the task ends."
 

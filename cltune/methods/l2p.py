@@ -23,7 +23,7 @@ class L2P(Method):
     length: Count = 5
     chosen: Count = 5
 
-    runs_alone = True
+    needs_disjoint_tasks = runs_alone = True
 
     def __post_init__(self) -> None:
         if self.chosen > self.pool:

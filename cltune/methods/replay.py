@@ -17,14 +17,14 @@ from cltune.errors import OptionError
 from cltune.methods.base import Learner, Method, Phase, Replay, State, Task, Terms
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
-from cltune.options import Count, Rule
+from cltune.options import Count, Rule, Size
 
 
 @dataclass(frozen=True)
 class ER(Method):
     """Experience replay: cross-entropy on the incoming batch and on a batch from memory."""
 
-    buffer: Count = 2000
+    buffer: Size = 2000
     replay_size: Count | None = None
     # These two are a reservoir and 1 unless set. None keeps the keys of runs stored without them.
     memory: Literal["reservoir", "class-balanced"] | None = field(default=None, kw_only=True)
@@ -35,6 +35,9 @@ class ER(Method):
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         yield self._phase(task, self.replay_size, "replay")
+
+    def rescheduled(self, lambdas: dict[str, float], task: int) -> dict[str, float]:
+        return lambdas if self.buffer else {k: v for k, v in lambdas.items() if k not in ("replay", "logits")}
 
     def _phase(self, task: Task, size: int | None, *parts: str, **options: bool) -> Phase:
         """Without a part that no term needs, so that λ = 0 gives the simpler method, batch norm included."""

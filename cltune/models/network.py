@@ -11,6 +11,7 @@ from torch.func import functional_call
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
 from cltune.models.dropout import KeyedDropout
+from cltune.models.outputs import feature_picker
 
 Tensors = dict[str, Tensor]
 HEAD = ("head.weight", "head.bias")
@@ -19,12 +20,22 @@ HEAD = ("head.weight", "head.bias")
 class Network(nn.Module):
     """Returns logits for all outputs, and the features that they were computed from."""
 
-    def __init__(self, backbone: nn.Module, input_shape: tuple[int, ...], outputs: int) -> None:
+    def __init__(
+        self, backbone: nn.Module, input_shape: tuple[int, ...], outputs: int, integers: bool = False
+    ) -> None:
+        """integers: the trainer holds all inputs as floats, and this backbone gets them back as whole
+        numbers.
+        """
         super().__init__()
         if not isinstance(backbone, nn.Module):
             raise OptionError("model.name", f"must give an nn.Module, not {type(backbone).__name__}.")
         with torch.no_grad(), torch_kernels():
-            features = backbone.eval()(torch.zeros(2, *input_shape))
+            result = backbone.eval()(torch.zeros(2, *input_shape, dtype=torch.long if integers else None))
+        self.integers, self._pick = (
+            integers,
+            feature_picker(result, getattr(backbone, "feature_output", None)),
+        )
+        features = self._pick(result)
         if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
             raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")
         self.backbone = backbone
@@ -43,8 +54,12 @@ class Network(nn.Module):
     def forward(self, *inputs: Any, only: str | None = None) -> Any:
         if only:
             return self.get_submodule(only)(*inputs)
-        features = self.backbone(*inputs).flatten(1)
+        features = self.features(*inputs)
         return self.head(features), features
+
+    def features(self, x: Tensor) -> Tensor:
+        result = self.backbone(x.long() if self.integers else x)
+        return (result if isinstance(result, Tensor) else self._pick(result)).flatten(1)
 
     def tensors(self) -> tuple[Tensors, Tensors]:
         """Copies of the parameters, the head's last, and of the buffers. Frozen parameters are buffers."""

@@ -13,7 +13,7 @@ from torchvision import models
 
 from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape
-from cltune.network import impatient
+from cltune.network import NOT_NOW, impatient, may_download
 from cltune.options import bare
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation
@@ -115,6 +115,11 @@ def _remove_classifier(net: nn.Module) -> str:
 
 
 def _download(published: models.WeightsEnum) -> Mapping[str, Tensor]:
+    if not (
+        may_download.get()
+        or Path(torch.hub.get_dir(), "checkpoints", published.url.rpartition("/")[2]).exists()
+    ):
+        raise OptionError("model.pretrained", f"the weights are not here yet. {NOT_NOW}")
     try:
         with impatient():
             return published.get_state_dict(

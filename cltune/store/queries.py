@@ -1,11 +1,11 @@
 """Reading and writing runs, studies and trials."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from operator import methodcaller
 from typing import Any
 
-from sqlalchemy import Connection, Row, Table, exists, select
+from sqlalchemy import Connection, Row, Table, bindparam, exists, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cltune.errors import CltuneError, suggest
@@ -16,7 +16,7 @@ from cltune.store.rows import StudyRow, TrialRow
 from cltune.store.schema import runs, studies, trials
 
 _KEYS_AT_ONCE = 500
-# What was reported from outside is kept in the outcome's scores.
+# What a record reports is kept in the outcome's scores.
 _FIELDS = [field.name for field in fields(RunRecord) if field.name != "reported"]
 
 
@@ -36,6 +36,12 @@ class Store(Database):
             for record in sorted(records, key=lambda record: record.key)
         ]
         self._upsert(runs, rows, only_where=runs.c.status == "failed")
+
+    def add_scores(self, outcomes: Mapping[str, Outcome]) -> None:
+        """For scores that came into being after these runs were stored."""
+        update = runs.update().where(runs.c.key == bindparam("run")).values(outcome=bindparam("scored"))
+        if rows := [{"run": key, "scored": vars(outcomes[key])} for key in sorted(outcomes)]:
+            self.transact(lambda db: db.execute(update, rows))
 
     def supersede(self, keys: Iterable[str]) -> None:
         """Moves runs that a correction has made wrong to where only earlier revisions look for them."""
@@ -62,7 +68,7 @@ class Store(Database):
                 "seed": int(row.seed),
                 "traces": [TaskTrace(**trace) for trace in row.traces],
             }
-            found[key] = RunRecord(**stored, reported={} if row.traces else row.outcome["scores"])
+            found[key] = RunRecord(**stored, reported=row.outcome["scores"])
         return found
 
     def begin_study(self, study: StudyRow, identity: str) -> StudyRow:

@@ -125,7 +125,7 @@ def test_large_conversions_go_to_disk(load, monkeypatch, cache):
         ({"y_train": Y[:8]}, "9 examples, but y_train in .* 8 labels"),
         ({"y_test": None}, "has x_test, but no y_test"),
         ({"x_test": X[9:, :, :5]}, r"x_test in .* shape \(3, 5, 8\)"),
-        ({"x_test": X[9:] / 128 - 1}, "different scales"),
+        ({"x_test": X[9:] / 128 - 1}, "Prepare both in the same way"),
         ({"x_test": X[:0], "y_test": Y[:0]}, "one or more examples"),
         ({"x": X.astype(str)}, "must hold real numbers"),
         ({"x_test": None, "y_test": None, "y_train": [0] * 8 + [5]}, "too few to split .* '5'"),

@@ -94,9 +94,11 @@ def test_every_mode_gives_the_colour_that_a_viewer_shows(tmp_path):
     (tmp_path / "test/cat").mkdir(parents=True)
     for name, (picture, _) in pictures.items():
         picture.save(tmp_path / "test/cat" / name)
+    (tmp_path / "test/dog").mkdir()
+    Image.new("L", (12, 12)).save(tmp_path / "test/dog/0.png")
     data = folders(tmp_path)
     assert data.input_shape == (3, 12, 12)
-    for x, (_, colour) in zip(data.x_test, pictures.values(), strict=True):
+    for x, (_, colour) in zip(data.x_test[:-1], pictures.values(), strict=True):
         assert (x.transpose(1, 2, 0) == colour).all()
 
 
@@ -132,8 +134,7 @@ def test_every_corrupt_image_is_named_and_nothing_is_cached(tmp_path, cache):
     ("files", "message"),
     [
         ("a/0 a/1 b/0", "too few to split .* 'b'"),
-        ("train/a/0 train/b/0 test/c/0", "test classes with no training examples: 'c'"),
-        ("train/a/0 train/b/0 test/0", "test has no class folders"),
+        ("train/a/0 train/b/0 test/a/0 test/c/0", "test classes with no training examples: 'c'"),
         ("train/a/0 train/b/0 holdout/a/0", "has images in 'holdout'"),
         ("train/a/0 train/b/0 test/a/0 test_hard/a/0", "look like test data"),
         ("train/0 train/1 test/0 test/1", "must each hold two or more class folders"),

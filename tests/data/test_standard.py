@@ -100,7 +100,7 @@ def test_sources_import_no_torch():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-@pytest.mark.parametrize("reference", registry.BUILT_IN["data"].values())
+@pytest.mark.parametrize("reference", [r for name, r in registry.BUILT_IN["data"].items() if name != "table"])
 def test_every_source_checks_its_size(reference, tmp_path):
     source = registry.import_attribute(reference)
     given = {"root": "here"} if options.accepts(source, "root") else {}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.report.answers import edge_text
+from cltune.analysis.report.tables import pooling_matters
 from cltune.analysis.wording import counted, key_name, listed, score_name, unlike_text, value_text
 from cltune.scores import validation_column
 
@@ -19,7 +20,13 @@ def cautions(group: Group) -> list[str]:
         for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm)):
             named.setdefault(text, []).append(arm.name)
     shared = (f"{listed(names)}: {text}." for text, names in named.items())
-    return [*filter(None, [unlike_text(group.arms)]), *_on_trainers(group), *shared, *_on_budgets(group)]
+    return [
+        *filter(None, [unlike_text(group.arms)]),
+        *_on_trainers(group),
+        *_on_pooling(group),
+        *shared,
+        *_on_budgets(group),
+    ]
 
 
 def _on_trainers(group: Group) -> Iterator[str]:
@@ -28,6 +35,16 @@ def _on_trainers(group: Group) -> Iterator[str]:
         yield (
             f"{listed(outside)}: cltune cannot check that another trainer uses the same data and class "
             "orders."
+        )
+
+
+def _on_pooling(group: Group) -> Iterator[str]:
+    if group.score in ("faa", "aaa") and (arm := next(filter(pooling_matters, group.ranked), None)):
+        yield (
+            f"The tasks differ in size, and {score_name(group.score)} is a mean over tasks. {arm.name} ends "
+            f"at {arm.headline['faa'].mean():.1f} by that mean, and at {arm.headline['pooled'].mean():.1f} "
+            "over all test examples. "
+            'For the second, set search.objective = "pooled".'
         )
 
 

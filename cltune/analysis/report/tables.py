@@ -27,9 +27,10 @@ from cltune.analysis.wording import (
     unlike_text,
     value_text,
 )
-from cltune.scores import TESTED, validation_column
+from cltune.scores import TESTED, score_of, validation_column
 
 MOST_TRIALS = 12
+POOLING_GAP = 0.5  # in points
 PROTOCOLS = {
     "whole": "whole sequence",
     "first-k": "first tasks only",
@@ -55,6 +56,10 @@ def basis_note(arms: Sequence[ArmRuns]) -> str:
     return " ".join(notes)
 
 
+def pooling_matters(arm: ArmRuns) -> bool:
+    return abs((arm.headline["pooled"] - arm.headline["faa"]).mean()) > POOLING_GAP
+
+
 def overview_table(group: Group) -> Table:
     rows = [
         {"arm": arm.name, "chosen": choice(arm)}
@@ -64,8 +69,10 @@ def overview_table(group: Group) -> Table:
         for arm in _best_first(group)
     ]
     note = (
-        f"Mean ± sd in percent; then the search's {score_name(group.score)} at the default setting, on "
-        f"average, and at its worst point. Diverged runs count at chance. {basis_note(group.arms)}"
+        "Mean ± sd in percent, "
+        f"{'over all examples' if score_of(group.score).pooled else 'with tasks weighted equally'}; then "
+        f"the search's {score_name(group.score)} at the default setting, on average, and at its worst "
+        f"point. Diverged runs count at chance. {basis_note(group.arms)}"
     )
     if all(row["updates"] == ABSENT for row in rows):
         rows = [{heading: cell for heading, cell in row.items() if heading != "updates"} for row in rows]
@@ -76,6 +83,8 @@ def scores_table(group: Group) -> Table:
     """Every measured test score at each arm's chosen setting."""
     arms = _best_first(group)
     scores = [s for s in TESTED if s == group.score or any(arm.headline[s].count() for arm in arms)]
+    if not any(pooling_matters(arm) for arm in arms):
+        scores = [score for score in scores if score == group.score or not score_of(score).pooled]
     rows = [
         {"arm": arm.name, "chosen": choice(arm)}
         | {score_name(score): mean_and_sd(arm.headline[score]) for score in scores}

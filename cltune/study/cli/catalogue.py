@@ -8,7 +8,7 @@ from typing import Any
 from cltune import registry
 from cltune.options import REQUIRED, options_of
 from cltune.results import VerdictPlan
-from cltune.spec import Split, Train
+from cltune.spec import Reading, Split, Train
 from cltune.study.config.features import feature_keys
 from cltune.study.config.space import Search
 
@@ -27,6 +27,7 @@ def catalogue_text() -> str:
                 lines.append(f"      options: {options}")
     tables: dict[str, Callable[..., Any]] = {
         "[data], for every data set": Split,
+        "[data], for your own inputs": Reading,
         "[data], for a frozen backbone": feature_keys,
         "[train]": Train,
         "[search]": Search,

@@ -53,14 +53,16 @@ def run(arguments: Namespace) -> int:
 
 def plan(arguments: Namespace) -> None:
     """Check a study file, and count the runs that it needs and that are stored."""
+    from cltune.network import without_downloads
     from cltune.study.config.definition import load_study
 
-    study = load_study(arguments.file, arguments.set)
+    with without_downloads():
+        study = load_study(arguments.file, arguments.set)
 
-    from cltune.store.location import Location
-    from cltune.study.cli.plan import plan_text
+        from cltune.store.location import Location
+        from cltune.study.cli.plan import plan_text
 
-    print(plan_text(study, Location.of(arguments.storage)))
+        print(plan_text(study, Location.of(arguments.storage)))
 
 
 def status(arguments: Namespace) -> None:

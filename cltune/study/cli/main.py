@@ -81,7 +81,7 @@ _REPORT = {
 }
 _EXPORT = {
     "--format": _one_of("csv json markdown latex", "how to write the table", "csv"),
-    "--table": _one_of("runs tasks summary verdicts", "default: runs for csv and json, else summary"),
+    "--table": _one_of("runs tasks orders summary verdicts", "default: runs for csv and json, else summary"),
     "--tuning": _option(None, "include pruned and tuning runs", action="store_true"),
 }
 _NAMES = {"type": _names, "action": "extend"}

@@ -9,6 +9,7 @@ from cltune.notices import notice
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
 from cltune.store.queries import Store
+from cltune.study.cli.data_summary import data_summaries
 from cltune.study.config.definition import Study
 from cltune.study.search.plan import configurations, plan_arm, retraining_notes
 from cltune.study.search.samplers import quiet_optuna
@@ -37,7 +38,13 @@ def plan_text(study: Study, location: Location) -> str:
     total += " ~ marks estimates: those arms choose as they go." * bool(undecided)
     notes = retraining_notes({key: fault for plan in plans for key, fault in plan.faults.items()})
     return "\n\n".join(
-        [as_text(Table("Plan", header, rows, ("arm", "searches"))), *notes, total, *_verdict_note(study)]
+        [
+            *data_summaries(study),
+            as_text(Table("Plan", header, rows, ("arm", "searches"))),
+            *notes,
+            total,
+            *_verdict_note(study),
+        ]
     )
 
 

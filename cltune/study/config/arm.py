@@ -16,7 +16,7 @@ from cltune.study.config.settings import Reader
 from cltune.study.config.space import combinations
 from cltune.study.config.trainer import takes_orders
 
-_FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every")
+_FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every", "train.eval_ahead")
 
 
 @dataclass(frozen=True)
@@ -81,8 +81,10 @@ class Arm(Outline):
     def scratch_reference(self, run: RunSpec) -> RunSpec:
         """The same data, model, optimiser, seed and order, with a fresh model for each task."""
         method, weighting = Component("method", "scratch"), self.reader.unweighted
-        train = replace(run.train, ema=None)
-        return replace(run, method=method, weighting=weighting, train=train, lambdas=(), schedule=())
+        train = replace(run.train, ema=None, eval_ahead=None)
+        return replace(
+            run, method=method, weighting=weighting, train=train, lambdas=(), schedule=(), first=()
+        )
 
     @property
     def ignores_orders(self) -> bool:
@@ -124,7 +126,9 @@ class Arm(Outline):
             if search.protocol == "transfer" and key in self.tune_on:
                 raise OptionError(f"search.space.{key}", "is also set by search.tune_on.")
             if search.protocol == "per-task" and (
-                not key.startswith(("lambda.", "train.")) or key in _FIXED_FOR_A_RUN
+                not key.startswith(("lambda.", "train."))
+                or key in _FIXED_FOR_A_RUN
+                or key.startswith("train.first_")
             ):
                 raise OptionError(
                     f"search.space.{key}", 'cannot change between tasks, as "per-task" would need.'

@@ -10,9 +10,12 @@ from cltune.data.tasks import make_tasks
 from cltune.engine.contracts import check_first_loss
 from cltune.engine.rehearsal import stand_in
 from cltune.engine.sizes import bounded_traits, check_extension, check_hypernet_size
+from cltune.engine.traits import Traits
 from cltune.errors import OptionError
+from cltune.network import may_download
+from cltune.notices import notice
 from cltune.plugins.guard import guarded
-from cltune.spec import Order, OutsideSpec, RunSpec, Split, order_text
+from cltune.spec import Component, Order, OutsideSpec, RunSpec, Split, order_text
 
 
 def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
@@ -20,6 +23,11 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     if not spec.data.name:  # another trainer, which need not say what it trains on
         return spec
     benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
+    for warning in benchmark.warnings if may_download.get() else ():  # `plan` has a place for them
+        notice(warning)
+    if spec.model.plugin and benchmark.stored and not benchmark.frozen:
+        spec = _as_the_model_takes_it(spec, benchmark)
+        benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
     _check_orders(benchmark, spec.split, orders)
     if isinstance(spec, OutsideSpec):
         return replace(spec, fingerprint=benchmark.content)
@@ -31,6 +39,13 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
         raise OptionError(
             "data.normalize", "this pretrained model normalises its input itself. Set it to false."
         )
+    if spec.model.integers and spec.split.normalize:
+        raise OptionError("data.normalize", "this model takes whole numbers, which cannot be standardised.")
+    growing = spec.train.head == "growing"
+    if growing or getattr(spec.method.factory, "needs_disjoint_tasks", False):
+        key = "train.head" if growing else "method.name"
+        if not make_tasks(benchmark, spec.split, orders[0]).disjoint:
+            raise OptionError(key, "needs tasks that share no class, and these do.")
     needs_images = getattr(spec.method.factory, "needs_images", False)
     if needs_images and (len(shape) != 3 or shape[0] not in (1, 3)):
         raise OptionError(
@@ -44,6 +59,31 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     if spec.method.plugin:
         check_first_loss(stand_in(spec))
     return spec
+
+
+def _as_the_model_takes_it(spec: RunSpec, benchmark: Benchmark) -> RunSpec:
+    """An array does not say if it holds grey images or time series, pixels or token ids. The model does."""
+    stored, reading = benchmark.stored, spec.data.reading
+    assert stored
+    if reading.raw is False or (not reading.raw and len(stored.shape) == 3):
+        return spec
+    shape = stored.shape or (1,)
+    raw = replace(spec, data=replace(spec.data, reading=replace(reading, raw=True)))
+    whole = replace(raw, model=replace(spec.model, integers=True))
+    counted = _traits(whole.model, shape) if stored.whole and not reading.scale else None
+    if counted and counted.embeds:
+        return whole
+    if _traits(spec.model, benchmark.input_shape):
+        return spec
+    return raw if _traits(spec.model, shape) else whole if counted else spec
+
+
+@lru_cache
+def _traits(model: Component, shape: tuple[int, ...]) -> Traits | None:
+    try:
+        return bounded_traits(model, shape)
+    except Exception:  # if no form suits it, the usual one's error is shown
+        return None
 
 
 @lru_cache(maxsize=4)
@@ -64,7 +104,7 @@ def _check_orders(benchmark: Benchmark, split: Split, orders: tuple[Order, ...])
         )
     seen: dict[Any, Order] = {}
     for order in orders:
-        twin = seen.setdefault(make_tasks(benchmark, split, order).classes, order)
+        twin = seen.setdefault(repr(make_tasks(benchmark, split, order).order_names()), order)
         drawn = isinstance(twin, int) or isinstance(order, int)  # a shuffle may give any order
         if twin != order and not drawn:
             raise OptionError(

@@ -22,10 +22,11 @@ _MISPLACED = ("seeds", "orders", "fwt", "keep_models", "confirm")  # when they s
 _SINGLE = (*_MISPLACED, "verdict", "timeout")
 # Each of these says who trains an arm.
 _TRAINERS = ("method.name", "trainer.name", "trainer.command")
+NAMED_ORDERS: dict[str, Order] = {"natural": "natural", "standard": "standard"}
 MAX_ARMS = 200
 MAX_LISTED = 10_000
 # For these, data.root is the data itself. For the others it is a folder in which to look.
-_ROOT_IS_THE_DATA = ("npz", "folders")
+_ROOT_IS_THE_DATA = ("npz", "tensors", "table", "folders")
 
 
 @dataclass
@@ -186,7 +187,7 @@ def read_seeds(value: Any, key: str) -> tuple[int, ...]:
 
 
 def read_orders(value: Any, key: str) -> tuple[Order, ...]:
-    listed = [value] if str(value).strip().lower() == "natural" else _listed(value, key)
+    listed = [value] if str(value).strip().lower() in NAMED_ORDERS else _listed(value, key)
     return _distinct([_order(order, key) for order in listed], key)
 
 
@@ -216,13 +217,13 @@ def _listed(value: Any, key: str) -> list[Any]:
 def _order(value: Any, key: str) -> Order:
     if isinstance(value, list) and value and all(type(item) in (int, str) for item in value):
         return tuple(value)
-    if isinstance(value, str) and value.strip().lower() == "natural":
-        return "natural"
+    if isinstance(value, str) and value.strip().lower() in NAMED_ORDERS:
+        return NAMED_ORDERS[value.strip().lower()]
     try:
         return coerce(value, Index, key)
     except OptionError:
         raise OptionError(
-            key, f'each is a shuffle seed, "natural" or a list of classes, not {value!r}.'
+            key, f'each is a shuffle seed, "natural", "standard" or a list of classes, not {value!r}.'
         ) from None
 
 

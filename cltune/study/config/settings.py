@@ -1,6 +1,7 @@
 """Turns the flat settings of one configuration into a checked run spec."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -8,22 +9,34 @@ from typing import Any
 
 from cltune import registry
 from cltune.checking import coerce, resolve
+from cltune.data.benchmark import MAX_TASKS
+from cltune.data.resident import load_benchmark
 from cltune.engine.contracts import check_factory, check_weights, checked_terms
 from cltune.engine.sizes import check_layers
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
-from cltune.options import NonNegative, accepts, bare, options_of
+from cltune.options import Count, NonNegative, accepts, bare, options_of, parameters_of
 from cltune.plugins.guard import guarded
 from cltune.plugins.plugin import Plugin, find_plugin
-from cltune.spec import Component, Features, OutsideSpec, Pairs, RunSpec, Split, Train
+from cltune.spec import (
+    LATER_SPLIT_KEYS,
+    Component,
+    Features,
+    OutsideSpec,
+    Pairs,
+    Reading,
+    RunSpec,
+    Split,
+    Train,
+)
 from cltune.study.config.features import feature_keys
 from cltune.study.config.layers import SECTIONS, home_of
 from cltune.study.config.trainer import read_trainer
 from cltune.weighting import Weighting
 
 _DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}
-_ALIASES = {"der++": "derpp", "hypernet": "hnet"}
-MAX_TASKS = 1000
+_ALIASES = {"der++": "derpp", "hypernet": "hnet", "pt": "tensors", "npy": "tensors", "csv": "table"}
+_SAME_FOR_ALL_TASKS = {"ema", "precision", "eval_every", "eval_ahead"}
 
 
 @dataclass(frozen=True)
@@ -51,10 +64,12 @@ class Reader:
             section, _, name = key.partition(".")
             sections[section][name] = value
         unused: dict[str, str] = {}
-        own = {name: sections["data"].pop(name) for name in options_of(Split) if name in sections["data"]}
-        split = Split(**resolve(Split, own, "data", self.folder))
-        if split.tasks > MAX_TASKS:
-            raise OptionError("data.tasks", f"{split.tasks:,} is more than the limit of {MAX_TASKS:,}.")
+        own = {
+            name: sections["data"].pop(name)
+            for name in options_of(Split).keys() - LATER_SPLIT_KEYS
+            if name in sections["data"]
+        }
+        split = _split(own)
         if sections["trainer"].keys() & {"name", "command"}:
             trainer = read_trainer(sections["trainer"], self.folder, partial(self._plugin, "trainer"), unused)
             declared = "name" in sections["data"]
@@ -66,23 +81,31 @@ class Reader:
             unused |= dict.fromkeys(
                 idle, "would be ignored: another trainer gets only the keys of [trainer]."
             )
-            data = self._data(sections["data"], unused) if declared else None
+            data, split = self._data(sections["data"], own, unused) if declared else (None, split)
             return Configuration(OutsideSpec.of(trainer, data, split), unused)
         unused |= {
             f"trainer.{key}": "would be ignored without trainer.name or trainer.command."
             for key in sections["trainer"]
         }
-        train = Train(**self.options(Train, sections["train"], "train", "[train]", unused))
-        parts = {"data": self._data(sections["data"], unused)}
-        if parts["data"].features and not sections["model"]:
+        train, first = self._train(sections["train"], unused)
+        if "features" in sections["data"] and not sections["model"]:
             sections["model"]["name"] = "linear"
-        parts |= {
+        parts = {
             kind: self._component(kind, sections[kind], unused) for kind in ("method", "weighting", "model")
         }
+        parts["data"], split = self._data(sections["data"], own, unused)
         method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
         lambdas = _lambdas(method, parts["method"].name, split.tasks, sections["lambda"], unused)
         spec = RunSpec(
-            parts["data"], "", split, parts["model"], parts["method"], parts["weighting"], train, lambdas
+            parts["data"],
+            "",
+            split,
+            parts["model"],
+            parts["method"],
+            parts["weighting"],
+            train,
+            lambdas,
+            first=first,
         )
         _check_combination(spec, method, weighting, unused)
         if not lambdas:  # the weighting's options do nothing, so they must not tell runs apart
@@ -133,12 +156,51 @@ class Reader:
             self._plugins[kind, name] = plugin
         return self._plugins[kind, name]
 
-    def _data(self, given: dict[str, Any], unused: dict[str, str]) -> Component:
-        """A plug-in that has an argument called `features` keeps it."""
+    def _train(self, given: dict[str, Any], unused: dict[str, str]) -> tuple[Train, Pairs]:
+        """And the values of `first_KEY`, which hold during the first task."""
+        changeable = options_of(Train).keys() - _SAME_FOR_ALL_TASKS
+        first = {name: given.pop(f"first_{name}") for name in sorted(changeable) if f"first_{name}" in given}
+        idle: dict[str, str] = {}
+        idle_at_first: dict[str, str] = {}
+        train = self.options(Train, given, "train", "[train]", idle)
+        try:
+            start = self.options(Train, given | first, "train", "[train]", idle_at_first) if first else train
+        except OptionError as error:
+            raise OptionError(error.key.replace("train.", "train.first_"), error.cause) from None
+        for key, reason in idle_at_first.items():
+            if (name := key.removeprefix("train.")) in first:
+                unused[f"train.first_{name}"] = reason
+        unused |= idle
+        return Train(**train), tuple(
+            (name, v) for name, v in start.items() if name in first or v != train[name]
+        )
+
+    def _data(
+        self, given: dict[str, Any], of_split: dict[str, Any], unused: dict[str, str]
+    ) -> tuple[Component, Split]:
+        """A plug-in that has an argument of the same name as a key keeps it."""
         spare: dict[str, str] = {}
         source = self._component("data", dict(given), spare)
-        own = {name: given[name] for name in options_of(feature_keys) if spare.pop(f"data.{name}", None)}
+
+        def taken(names: Iterable[str]) -> dict[str, Any]:
+            return {name: given[name] for name in names if spare.pop(f"data.{name}", None)}
+
+        if source.plugin or "cltune_reading" in parameters_of(source.factory):
+            reading = resolve(Reading, taken(options_of(Reading)), "data", self.folder)
+            source = replace(source, reading=Reading(**reading))
+        own, split = taken(options_of(feature_keys)), _split(of_split | taken(LATER_SPLIT_KEYS))
         unused |= spare
+        if split.disjoint is not None and not split.blurry:
+            unused["data.disjoint"], split = (
+                "would be ignored without data.blurry.",
+                replace(split, disjoint=None),
+            )
+        if "tasks" not in of_split and (source.plugin or accepts(source.factory, "own_tasks")):
+            with suppress(Exception):  # it is reported in its turn, after any mistake in the keys
+                split = replace(split, tasks=len(load_benchmark(source).task_names) or split.tasks)
+        return self._with_features(source, own, unused), split
+
+    def _with_features(self, source: Component, own: dict[str, Any], unused: dict[str, str]) -> Component:
         keys = resolve(feature_keys, own, "data", self.folder)
         if not keys["features"]:
             unused |= {f"data.{k}": "would be ignored without data.features." for k in own if k != "features"}
@@ -170,6 +232,17 @@ class Reader:
         if not component.plugin:
             check_layers(kind, options)
         return replace(component, options=tuple(sorted(options.items())))
+
+
+def _split(given: dict[str, Any]) -> Split:
+    sizes = None
+    if isinstance(given.get("tasks"), list | tuple):
+        sizes = coerce(given["tasks"], tuple[Count, ...], "data.tasks")
+        given = given | {"tasks": len(sizes)}
+    split = Split(**resolve(Split, given, "data", Path()), task_sizes=sizes)
+    if split.tasks > MAX_TASKS:
+        raise OptionError("data.tasks", f"{split.tasks:,} is more than the limit of {MAX_TASKS:,}.")
+    return split
 
 
 def _lambdas(
@@ -209,6 +282,8 @@ def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unus
         raise OptionError(
             "train.eval_every", f"{name} cannot be scored during a task: {method.no_eval_every}"
         )
+    if spec.train.eval_ahead and method.needs_task_identity:
+        raise OptionError("train.eval_ahead", f"{name} has no network for a task that it has not met.")
     if spec.train.head and spec.split.scenario != "class":
         raise OptionError("train.head", 'would be ignored: it is for data.scenario = "class".')
     if spec.train.ema and spec.split.tasks == 1:

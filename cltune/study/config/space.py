@@ -63,7 +63,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Range:
-    """`points` makes it a list of evenly spaced values, as a grid needs. `integer` is for keys of no known type."""
+    """`points` makes it a list of evenly spaced values, as a grid needs."""
 
     low: float
     high: float

@@ -118,7 +118,9 @@ class _Coordinator:
 
     def _finish(self, trials: list[tuple[Arm, Trial]], progress: tqdm) -> None:
         runs = {run.key: run for _, trial in trials for run in (*trial.runs, *trial.references)}
-        stored, faults = look_up(self._store, (run for key, run in runs.items() if key not in self._outcomes))
+        stored, faults = look_up(
+            self._store, (run for key, run in runs.items() if key not in self._outcomes), writing=True
+        )
         self._outcomes |= stored
         self._store.supersede(faults)
         for note in retraining_notes(faults):

@@ -1,6 +1,7 @@
 """A study and its trials in the form in which they are stored."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from statistics import fmean
@@ -8,8 +9,9 @@ from typing import Any
 
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
+from cltune.errors import CltuneError
 from cltune.results import UNNAMED_BENCHMARK, ArmInfo
-from cltune.spec import CORRECTIONS, RunSpec, Split, digest, order_text
+from cltune.spec import CORRECTIONS, LATER_SPLIT_KEYS, RunSpec, Split, digest, order_text
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
@@ -35,6 +37,13 @@ def _info(study: Study, arm: Arm) -> ArmInfo:
     return ArmInfo(arm.name, settings, space, search.sampler, search.protocol, search.objective, shown_as)
 
 
+def _content(spec: RunSpec) -> str:
+    """Two models that take one file in two forms are still on one benchmark."""
+    with suppress(CltuneError):
+        return load_benchmark(replace(spec.data, reading=replace(spec.data.reading, raw=None))).content
+    return load_benchmark(spec.data).content
+
+
 @dataclass
 class TrialDescriber:
     study: Study
@@ -55,7 +64,7 @@ class TrialDescriber:
         chance = 0.0
         if spec.data.name:
             data = load_benchmark(spec.data)
-            benchmark = self._benchmark(spec), data.content, spec.split.scenario == "task"
+            benchmark = self._benchmark(spec), _content(spec), spec.split.scenario == "task"
             chance = fmean(make_tasks(data, spec.split, spec.order).chance(spec.split.tasks - 1))
         return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells, chance)
 
@@ -63,12 +72,12 @@ class TrialDescriber:
         """Augmentation, normalisation and features are a contender's choices. All else is the benchmark."""
         split, content = (
             replace(spec.split, augment=False, normalize=False),
-            load_benchmark(spec.data).content,
+            _content(spec),
         )
         if (key := (content, split)) not in self._benchmarks:
             name = f"{'permuted ' * split.permute}{spec.data.name}"
             label = f"{name}, {split.scenario}-incremental, {split.tasks} task{'s' * (split.tasks > 1)}"
-            for option in ("validation", "per_class", "split_seed"):
+            for option in ("validation", "per_class", "split_seed", "task_sizes", *LATER_SPLIT_KEYS):
                 if getattr(split, option) != getattr(Split, option):
                     label += f", {option} {getattr(split, option)}"
             if label in self._benchmarks.values():

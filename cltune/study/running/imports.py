@@ -22,7 +22,7 @@ from cltune.store.queries import Store
 from cltune.study.running.optuna_trials import ON_TEST, distribution, parameters
 
 # Optuna stores a trial at a time, and slowly.
-MOST_TRIALS_SHOWN = 300
+MOST_TRIALS_SHOWN = 160
 
 
 def store_import(imported: Imported, location: Location) -> StudyResults:

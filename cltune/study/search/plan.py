@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from cltune.engine.corrections import fault_of, is_suspect
+from cltune.engine.corrections import fault_of, is_suspect, lacks_pooled_scores, with_pooled_scores
 from cltune.records import Outcome
 from cltune.spec import RunSpec
 from cltune.store.queries import Store
@@ -25,12 +25,20 @@ class ArmPlan:
     undecided: int = 0
 
 
-def look_up(store: Store | None, runs: Iterable[RunSpec]) -> tuple[dict[str, Outcome], dict[str, str]]:
+def look_up(
+    store: Store | None, runs: Iterable[RunSpec], writing: bool = False
+) -> tuple[dict[str, Outcome], dict[str, str]]:
     """By key, the stored results that stand, and the fault of each that an earlier cltune got wrong."""
     if store is None:
         return {}, {}
     specs = {run.key: run for run in runs}
     outcomes = {key: found for key, found in store.outcomes(specs).items() if found.status != "failed"}
+    older = store.records(
+        key for key, outcome in outcomes.items() if lacks_pooled_scores(specs[key], outcome)
+    )
+    completed = {key: with_pooled_scores(specs[key], outcomes[key], record) for key, record in older.items()}
+    store.add_scores(completed if writing else {})
+    outcomes |= completed
     suspects = store.records(key for key, outcome in outcomes.items() if is_suspect(specs[key], outcome))
     faults = {key: fault for key, record in suspects.items() if (fault := fault_of(specs[key], record))}
     return {key: outcome for key, outcome in outcomes.items() if key not in faults}, faults
