@@ -1,5 +1,6 @@
 """Reads the text files with which a set of images says which are for testing, or what their labels are."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -108,7 +109,7 @@ class _Finder:
 
 
 def _candidates(folder: Path) -> Iterator[Path]:
-    places = [folder, folder.parent]
+    places = [place for place in (folder, folder.parent) if os.access(place, os.R_OK)]
     places += [inner for place in places for name in _FOLDERS if (inner := child(place, name))]
     for place in dict.fromkeys(places):
         yield from (
