@@ -1,9 +1,10 @@
 """A study as the analysis sees it: what was asked for, and one table of runs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+from cltune.errors import OptionError, suggest
 from cltune.options import Positive, Rule
 from cltune.records import RunRecord
 from cltune.scores import COLUMNS
@@ -107,6 +108,7 @@ class StudyResults:
     warning: says if an earlier cltune may have stored wrong numbers.
     finished: nothing more is to be trained. chance: the final accuracy of guessing, by benchmark.
     imported: None unless it came from a table; then what was made of that table, in sentences.
+    labels: by arm or searched key, another name to show.
     """
 
     name: str
@@ -124,7 +126,26 @@ class StudyResults:
     finished: bool = True
     chance: dict[str, float] = field(default_factory=dict)
     imported: tuple[str, ...] | None = None
+    labels: dict[str, str] = field(default_factory=dict)
 
     @property
     def margin(self) -> float:
         return (self.verdict or VerdictPlan()).margin
+
+    def labelled(self, labels: Mapping[str, Any], source: str) -> "StudyResults":
+        return replace(self, labels=checked_labels({**self.labels, **labels}, self.arms, source))
+
+
+def checked_labels(given: Mapping[str, Any], arms: Sequence[Any], source: str) -> dict[str, str]:
+    """arms: anything with a name and a space. A name may be given in any letter case."""
+    names = [*(key for arm in arms for key in arm.space), *(arm.name for arm in arms)]
+    known, labels = {name.lower(): name for name in names} | {name: name for name in names}, {}
+    for name, label in given.items():
+        if not (found := known.get(name) or known.get(name.lower())):
+            raise OptionError(source, f"{name!r} is no arm and no searched key. {suggest(name, names)}")
+        if not isinstance(label, str) or not 0 < len(label.strip()) <= 200:
+            raise OptionError(source, f"the label of {name!r} must be text of 1 to 200 characters.")
+        labels[found] = label.strip()
+    if len({labels.get(arm.name, arm.name) for arm in arms}) < len(arms):
+        raise OptionError(source, "two arms would have the same name.")
+    return labels

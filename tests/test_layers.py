@@ -12,7 +12,7 @@ PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
 FOUNDATION = "errors files network notices randomness orders registry options checking plugins spec"
 TRAINING = "kernels models data weighting methods engine"
-ANALYSIS = "arms groups samples stats escaping wording figures report export notebook"
+ANALYSIS = "arms groups samples stats escaping labels wording figures report export notebook"
 STUDY = "config search running api cli __main__"
 LAYERS = [
     *f"{FOUNDATION} metrics scores ranking records outside results store".split(),

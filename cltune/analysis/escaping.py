@@ -3,6 +3,10 @@
 import html
 import re
 import unicodedata
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DECIMAL = re.compile(r"-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LATEX = {
@@ -45,6 +49,11 @@ def for_spreadsheet(text: str) -> str:
     """An apostrophe before anything that a spreadsheet would run as a formula."""
     runs = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return "'" + text if runs and not _DECIMAL.fullmatch(text) else text
+
+
+def as_csv(frame: "pd.DataFrame") -> str:
+    safe = frame.astype(object).map(lambda cell: for_spreadsheet(cell) if isinstance(cell, str) else cell)
+    return safe.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")
 
 
 def for_latex(text: str) -> str:

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import pandas as pd
 
 from cltune.analysis.arms import count_status, finished
-from cltune.analysis.escaping import for_spreadsheet
+from cltune.analysis.escaping import as_csv
 from cltune.analysis.groups import group_arms, reported_score, unlike
+from cltune.analysis.labels import relabelled
 from cltune.analysis.report.layout import Table, as_latex, as_markdown
 from cltune.analysis.report.tables import scores_table
 from cltune.analysis.report.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
@@ -55,12 +56,21 @@ def export_text(
 ) -> str:
     """By default the runs for CSV and JSON, and the summary for Markdown and LaTeX."""
     if format in _LAYOUTS:
-        if table in ("tasks", "orders"):
-            raise OptionError("--table", f"{table} is too wide for a page. Use --format csv or json.")
-        if table == "verdicts":
-            return _LAYOUTS[format](_verdicts_for_a_page(results))
-        tables = _run_tables(results, tuning) if table == "runs" else map(scores_table, group_arms(results))
-        return "\n".join(map(_LAYOUTS[format], tables))
+        with relabelled(results) as shown:
+            return _page_text(shown, format, table, tuning)
+    return _data_text(results, format, table, tuning)
+
+
+def _page_text(results: StudyResults, format: Format, table: Kind | None, tuning: bool) -> str:
+    if table in ("tasks", "orders"):
+        raise OptionError("--table", f"{table} is too wide for a page. Use --format csv or json.")
+    if table == "verdicts":
+        return _LAYOUTS[format](_verdicts_for_a_page(results))
+    tables = _run_tables(results, tuning) if table == "runs" else map(scores_table, group_arms(results))
+    return "\n".join(map(_LAYOUTS[format], tables))
+
+
+def _data_text(results: StudyResults, format: Format, table: Kind | None, tuning: bool) -> str:
     frames = {"summary": summary, "orders": _orders, "verdicts": verdicts}
     frame = frames[table](results) if table in frames else finished_runs(results, tuning)
     if table == "tasks":
@@ -69,8 +79,7 @@ def export_text(
     if format == "csv" and table in (None, "runs"):
         frame[ABOUT] = frame["arm"].drop_duplicates().map(lambda arm: json.dumps(about[arm]))
     if format == "csv":
-        safe = frame.astype(object).map(lambda cell: for_spreadsheet(cell) if isinstance(cell, str) else cell)
-        return safe.rename(columns=for_spreadsheet).to_csv(index=False, lineterminator="\n")
+        return as_csv(frame)
     records = [{key: _or_null(value) for key, value in row.items()} for row in frame.to_dict("records")]
     return json.dumps(records, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 

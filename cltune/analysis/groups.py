@@ -13,7 +13,7 @@ from cltune.scores import TESTED, VALIDATED
 
 _RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize", "data.features")
 # Outside options that, by their names, set a budget or a benchmark.
-_OUTSIDE_RESOURCES = re.compile("(?i)epoch|buffer|mem(ory)?_?size|data_?set|backbone|tasks|scenario")
+OUTSIDE_RESOURCES = re.compile("(?i)epoch|buffer|mem(ory)?_?size|data_?set|backbone|tasks|scenario")
 _TOLD = {True: "given", False: "not given"}
 _UNDER_STUDY = ("method.name", "train.ema", "train.eval_every", "train.eval_ahead")
 
@@ -47,7 +47,7 @@ def unlike(arms: Sequence[ArmRuns]) -> dict[str, dict[Level, list[str]]]:
             if (
                 (key.startswith(_RESOURCES) and key not in _UNDER_STUDY)
                 if own
-                else _OUTSIDE_RESOURCES.search(key)
+                else OUTSIDE_RESOURCES.search(key)
             ):
                 found.setdefault(key, {}).setdefault(level(value), []).append(arm.name)
     return {key: names for key, names in found.items() if len(names) > 1}

@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from cltune.analysis import export
 from cltune.analysis.figures.canvas import hover
 from cltune.analysis.groups import group_arms
+from cltune.analysis.labels import relabelled
 from cltune.analysis.report.answers import answers
 from cltune.analysis.report.cautions import cautions
 from cltune.analysis.report.chapters import chapters
@@ -63,7 +64,9 @@ class Analysis:
     def figures(self) -> dict[str, go.Figure]:
         """By the names in the report, each with its caption below it."""
         found = {}
-        for figure in (figure for chapter in chapters(self._results) for figure in chapter.figures):
+        with relabelled(self._results) as shown:
+            content = chapters(shown)
+        for figure in (figure for chapter in content for figure in chapter.figures):
             spec, caption = figure.for_screen(), hover(figure.caption, 95)
             room = 75 + 15 * (caption.count("<br>") + 1)
             below = {"x": 0, "y": 0, "xref": "paper", "yref": "paper", "yanchor": "top", "yshift": -65}

@@ -6,16 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, Level, in_order
-from cltune.analysis.groups import unlike
+from cltune.analysis.arms import ArmRuns, Level, in_order, level
+from cltune.analysis.groups import OUTSIDE_RESOURCES, unlike
+from cltune.analysis.labels import KEY_LABELS
 from cltune.scores import COSTS, score_of
 
 ABSENT = "–"
+_ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
 
 
 def key_name(key: str) -> str:
     """Also for a source of variance, such as "lambda.replay × seed"."""
-    return re.sub(r"(^| )lambda\.", r"\1λ ", key)
+    return " × ".join(
+        KEY_LABELS.get().get(part) or re.sub(r"^lambda\.", "λ ", part) for part in key.split(" × ")
+    )
 
 
 def value_text(value: Level) -> str:
@@ -63,6 +67,16 @@ def unlike_text(arms: Sequence[ArmRuns]) -> str:
         values = "; ".join(f"{value_text(value)} in {listed(own)}" for value, own in names.items())
         parts.append(f"{key} ({values})")
     return f"Not like for like: the arms differ in {listed(parts)}." if parts else ""
+
+
+def held_text(arms: Sequence[ArmRuns], benchmark: str) -> str:
+    """What a figure of these arms does not vary, so that two figures can be told apart."""
+    held, differing = [benchmark], unlike(arms)
+    for key, value in arms[0].info.settings.items():
+        named = key in _ALWAYS_NAMED or (not arms[0].info.built_in and OUTSIDE_RESOURCES.search(key))
+        if named and key not in differing and not any(key in arm.keys for arm in arms):
+            held.append(setting_text({key: level(value)}))
+    return f"Held fixed: {'; '.join(held)}."
 
 
 def score_name(score: str) -> str:

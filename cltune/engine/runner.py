@@ -4,12 +4,16 @@ import gc
 import platform
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch.func import vmap
 
 from cltune import __version__
 from cltune.data.resident import load_benchmark, resident_inputs
@@ -19,12 +23,23 @@ from cltune.engine.evaluate import pooled_scores
 from cltune.engine.final_model import export_model
 from cltune.engine.job import Job, JobResult
 from cltune.engine.run import Run
+from cltune.engine.tape import Tape
 from cltune.engine.tasks import learn_task
 from cltune.kernels import library
 from cltune.notices import notice
 from cltune.plugins.importer import private_module
 from cltune.records import RunRecord, TaskTrace
 from cltune.spec import CORRECTIONS, RunSpec
+
+
+@cache
+def warm_up(device: str) -> None:
+    """torch loads much of itself on first use, which would be charged to whichever run came first."""
+    with configured(torch.device(device), "float32", 1), Tape() if device == "cpu" else nullcontext():
+        x = torch.ones(2, 2, 2, device=device, requires_grad=True)
+        labels = torch.zeros(2, 2, dtype=torch.long, device=device)
+        losses = vmap(lambda x, y: F.cross_entropy(F.linear(x, x, x[0]), y))(x, labels)
+        torch.autograd.grad(losses, x, torch.ones_like(losses))
 
 
 def load_inputs(spec: RunSpec, device: str, threads: int) -> None:
@@ -66,6 +81,9 @@ def _results(job: Job, device: str, threads: int) -> JobResult:
 def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
     with configured(torch.device(device), job.trainings[0].spec.train.precision, threads):
         runs = [Run(training, torch.device(device)) for training in job.trainings]
+        warm_up(device)
+        if runs[0].traits.has_kernels and device == "cpu":
+            library.available(threads)  # which compiles them
         for run in runs:
             _resume(job, run)
         saved_at = time.monotonic()

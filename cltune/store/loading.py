@@ -66,6 +66,7 @@ def joined(
         verdict=VerdictPlan(**study.verdict) if study.verdict else None,
         finished=study.finished,
         chance={trial.benchmark: trial.chance for trial in trials},
+        labels=study.labels or {},
         imported=None if study.imported is None else tuple(study.imported),
     )
 

@@ -65,6 +65,9 @@ class Location:
         hashed = hashlib.sha256(f"{database}/{study}".encode()).hexdigest()[:10]
         return self.files / kind / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', study)[:40]}-{hashed}"
 
+    def standing_file(self, study: str) -> Path:
+        return self.folder("running", study).with_suffix(".txt")
+
     def log_file(self, run: str) -> Path:
         return self.files / "logs" / f"{run}.log"
 

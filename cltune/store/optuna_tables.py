@@ -1,11 +1,64 @@
-"""Optuna's own tables, in the same database."""
+"""Optuna's own tables, in the same database.
 
-from optuna.storages import RDBStorage
+Its interface commits once for each attribute, and can neither date a trial nor set a running one back. So
+those two things are done in SQL.
+"""
+
+import json
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, DateTime, column, inspect, table, text
 
 from cltune.store.database import Database
 
+if TYPE_CHECKING:
+    from optuna.storages import RDBStorage
+    from optuna.trial import FrozenTrial
 
-def optuna_storage(database: Database) -> RDBStorage:
+# The attribute of an Optuna study that names the cltune study. It survives a renaming in the dashboard.
+OWNER = "cltune study"
+_TRIALS = table(
+    "trials", column("trial_id"), column("datetime_start", DateTime), column("datetime_complete", DateTime)
+)
+
+
+def rewrite_trial(connection: Connection, trial_id: int, trial: "FrozenTrial") -> None:
+    """Everything but its number and its parameters."""
+    attributes = [(key, json.dumps(value)) for key, value in trial.user_attrs.items()]
+    rows: dict[tuple[str, str], list[tuple[object, ...]]] = {
+        ("trial_user_attributes", "key, value_json"): [*attributes],
+        ("trial_intermediate_values", "step, intermediate_value, intermediate_value_type"): [
+            (*point, "FINITE") for point in trial.intermediate_values.items()
+        ],
+        ("trial_values", "objective, value, value_type"): [
+            (*value, "FINITE") for value in enumerate(trial.values or ())
+        ],
+    }
+    for (name, columns), values in rows.items():
+        target = table(name, *map(column, ["trial_id", *columns.split(", ")]))
+        connection.execute(target.delete().where(target.c.trial_id == trial_id))
+        if values:
+            connection.execute(target.insert().values([(trial_id, *row) for row in values]))
+    connection.execute(
+        text(f"UPDATE trials SET state = '{trial.state.name}' WHERE trial_id = :id"), {"id": trial_id}
+    )
+    dates = {"datetime_start": trial.datetime_start, "datetime_complete": trial.datetime_complete}
+    connection.execute(_TRIALS.update().where(_TRIALS.c.trial_id == trial_id).values(dates))
+
+
+def stop_running_trials(database: Database, study: str) -> None:
+    """They wait, until the study is run again."""
+    stop = text(
+        "UPDATE trials SET state = 'WAITING' WHERE state = 'RUNNING' AND study_id IN "
+        "(SELECT study_id FROM study_user_attributes WHERE key = :key AND value_json = :name)"
+    )
+    values = {"key": OWNER, "name": json.dumps(study)}
+    database.transact(lambda db: inspect(db).has_table("trials") and db.execute(stop, values))
+
+
+def optuna_storage(database: Database) -> "RDBStorage":
+    from optuna.storages import RDBStorage
+
     def connect() -> RDBStorage:
         with database.setting_up():
             url = database.location.url.render_as_string(hide_password=False)

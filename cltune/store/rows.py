@@ -36,3 +36,4 @@ class StudyRow:
     corrections: int = 0
     verdict: dict[str, Any] | None = None
     imported: list[str] | None = None
+    labels: dict[str, str] | None = None

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,9 +11,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import optuna
 import pytest
 from PIL import Image
-from synthetic import HOSTILE, Planted, hostile, study
+from processes import Lab
+from synthetic import HOSTILE, Planted, hostile, peak, study
 
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
@@ -22,6 +25,31 @@ sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
 COMMAND = [sys.executable, "-m", "cltune.study"]
+SENSITIVITY = '[data-name="sensitivity-lambda-replay"]'
+WIDTHS = (390, 600, 1024, 1366)
+# What sticks out of the page, and the texts of a figure that cover each other or are cut off.
+FAULTS = """() => {
+  const faults = [], page = document.documentElement;
+  if (page.scrollWidth > page.clientWidth) faults.push("the page scrolls sideways");
+  for (const box of document.querySelectorAll(".table, pre"))
+    if (box.scrollWidth > box.clientWidth + 1) faults.push(`scrolls: ${box.textContent.trim().slice(0, 40)}`);
+  for (const plot of document.querySelectorAll(".plot")) {
+    const frame = plot.getBoundingClientRect();
+    const kinds = ".legendtext, .xtick text, .ytick text, .xtitle, .ytitle, .modebar";
+    const texts = [...plot.querySelectorAll(kinds)]
+      .filter(text => !/rotate\\((?!0|-?90)/.test(text.getAttribute("transform")))
+      .map(text => [text.textContent, text.getBoundingClientRect()]).filter(([, box]) => box.width);
+    texts.forEach(([text, a], place) => {
+      if (a.left < frame.left - 2 || a.right > frame.right + 2)
+        faults.push(`${plot.dataset.name}: ${text} is cut`);
+      for (const [other, b] of texts.slice(0, place))
+        if (Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+            && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 4)
+          faults.push(`${plot.dataset.name}: ${text} covers ${other}`);
+    });
+  }
+  return faults;
+}"""
 TINY = """
 name = "tiny"
 seeds = [0, 1]
@@ -49,6 +77,12 @@ def storage(tmp_path_factory):
 
 @pytest.fixture
 def dashboard(storage):
+    with served(storage) as address:
+        yield address
+
+
+@contextmanager
+def served(storage):
     """The address of plain optuna-dashboard, on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -96,10 +130,15 @@ def opened(url, origin):
     assert faults == []
 
 
+def unfold(page):
+    page.click("#unfold")
+    page.wait_for_selector("body[data-drawn]", timeout=180_000)
+
+
 @contextmanager
 def drawn_report(index):
     with opened(index.as_uri(), index.as_uri()) as page:
-        page.wait_for_selector("body[data-drawn]")
+        unfold(page)
         assert page.locator(".plot").count() == page.locator(".plot:has(.cartesianlayer .xtick)").count() > 0
         yield page
 
@@ -108,14 +147,77 @@ def test_the_report_of_a_real_study_shows_its_numbers(storage):
     runs = load_results("tiny", storage).runs.query("arm == 'fixed'")
     means = runs.groupby("lambda.replay")[["val_faa", "faa"]].mean()
     with drawn_report(next(storage.rglob("index.html"))) as page:
-        curve = page.locator(".findings .plot").evaluate(
-            "plot => plot.data.find(trace => trace.showlegend).y"
-        )
+        curve = page.locator(SENSITIVITY).evaluate("plot => plot.data.find(trace => trace.showlegend).y")
         assert curve == pytest.approx(list(means["faa"]))
         assert (
             f"{means.at[means['val_faa'].idxmax(), 'faa']:.2f} ±" in page.locator("table").first.inner_text()
         )
         assert page.locator('[data-name="stability-gap"], [data-name="weights-replay"]').count() == 2
+
+
+def assert_fits_every_width(index):
+    with opened(index.as_uri(), index.as_uri()) as page:
+        page.set_viewport_size({"width": 1366, "height": 768})
+        for part in ("#verdicts", "#answers")[page.locator("#verdicts").count() == 0 :]:
+            box = page.locator(part).bounding_box()
+            assert box["y"] + box["height"] <= 768
+        for width in WIDTHS:
+            page.set_viewport_size({"width": width, "height": 800})
+            unfold(page)
+            assert page.evaluate(FAULTS) == [], width
+            page.get_by_role("link", name="Does it survive?").click()
+            assert page.locator("nav").bounding_box()["y"] == 0 < page.evaluate("scrollY")
+
+
+def test_two_arms_fit_every_width(storage):
+    assert_fits_every_width(next(storage.rglob("index.html")))
+
+
+def test_twenty_arms_fit_every_width(tmp_path):
+    draws = {"seeds": [0, 1], "orders": ["0", "1"], "tasks": 20}
+    arms = [
+        Planted(f"a rather long name {n}", peak(80 - n / 2, 2.0 ** (n % 5 - 2)), **draws) for n in range(20)
+    ]
+    assert_fits_every_width(write_report(study(*arms), tmp_path))
+
+
+def test_a_running_study_is_shown_everywhere_and_a_killed_one_leaves_no_trial_running(tmp_path):
+    def states():
+        return {name: [trial.state.name for trial in trials] for name, trials in lab.trials().items()}
+
+    with Lab(tmp_path) as lab:
+        lab.hold("0.5-0-0")
+        lab.hold("0.5-1-1")
+        command = lab.start()
+        lab.reach(command, "0.5-0-0")
+        assert states().keys() == {"tiny/plain", "tiny/ema"} and "RUNNING" in states()["tiny/plain"]
+        lab.release("0.5-0-0")
+        lab.reach(command, "0.5-1-1")
+        trial = lab.trials()["tiny/plain"][0]
+        assert (trial.state.name, trial.user_attrs["runs"], len(trial.intermediate_values)) == (
+            "RUNNING",
+            1,
+            4,
+        )
+        assert re.search(r"\d/8 runs, [\d:]+ left; leading: \w+ \(λ replay", lab.command("status").succeed())
+        lab.command("report", "tiny").succeed()
+        assert_fits_every_width(tmp_path / "report" / "index.html")
+        with served(lab.storage) as address, opened(address, address) as page:
+            page.get_by_text("tiny/plain").click()
+            page.locator('a[href$="/trials"]').click()
+            page.get_by_text("Running", exact=True).first.wait_for()
+        command.send(signal.SIGKILL)
+        command.finish()
+        assert "RUNNING" not in states()["tiny/plain"] + states()["tiny/ema"]
+
+        lab.release()
+        lab.start().succeed()
+        assert states() == {"tiny/plain": ["COMPLETE"] * 2, "tiny/ema": ["COMPLETE"] * 2}
+        seconds = lab.export().query("arm == 'plain'").groupby("trial")["seconds"].sum()
+        durations = [trial.duration.total_seconds() for trial in lab.trials()["tiny/plain"]]
+        assert durations == pytest.approx(list(seconds), abs=1e-3)
+        with lab.optuna() as database:
+            assert "FAA" in optuna.load_study(study_name="tiny/plain", storage=database).metric_names[0]
 
 
 def test_the_dashboard_shows_each_arms_figures_and_note(dashboard):
@@ -133,7 +235,7 @@ def test_hostile_names_stay_text(tmp_path):
     with drawn_report(write_report(hostile(), tmp_path)) as page:
         assert page.locator("h1").inner_text() == HOSTILE[0]
         assert page.locator("img").count() == 0
-        legend = page.locator(".findings .legendtext").all_text_contents()
+        legend = page.locator(f"{SENSITIVITY} .legendtext").all_text_contents()
         assert legend[:3] == list(HOSTILE[:3])
 
 
@@ -150,12 +252,14 @@ def test_figure_files_fit_a_column_and_need_no_network(tmp_path, silent_network)
     results = study(Planted("only", tasks=1, seeds=[0], orders=["0"]))
     write_report(results, tmp_path, ["png", "svg", "pdf"])
     names = [figure.name for figure in chapters(results)[0].figures]
-    expected = {f"{name}.{form}" for name in names for form in ("png", "svg", "pdf")}
-    assert {file.name for file in (tmp_path / "figures").iterdir()} == expected
+    forms = ["csv", *(f"{width}{form}" for width in ("", "wide.") for form in ("png", "svg", "pdf"))]
+    expected = {f"{name}.{form}" for name in names for form in forms}
+    assert {file.name for file in (tmp_path / "figures").iterdir()} == expected | {"captions.txt"}
     plot = tmp_path / "figures" / "sensitivity-lambda-replay"
     with Image.open(plot.with_suffix(".png")) as image:
         assert image.width == 3.5 * 384
         assert (0, 0x72, 0xB2) in {colour for _, colour in image.convert("RGB").getcolors(2**24)}
     assert "λ replay" in plot.with_suffix(".svg").read_text()
-    width = re.search(rb"/MediaBox \[0 0 ([\d.]+)", plot.with_suffix(".pdf").read_bytes())[1]
-    assert float(width) / 72 == pytest.approx(3.5, abs=0.05)
+    for suffix, inches in {".pdf": 3.5, ".wide.pdf": 7}.items():
+        width = re.search(rb"/MediaBox \[0 0 ([\d.]+)", plot.with_suffix(suffix).read_bytes())[1]
+        assert float(width) / 72 == pytest.approx(inches, abs=0.05)

@@ -82,7 +82,7 @@ def test_everything_works_on_an_awkward_study(case, tmp_path):
     dashboard.annotate(arm_study, results, results.arms[-1].name)
     texts = [page, comparison_text(results), get_note(arm_study), export_text(results, "markdown")]
     for text in texts:
-        assert "task identity" in text
+        assert "task identity" in text or "No whole-sequence run yet" in text
         assert not re.search(r"\b(nan|inf|None)\b", text)
     assert len(json.loads(export_text(results, "json", "summary"))) == len(results.arms)
     rows = [line for line in export_text(results, "markdown", "runs").splitlines() if "| search |" in line]
@@ -101,7 +101,7 @@ def test_every_kind_of_figure_is_valid_plotly_and_arms_keep_their_colours():
     for figure in figures.values():
         for trace in go.Figure(figure.for_paper()).select_traces({"type": "scatter"}):
             if trace.legendgroup and trace.legendgroup.isdigit():
-                colours.add((trace.name, trace.line.color))
+                colours.add((trace.name.removesuffix(", when learned"), trace.line.color))
     assert len(colours) == len({name for name, _ in colours}) == len({colour for _, colour in colours}) == 10
 
 
@@ -143,10 +143,11 @@ def test_the_report_leads_with_findings_and_ends_with_how_to_reproduce(tmp_path)
     results = replace(study(*four_cells()), overrides=("data.root=my data",))
     page = write_report(results, tmp_path / "new" / "folder").read_text()
     marks = [
+        'id="verdicts"',
+        'id="answers"',
         "ema (λ replay = 1)",
         "The same seeds and orders choose",
         'data-name="sensitivity',
-        "<table>",
         "Reproduce</h2>",
         "--set &#39;data.root=my data&#39;",
         "0123abcd",

@@ -5,7 +5,7 @@ from processes import assert_same
 
 import cltune
 from cltune.study.api import load_results
-from cltune.study.running import execute
+from cltune.study.running import process
 
 STACKS_OF_TWO = """
 import torch
@@ -63,7 +63,7 @@ def test_a_plugin_that_exits_fails_only_its_own_run(lab):
 
 
 def test_a_run_that_keeps_killing_its_worker_fails(lab, monkeypatch):
-    monkeypatch.setattr(execute, "_ATTEMPTS", 2)  # each costs a start of Python
+    monkeypatch.setattr(process, "_ATTEMPTS", 2)  # each costs a start of Python
     lab.do("2-0-2", "os.kill(os.getpid(), 9)")
     options = {"overrides": {"seeds": [0]}, "device": "cpu", "workers": 2, "stack": 1}
     runs = cltune.run_study(lab.file, storage=lab.storage, **options)

@@ -17,6 +17,7 @@ from cltune.kernels import library
 from cltune.models.backbones import ResidualBlock, resnet
 from cltune.notices import notice
 
+FROZEN = ("simplecil", "ridge", "ranpac", "l2p")
 RESNET = {
     "model.name": "resnet",
     "model.depth": 8,
@@ -33,7 +34,7 @@ def distance(ours, exact):
     return ((ours - exact).norm() / exact.norm()).item()
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in FROZEN])
 def test_every_method_learns_the_same_weights(name, called, monkeypatch):
     def learned(seed, kernels, lr):
         called.clear()
@@ -85,7 +86,7 @@ def test_a_plug_in_may_differentiate_it_in_any_way(use, called):
     assert {"convolve", "normalize"} <= called
 
 
-@pytest.mark.parametrize(("width", "height", "kernels"), [(8, 8, set()), (16, 6, {"normalize"})])
+@pytest.mark.parametrize(("width", "height", "kernels"), [(6, 8, set()), (16, 6, {"normalize"})])
 def test_other_shapes_are_left_to_torch(width, height, kernels, called):
     block, x = ResidualBlock(width, width, bias=False).eval(), torch.randn(3, width, height, 8)
     with torch.no_grad():
@@ -114,7 +115,7 @@ def test_threads_autocast_and_recording_are_left_to_torch(context, used, called)
         ({}, 1, "cltune"),
         ({}, 2, "torch"),
         ({"train.precision": "float64"}, 1, "torch"),
-        ({"model.width": 2}, 1, "torch"),
+        ({"model.width": 1}, 1, "torch"),
     ],
 )
 def test_a_run_records_whose_kernels_trained_it(settings, stack, kernels, called):

@@ -43,7 +43,10 @@ def test_only_the_wrong_runs_are_trained_again_and_the_old_numbers_still_open(ca
     new = cltune.load_runs("old", storage=".")
     assert set(new["arm"][new["val_aaa"] != old["val_aaa"]]) == {"average", "one-term", "writing", "subclass"}
     pd.testing.assert_frame_equal(new[SCORES], cltune.run_study("study.toml", workers=1)[SCORES])
-    pd.testing.assert_frame_equal(cltune.load_runs("old", storage=".", revision=1), old)
+    measured = old.dropna(axis=1, how="all")  # `run` has worked out their pooled scores too
+    pd.testing.assert_frame_equal(
+        cltune.load_runs("old", storage=".", revision=1)[measured.columns], measured
+    )
     shown = optuna.load_study(study_name="old/one-term", storage="sqlite:///cltune.db")
     assert shown.best_value == pytest.approx(new["val_faa"][new["arm"] == "one-term"].mean())
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cltune.analysis.arms import Level, in_order, is_weight
 from cltune.analysis.escaping import for_plotly
-from cltune.analysis.figures.canvas import Spec, label
+from cltune.analysis.figures.canvas import LEVELS, Spec, label
 from cltune.analysis.wording import key_name, split_name, value_text
 from cltune.scores import COSTS, score_of
 
@@ -41,6 +41,9 @@ class SettingAxis:
         return self.at([self.levels[0], self.levels[-1]])
 
     def spec(self) -> Spec:
+        return self._ticked() | {LEVELS: {place: level for level, place in self._place.items()}}
+
+    def _ticked(self) -> Spec:
         if len(self.levels) <= MOST_TICKS or not self.ordered:
             return axis(self.title, **ticks(self.at(self.levels), tick_labels(self.levels)))
         if not self.logarithmic:
@@ -73,7 +76,7 @@ def round_numbers(low: float, high: float) -> list[float]:
         marks = [mark for mark in marks if 0.99 * low <= mark <= 1.01 * high]
         if len(marks) >= 4:
             break
-    return marks if len(marks) > 1 else [low, high]
+    return marks[:: math.ceil(len(marks) / 6)] if len(marks) > 1 else [low, high]
 
 
 def axis(title: str, **options: Any) -> Spec:
@@ -90,7 +93,8 @@ def log_axis(title: str, values: Iterable[float]) -> Spec:
 
 
 def task_axis(title: str, tasks: int) -> Spec:
-    return axis(title, tick0=1, dtick=math.ceil(tasks / 10))
+    shown = range(1, tasks + 1, math.ceil(tasks / 10))
+    return axis(title, **ticks(shown, map(str, shown)))
 
 
 def time_axis(tasks: int, first: int = 1) -> Spec:
@@ -104,7 +108,9 @@ def time_axis(tasks: int, first: int = 1) -> Spec:
 
 
 def row_axis(names: Sequence[str]) -> Spec:
-    return axis("", autorange="reversed", showgrid=False, **ticks(range(len(names)), names))
+    return axis("", autorange="reversed", showgrid=False, **ticks(range(len(names)), names)) | {
+        LEVELS: dict(enumerate(names))
+    }
 
 
 def ticks(places: Iterable[float], labels: Iterable[str]) -> Spec:

@@ -1,10 +1,12 @@
 """A figure, in its two sizes, and the users' text that goes into it."""
 
 import hashlib
+import html
 import math
 import re
 import textwrap
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,11 @@ from cltune.analysis.escaping import for_plotly, for_terminal
 
 Spec = dict[str, Any]
 
-# In CSS pixels: 3.5 inches, and 8 points.
+# In CSS pixels: 3.5 inches for one column and 7 for two, and 8 points.
 COLUMN_WIDTH, COLUMN_FONT = 336, 10.7
+# An axis may hold, under this key, what its positions stand for. plotly never sees it.
+LEVELS = "_levels"
+_PATTERNS = ("", "/", ".", "x", "\\", "+", "-", "|")
 _FONTS = "Helvetica, Arial, Liberation Sans, sans-serif"
 _ABOVE_THE_PLOT = {"x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"}
 
@@ -35,10 +40,46 @@ class Figure:
     def for_screen(self) -> Spec:
         return self._sized(13, 1.45, 64)
 
-    def for_paper(self) -> Spec:
-        spec = self._sized(COLUMN_FONT, 1, 56)
-        spec["layout"]["width"] = COLUMN_WIDTH
+    def for_paper(self, columns: int = 1) -> Spec:
+        """Arms can be told apart without colour: by their symbols, and bars by their hatching."""
+        spec = self._sized(COLUMN_FONT, 1 if columns == 1 else 1.15, 56 * columns)
+        spec["layout"]["width"] = COLUMN_WIDTH * columns
+        for place, trace in enumerate(spec["data"]):
+            if trace.get("mode") == "lines" and trace["showlegend"] and "symbol" in trace.get("marker", ()):
+                trace |= {"mode": "lines+markers", "marker": trace["marker"] | {"maxdisplayed": 5, "size": 5}}
+            if trace["type"] == "bar" and trace.get("showlegend"):
+                trace["marker"]["pattern"] = {"shape": _PATTERNS[place % len(_PATTERNS)], "size": 4}
         return spec
+
+    def table(self) -> pd.DataFrame:
+        """What is drawn, unrounded: a row for each point, bar or cell."""
+        across, up = (side.get(LEVELS, {}) for side in (self.x, self.y))
+        rows = []
+        for trace in self.data:
+            name = html.unescape(trace.get("name", "")) + " (edge of ± sd)" * ("fill" in trace)
+            if trace["type"] == "heatmap":
+                points = [
+                    (x, y, value, None, None)
+                    for (y, x), value in np.ndenumerate(trace["z"])
+                    if not math.isnan(value)
+                ]
+            elif trace.get("mode") != "text":
+                whiskers = trace.get("error_y") or trace.get("error_x") or {}
+                errors = whiskers.get("array", ()), whiskers.get("arrayminus", ())
+                colours = trace["marker"]["color"] if "colorbar" in trace.get("marker", ()) else ()
+                points = list(zip_longest(trace["x"], trace["y"], colours, *errors))
+            else:
+                continue
+            rows += [
+                (name, across.get(x, x), up.get(y, y), *more)
+                for x, y, *more in points
+                if not pd.isna(x) and not pd.isna(y)
+            ]
+        x, y = (html.unescape(side["title"]["text"]) or "row" for side in (self.x, self.y))
+        table = pd.DataFrame(rows, columns=["series", "x", "y", "value", "whisker", "lower whisker"]).dropna(
+            axis=1, how="all"
+        )
+        return table.rename(columns={"x": x, "y": y})
 
     def _sized(self, font: float, scale: float, characters: int) -> Spec:
         names = [trace["name"] for trace in self.data if trace.get("showlegend")]
@@ -53,6 +94,9 @@ class Figure:
             "showlegend": bool(names),
             "legend": _ABOVE_THE_PLOT | {"orientation": "h", "traceorder": "normal", "tracegroupgap": 0},
             "hovermode": "closest",
+            "meta": {
+                "plot": round(self.height * scale)
+            },  # the page adds the legend's height for its own width
         }
         return _plain(
             {"data": self.data, "layout": layout | {"xaxis": self.x, "yaxis": self.y, "shapes": self.shapes}}
@@ -82,7 +126,7 @@ def file_name(*parts: str) -> str:
 def _plain(value: Any) -> Any:
     """As strict JSON, in which plotly reads null as a gap."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items() if item is not None}
+        return {key: _plain(item) for key, item in value.items() if item is not None and key != LEVELS}
     if isinstance(value, np.ndarray | np.generic | pd.Series):
         return _plain(value.tolist())
     if isinstance(value, list | tuple):

@@ -8,13 +8,10 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.learning import Records
-from cltune.analysis.figures.marks import heat_map
+from cltune.analysis.figures.marks import heat_map, on_one_scale
 from cltune.analysis.samples import square
-from cltune.analysis.wording import counted
+from cltune.analysis.wording import choice, counted
 from cltune.records import RunRecord
-
-# Blue through white to vermilion, from the arms' palette.
-DIVERGING = [[0, "#0072B2"], [0.5, "#f7f7f7"], [1, "#D55E00"]]
 
 
 def hypernet_maps(records: Records) -> Iterator[Figure]:
@@ -24,17 +21,24 @@ def hypernet_maps(records: Records) -> Iterator[Figure]:
         usable = [r for r in runs if r.status == "complete" and all("embedding" in t.notes for t in r.traces)]
         if usable and len(usable[0].traces) > 1:
             hypernets[arm] = usable
+    transfer, apart = list[Figure](), list[Figure]()
     for arm, runs in hypernets.items():
         runs = _first_order(runs)
         if any(trace.notes.get("h_scores") for trace in runs[0].traces):
             scores = [square([trace.notes.get("h_scores", []) for trace in run.traces]) for run in runs]
             caption = (
-                f"{arm.name}: the H-score of each earlier task's features on the new task, {_over(runs)}."
+                f"{arm.name} ({choice(arm)}): the H-score of each earlier task's features on the new task, "
+                f"{_over(runs)}."
             )
-            yield heat_map(file_name("h-scores", arm.name), caption, _below_diagonal(scores), "H-score")
-        caption = f"{arm.name}: the Euclidean distance between task embeddings, {_over(runs)}."
+            transfer.append(
+                heat_map(file_name("h-scores", arm.name), caption, _below_diagonal(scores), "H-score")
+            )
+        caption = (
+            f"{arm.name} ({choice(arm)}): the Euclidean distance between task embeddings, {_over(runs)}."
+        )
         distances = _below_diagonal([_distances(run) for run in runs])
-        yield heat_map(file_name("embedding-distances", arm.name), caption, distances, "distance")
+        apart.append(heat_map(file_name("embedding-distances", arm.name), caption, distances, "distance"))
+    yield from (*on_one_scale(transfer), *on_one_scale(apart))
     plain = [arm for arm in hypernets if "lambda.guidance" not in arm.info.settings]
     for arm, runs in hypernets.items():
         if plain and arm not in plain:
@@ -49,10 +53,15 @@ def _difference(
     if paired:
         table = _below_diagonal([_distances(run) - _distances(twins[run.seed, run.order]) for run in paired])
         caption = (
-            f"Embedding distances of {arm.name} minus those of {plain.name}, paired by seed, {_over(paired)}."
+            f"Embedding distances of {arm.name} ({choice(arm)}) minus those of {plain.name} "
+            f"({choice(plain)}), paired by seed, {_over(paired)}."
         )
+        if choice(arm) != choice(plain):
+            caption += (
+                " The two are at different settings, so guidance is not the only cause of a difference."
+            )
         name = file_name("embedding-difference", arm.name)
-        yield heat_map(name, caption, table, "change in distance", colorscale=DIVERGING, zmid=0)
+        yield heat_map(name, caption, table, "change in distance", zmid=0)
 
 
 def _first_order(runs: list[RunRecord]) -> list[RunRecord]:

@@ -1,8 +1,10 @@
-"""Figures as PNG, SVG and PDF files, drawn by kaleido in one headless browser."""
+"""Figures as PNG, SVG and PDF files, one and two columns wide, with their data and captions."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
+from cltune.analysis.escaping import as_csv, for_terminal
 from cltune.analysis.figures.canvas import Figure
 from cltune.errors import CltuneError, OptionError, suggest
 
@@ -24,13 +26,17 @@ def write_images(figures: Sequence[Figure], folder: Path, formats: Sequence[str]
     from kaleido import errors
 
     jobs = []
-    for figure in figures:
-        spec = figure.for_paper()
+    for figure, (columns, suffix) in product(figures, {1: "", 2: ".wide"}.items()):
+        spec = figure.for_paper(columns)
         size = {side: spec["layout"][side] for side in ("width", "height")}
         for form in dict.fromkeys(formats):
             options = size | {"format": form, "scale": PNG_SCALE if form == "png" else 1}
-            jobs.append({"fig": spec, "path": folder / f"{figure.name}.{form}", "opts": options})
+            jobs.append({"fig": spec, "path": folder / f"{figure.name}{suffix}.{form}", "opts": options})
     folder.mkdir(exist_ok=True)
+    for figure in figures:
+        (folder / f"{figure.name}.csv").write_text(as_csv(figure.table()), encoding="utf-8", errors="replace")
+    captions = "".join(f"{figure.name}: {for_terminal(figure.caption)}\n" for figure in figures)
+    (folder / "captions.txt").write_text(captions, encoding="utf-8")
     try:
         # By default kaleido fetches MathJax, and waits for ever on a network that does not answer.
         kaleido.write_fig_from_object_sync(jobs, kopts={"mathjax": False}, cancel_on_error=True)

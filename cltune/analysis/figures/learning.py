@@ -10,8 +10,8 @@ import pandas as pd
 from cltune import metrics
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import axis, log_axis, score_axis, task_axis, time_axis
-from cltune.analysis.figures.canvas import Figure, file_name
-from cltune.analysis.figures.marks import band, heat_map, legend_key, marker, series, twin_dash
+from cltune.analysis.figures.canvas import LEVELS, Figure, Spec, file_name, label
+from cltune.analysis.figures.marks import band, heat_map, in_time, legend_key, marker, series, twin_dash
 from cltune.analysis.samples import fractions, over_time, square
 from cltune.analysis.wording import choice, counted, score_name
 from cltune.records import RunRecord, TaskTrace
@@ -50,21 +50,27 @@ def score_curves(records: Records) -> Iterator[Figure]:
 
 
 def learned_against_final(records: Records) -> Iterator[Figure]:
-    tasks = _task_count(records)
-    data = []
+    tasks, data, levels = _task_count(records), [], dict[float, int]()
     for place, (arm, runs) in enumerate(records.items()):
         matrix = _mean_matrix(runs)
         x = np.arange(1, len(matrix) + 1) + 0.7 * ((place + 0.5) / len(records) - 0.5)
         ends = [(x, x), (matrix.diagonal(), matrix[-1])]
         across, up = (np.column_stack([*pair, np.full(len(x), np.nan)]).ravel() for pair in ends)
+        named: Spec = {"hovertext": [f"task {n + 1}" for n in range(len(x))], "hoverinfo": "text+y+name"}
+        learned: Spec = {
+            "marker": marker(arm, hollow=True),
+            "showlegend": False,
+            "name": label(f"{arm.name}, when learned"),
+        }
+        levels |= {at: n + 1 for n, at in enumerate(x)}
         data += [
             series(arm, across, up, "lines", line={"width": 0.8}, showlegend=False, hoverinfo="skip"),
-            series(arm, x, matrix.diagonal(), "markers", marker=marker(arm, hollow=True), showlegend=False),
-            series(arm, x, matrix[-1], "markers"),
+            series(arm, x, matrix.diagonal(), "markers", **learned, **named),
+            series(arm, x, matrix[-1], "markers", **named),
         ]
     data.append(legend_key("when learned", symbol="circle-open"))
     caption = "Mean accuracy on each task when it had just been learned (hollow) and at the end (filled)."
-    side = task_axis("task", tasks) | {"showgrid": False}
+    side = task_axis("task", tasks) | {"showgrid": False, LEVELS: levels}
     yield Figure("learned-and-final", f"{caption} {AT_CHANCE}", data, side, axis("test accuracy (%)"))
 
 
@@ -88,7 +94,7 @@ def during_training(records: Records) -> Iterator[Figure]:
             whole = [r for r in runs if r.status == "complete" and any(t.eval_step for t in r.traces)]
             stretches = (_evaluations(run, task, pick) for run in whole for task in range(len(run.traces)))
             if len(curve := over_time(stretches, "mean")):
-                data.append(series(arm, curve.index, curve, "lines"))
+                data.append(in_time(arm, curve.index, curve))
         if data:
             caption = f"Accuracy during training, over the runs that did not diverge. {remark}"
             y = axis(f"test accuracy, {what} (%)")
@@ -102,7 +108,7 @@ def convergence(records: Records) -> Iterator[Figure]:
         curve = over_time(((task, fractions(t.step, t.steps), _task_loss(t)) for task, t in traces), "median")
         if len(curve):
             line = {"width": 1.2, "dash": twin_dash(arm)}
-            data.append(series(arm, *broken_at_tasks(curve), "lines", line=line))
+            data.append(in_time(arm, *broken_at_tasks(curve), line=line))
             heights += curve.tolist()
     if data:
         caption = "Convergence on each task: the median unweighted training loss of the runs still finite."

@@ -10,7 +10,7 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.escaping import for_plotly
 from cltune.analysis.figures.axes import axis, ticks
-from cltune.analysis.figures.canvas import Figure, Spec, label
+from cltune.analysis.figures.canvas import LEVELS, Figure, Spec, label
 
 # Okabe and Ito's palette without its yellow, which is faint on white, then three of Tol's muted colours.
 COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -64,7 +64,10 @@ def series(
     """A trace in the arm's colour. It has the arm's legend entry unless `showlegend` is False."""
     line = {"color": colour(arm), "width": 1.6} | options.pop("line", {})
     style = {"legendgroup": str(arm.index), "line": line, "marker": marker(arm)}
-    hovering = {"hoverinfo": "text" if "hovertext" in options else "x+y+name"}
+    hovering = {
+        "hoverinfo": "text" if "hovertext" in options else "x+y+name",
+        "hoverlabel": {"namelength": -1},
+    }
     return _scatter(arm.name, x, y, mode) | style | hovering | options
 
 
@@ -87,9 +90,18 @@ def legend_key(name: str, mode: str = "markers", **style: Any) -> Spec:
 
 
 def heat_map(
-    name: str, caption: str, table: pd.DataFrame, unit: str, marked: np.ndarray | None = None, **style: Any
+    name: str,
+    caption: str,
+    table: pd.DataFrame,
+    unit: str,
+    marked: np.ndarray | None = None,
+    chosen: Sequence[tuple[int, int]] = (),
+    **style: Any,
 ) -> Figure:
-    """Rows from the top. The axes take their titles from the table's, and `marked` cells get a cross."""
+    """Rows from the top.
+
+    The axes take their titles from the table's, `marked` cells get a cross, and `chosen` ones a frame.
+    """
     rows, columns = table.shape
     values = table.to_numpy(dtype=float)
     largest = np.nanmax(np.abs(values), initial=0)
@@ -100,11 +112,35 @@ def heat_map(
     trace = {"type": "heatmap", "z": values, "text": text, "texttemplate": "%{text}"}
     trace |= colour_scale(unit) | {"hoverinfo": "z", "hoverongaps": False}
 
+    outline = {"type": "rect", "line": {"color": COLOURS[1], "width": 3}}
+    shapes = [outline | {"x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5} for y, x in chosen]
+
     def side(index: pd.Index, **options: Any) -> Spec:
         shown = range(0, len(index), math.ceil(len(index) / 12))
         return axis(
             str(index.name), showgrid=False, **ticks(shown, (str(index[n]) for n in shown)), **options
-        )
+        ) | {LEVELS: dict(enumerate(index))}
 
     x, y = side(table.columns), side(table.index, autorange="reversed")
-    return Figure(name, caption, [trace | style], x, y, min(max(90 + 28 * rows, 150), 260))
+    return Figure(name, caption, [trace | style], x, y, min(max(90 + 28 * rows, 150), 260), shapes or None)
+
+
+def on_one_scale(figures: Iterable[Figure]) -> list[Figure]:
+    """Heat maps that are to be compared get the same colours for the same values."""
+    figures = list(figures)
+    maps = [trace for figure in figures for trace in figure.data if trace["type"] == "heatmap"]
+    if len(maps) > 1 and np.isfinite(values := np.concatenate([trace["z"].ravel() for trace in maps])).any():
+        for trace in maps:
+            trace |= {"zmin": np.nanmin(values), "zmax": np.nanmax(values)}
+    return figures
+
+
+def in_time(arm: ArmRuns, x: Iterable[float], y: Iterable[float], **options: Any) -> Spec:
+    """A line over `time_axis`, whose hover names the task."""
+    x = np.array(list(x), dtype=float)
+    tasks = np.ceil(x) - 1
+    texts = [
+        "" if math.isnan(at) else f"task {task:.0f}, {at - task:.0%} done"
+        for at, task in zip(x, tasks, strict=True)
+    ]
+    return series(arm, x, y, "lines", hovertext=texts, hoverinfo="text+y+name", **options)

@@ -39,8 +39,7 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
     )
     if len(data) > len(costs):
         data.append(legend_key("had none diverged", symbol="line-ns-open"))
-    if any(cost.diverged for cost in costs.values()):
-        caption += " Diverged runs stop early and so lower the cost."
+        caption += " A run counts up to where its loss stopped being finite, though a stack computes on."
     yield Figure("cost", caption, data, log_axis("total updates", places), axis(score_title(group.score)))
 
 

@@ -40,8 +40,10 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         )
         if is_weight(key) and any(arm.learns_weights for arm in curves):
             caption += " Where weights are learned, λ is their initial value."
-        if any(len(arm.keys) > 1 and arm.sliceable(key) for arm in curves):
-            caption += " Other keys are held as chosen."
+        if held := [
+            f"{arm.name} at {_others(arm, key)}" for arm in curves if arm.keys[1:] and arm.sliceable(key)
+        ]:
+            caption += f" Other keys are held as chosen: {'; '.join(held)}."
         if not all(arm.sliceable(key) for arm in curves):
             caption += " Unjoined marks are sampled trials, in which other keys vary too."
         for arm in group.arms:
@@ -67,6 +69,8 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
     for across, down in islice(combinations(weights_first, 2), MOST_PAIRS):
         trials = arm.along(across, down)
         trials = trials[_full(arm, trials)]
+        if arm.winner not in trials.index:
+            continue
         if min(trials[across].nunique(), trials[down].nunique()) < 2:
             continue
         name = file_name("pair", arm.name, across, down)
@@ -77,9 +81,25 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
             yield _sampled_pair(arm, trials, across, down, name, caption)
             continue
         if len(arm.keys) > 2:
-            caption += " Other keys are held as chosen."
+            caption += f" Other keys are held as chosen: {_others(arm, across, down)}."
+        caption += " The frame marks the chosen cell."
+        chosen_row, chosen_column = (
+            in_order(trials[key]).index(arm.setting(arm.winner)[key]) for key in (down, across)
+        )
         scores, diverged = (_pivot(trials, down, across, column) for column in (arm.score, "diverged"))
-        yield heat_map(name, caption, scores, score_title(arm.score), diverged.to_numpy() > 0)
+        yield heat_map(
+            name,
+            caption,
+            scores,
+            score_title(arm.score),
+            diverged.to_numpy() > 0,
+            [(chosen_row, chosen_column)],
+        )
+
+
+def _others(arm: ArmRuns, *varied: str) -> str:
+    assert arm.winner is not None
+    return setting_text({key: value for key, value in arm.setting(arm.winner).items() if key not in varied})
 
 
 def draw_map(arm: ArmRuns) -> Iterator[Figure]:
@@ -89,7 +109,11 @@ def draw_map(arm: ArmRuns) -> Iterator[Figure]:
         return
     runs = runs.assign(seed=runs["seed"].astype(str), diverged=runs["status"] == "diverged")
     scores, diverged = (_pivot(runs, "order", "seed", column) for column in (arm.score, "diverged"))
-    caption = f"{arm.name} ({choice(arm)}): {split_name(arm.score)} of each seed and order."
+    caption = (
+        f"{arm.name} ({choice(arm)}): {split_name(arm.score)} of each seed and order, at that setting alone."
+    )
+    if (runs["stage"] == "confirm").any():
+        caption += " These are the confirmation runs, which the shares of variance leave out."
     if runs["diverged"].any():
         caption += " A cross marks a diverged run."
     name = file_name("seeds-orders", arm.name)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from cltune.analysis.arms import ArmRuns
+from cltune.analysis.arms import DRAW, ArmRuns
 from cltune.analysis.figures.axes import SettingAxis, axis, row_axis, score_title
 from cltune.analysis.figures.canvas import Figure, file_name, label
 from cltune.analysis.figures.marks import bars, colour, series
@@ -17,12 +17,17 @@ SMALLEST_SHARE = 0.005
 def variance_bars(found: list[VarianceShares]) -> Iterator[Figure]:
     if found:
         shares = {item.arm: item.shares for item in found}
-        caption = f"Where the variance of each arm's test {score_name(found[0].arm.score)} comes from."
+        caption = (
+            f"Where the variance of each arm's test {score_name(found[0].arm.score)} comes from, over every "
+            "setting of its search."
+        )
         sources = variance_sources(found)
-        shown = [s for s in sources if any(own.get(s, 0) >= SMALLEST_SHARE for own in shares.values())]
+        shown = [
+            s for s in sources if s in DRAW or any(own.get(s, 0) >= SMALLEST_SHARE for own in shares.values())
+        ]
         if shown != sources:
-            caption += f" Sources under {SMALLEST_SHARE:.1%} in every arm are left out."
-        yield _bars("variance", caption, shares, shown, "share of the arm's variance (%)")
+            caption += f" Other sources under {SMALLEST_SHARE:.1%} in every arm are left out."
+        yield _bars("variance", caption, shares, shown, "share of variance (%)")
 
 
 def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:

@@ -9,10 +9,20 @@ from cltune.analysis.arms import ArmRuns, is_weight, level
 from cltune.analysis.figures.axes import MOST_TICKS, log_axis, time_axis
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, label
 from cltune.analysis.figures.learning import broken_at_tasks
-from cltune.analysis.figures.marks import DASHES, GREY, legend_key, series, twin_dash
+from cltune.analysis.figures.marks import (
+    COLOURS,
+    DASHES,
+    GREY,
+    SYMBOLS,
+    in_time,
+    legend_key,
+    marker,
+    series,
+    twin_dash,
+)
 from cltune.analysis.groups import Group
 from cltune.analysis.samples import Samples, fractions, over_time
-from cltune.analysis.wording import choice
+from cltune.analysis.wording import choice, key_name, value_text
 from cltune.records import RunRecord
 
 MOST_STARTS = 5
@@ -31,16 +41,12 @@ def relative_weights(group: Group, samples: Samples) -> Iterator[Figure]:
         start = min(np.floor(min(np.nanmin(trace["x"]) for trace in data)), end - 1)
         reference = _terms(next(arm for arm in moving if term in _terms(arm)[1:]))[0]
         caption = (
-            f"The weight of the {term} term relative to the {reference} term. Bold lines are the chosen "
-            f"setting, and thin ones start from the other λ. {SURVIVORS}"
+            f"The weight of the {term} term relative to the {reference} term, at each arm's chosen "
+            f"setting. {SURVIVORS}"
         )
         if any(arm.info.protocol == "per-task" for arm in moving):
             caption += " Steps are the λ chosen anew at each task (the lower median); λ = 0 leaves a gap."
         grid = _fixed_grid(group, term)
-        # One collapsing start would otherwise squeeze everything else into a strip.
-        focus = [y for trace in data if trace["showlegend"] for y in trace["y"] if y > 0] + grid
-        if focus:
-            heights = list(np.clip(heights, min(focus) / 10, max(focus) * 10))
         line = {"color": GREY, "width": 0.7, "dash": "dot"}
         shapes = [
             {"type": "line", "x0": start, "x1": end, "y0": y, "y1": y, "line": line, "layer": "below"}
@@ -61,8 +67,9 @@ def absolute_weights(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
     for index, term in enumerate(_terms(arm)):
         curve = _weight_curve(runs, term)
         if len(curve):
-            style = {"name": label(term), "legendgroup": term, "line": {"dash": DASHES[index % len(DASHES)]}}
-            data.append(series(arm, *broken_at_tasks(curve), "lines", **style))
+            style: Spec = {"name": label(term), "legendgroup": term, "marker": _nth_marker(arm, index)}
+            style["line"] = {"dash": DASHES[index % len(DASHES)]}
+            data.append(in_time(arm, *broken_at_tasks(curve), **style))
     if data:
         heights = [y for trace in data for y in trace["y"]]
         axes = time_axis(len(runs[0].test)), log_axis("weight", heights)
@@ -81,16 +88,40 @@ def _relative(arm: ArmRuns, term: str, samples: Samples) -> Iterator[Spec]:
     if not arm.learns_weights:
         yield from _schedule(arm, key, f"lambda.{reference}", samples.headline(arm))
         return
-    curves = [(True, samples.headline(arm))]
-    if key in arm.keys and arm.info.gridded and arm.winner is not None:
-        others = arm.along(key).drop(arm.winner).index
-        spread = np.unique(np.linspace(0, len(others) - 1, min(len(others), MOST_STARTS)).round().astype(int))
-        curves += [(False, samples.of(arm.search[arm.search["trial"] == trial])) for trial in others[spread]]
-    for chosen, runs in curves:
-        curve = _weight_curve(runs, term, reference)
-        if len(curve):
-            line = {"width": 2 if chosen else 0.7, "dash": twin_dash(arm)}
-            yield series(arm, *broken_at_tasks(curve), "lines", line=line, showlegend=chosen)
+    if len(curve := _weight_curve(samples.headline(arm), term, reference)):
+        yield in_time(arm, *broken_at_tasks(curve), line={"width": 2, "dash": twin_dash(arm)})
+
+
+def weights_by_start(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
+    """Whether a learned weight forgets the λ that it started from."""
+    for term in _terms(arm)[1:] if arm.learns_weights and arm.info.gridded and arm.winner is not None else ():
+        if (key := f"lambda.{term}") not in arm.keys:
+            continue
+        starts, reference, data = arm.along(key)[key], _terms(arm)[0], list[Spec]()
+        spread = np.unique(np.linspace(0, len(starts) - 1, min(len(starts), MOST_STARTS)).round().astype(int))
+        for index, trial in enumerate(starts.index[spread]):
+            if len(
+                curve := _weight_curve(samples.of(arm.search[arm.search["trial"] == trial]), term, reference)
+            ):
+                name, shade = f"from {value_text(starts[trial])}", COLOURS[index]
+                style: Spec = {
+                    "name": name,
+                    "legendgroup": name,
+                    "marker": _nth_marker(arm, index) | {"color": shade},
+                }
+                data.append(in_time(arm, *broken_at_tasks(curve), line={"color": shade}, **style))
+        if len(data) > 1:
+            end = int(np.ceil(max(np.nanmax(trace["x"]) for trace in data)))
+            up = log_axis(f"weight of {term} / {reference}", (y for trace in data for y in trace["y"]))
+            caption = (
+                f"{arm.name}: the relative weight of the {term} term, from each initial {key_name(key)}. "
+                f"{SURVIVORS}"
+            )
+            yield Figure(file_name("starts", term, arm.name), caption, data, time_axis(end - 1), up)
+
+
+def _nth_marker(arm: ArmRuns, index: int) -> Spec:
+    return marker(arm) | {"symbol": SYMBOLS[index % len(SYMBOLS)]}
 
 
 def _weight_curve(runs: list[RunRecord], term: str, over: str | None = None) -> pd.Series:
@@ -119,7 +150,16 @@ def _schedule(arm: ArmRuns, key: str, reference: str, runs: list[RunRecord]) -> 
         tasks = sorted(ratios)
         heights = [float(np.quantile(ratios[task], 0.5, method="lower")) or np.nan for task in tasks]
         x = [task + edge for task in tasks for edge in (1, 2)]
-        yield series(arm, x, np.repeat(heights, 2), "lines", line={"width": 2})
+        texts = [f"task {task + 1}" for task in tasks for _ in range(2)]
+        yield series(
+            arm,
+            x,
+            np.repeat(heights, 2),
+            "lines",
+            line={"width": 2},
+            hovertext=texts,
+            hoverinfo="text+y+name",
+        )
 
 
 def _fixed_grid(group: Group, term: str) -> list[float]:

@@ -1,14 +1,16 @@
 """The content of the report: for each group of arms, its findings, tables and figures in reading order."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures import embeddings, learning, price, sensitivity, sources, weights
 from cltune.analysis.figures.canvas import Figure
+from cltune.analysis.figures.intervals import Interval, interval_plot
+from cltune.analysis.figures.marks import on_one_scale
 from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.report import findings, tables
-from cltune.analysis.report.answers import answers
+from cltune.analysis.report import findings, glance, tables
+from cltune.analysis.report.answers import QUESTIONS, answers
 from cltune.analysis.report.cautions import cautions
 from cltune.analysis.report.differences import contrast_table
 from cltune.analysis.report.layout import Table
@@ -17,38 +19,47 @@ from cltune.analysis.stats.comparisons import ablations, pairwise
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
-from cltune.analysis.wording import benchmark_text, counted, listed
+from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.analysis.wording import benchmark_text, counted, held_text, listed, score_name
 from cltune.results import StudyResults
+
+BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
+PARTS = (BETTER, *QUESTIONS, COST, TRAINING)
 
 
 @dataclass(frozen=True)
 class Section:
+    """question: the part of the report that it belongs to. folded: it is closed until asked for."""
+
+    question: str
     title: str
     tables: list[Table] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    folded: bool = True
 
 
 @dataclass(frozen=True)
 class Chapter:
-    """lead: the figure beside the findings. answers: by arm and question.
+    """answers: by arm and question.
     errors: by arm, the traceback of its first failed run.
     """
 
     title: str
     findings: list[str]
     cautions: list[str]
-    lead: Figure | None
+    intervals: list[Interval]
     sections: list[Section]
     errors: dict[str, str]
     answers: dict[str, dict[str, str]]
 
     @property
     def figures(self) -> list[Figure]:
-        return [*filter(None, [self.lead]), *(f for section in self.sections for f in section.figures)]
+        return [figure for section in self.sections for figure in section.figures]
 
 
-def chapters(results: StudyResults) -> list[Chapter]:
+def chapters(results: StudyResults, judged: Sequence[Comparison] | None = None) -> list[Chapter]:
+    judged = comparisons(results) if judged is None else judged
     samples, taken = Samples(results), set[str]()
 
     def named_apart(figure: Figure, number: int) -> Figure:
@@ -60,16 +71,20 @@ def chapters(results: StudyResults) -> list[Chapter]:
 
     found = []
     for number, group in enumerate(group_arms(results), 1):
-        chapter = _chapter(group, samples, results)
-        lead = named_apart(chapter.lead, number) if chapter.lead else None
+        chapter = _chapter(group, samples, results, judged)
         sections = [replace(s, figures=[named_apart(f, number) for f in s.figures]) for s in chapter.sections]
-        found.append(replace(chapter, lead=lead, sections=sections))
+        found.append(replace(chapter, sections=sections))
     return found
 
 
-def _chapter(group: Group, samples: Samples, results: StudyResults) -> Chapter:
+def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequence[Comparison]) -> Chapter:
+    def told(figure: Figure, arms: Sequence[ArmRuns]) -> Figure:
+        if "Held fixed: " in figure.caption:
+            return figure
+        return replace(figure, caption=f"{figure.caption} {held_text(arms, group.benchmark)}")
+
     def each_arm(draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
-        return [figure for arm in group.arms for figure in draw(arm)]
+        return [told(figure, [arm]) for arm in group.arms for figure in draw(arm)]
 
     # Verdicts take the place of these tests, which have only the few seeds and orders of tuning.
     pairs, effects = ([], []) if results.verdict else (pairwise(group), ablations(group))
@@ -87,26 +102,42 @@ def _chapter(group: Group, samples: Samples, results: StudyResults) -> Chapter:
     settings = [tables.robustness_table(robust)] if robust else []
     settings += [tables.settings_table(tuned)] if tuned else []
     spread = [*sources.variance_bars(shares), *sources.surrogate_figures(surrogates)]
-    spread += each_arm(sensitivity.draw_map)
+    draws = [table for axis in ("order", "seed") if (table := tables.draws_table(group, axis, samples)).rows]
+    compared = glance.intervals(group, judged, [*pairs, *(effect for own in effects for effect in own)])
     withheld = [_withheld(item) for item in surrogates if item.withheld]
     prices = [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)]
-    absolute = each_arm(lambda arm: weights.absolute_weights(arm, samples))
+    absolute = each_arm(
+        lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
+    )
     capping = [f"These are drawn from each arm's first {MOST_HEADLINE_RUNS} headline runs."] * capped
+    which, matters, survives = QUESTIONS
+    differences = [contrast_table(found) for found in (pairs, *effects) if found]
     sections = [
-        Section("Scores", scores),
-        Section("Differences", [contrast_table(found) for found in (pairs, *effects) if found]),
-        Section("Sensitivity", settings, [*curves[1:], *each_arm(sensitivity.pair_maps)]),
-        Section("Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
-        Section("Cost", [tables.cost_table(group)], prices, list(_on_cost(group))),
-        Section("Trade-offs", fronts, list(price.pareto_plots(group))),
-        Section("Weights", figures=[*weights.relative_weights(group, samples), *absolute]),
+        Section(BETTER, "Scores", scores),
         Section(
-            "Training",
+            BETTER,
+            "Differences",
+            differences,
+            list(interval_plot(compared, results.margin, score_name(group.score))),
+        ),
+        Section(which, "Sensitivity", figures=curves[:2], folded=False),
+        Section(which, "Other keys", figures=[*curves[2:], *on_one_scale(each_arm(sensitivity.pair_maps))]),
+        Section(which, "Trade-offs", fronts, list(price.pareto_plots(group))),
+        Section(matters, "Each setting", settings),
+        Section(matters, "Learned weights", figures=[*weights.relative_weights(group, samples), *absolute]),
+        Section(survives, "Orders", draws[:1], folded=len(group.arms) > glance.MOST_ARMS),
+        Section(survives, "Seeds, and each run", draws[1:], on_one_scale(each_arm(sensitivity.draw_map))),
+        Section(survives, "Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
+        Section(COST, "Updates and time", [tables.cost_table(group)], prices, list(_on_cost(group))),
+        Section(
+            TRAINING,
+            "Task by task",
             figures=list(learning.training_figures(records)),
             notes=[*capping, *_on_training(group, records)],
         ),
-        Section("Task embeddings", figures=list(embeddings.hypernet_maps(records))),
+        Section(TRAINING, "Task embeddings", figures=list(embeddings.hypernet_maps(records))),
     ]
+    sections = [replace(s, figures=[told(figure, group.arms) for figure in s.figures]) for s in sections]
     sentences = [
         *findings.on_arms(group, pairs, effects),
         *findings.on_variance(shares),
@@ -117,7 +148,7 @@ def _chapter(group: Group, samples: Samples, results: StudyResults) -> Chapter:
         benchmark_text(group.benchmark, group.task_identity),
         sentences,
         cautions(group),
-        next(iter(curves), None),
+        compared,
         [section for section in sections if section.tables or section.figures or section.notes],
         {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
         {arm.name: said for arm in group.ranked if (said := answers(arm, results.margin, samples))},

@@ -1,17 +1,24 @@
 """Writes a study's report: one HTML file that needs no network, and its figures as files if asked."""
 
 import json
+import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import jinja2
+from markupsafe import escape
 from plotly.offline import get_plotlyjs
 
+from cltune.analysis.figures.canvas import Figure
 from cltune.analysis.figures.images import write_images
-from cltune.analysis.report import answers
-from cltune.analysis.report.chapters import chapters
+from cltune.analysis.figures.intervals import Interval
+from cltune.analysis.groups import group_arms, reported_score
+from cltune.analysis.labels import relabelled
+from cltune.analysis.report import answers, glance
+from cltune.analysis.report.abbreviations import MEANINGS, Explainer
+from cltune.analysis.report.chapters import PARTS, chapters
 from cltune.analysis.report.layout import Table
 from cltune.analysis.report.verdicts import sentence, verdict_notes
 from cltune.analysis.stats.verdicts import comparisons
@@ -19,11 +26,47 @@ from cltune.analysis.wording import ABSENT, counted
 from cltune.errors import CltuneError
 from cltune.files import write_atomically
 from cltune.results import StudyResults
+from cltune.scores import score_of
+from cltune.spec import digest
 
 
 def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) -> Path:
     """Returns the path of `out`/index.html. With `formats`, figures go to `out`/figures/NAME.FORMAT."""
-    content, judged = chapters(results), comparisons(results)
+    index = Path(out) / "index.html"
+    try:
+        with relabelled(results) as shown:
+            page, figures = _rendered(shown)
+        write_atomically(index, page.encode(errors="replace"))
+        if formats and figures:
+            write_images(figures, index.parent / "figures", formats)
+    except OSError as error:
+        raise CltuneError(f"Cannot write the report to {out}: {error.strerror or error}.") from error
+    return index
+
+
+def holds_another(out: Path, results: StudyResults) -> bool:
+    """Whether the folder has the report of some other study."""
+    try:
+        with (out / "index.html").open("rb") as file:
+            head = file.read(5000).decode(errors="replace")
+    except OSError:
+        return False
+    own = (
+        f'content="{_identity(results)}"'
+        if "cltune-study" in head
+        else f"<title>{escape(results.name)} · cltune"
+    )
+    return own not in head
+
+
+def _identity(results: StudyResults) -> str:
+    return digest([results.name, results.storage])
+
+
+def _rendered(results: StudyResults) -> tuple[str, list[Figure]]:
+    judged = comparisons(results)
+    content, groups = chapters(results, judged), group_arms(results)
+    foremost = glance.foremost([chapter.intervals for chapter in content], groups)
     figures = [figure for chapter in content for figure in chapter.figures]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -32,8 +75,18 @@ def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) 
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["explained"] = Explainer()
     page = templates.get_template("report.html").render(
         results=results,
+        identity=_identity(results),
+        parts=PARTS,
+        foremost=foremost,
+        hidden=sum(len(chapter.intervals) for chapter in content) - len(foremost),
+        place=_scale(foremost, results.margin),
+        score=score_of(reported_score(results)).full_name,
+        apart=glance.apart(groups),
+        in_brief=glance.answers_table(groups, results.margin),
+        meanings=list(MEANINGS)[:5],
         progress=_progress(results),
         verdicts=[(found.judgement.verdict, sentence(found, results)) for found in judged],
         verdict_notes=verdict_notes(judged, results),
@@ -46,14 +99,14 @@ def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) 
         plots={figure.name: figure.for_screen() for figure in figures},
         plotly=get_plotlyjs(),
     )
-    index = Path(out) / "index.html"
-    try:
-        write_atomically(index, page.encode(errors="replace"))
-        if formats and figures:
-            write_images(figures, index.parent / "figures", formats)
-    except OSError as error:
-        raise CltuneError(f"Cannot write the report to {out}: {error.strerror or error}.") from error
-    return index
+    return page, figures
+
+
+def _scale(rows: Sequence[Interval], margin: float) -> Callable[[float], str]:
+    """From a difference to its place in the picture, as a percentage of the width."""
+    ends = [value for row in rows for value in (row.low, row.mean, row.high) if math.isfinite(value)]
+    low, high = min([*ends, -1.5 * margin]), max([*ends, 1.5 * margin])
+    return lambda value: f"{3 + 94 * (value - low) / (high - low):.2f}%"
 
 
 def _progress(results: StudyResults) -> str:

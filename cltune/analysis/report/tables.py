@@ -8,6 +8,7 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.report.layout import Table
+from cltune.analysis.samples import Samples
 from cltune.analysis.stats.cost import pareto_front, total_cost
 from cltune.analysis.stats.robustness import Robustness
 from cltune.analysis.stats.variance import VarianceShares, variance_sources
@@ -30,6 +31,7 @@ from cltune.analysis.wording import (
 from cltune.scores import TESTED, score_of, validation_column
 
 MOST_TRIALS = 12
+MOST_DRAWS_SHOWN = 30
 POOLING_GAP = 0.5  # in points
 PROTOCOLS = {
     "whole": "whole sequence",
@@ -139,6 +141,26 @@ def settings_table(arms: Sequence[ArmRuns]) -> Table:
     return Table("Each setting", header, rows, ("arm", "setting", ""), note)
 
 
+def draws_table(group: Group, axis: str, samples: Samples) -> Table:
+    """Each arm's mean at its chosen setting, for each order or each seed. The worst comes first."""
+    arms = [arm for arm in group.ranked if not arm.crossed_runs.empty]
+    means = pd.DataFrame({arm.name: arm.crossed_runs.groupby(axis)[group.score].mean() for arm in arms})
+    worst_first = (score_of(group.score).direction * means.mean(axis=1)).sort_values(kind="stable").index
+    header, rows = [axis, *means.columns, *["classes, task by task"] * (axis == "order")], []
+    for value in worst_first[:MOST_DRAWS_SHOWN] if len(means) > 1 else ():
+        rows.append([str(value), *map(number, means.loc[value])])
+        if axis == "order":
+            runs = next(own for arm in arms if len(own := arm.crossed_runs[arm.crossed_runs[axis] == value]))
+            rows[-1].append(" | ".join(map(", ".join, samples.of(runs, 1)[0].class_order)) or ABSENT)
+    note = f"The mean {split_name(group.score)} at each arm's chosen setting."
+    if rows:
+        note += (
+            f" Over all arms, the worst {axis} is {rows[0][0]}."
+            + f" These are the worst {MOST_DRAWS_SHOWN}." * (len(means) > MOST_DRAWS_SHOWN)
+        )
+    return Table(f"Each {axis}", header, rows, (axis, "classes, task by task"), note)
+
+
 def variance_table(found: list[VarianceShares]) -> Table:
     rows = [
         [key_name(source), *(number(100 * item.shares.get(source, math.nan), ".1f") for item in found)]
@@ -150,9 +172,9 @@ def variance_table(found: list[VarianceShares]) -> Table:
         ["diverged", *(_diverged(item.arm.search) for item in found)],
     ]
     note = (
-        "Percent of each arm's own sum of squares, over the largest full table of its search runs. These "
-        "describe the runs made: noise adds a little to every source, and the highest interaction cannot "
-        "be told from it."
+        "Percent of each arm's own sum of squares, over the largest full table of its search runs, at "
+        "every setting. The maps and means below are at the chosen setting alone. These describe the runs "
+        "made: noise adds a little to every source, and the highest interaction cannot be told from it."
     )
     return Table(
         "Shares of variance", ["source", *(item.arm.name for item in found)], rows, ("source",), note
@@ -173,8 +195,9 @@ def cost_table(group: Group) -> Table:
     header = ["arm", "tuning", score_name(group.score), "diverged", "updates", "had none diverged", "seconds"]
     note = (
         "Everything an arm needed, pruned and tuning runs included and those on fresh draws aside, as if it "
-        "were the only arm. A diverged run stops early, so the second count charges it as the arm's median "
-        "complete run."
+        "were the only arm. A run's updates count up to where its loss stopped being finite, though a "
+        "stack goes on computing them. The second count charges a diverged run like a complete run of its "
+        "order, or like the arm's median one if there is none."
     )
     return Table("Cost", header, rows, ("arm", "tuning"), note)
 

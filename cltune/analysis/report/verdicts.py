@@ -25,12 +25,12 @@ _FEW_ORDERS = 1000
 def sentence(found: Comparison, results: StudyResults) -> str:
     judged, (mean, low, high) = found.judgement, found.estimate
     if not judged.runs:
-        return f"{_claim(found)}: {_what_is_missing(found, results)}."
+        return f"{claim(found)}: {_what_is_missing(found, results)}."
     interval = f"{low:+z.2f} to {high:+z.2f}" if math.isfinite(low) else "no interval yet"
     name = score_of(found.group.score).full_name
     at_hand = judged.basis == "runs at hand"
     runs = counted(judged.runs, f"{'un' * (not judged.paired)}paired run" if at_hand else "draw")
-    text = f"{_claim(found)}: {mean:+z.2f} points of {name} ({interval}; {runs})."
+    text = f"{claim(found)}: {mean:+z.2f} points of {name} ({interval}; {runs})."
     if judged.verdict == "undecided":
         missing = _what_is_missing(found, results)
         text += f" {missing[0].upper()}{missing[1:]}."
@@ -92,7 +92,7 @@ def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[s
     return notes + list(_on_divergence(judged))
 
 
-def _claim(found: Comparison) -> str:
+def claim(found: Comparison) -> str:
     verdict = found.judgement.verdict
     if len(found.arms) == 2:
         links = {"equivalent": "is equivalent to", "undecided": "is undecided against"}

@@ -14,8 +14,8 @@ from cltune.scores import score_of, validation_column
 class Cost:
     """Totals over an arm's tuning and scoring runs, those on fresh draws aside.
 
-    undiverged_steps: the updates had no run stopped early, taking each diverged run to cost as much as the
-        median complete one of its stage. NaN if no run of that stage is complete.
+    undiverged_steps: the updates had no run diverged. Such a run is charged like a complete one of its order
+        and sizes, or failing that like the median complete one of its stage. NaN if that stage has none.
     """
 
     runs: int
@@ -90,7 +90,15 @@ def _charged(arm: ArmRuns) -> pd.DataFrame:
     """The rows that cost something, with `full_steps`: see `Cost.undiverged_steps`."""
     rows = finished(arm.rows[~arm.rows["stage"].isin(("confirm", "verdict"))])
     diverged, spent = rows["status"] == "diverged", rows["cost_steps"]
-    usual = spent.where(~diverged & (spent > 0)).groupby(rows["stage"]).transform("median")
+    complete = spent.where(~diverged & (spent > 0))
+    # An order decides how its tasks fall into batches. Weights, rates and seeds change no count.
+    alike = [
+        "stage",
+        "order",
+        *(key for key in arm.keys if not key.startswith(("lambda.", "weighting.", "train.lr"))),
+    ]
+    usual = complete.groupby([rows[key].astype(str) for key in alike]).transform("median")
+    usual = usual.fillna(complete.groupby(rows["stage"]).transform("median"))
     return rows.assign(full_steps=spent.where(~diverged, np.maximum(spent, usual)))
 
 

@@ -76,12 +76,24 @@ def status(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     """Write a study's HTML report, and its figures as files."""
     from cltune.analysis.figures.images import figure_formats
-    from cltune.analysis.report.page import write_report
+    from cltune.analysis.report.page import holds_another, write_report
+    from cltune.notices import notice
+    from cltune.store.location import Location
     from cltune.study.api import load_results
 
     formats = figure_formats(arguments.format)
     results = load_results(arguments.name, arguments.storage, arguments.revision)
-    print(write_report(results, arguments.out.expanduser(), formats))
+    results, out = (
+        results.labelled(dict(arguments.label), "--label"),
+        (arguments.out or Path("report")).expanduser(),
+    )
+    if holds_another(out, results):
+        if arguments.out:
+            notice(f"{out} held another study's report, which this one replaces.")
+        else:
+            out = out / Location.of(arguments.storage).folder("reports", results.name).name
+            notice(f"report holds another study's report, so this one goes to {out}.")
+    print(write_report(results, out, formats))
 
 
 def export(arguments: Namespace) -> None:
@@ -90,6 +102,7 @@ def export(arguments: Namespace) -> None:
     from cltune.study.api import load_results
 
     results = load_results(arguments.name, arguments.storage, arguments.revision)
+    results = results.labelled(dict(arguments.label), "--label")
     print(export_text(results, arguments.format, arguments.table, arguments.tuning).rstrip("\n"))
 
 
@@ -108,7 +121,12 @@ def import_table(arguments: Namespace) -> None:
     path, location = arguments.file.expanduser(), Location.of(arguments.storage)
     name = checked_name(arguments.name or path.stem, "--name")
     margin = arguments.margin and coerce(arguments.margin, Positive, "--margin")
-    layout = Layout(dict(arguments.column), arguments.hyperparameters, arguments.ignore, arguments.unit)
+    layout = Layout(
+        {role.lower(): column for role, column in arguments.column},
+        arguments.hyperparameters,
+        arguments.ignore,
+        arguments.unit,
+    )
     try:
         study = imported(
             read_runs(read_table(path, layout.is_header), layout), name, margin, arguments.against
@@ -128,11 +146,14 @@ def dashboard(arguments: Namespace) -> None:
     import optuna_dashboard
 
     from cltune.store.location import Location
-    from cltune.store.optuna_tables import optuna_storage
+    from cltune.store.optuna_tables import optuna_storage, stop_running_trials
     from cltune.store.queries import Store
 
     with closing(Store(Location.of(arguments.storage), create=False)) as store:
         storage = optuna_storage(store)
+        for study in store.latest_studies():  # as after a loss of power
+            if not store.coordinator(study.name):
+                stop_running_trials(store, study.name)
     try:
         optuna_dashboard.run_server(storage, arguments.host, arguments.port)
     except OSError as error:

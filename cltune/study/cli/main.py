@@ -42,11 +42,11 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _role(text: str) -> tuple[str, str]:
-    role, _, column = (part.strip() for part in text.partition("="))
-    if not column:
-        raise argparse.ArgumentTypeError(f"must be ROLE=COLUMN, as in faa=test/acc, not {text!r}")
-    return role.lower(), column
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not value:
+        raise argparse.ArgumentTypeError(f"must be two names with = between them, not {text!r}")
+    return name, value
 
 
 def _option(metavar: str | None, help: str, default: Any = None, **more: Any) -> dict[str, Any]:
@@ -65,6 +65,9 @@ _FROM_FILE = _STORED | {
 }
 _BY_NAME = _STORED | {
     "name": _option(None, "the study's name"),
+    "--label": _option(
+        "NAME=LABEL", "shows an arm or a key under another name", [], type=_pair, action="append"
+    ),
     "--revision": _option("N", "an earlier version of the study", type=_count),
 }
 _RESOURCES = {
@@ -76,7 +79,7 @@ _RESOURCES = {
     "--no-report": _option(None, "skip the table and the HTML report", action="store_true"),
 }
 _REPORT = {
-    "--out": _option("DIR", "where the report goes", Path("report"), type=Path),
+    "--out": _option("DIR", "where the report goes (default: report)", type=Path),
     "--format": _option("png,svg,pdf", "also write each figure as a file", ""),
 }
 _EXPORT = {
@@ -88,7 +91,7 @@ _NAMES = {"type": _names, "action": "extend"}
 _IMPORT = {
     "file": _option("FILE", "a CSV or Parquet table", type=Path),
     "--name": _option("NAME", "of the study (default: the file's)"),
-    "--column": _option("ROLE=COLUMN", "as in faa=test/acc or arm=model", [], type=_role, action="append"),
+    "--column": _option("ROLE=COLUMN", "as in faa=test/acc or arm=model", [], type=_pair, action="append"),
     "--hyperparameters": _option(
         "A,B", "only these columns (default: all that vary within an arm)", **_NAMES
     ),

@@ -61,6 +61,8 @@ def _study_text(store: Store, study: StudyRow, tracebacks: bool) -> str:
         f"{study.name} (revision {study.revision}): {state}",
         as_text(Table("Runs", ["arm", *_STATUSES], rows, ("arm",))),
     ]
+    with suppress(OSError):
+        parts += [store.location.standing_file(study.name).read_text(encoding="utf-8")] if holder else []
     parts += _being_trained(store.location.folder("running", study.name), trials) if holder else []
     if tracebacks:
         errors = Counter(record.error for record in store.records(failed).values())

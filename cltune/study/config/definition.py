@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltune.errors import CltuneError, OptionError
-from cltune.results import VerdictPlan
+from cltune.results import VerdictPlan, checked_labels
 from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
 from cltune.study.config.layers import Layer, read_layers, read_verdict, sets_axis
 from cltune.study.config.outline import MAX_RUNS, check_size, read_outline
@@ -26,6 +26,7 @@ class Study:
     file: StudyFile
     arms: tuple["Arm", ...]
     verdict: VerdictPlan | None
+    labels: dict[str, str]
 
 
 def load_study(path: Path | None = None, overrides: Sequence[str] = ()) -> Study:
@@ -39,7 +40,11 @@ def load_study(path: Path | None = None, overrides: Sequence[str] = ()) -> Study
 
 
 def _load(file: StudyFile, folder: Path) -> Study:
-    name, top, layers = read_layers(_with_typed_paths(file))
+    labels = {
+        ".".join(key[1:]): value for key, value in file.values.items() if key[0] == "labels" and value != {}
+    }
+    settings = replace(file, values={key: value for key, value in file.values.items() if key[0] != "labels"})
+    name, top, layers = read_layers(_with_typed_paths(settings))
     verdict, outlines = read_verdict(top, layers), {}
     for arm_name, layer in layers.items():
         with _within(arm_name, layer, len(layers)):
@@ -69,13 +74,13 @@ def _load(file: StudyFile, folder: Path) -> Study:
     budgeted = _with_equal_budgets(arms)
     check_size(budgeted)
     _refuse_twins(budgeted)
-    return Study(name, file, budgeted, verdict)
+    return Study(name, file, budgeted, verdict, checked_labels(labels, budgeted, "labels"))
 
 
 def _with_typed_paths(file: StudyFile) -> StudyFile:
     """The shell completes a typed path from the current folder, so one that exists there is meant."""
     values = dict(file.values)
-    for key in file.set_keys:
+    for key in file.set_keys & values.keys():
         if key[1:] and key[-1] in ("root", "weights", "name") and isinstance(text := values[key], str):
             location = text.rpartition(":")[0] if key[-1] == "name" else text
             # Unlike Path.exists, this does not raise for text that cannot be a path.

@@ -10,7 +10,7 @@ import pickle
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,6 +53,12 @@ class DaskExecutor:
             except Exception as error:
                 raise self._broken(error) from None
         return self._device
+
+    @cached_property
+    def width(self) -> int:
+        with contextlib.suppress(Exception):  # only the dashboard would be wrong
+            return max(len(self._client.nthreads()), 1)
+        return 1
 
     def map(self, jobs: Sequence["Job"]) -> Iterator[tuple["Job", "Answer"]]:
         from distributed import KilledWorker, as_completed

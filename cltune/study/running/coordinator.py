@@ -24,7 +24,9 @@ from cltune.study.config.definition import Study
 from cltune.study.running.cluster import DaskExecutor
 from cltune.study.running.describe import TrialDescriber, study_row
 from cltune.study.running.execute import Executor, LocalExecutor, cores
+from cltune.study.running.janitor import watched
 from cltune.study.running.mirror import Mirror
+from cltune.study.running.standing import Standing
 from cltune.study.running.training import Trainer
 from cltune.study.search.plan import expected_runs, look_up, plan_arm, retraining_notes, side_by_side
 from cltune.study.search.protocols import arm_rounds
@@ -71,8 +73,13 @@ def coordinate(study: Study, location: Location, resources: Resources) -> Summar
             store, executor, checkpoints, resources.stack, location.folder("running", study.name)
         )
         coordinator = _Coordinator(study, store, trainer)
-        with closing(coordinator.mirror), _progress(study, store, resources.progress) as progress:
-            return coordinator.run(progress)
+        with (
+            watched(location.url.render_as_string(hide_password=False), study.name),
+            closing(coordinator.mirror),
+            _progress(study, store, resources.progress) as progress,
+            closing(Standing(progress, location.standing_file(study.name))) as standing,
+        ):
+            return coordinator.run(progress, standing)
 
 
 class _Coordinator:
@@ -88,13 +95,16 @@ class _Coordinator:
         self._outcomes: dict[str, Outcome] = {}
         self._trained: set[str] = set()
 
-    def run(self, progress: tqdm) -> Summary:
-        study = self._study
+    def run(self, progress: tqdm, standing: Standing) -> Summary:
+        study, self._standing = self._study, standing
         recorded: dict[str, list[Trial]] = {arm.name: [] for arm in study.arms}
         rounds = side_by_side((arm, arm_rounds(arm)) for arm in study.arms)
         if study.verdict:
             read = partial(read_results, self._store, study.name)
-            rounds = chain(rounds, verdict_rounds(study.arms, study.verdict, recorded, read))
+            rounds = chain(
+                rounds,
+                verdict_rounds(study.arms, study.verdict, recorded, read, partial(setattr, standing, "open")),
+            )
         for trials in rounds:
             rows = []
             for arm, trial in trials:
@@ -130,7 +140,7 @@ class _Coordinator:
             run.key for arm, trial in trials for run in trial.runs if self._lacks_model(arm, trial, run)
         }
         missing = [run for key, run in runs.items() if key not in self._outcomes or key in wanted_models]
-        progress.total = max(progress.total, progress.n + len(missing))
+        progress.total = max(progress.total, len(self._trained) + len(missing))
         waiting = self._hand_over(trials)
         timeouts = {
             run.key: arm.timeout
@@ -141,8 +151,9 @@ class _Coordinator:
         for keys in self._trainer.train(missing, wanted_models, timeouts) if missing else ():
             self._outcomes |= self._store.outcomes(keys)  # another study may have stored one of them first
             self._trained.update(keys)
-            progress.update(len(keys))
             waiting = self._hand_over(waiting)
+            self._standing.show(waiting, self._outcomes, len(keys))
+            self.mirror.show_progress(waiting, self._outcomes, self._trainer.busy)
 
     def _hand_over(self, trials: list[tuple[Arm, Trial]]) -> list[tuple[Arm, Trial]]:
         """Completes each arm's trials in order, so that Optuna numbers them as we do. Returns the rest."""
@@ -152,6 +163,7 @@ class _Coordinator:
             if arm.name not in blocked and all(run.key in self._outcomes for run in trial.runs):
                 trial.outcomes = [self._outcomes[run.key] for run in trial.runs]
                 self.mirror.add(arm, trial)
+                self._standing.add(arm, trial)
             else:
                 blocked.add(arm.name)
                 waiting.append((arm, trial))
@@ -190,5 +202,5 @@ def _progress(study: Study, store: Store, shown: bool) -> tqdm:
         smoothing=0,
         mininterval=0.1 if sys.stderr.isatty() else 5,
         miniters=1,
-        bar_format="{desc}: {n}/{total} runs |{bar:25}| {elapsed} elapsed, {remaining} left",
+        bar_format="{desc}: {n}/{total} runs |{bar:10}| {elapsed} elapsed, {remaining} left{postfix}",
     )

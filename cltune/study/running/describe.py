@@ -23,7 +23,7 @@ def study_row(study: Study) -> tuple[StudyRow, str]:
     arms = json.loads(json.dumps([vars(_info(study, arm)) for arm in study.arms]))
     source = study.file.text, list(study.file.overrides)
     verdict = vars(study.verdict) if study.verdict else None
-    row = StudyRow(study.name, 0, *source, arms, False, CORRECTIONS, verdict)
+    row = StudyRow(study.name, 0, *source, arms, False, CORRECTIONS, verdict, labels=study.labels)
     return row, digest([CORRECTIONS, [(arm.name, arm.fingerprint) for arm in study.arms]])
 
 

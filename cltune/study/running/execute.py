@@ -16,6 +16,10 @@ class Executor(Protocol):
     @property
     def device(self) -> str: ...
 
+    @property
+    def width(self) -> int:
+        """How many jobs it works on at once."""
+
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Answer]]:
         """In the order in which they finish."""
 
@@ -33,7 +37,7 @@ class LocalExecutor:
     """Workers take the devices in turn and divide the cores. They start when there are two jobs to do."""
 
     def __init__(self, devices: Sequence[str], workers: int, always_spawn: bool) -> None:
-        self.device = devices[0]
+        self.device, self.width = devices[0], workers
         self._threads = max(1, cores() // workers)
         if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
             self._threads = min(self._threads, int(limit))

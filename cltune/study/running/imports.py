@@ -19,7 +19,7 @@ from cltune.scores import SCORES
 from cltune.store.location import Location
 from cltune.store.optuna_tables import optuna_storage
 from cltune.store.queries import Store
-from cltune.study.running.optuna_trials import ON_TEST, distribution, parameters
+from cltune.study.running.optuna_trials import ON_TEST, distribution, name_objectives, parameters
 
 # Optuna stores a trial at a time, and slowly.
 MOST_TRIALS_SHOWN = 160
@@ -58,6 +58,7 @@ def _show(storage: RDBStorage, results: StudyResults, info: ArmInfo, verdicts: s
     study = optuna.create_study(storage=storage, study_name=info.optuna_study, direction=direction)
     save_note(study, note)
     arms = [group.arms[0] for group in group_arms(results, only=info.name)]
+    name_objectives(study, [objective], any(arm.on_test for arm in arms))
     most = max(MOST_TRIALS_SHOWN // len(results.arms) // len(arms), 5)
     shown = [
         (arm, trial, values[trial])

@@ -1,12 +1,13 @@
-"""Shows each arm's finished trials as an Optuna study, for optuna-dashboard.
+"""Shows each arm's trials as an Optuna study, for optuna-dashboard.
 
 It is a view, rebuilt from the stored runs. A study that was renamed or deleted in the dashboard comes
-back whole, and no trial is ever left running. No test score goes in, but for the note's verdicts.
+back whole. No test score goes in, but for the note's verdicts.
 """
 
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from statistics import fmean, stdev
 from typing import Any
@@ -18,15 +19,17 @@ from optuna.trial import FrozenTrial, TrialState
 from optuna_dashboard import get_note, save_note
 
 from cltune.analysis.report.dashboard import annotate, verdicts_by_arm
+from cltune.errors import CltuneError
 from cltune.ranking import best_first
+from cltune.records import Outcome
 from cltune.results import StudyResults
 from cltune.scores import COSTS
 from cltune.spec import digest
 from cltune.store.database import Database
-from cltune.store.optuna_tables import optuna_storage
+from cltune.store.optuna_tables import OWNER, optuna_storage, rewrite_trial, stop_running_trials
 from cltune.store.rows import StudyRow
 from cltune.study.config.arm import Arm
-from cltune.study.running.optuna_trials import ON_TEST, distribution, parameters
+from cltune.study.running.optuna_trials import ON_TEST, distribution, lasting, name_objectives, parameters
 from cltune.study.search.samplers import directions
 from cltune.study.search.trial import Trial
 
@@ -38,7 +41,11 @@ class Mirror:
     def __init__(self, database: Database, study: StudyRow, arms: Sequence[Arm]) -> None:
         self._database = database
         self._storage = optuna_storage(database)
-        self._views = {arm.name: _ArmView(self._storage, study, arm) for arm in arms}
+        self._views = {arm.name: _ArmView(database, self._storage, study, arm) for arm in arms}
+        self._name = study.name
+        stop_running_trials(database, study.name)
+        for view in self._views.values():
+            self._update(view, None)
 
     def expect(self, trials: Sequence[tuple[Arm, Trial]]) -> None:
         for arm, trial in trials:
@@ -50,12 +57,39 @@ class Mirror:
             view.trials.append(_frozen(trial, arm, view.distributions))
             self._update(view, None)
 
+    def show_progress(
+        self, waiting: Sequence[tuple[Arm, Trial]], outcomes: Mapping[str, Outcome], busy: Collection[str]
+    ) -> None:
+        """Each trial that has begun, with the means of its finished runs. busy: the runs being trained."""
+        unfinished: dict[str, list[tuple[Arm, Trial]]] = {}
+        for arm, trial in waiting:
+            unfinished.setdefault(arm.name, []).extend([(arm, trial)] * (trial.stage in _SHOWN))
+        for name, own in unfinished.items():
+            view = self._views[name]
+            running = [any(run.key in busy for run in trial.runs) for _, trial in own]
+            # Those before the last one that runs are shown too, so that Optuna numbers them as we do.
+            shown = max((place + 1 for place, flag in enumerate(running) if flag), default=0)
+            view.unfinished = [
+                _unfinished(
+                    trial,
+                    [outcomes[run.key] for run in trial.runs if run.key in outcomes],
+                    flag,
+                    view.distributions,
+                )
+                for (_, trial), flag in zip(own[: max(shown, len(view.begun))], running, strict=False)
+            ]
+            if view.unfinished:
+                self._update(view, None)
+
     def annotate(self, results: StudyResults) -> None:
         verdicts = verdicts_by_arm(results)
         for name, view in self._views.items():
             self._update(view, partial(annotate, results=results, arm=name, verdicts=verdicts.get(name, "")))
 
     def close(self) -> None:
+        if any(view.has_run for view in self._views.values()) and not self._database.unreachable:
+            with suppress(CltuneError):
+                stop_running_trials(self._database, self._name)
         self._storage.remove_session()
         self._storage.engine.dispose()
 
@@ -69,11 +103,18 @@ class Mirror:
 
 
 class _ArmView:
-    """trials: all that the arm's Optuna study should show. expected: their cells, and those to come."""
+    """trials: all that the arm's Optuna study should show. expected: their cells, and those to come.
 
-    def __init__(self, storage: RDBStorage, study: StudyRow, arm: Arm) -> None:
+    unfinished: the trials in progress, until they are written. begun: by cell, those that the study has.
+    """
+
+    def __init__(self, database: Database, storage: RDBStorage, study: StudyRow, arm: Arm) -> None:
         self.trials: list[FrozenTrial] = []
         self.expected: set[str] = set()
+        self.unfinished: list[FrozenTrial] = []
+        self.begun: dict[str, FrozenTrial] = {}
+        self.has_run = False
+        self._database, self._owner = database, study.name
         self.distributions = {
             key: distribution(arm.values(key), axis.range) for key, axis in arm.space.items()
         }
@@ -94,26 +135,51 @@ class _ArmView:
             for trial in self.trials[self._checked :]
             if not _same(trial, self._present.get(_cell(trial)))
         ]
-        if (new or at_the_end) and self._is_stale(study, new, finished=bool(at_the_end)):
+        if (new or self.unfinished or at_the_end) and self._is_stale(study, new, finished=bool(at_the_end)):
             note = get_note(study)
             self._archive(study, optuna.get_all_study_names(self._storage))
             optuna.delete_study(study_name=self._name, storage=self._storage)
             study, new = self._open(), self.trials
             save_note(study, note)
-        for trial in new:
-            study.add_trial(trial)
-            self._present[_cell(trial)] = trial
+        self._write(study, [*new, *self.unfinished])
+        self.unfinished = []
         if at_the_end:
+            on_test = any(trial.user_attrs.get("value") == ON_TEST for trial in self.trials)
+            name_objectives(study, self._search.objective, on_test)
             at_the_end(study)
         self._study, self._checked = study, len(self.trials)
 
+    def _write(self, study: optuna.Study, trials: list[FrozenTrial]) -> None:
+        changed = []
+        for trial in trials:
+            cell, done = _cell(trial)[0], trial.state.is_finished()
+            if not (before := self.begun.pop(cell, None)):
+                trial._trial_id = self._storage.create_new_trial(study._study_id, trial)
+            else:
+                trial._trial_id = before._trial_id
+                if trial.state == before.state == TrialState.RUNNING:
+                    trial.datetime_start = before.datetime_start
+                changed += [trial] * (
+                    done or (trial.state, trial.user_attrs) != (before.state, before.user_attrs)
+                )
+            if done:
+                self._present[_cell(trial)] = trial
+            else:
+                self.begun[cell], self.has_run = trial, True
+        if changed:
+            with self._database.engine.begin() as connection:
+                for trial in changed:
+                    rewrite_trial(connection, trial._trial_id, trial)
+
     def _is_stale(self, study: optuna.Study, new: list[FrozenTrial], finished: bool) -> bool:
         """It holds a trial that is no longer ours, cannot take ours, or would break a tie otherwise."""
-        shown = list(self._present.values()) if self._inherited else []
-        self._inherited &= not new or finished
+        shown = [*self._present.values(), *self.begun.values()] if self._inherited else []
+        self._inherited &= not (new or self.unfinished) or finished
         return (
             [side.name.lower() for side in study.directions] != directions(self._search)
             or any(_cell(trial) in self._present for trial in new)
+            or any((_cell(trial)[0], TrialState.COMPLETE) in self._present for trial in self.unfinished)
+            or (finished and bool(self.begun.keys() - {_cell(trial)[0] for trial in new}))
             or any(t.state != TrialState.FAIL and _cell(t)[0] not in self.expected for t in shown)
             or any(
                 _kind(d) != _kind(self.distributions.get(k))
@@ -144,7 +210,13 @@ class _ArmView:
             study.set_user_attr("revision", self._revision)
             study.set_user_attr("identity", uuid.uuid4().hex)
         self._identity, self._checked, self._inherited = study.user_attrs["identity"], 0, True
-        self._present = {_cell(trial): trial for trial in study.get_trials(deepcopy=False)}
+        if study.user_attrs.get(OWNER) != self._owner:
+            study.set_user_attr(OWNER, self._owner)
+        if len(study.directions) == len(self._search.objective) and not study.metric_names:
+            name_objectives(study, self._search.objective)
+        trials = study.get_trials(deepcopy=False)
+        self._present = {_cell(trial): trial for trial in trials if trial.state.is_finished()}
+        self.begun = {_cell(trial)[0]: trial for trial in trials if not trial.state.is_finished()}
         return study
 
     def _archive(self, study: optuna.Study, names: list[str]) -> None:
@@ -196,10 +268,30 @@ def _frozen(trial: Trial, arm: Arm, distributions: dict[str, BaseDistribution]) 
         values = None if state == TrialState.PRUNED else [trial.value(name) for name in arm.search.objective]
         if values and any(map(math.isnan, values)):  # another trainer did not return this score
             state, values = TrialState.FAIL, None
-    return optuna.trial.create_trial(
+    frozen = optuna.trial.create_trial(
         state=state,
         values=values,
         user_attrs=attributes,
         intermediate_values=curve,
+        **parameters(trial.params, distributions),
+    )
+    return lasting(frozen, sum(outcome.scores.get("seconds", 0.0) for outcome in trial.outcomes))
+
+
+def _unfinished(
+    trial: Trial, done: list[Outcome], running: bool, distributions: dict[str, BaseDistribution]
+) -> FrozenTrial:
+    attributes: dict[str, Any] = {
+        "cell": _cell_of(trial),
+        "runs": len(done),
+        "runs to come": len(trial.runs) - len(done),
+    }
+    scored = [outcome for outcome in done if "val_faa" in outcome.scores]
+    attributes |= {"val_faa": fmean(outcome.scores["val_faa"] for outcome in scored)} if scored else {}
+    curves = enumerate(zip(*(outcome.curve for outcome in scored), strict=False), start=1)
+    return optuna.trial.create_trial(
+        state=TrialState.RUNNING if running else TrialState.WAITING,
+        user_attrs=attributes,
+        intermediate_values={task: fmean(accuracies) for task, accuracies in curves},
         **parameters(trial.params, distributions),
     )

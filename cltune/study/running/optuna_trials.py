@@ -1,10 +1,17 @@
 """Settings in the form in which Optuna takes them."""
 
 import json
+import warnings
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
+import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial
 
+from cltune.analysis.wording import split_name
+from cltune.scores import validation_column
 from cltune.study.config.space import Range
 
 ON_TEST = "on test data, as there is no validation score"
@@ -23,6 +30,21 @@ def distribution(values: list[Any], span: Range | None = None) -> BaseDistributi
 
 def _label(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def name_objectives(study: optuna.Study, objectives: Sequence[str], on_test: bool = False) -> None:
+    """For the dashboard's axes."""
+    names = [split_name(name if on_test else validation_column(name)) for name in objectives]
+    if study.metric_names != names:
+        with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental
+            study.set_metric_names(names)
+
+
+def lasting(trial: FrozenTrial, seconds: float) -> FrozenTrial:
+    """Its duration is the time that its runs took to train, whenever that was."""
+    assert trial.datetime_complete
+    trial.datetime_start = trial.datetime_complete - timedelta(seconds=min(seconds, 1e9))
+    return trial
 
 
 def parameters(params: dict[str, Any], distributions: dict[str, BaseDistribution]) -> dict[str, Any]:

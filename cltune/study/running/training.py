@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from cltune.engine.checkpoints import Checkpoints
@@ -28,11 +29,17 @@ class Trainer:
     # The checkpoints of failed runs, from which the next start resumes.
     _for_retry: set[str] = field(default_factory=set)
     _seconds_per_run: dict[Component, float] = field(default_factory=dict)
+    _queue: dict[str, Job] = field(default_factory=dict)
+
+    @property
+    def busy(self) -> set[str]:
+        """The runs being trained. Workers take the jobs in their order."""
+        return {run.key for job in islice(self._queue.values(), self.executor.width) for run in job.runs}
 
     def train(
         self, runs: Sequence[RunSpec], wanted_models: Collection[str], timeouts: Mapping[str, float]
     ) -> Iterator[list[str]]:
-        """Yields the keys of each job's runs once they are stored."""
+        """Yields no keys when it is about to begin, then those of each job's runs once they are stored."""
         device = self.executor.device
         if device == "cpu" and any(run.train.precision == "tf32" for run in runs):
             raise CltuneError('train.precision: "tf32" exists only on CUDA. Use "float32".')
@@ -55,7 +62,10 @@ class Trainer:
         needed.update(self._for_retry)
         self.checkpoints.keep_only(needed)
         remove_partials(map(self.store.location.model_file, wanted_models))
+        self._queue = {job.runs[0].key: job for job in jobs}
+        yield []
         for job, answer in self.executor.map(jobs):
+            del self._queue[job.runs[0].key]
             result = JobResult.of(job, answer)
             (self.markers / job.runs[0].key).unlink(missing_ok=True)
             self._store(result, wanted_models)

@@ -21,12 +21,17 @@ _EARLY_LEAD = 0.2
 
 
 def verdict_rounds(
-    arms: Sequence[Arm], plan: VerdictPlan, tuned: Mapping[str, list[Trial]], read: Callable[[], StudyResults]
+    arms: Sequence[Arm],
+    plan: VerdictPlan,
+    tuned: Mapping[str, list[Trial]],
+    read: Callable[[], StudyResults],
+    tell_open: Callable[[list[str]], None],
 ) -> Iterator[list[tuple[Arm, Trial]]]:
     """Like a search it is replayed at every start, and judges only the draws that it has come to."""
     by_name, first = {arm.name: arm for arm in arms}, _first_number(arms)
     done, seconds_left, pace = 0, 60 * (plan.minutes or math.inf), 0.0
     while going := [found for found in comparisons(read(), done) if found.is_open(done)]:
+        tell_open([found.label for found in going])
         groups = {runs: found.group for found in going for runs in found.arms}
         pace = pace or sum(runs.seconds_per_draw for runs in groups)
         affordable = max(seconds_left / max(pace, 1e-9), 2 - done)
