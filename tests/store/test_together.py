@@ -112,7 +112,7 @@ def test_renaming_and_deleting_in_the_dashboard_loses_nothing(lab, undisturbed):
     lab.release()
     running.succeed()
     lab.assert_ends_as(undisturbed)
-    assert len(lab.trials()["tiny/ema (revision 1)"]) == 1
+    assert [trial.state.name for trial in lab.trials()["tiny/ema (revision 1)"]] == ["COMPLETE", "WAITING"]
 
     dashboard.rename("tiny/plain", "mine")
     dashboard.delete("tiny/ema")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cltune.analysis.figures.axes import axis, row_axis
-from cltune.analysis.figures.canvas import Figure, Spec, hover
+from cltune.analysis.figures.canvas import Figure, Spec, hover, label
 from cltune.analysis.figures.marks import COLOURS, GREY, whiskers
 from cltune.analysis.wording import points
 
@@ -57,4 +57,11 @@ def interval_plot(rows: Sequence[Interval], margin: float, score: str) -> Iterat
     )
     caption += f" These are the first {MOST_ROWS}." * (len(rows) > MOST_ROWS)
     x, y = axis(f"{score} difference"), row_axis([row.label for row in shown])
+    # Each arm's name is shortened by itself, so that both can be made out.
+    y["ticktext"] = [
+        " − ".join(label(side, 26 if len(row.label) <= 30 else 14) for side in row.label.split(" − "))
+        if " − " in row.label
+        else text
+        for row, text in zip(shown, y["ticktext"], strict=True)
+    ]
     yield Figure("verdicts", caption, [trace], x, y, 60 + 17 * len(shown), [band, zero])
