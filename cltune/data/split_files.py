@@ -31,6 +31,8 @@ def own_split(folder: Path, listing: Listing, warnings: list[str]) -> tuple[dict
                 file.suffix.lower() in (".mat", ".xlsx", ".json", ".pkl")
             )
             continue
+        if not file.stat().st_size:
+            warnings.append(f"{file} is empty, so it gives no split.")
         for line, image, split in _assigned(file, find):
             if splits.setdefault(image, split) != split:
                 raise DataError(

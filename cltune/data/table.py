@@ -42,9 +42,8 @@ def table(
         columns, rows = _read(path, label)
         if not _has_labels(columns, label):
             if split == "train":
-                raise OptionError(
-                    "data.label", f"{path} has no labels in a column {label!r}. {suggest(label, columns)}"
-                )
+                hint = "It is empty." if label in columns else suggest(label, columns)
+                raise OptionError("data.label", f"{path} has no labels in a column {label!r}. {hint}")
             warnings.append(f"{path} has no labels, and is left out.")
             continue
         for name in ignore if split == "train" else ():

@@ -49,7 +49,7 @@ def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatc
     lines = [line for block in blocks("../README", "sh") for line in block.splitlines()]
     lines += blocks("report", "sh")[0].replace("NAME", "my-study").splitlines()
     type_in(line for line in lines if line.startswith("cltune") and not re.search("pdf|dashboard", line))
-    assert "Findings" in Path("report/index.html").read_text(encoding="utf-8")
+    assert "Which is better?" in Path("report/index.html").read_text(encoding="utf-8")
     assert "arm,trial,stage" in capsys.readouterr().out
 
     type_in(blocks("../storage/README", "sh")[0].splitlines())

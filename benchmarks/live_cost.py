@@ -1,0 +1,76 @@
+"""What it costs to keep the dashboard live in the built-in study, and how soon things can be seen.
+
+    python benchmarks/live_cost.py
+
+The study is a fresh process that times its own writes. The report is opened in Chromium.
+"""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+ARMS = 6
+STUDY = """
+import sys, time
+from cltune.study.__main__ import main
+from cltune.study.running.mirror import Mirror
+from cltune.study.running.standing import Standing
+
+spent = []
+
+def timed(function):
+    def wrapper(*arguments):
+        start = time.perf_counter()
+        function(*arguments)
+        spent.append(time.perf_counter() - start)
+    return wrapper
+
+for owner, name in (Mirror, "add"), (Mirror, "show_progress"), (Standing, "add"), (Standing, "show"):
+    setattr(owner, name, timed(getattr(owner, name)))
+status = main(["run"])
+print(sum(spent))
+sys.exit(status)
+"""
+
+
+def arms_shown(database: Path) -> int:
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as db:
+        return int(db.execute("SELECT count(*) FROM studies").fetchone()[0])
+    return 0
+
+
+def seconds_to_open(report: Path) -> float:
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        start = time.perf_counter()
+        page.goto(report.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return time.perf_counter() - start
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder, start = Path(name), time.perf_counter()
+        with subprocess.Popen([sys.executable, "-c", STUDY], cwd=folder, stdout=subprocess.PIPE) as study:
+            while study.poll() is None and arms_shown(folder / "storage" / "cltune.db") < ARMS:
+                time.sleep(0.1)
+            shown = time.perf_counter() - start
+            printed = study.communicate()[0]
+        whole = time.perf_counter() - start
+        if study.returncode:
+            sys.exit("The study failed.")
+        live = float(printed.split()[-1])
+        print(f"All arms are in the dashboard after {shown:.1f} s.")
+        print(f"Trials and the progress line take {live:.2f} s of {whole:.0f} s: {live / whole:.1%}.")
+        print(f"The report opens in {seconds_to_open(next(folder.rglob('index.html'))):.2f} s.")
+
+
+if __name__ == "__main__":
+    main()
