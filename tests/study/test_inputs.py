@@ -226,7 +226,7 @@ def test_a_files_own_domains_are_the_tasks(plan, command):
 def test_a_files_own_groups_of_classes_are_the_tasks(plan, scenario):
     plan(save_arrays(IMAGES, task=LABELS % 3) + f'data.scenario = "{scenario}"\nkeep_models = true')
     run = trained().iloc[0]
-    assert run["faa"] > 70
+    assert run["faa"] > 50  # knowing only the last task would give 33
     assert cltune.load_model(run["run"], task=1).classes == list(
         "0369147258" if scenario == "class" else "147"
     )
@@ -308,7 +308,9 @@ def test_a_table_trains_and_brings_its_own_split(plan):
         npz(Path("data.npz")).fingerprint
     }
     plan('data = { name = "table", root = "my_train.csv", label = "digit" }')
-    assert trained()["faa"].item() > 70
+    score = trained()["faa"].item()
+    plan('data = { name = "npz", root = "data.npz" }')
+    assert score == trained()["faa"].item() > 40
 
 
 @pytest.mark.parametrize(

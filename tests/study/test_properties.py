@@ -76,15 +76,17 @@ def test_a_changed_setting_changes_the_key(path, values, key, data):
 
 
 def other_values(option):
-    if get_origin(option.annotation) is Literal:
-        return get_args(option.annotation)
+    for kind in (option.annotation, *get_args(option.annotation)):
+        if get_origin(kind) is Literal:
+            return get_args(kind)
     return [True, False, 3, 14, 0.375, [0.25, 0.75]]
 
 
 BASE = {"data.name": "digits", "data.scenario": "task", "method.name": "er"}
 # Some options count only beside another.
 ENABLING = [{}, {"train.optimizer": "adam"}, {"train.lr_milestones": [0.5]}]
-ENABLING += [{"method.online": True}, {"method.hidden": [4]}]
+ENABLING += [{"method.online": True}, {"method.hidden": [4]}, {"train.momentum": 0.9}]
+ENABLING += [{"data.scenario": "class"}, {"data.scenario": "class", "data.blurry": 0.1}]
 OWNERS = [("train", None, Train), ("data", None, Split)] + [
     (kind, name, registry.import_attribute(reference))
     for kind in ("method", "weighting")
@@ -102,6 +104,8 @@ OWNERS = [owner for owner in OWNERS if options_of(owner[2])]
 def test_every_option_enters_the_key(section, name, factory):
     reader, base = Reader(Path()), BASE | ({f"{section}.name": name} if name else {})
     for option, declared in options_of(factory).items():
+        if (name, option) == ("rar", "updates"):
+            continue  # it is refused
         key, changes = f"{section}.{option}", []
         for enabling in ENABLING:
             for value in other_values(declared):
@@ -121,7 +125,7 @@ def test_every_field_of_a_run_but_the_place_of_its_data_enters_the_key(path):
         {"data.name": "digits", "data.size": 4, "model.hidden": [3], "method.name": "der", "train.lr": 1}
         | {"weighting.name": "uncertainty"},
     )
-    other = replace(other, seed=1, order=1, until=2, schedule=((("train.lr", 0.5),),))
+    other = replace(other, seed=1, order=1, until=2, first=(("lr", 0.5),), schedule=((("train.lr", 0.5),),))
     names = [field.name for field in fields(RunSpec)]
     assert [n for n in names if replace(spec, **{n: getattr(other, n)}).key == spec.key] == ["data"]
 
