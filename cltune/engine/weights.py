@@ -70,6 +70,10 @@ class LossWeights:
             "state": self._optimizer.state if self._optimizer else {},
         }
 
+    @property
+    def limits(self) -> bool:
+        return self._clip is not None
+
     def limit(self, gradient: Tensor) -> Tensor:
         """Clips each run's gradient by its own norm."""
         if self._clip is None:

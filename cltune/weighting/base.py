@@ -45,6 +45,8 @@ class Weighting:
 
     # Whether `s` follows `gradient`.
     learned: ClassVar[bool] = False
+    # Whether it finds the weights without λ, so that a study neither sets nor searches any.
+    sets_lambdas: ClassVar[bool] = False
     # What it needs in `Observed`. The first costs a backward pass for each term, and the last a forward pass.
     needs_gram: ClassVar[bool] = False
     needs_noise: ClassVar[bool] = False
