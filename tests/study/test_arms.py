@@ -172,3 +172,30 @@ def test_arms_that_differ_only_in_their_search_are_kept(arms_of):
     tables = '[arms.a]\n[arms.b]\nsearch.objective = "aaa"\n[arms.c]\nsearch.sampler = "random"'
     arms = arms_of(REPLAY + tables)
     assert list(arms) == ["a", "b", "c"] and arms["c"].search.trials == 2
+
+
+@pytest.fixture
+def finding(tmp_path):
+    """An arm whose weighting sets the weights itself."""
+    source = "from cltune.weighting import Weighting\nclass Own(Weighting):\n    sets_lambdas = True"
+    (tmp_path / "own.py").write_text(source)
+    return '\n[arms.fixed]\n[arms.own]\nweighting.name = "own.py:Own"\n'
+
+
+@pytest.mark.parametrize(
+    "tables", ["[search]", REPLAY, "[lambda]\nreplay = 3", '[search.space]\n"lambda.replay" = "default"']
+)
+def test_a_weighting_that_sets_the_weights_inherits_no_lambda(arms_of, finding, tables):
+    arms = arms_of(tables + finding)
+    assert [(point.params, point.spec.lambdas) for point in arms["own"].grid] == [
+        ({}, (("new", 1), ("replay", 1)))
+    ]
+    assert {dict(point.spec.lambdas)["replay"] for point in arms["fixed"].grid} != {1}
+
+
+@pytest.mark.parametrize(
+    "own",
+    ["lambda.replay = 2", "search.space.lambda.replay = [1, 2]", 'search.space.lambda.replay = "default"'],
+)
+def test_a_weighting_that_sets_the_weights_refuses_a_lambda_of_its_arm(refusal, finding, own):
+    assert refusal(finding + own).startswith("arms.own.lambda.replay: would be ignored: the weighting own.py")

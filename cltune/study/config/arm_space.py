@@ -9,7 +9,7 @@ from cltune.plugins.guard import guarded
 from cltune.spec import OutsideSpec, RunSpec
 from cltune.study.config.arm import Arm
 from cltune.study.config.outline import Outline
-from cltune.study.config.settings import Configuration, Reader
+from cltune.study.config.settings import Configuration, Reader, sets_its_own
 from cltune.study.config.space import Axis, combinations
 from cltune.study.config.trainer import takes_orders
 
@@ -27,13 +27,17 @@ def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
     if outside:
         outline = _for_outside(outline, tried[0].spec, unused)
         space = {key: axis for key, axis in space.items() if key not in unused}
-    grids = {} if outside else _default_grids(tried)
+    weighed = [] if outside else [c for c in tried if not c.spec.weighting.build().sets_lambdas]
+    grids = _default_grids(weighed)
     for key in set(outline.default_axes) - grids.keys():
-        unused[key] = (
-            "another trainer has no default grid. List the values."
-            if outside
-            else f"the method {tried[0].spec.method.name} has no default grid for it. {suggest(key, grids)}"
-        )
+        if outside:
+            unused[key] = "another trainer has no default grid. List the values."
+        elif weighed:
+            unused[key] = (
+                f"the method {tried[0].spec.method.name} has no default grid for it. {suggest(key, grids)}"
+            )
+        else:
+            unused[key] = sets_its_own(tried[0].spec.weighting)
     wanted = [key for key in outline.default_axes if key in grids]
     if outline.wants_grid and not space and not wanted:
         wanted = [key for key in grids if key not in outline.settings]

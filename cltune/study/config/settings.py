@@ -95,6 +95,9 @@ class Reader:
         }
         parts["data"], split = self._data(sections["data"], own, unused)
         method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
+        if weighting.sets_lambdas:
+            unused |= {f"lambda.{term}": sets_its_own(parts["weighting"]) for term in sections["lambda"]}
+            sections["lambda"] = {}
         lambdas = _lambdas(method, parts["method"].name, split.tasks, sections["lambda"], unused)
         spec = RunSpec(
             parts["data"],
@@ -232,6 +235,10 @@ class Reader:
         if not component.plugin:
             check_layers(kind, options)
         return replace(component, options=tuple(sorted(options.items())))
+
+
+def sets_its_own(weighting: Component) -> str:
+    return f"would be ignored: the weighting {weighting.name} finds the weights itself, and takes no λ."
 
 
 def _split(given: dict[str, Any]) -> Split:
