@@ -36,10 +36,7 @@ class Step:
         self._optimizer = Optimizer(
             self._model.values, lr, first.train, self._decay(), self._trainable(phases)
         )
-        self.weights = LossWeights(runs, lr)
         self._objective = Objective(first, self._phase, len(runs))
-        wanted = {"noise": self._phase.noise, "weighting noise": self.weights.noise}
-        self.noise = {name: count for name, count in wanted.items() if count}
         self.kept = stack([run.state.kept for run in runs], copy=False)
         self._tensors: dict[str, Any] = {
             "params": self._model.variables(self._model.values),
@@ -55,6 +52,9 @@ class Step:
             rate = torch.full_like(lr, self._phase.auxiliary_lr)
             self._auxiliary = flat, Optimizer(flat.values, rate, Train(optimizer="adam"))
             self._tensors["auxiliary"] = flat.variables(flat.values)
+        self.weights = LossWeights(runs, lr, self._curvature)
+        wanted = {"noise": self._phase.noise, "weighting noise": self.weights.noise}
+        self.noise = {name: count for name, count in wanted.items() if count}
         self._floating = {
             k: value for k, value in self._tensors["buffers"].items() if value.is_floating_point()
         }
@@ -74,7 +74,7 @@ class Step:
         )
         gradients = self._gradients_apart if apart else self._gradients_together
         gradient, auxiliary, losses = gradients(terms, inputs.get("weighting noise"))
-        gradient = weights.limit(gradient)
+        gradient = weights.direction(gradient, losses)
         before = self._model.values.clone() if objective.follows_steps else None
         self._optimizer.step(gradient)
         if self._auxiliary:
@@ -182,6 +182,23 @@ class Step:
             found = self._model.joined(_gradients({name: value}, {name: one}, variables, again=True))
             each[name] = found if mask is None else found * mask
         return each
+
+    def _curvature(self) -> Tensors:
+        """From how the penalties' gradients change along two directions, which agree if it is diagonal."""
+
+        def slopes(shift: Tensor | float) -> Tensors:
+            params = self._model.variables(self._model.values + shift)
+            return self._each(self._objective.penalties(self._tensors | {"params": params}), [*params.values()])
+
+        values = self._model.values
+        uneven = torch.arange(values.shape[-1], device=values.device).to(values.dtype).sin()
+        here, along_ones, along_uneven = map(slopes, (0.0, 1.0, uneven))
+        found = {}
+        for name, slope in here.items():
+            diagonal = along_ones[name] - slope
+            error = (along_uneven[name] - slope - diagonal * uneven).abs().sum(-1, keepdim=True)
+            found[name] = torch.where(error <= 1e-3 * diagonal.abs().sum(-1, keepdim=True), diagonal, 0)
+        return found
 
     def _ahead(self, gradient: Tensor) -> tuple[Terms, list[Tensor]]:
         ahead = self._model.variables(self._optimizer.preview(self.weights.limit(gradient)))

@@ -12,13 +12,14 @@ from cltune.engine.optim import Optimizer
 from cltune.engine.run import Run
 from cltune.engine.stack import check_changes, lift, overwrite, stack, tree_map
 from cltune.errors import OptionError
+from cltune.models.network import Tensors
 from cltune.weighting import Observed, Weighting
 
 
 class LossWeights:
     """`current` is (runs, terms), and is updated in place. `lr` is the model's."""
 
-    def __init__(self, runs: Sequence[Run], lr: Tensor) -> None:
+    def __init__(self, runs: Sequence[Run], lr: Tensor, curvature: Callable[[], Tensors]) -> None:
         first, self._size = runs[0], len(runs)
         self.weighting: Weighting = Weighting()
         if first.lambdas:
@@ -44,7 +45,10 @@ class LossWeights:
         )
         self.s = self.learned["s"]
         self._terms, self._unasked = first.state.task.terms, self._lambdas[..., :0]
-        self._seen = dict.fromkeys(("gram", "noise"), self._unasked)
+        self._seen: dict[str, Any] = dict.fromkeys(("gram", "noise"), self._unasked)
+        self._seen["sgd_rate"] = lr.new_tensor([rate or 0.0 for rate in rates]).view(lr.shape[:-1])
+        self._seen["curvature"] = curvature() if self.weighting.needs_curvature else {}
+        self._directs = hook(self.weighting, "direction") is not None
         self.reweighs = hook(self.weighting, "reweigh") is not None
         self.needs_gram, self.needs_losses_after = (
             self.weighting.needs_gram,
@@ -72,7 +76,16 @@ class LossWeights:
 
     @property
     def limits(self) -> bool:
-        return self._clip is not None
+        return self._clip is not None or self._directs
+
+    def direction(self, gradient: Tensor, losses: Tensor) -> Tensor:
+        """What the optimiser is given."""
+        if self._directs:
+            shape = gradient.shape
+            gradient = self._observing(self.weighting.direction, losses, None, gradient)
+            if getattr(gradient, "shape", None) != shape:
+                raise OptionError("weighting.name", "`direction` must return a vector like the gradient.")
+        return self.limit(gradient)
 
     def limit(self, gradient: Tensor) -> Tensor:
         """Clips each run's gradient by its own norm."""
@@ -117,12 +130,14 @@ class LossWeights:
             )
         return result
 
-    def _observing(self, function: Callable[[Observed], Any], losses: Tensor, after: Tensor | None) -> Any:
+    def _observing(
+        self, function: Callable[..., Any], losses: Tensor, after: Tensor | None, *first: Tensor
+    ) -> Any:
         fields = (
             self.learned | self._seen | {"lambdas": self._lambdas, "weights": self.current, "losses": losses}
         )
         fields["losses_after"] = self._unasked if after is None else after
-        return lift(lambda fields: function(Observed(**fields)), self._size)(fields)
+        return lift(lambda first, fields: function(*first, Observed(**fields)), self._size)(first, fields)
 
     def _weights(self) -> Tensor:
         weights = lift(self.weighting.weights, self._size)(self._lambdas, self.s)

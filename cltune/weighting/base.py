@@ -14,10 +14,15 @@ class Observed:
     """What a weighting sees of one update. Losses and gradients are unweighted.
 
     weights: in `reweigh` those of `Weighting.weights`, and afterwards those that were used.
-    running: from `Weighting.start_running`. The last three are empty unless the weighting asks for them.
+    running: from `Weighting.start_running`.
+    sgd_rate: a scalar, SGD's lr / (1 − momentum) before any schedule. It is 0 under Adam.
+
+    These are empty unless the weighting asks for them:
     gram: (terms, terms), the inner products of the terms' gradients.
     noise: (terms, terms) uniform draws.
     losses_after: of the same batch, once the update is made.
+    curvature: for each term from `Method.penalty`, its second derivative by each parameter. It is 0
+        throughout unless the term is a sum of one parabola for each parameter.
     """
 
     lambdas: Tensor
@@ -28,6 +33,8 @@ class Observed:
     gram: Tensor
     noise: Tensor
     losses_after: Tensor
+    sgd_rate: Tensor
+    curvature: dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -47,10 +54,11 @@ class Weighting:
     learned: ClassVar[bool] = False
     # Whether it finds the weights without λ, so that a study neither sets nor searches any.
     sets_lambdas: ClassVar[bool] = False
-    # What it needs in `Observed`. The first costs a backward pass for each term, and the last a forward pass.
+    # What it needs in `Observed`. The gram costs a backward pass for each term, the losses a forward pass.
     needs_gram: ClassVar[bool] = False
     needs_noise: ClassVar[bool] = False
     needs_losses_after: ClassVar[bool] = False
+    needs_curvature: ClassVar[bool] = False
 
     def for_terms(self, defaults: dict[str, float]) -> "Weighting":
         """What to use in a task, given the names of its active terms and the method's default λ."""
@@ -72,6 +80,10 @@ class Weighting:
     def reweigh(self, seen: Observed) -> Tensor:
         """The weights of this very update."""
         return seen.weights
+
+    def direction(self, gradient: Tensor, seen: Observed) -> Tensor:
+        """What the optimiser gets in place of the weighted gradient, before `clip`."""
+        return gradient
 
     def start_running(self, lambdas: Tensor) -> dict[str, Tensor]:
         """Further state of any shape, which restarts with `s`."""
