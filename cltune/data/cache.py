@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def writable_cache() -> Iterator[Path]:
-    """The cache folder. A full disk or a missing permission inside the block becomes a message."""
+    """The cache folder. A full disk, or one without permission or locks, becomes a message."""
     folder = cache_folder()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -30,7 +31,7 @@ def writable_cache() -> Iterator[Path]:
     except OSError as error:
         raise CltuneError(
             f"Cannot write the data cache in {folder}: {error}. "
-            "Set CLTUNE_CACHE to a writable folder with enough space."
+            "Set CLTUNE_CACHE to a writable folder with enough space, on a disk that has file locks."
         ) from None
 
 
@@ -47,30 +48,39 @@ def cached_images(
     What `decode` notes in `facts` is stored too.
     """
     name, stamp, facts = _hash(source), _hash(state), {} if facts is None else facts
-    with writable_cache() as folder, FileLock(folder / f"{name}.lock"):
-        pixels, receipt = folder / f"{name}.npy", folder / f"{name}.json"
+    with writable_cache() as folder, FileLock(folder / f"{name}.lock", fallback_to_soft=False):
+        receipt = folder / f"{name}.json"
         try:
             stored = json.loads(receipt.read_text())
             if stored["state"] == stamp:
                 facts.update(stored.get("facts", {}))
-                return np.load(pixels, mmap_mode="r"), stored["digest"]
+                return np.load(folder / stored.get("file", f"{name}.npy"), mmap_mode="r"), stored["digest"]
         except (OSError, ValueError, KeyError, EOFError):
             pass  # absent or damaged, so decode again
         # The receipt goes first and comes back last, so an interrupted entry is never trusted.
         receipt.unlink(missing_ok=True)
+        # Another process may have the old pixels mapped. Windows then keeps them, so these get a new name.
+        for old in folder.glob(f"{name}*.npy"):
+            with suppress(PermissionError):
+                old.unlink()
+        pixels = folder / f"{name}-{uuid.uuid4().hex[:8]}.npy"
         digest = _write(pixels, count, decode())
-        receipt.write_text(
-            json.dumps({"source": repr(source), "state": stamp, "digest": digest, "facts": facts})
-        )
+        entry = {
+            "source": repr(source),
+            "state": stamp,
+            "file": pixels.name,
+            "digest": digest,
+            "facts": facts,
+        }
+        receipt.write_text(json.dumps(entry))
         return np.load(pixels, mmap_mode="r"), digest
 
 
 def _write(path: Path, count: int, images: Iterator[np.ndarray]) -> str:
     hashed = hashlib.sha256()
-    partial = path.with_suffix(".partial")
     try:
         # Plain writes, because writing through a map ends in SIGBUS when the disk fills.
-        with partial.open("wb") as file:
+        with path.open("wb") as file:
             for index, image in enumerate(images):
                 if index == 0:
                     header = {
@@ -84,10 +94,9 @@ def _write(path: Path, count: int, images: Iterator[np.ndarray]) -> str:
                 file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        # Processes that have mapped the old file keep reading the old pixels.
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
     return hashed.hexdigest()
 
 

@@ -20,7 +20,7 @@ def fetch(dataset: str, target: Path, allowed: bool, advice: str) -> None:
     source = getattr(datasets, dataset)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.parent / f".{target.name}.lock"), impatient():
+        with FileLock(target.parent / f".{target.name}.lock", fallback_to_soft=False), impatient():
             if target.is_dir() and any(target.iterdir()):
                 return  # another process was first
             with tempfile.TemporaryDirectory(prefix=".download-", dir=target.parent) as scratch:
@@ -29,6 +29,8 @@ def fetch(dataset: str, target: Path, allowed: bool, advice: str) -> None:
                 else:  # the CIFAR classes would also demand the checksum of each batch
                     datasets.utils.download_and_extract_archive(source.url, scratch, md5=source.tgz_md5)
                     folder = Path(scratch, source.base_folder)
+                if target.is_dir():
+                    target.rmdir()  # Windows renames onto no folder, however empty
                 Path(folder).replace(target)
     except Exception as error:  # urllib, http, tarfile and torchvision share no narrower type
         raise DataError(f"{advice} Downloading it failed: {error}") from None

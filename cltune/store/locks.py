@@ -1,6 +1,7 @@
 """Locks that end with their holder: a file lock beside SQLite, an advisory lock in PostgreSQL."""
 
 import contextlib
+import errno
 import getpass
 import hashlib
 import os
@@ -11,6 +12,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection, Engine, func, select, text
 from sqlalchemy.exc import DBAPIError
+
+from cltune.errors import OptionError
 
 # The server would otherwise keep the lock of a machine that lost power for two hours.
 _KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
@@ -28,7 +31,8 @@ class LockFile:
     def __init__(self, database: Path, name: str) -> None:
         hashed = hashlib.sha256(f"{database.name}/{name}".encode()).hexdigest()[:16]
         self._owner = database.parent / "locks" / f"{hashed}.owner"
-        self._lock = FileLock(self._owner.with_suffix(".lock"))
+        # A marker file in place of a real lock would outlive a holder that is killed.
+        self._lock = FileLock(self._owner.with_suffix(".lock"), fallback_to_soft=False)
 
     def acquire(self, seconds: float) -> bool:
         if self._lock.is_locked:
@@ -37,6 +41,13 @@ class LockFile:
             self._lock.acquire(seconds)
         except Timeout:
             return False
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise OptionError(
+                "--storage",
+                f"{self._owner.parents[1]} is on a disk without locks. Use a local one or PostgreSQL.",
+            ) from None
         self._owner.write_text(this_process(), encoding="utf-8")
         return True
 
