@@ -67,6 +67,7 @@ class FrozenBackbone:
         dtype = torch.bfloat16 if self._features.precision == "bf16" else torch.float32
         network = deepcopy(self._network).to(device)
         size = max(1, _VALUES_AT_ONCE[device.type] // int(np.prod(self._shape)))
+        size = min(size, network.rows_at_once(device))
         for start in range(0, len(x), size):
             inputs = self._prepared(torch.tensor(x[start : start + size], device=device))
             with torch_kernels(), torch.autocast(device.type, dtype, enabled=dtype != torch.float32):

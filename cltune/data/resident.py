@@ -16,6 +16,7 @@ from cltune.data.tasks import Examples, TaskSequence
 from cltune.spec import Component, Normalize, Reading
 
 _STATISTICS_EXAMPLES = 2000
+RESIDENT_SHARE = 0.25  # of a GPU's free memory
 
 
 @lru_cache(maxsize=4)
@@ -31,7 +32,10 @@ def resident_inputs(benchmark: Benchmark, device: torch.device) -> tuple[Tensor,
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         train, test = (torch.from_numpy(np.asarray(x)) for x in arrays)
-    if device.type == "cuda" and train.nbytes + test.nbytes < torch.cuda.mem_get_info(device)[0] / 4:
+    if (
+        device.type == "cuda"
+        and train.nbytes + test.nbytes < RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
+    ):
         return train.to(device), test.to(device)
     return train, test
 

@@ -1,6 +1,7 @@
 """Replaces an update with a recording of it, once the two have been seen to agree."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -12,59 +13,43 @@ Update = Callable[[], None]
 
 
 class Captured:
-    """Each call makes one update. The first records it, and the second checks it on new inputs.
+    """Each call makes one update. The first prepares a recording, and the second checks it.
 
     mutable: every tensor that the update changes. runs: the length of their leading axis, or 1.
+    It holds no reference to itself, so its memory is freed as soon as its phase ends or fails.
     """
 
     def __init__(self, update: Update, mutable: list[Tensor], runs: int) -> None:
         self._update, self._mutable, self._runs = update, mutable, runs
-        self._next: Update = self._record
+        self._record: Callable[[], Update] | None = None
+        self._settled: Update | None = None
 
     def __call__(self) -> None:
-        self._next()
+        if self._settled:
+            self._settled()
+        elif self._record:
+            self._settled = self._checked(self._record) or self._update
+            self._record = None
+        else:
+            self._record = (_prepare_graph if self._mutable[0].is_cuda else _prepare_tape)(self._update)
 
-    def _record(self) -> None:
-        self._next = self._check
-        if self._mutable[0].device.type == "cuda":
-            self._record_graph()
-            return
-        with Tape() as tape:
-            self._update()
-        self._replay: Update = tape.player()
-        if tape.obstacle:
-            self._give_up(f"it calls {tape.obstacle}")
-
-    def _record_graph(self) -> None:
+    def _checked(self, record: Callable[[], Update]) -> Update | None:
+        """The plain update comes first, since beside a CUDA graph's memory it would need as much again."""
         before = self._copies()
-        try:
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):  # lets cuDNN and cuBLAS set themselves up outside the graph
-                self._update()
-            torch.cuda.current_stream().wait_stream(side)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=side):
-                self._update()
-            self._replay = graph.replay
-        except RuntimeError as error:
-            self._give_up(first_line(error))
-        torch.cuda.synchronize()
-        self._restore(before)
         self._update()
-
-    def _check(self) -> None:
-        before, replayed = self._copies(), None
-        self._next = self._replay
-        try:
-            self._replay()
-            replayed = self._copies()
-        except RuntimeError as error:
-            self._give_up(first_line(error))
+        eager = self._copies()
         self._restore(before)
-        self._update()
-        if replayed and not all(map(self._agree, before, replayed, self._mutable)):
-            self._give_up("its recording gave other numbers")
+        try:
+            replay = record()
+            replay()
+            agreed = all(map(self._agree, before, self._mutable, eager))
+            obstacle = None if agreed else "its recording gave other numbers"
+        except RuntimeError as error:
+            obstacle = first_line(error)
+        self._restore(eager)
+        if obstacle:
+            notice(f"A training step runs uncaptured, and so more slowly: {obstacle}.")
+        return None if obstacle else replay
 
     def _agree(self, before: Tensor, replayed: Tensor, eager: Tensor) -> bool:
         """Equal, or for each run within 1% of what the update changed: GPU kernels add in any order."""
@@ -75,13 +60,40 @@ class Captured:
         change, error = (eager - before).norm(dim=1), (eager - replayed).norm(dim=1)
         return bool(((error <= 0.01 * change + 1e-7 * eager.norm(dim=1)) | ~change.isfinite()).all())
 
-    def _give_up(self, reason: str) -> None:
-        notice(f"A training step runs uncaptured, and so more slowly: {reason}.")
-        self._next = self._update
-
     def _copies(self) -> list[Tensor]:
         return [value.clone() for value in self._mutable]
 
     def _restore(self, copies: list[Tensor]) -> None:
         for value, copy in zip(self._mutable, copies, strict=True):
             value.copy_(copy)
+
+
+def _prepare_tape(update: Update) -> Callable[[], Update]:
+    """Records this update, so that the check is on other inputs: on a CPU, code can read them unseen."""
+    with Tape() as tape:
+        update()
+    return tape.player
+
+
+def _prepare_graph(update: Update) -> Callable[[], Update]:
+    """Makes this update on the stream that will record, so cuDNN and cuBLAS set up outside the graph."""
+    side = _side_stream(torch.cuda.current_device())
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        update()
+    torch.cuda.current_stream().wait_stream(side)
+
+    def record() -> Update:
+        graph = torch.cuda.CUDAGraph()
+        # After a failed capture, torch's own context would leave the side stream current.
+        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
+            update()
+        return graph.replay
+
+    return record
+
+
+@cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    """One for all graphs, as cuBLAS keeps a workspace for each stream that it has met."""
+    return torch.cuda.Stream(device)

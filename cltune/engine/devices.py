@@ -1,5 +1,7 @@
 """Choosing a device, and setting torch's global state around a run."""
 
+import gc
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,7 +9,9 @@ from typing import Any
 
 import torch
 
+from cltune import __version__
 from cltune.errors import OptionError, suggest
+from cltune.notices import first_line, notice
 from cltune.randomness import derive_seed
 
 
@@ -18,12 +22,48 @@ def devices_for(choice: str) -> list[str]:
         raise OptionError(
             "--device", f"cannot be {choice!r}. {suggest(choice, ['auto', 'cpu', 'cuda', 'cuda:N'])}"
         )
-    gpus = [] if choice == "cpu" else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = [] if choice == "cpu" else _gpus()
     if choice in ("auto", "cpu"):
         return gpus or ["cpu"]
     if not gpus or (choice != "cuda" and choice not in gpus):
         raise OptionError("--device", f"there is no {choice} here. Available: {', '.join(['cpu', *gpus])}.")
     return gpus if choice == "cuda" else [choice]
+
+
+def _gpus() -> list[str]:
+    """The driver's tools count a GPU even where the driver is too old for torch to use it."""
+    counted = torch.cuda.device_count()
+    if counted and not torch.cuda.is_available():
+        notice(
+            f"torch cannot use this machine's GPU. Its driver may be too old for CUDA {torch.version.cuda}."
+        )
+        return []
+    return [f"cuda:{index}" for index in range(counted)]
+
+
+def why_unusable(device: str) -> str | None:
+    """Asks it for a little work, which a GPU refuses if it is broken, full or reserved."""
+    try:
+        ones = torch.ones(8, 8, device=device)
+        (ones @ ones).sum().item()
+    except (RuntimeError, AssertionError) as error:  # the latter from a torch built without CUDA
+        return first_line(error)
+    return None
+
+
+def software() -> str:
+    cuda = f"CUDA {torch.version.cuda}" if torch.version.cuda else "no CUDA"
+    return f"cltune {__version__}, Python {platform.python_version()}, torch {torch.__version__} with {cuda}"
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def release_memory() -> None:
+    """Also what only reference cycles hold, as a plug-in's might."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 @contextmanager
@@ -48,11 +88,17 @@ def configured(device: torch.device, precision: str, threads: int) -> Iterator[N
     with ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-        for backend, name, value in _precision_flags(device, precision == "tf32"):
+        for backend, name, value in _precision_flags(device, precision == "tf32") + _repeatable(device):
             undo.callback(setattr, backend, name, getattr(backend, name))
             setattr(backend, name, value)
         with torch.cuda.device(device if device.type == "cuda" else -1), torch.enable_grad():
             yield
+
+
+def _repeatable(device: torch.device) -> list[tuple[Any, str, Any]]:
+    """cuDNN would otherwise be free to pick its algorithms by timing, and to add in any order."""
+    cudnn = torch.backends.cudnn
+    return [(cudnn, "deterministic", True), (cudnn, "benchmark", False)] if device.type == "cuda" else []
 
 
 def _precision_flags(device: torch.device, tf32: bool) -> list[tuple[Any, str, Any]]:

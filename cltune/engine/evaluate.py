@@ -89,14 +89,8 @@ def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: 
 def _accuracy(
     run: Run, predict: Callable[[Tensor], Tensor], examples: Examples, first: int, last: int
 ) -> tuple[list[float], bool]:
-    rows, size = examples.rows(first, last), run.data.rows_at_once
-    # Made first: small results kept between large inputs fragment the heap, by gigabytes on big images.
-    table = torch.empty(len(rows), run.data.sequence.outputs, dtype=run.dtype, device=run.device)
-    for start in range(0, len(rows), size):
-        x = run.data.inputs(examples, rows[start : start + size])
-        x = x.contiguous(memory_format=torch.channels_last) if run.traits.channels_last else x
-        table[start : start + size] = predict(x)
-    logits = table.cpu().numpy()
+    rows = examples.rows(first, last)
+    logits = _logits(run, predict, examples, rows)
     scores = []
     for task in range(first, last + 1):
         own, outputs = (
@@ -106,3 +100,20 @@ def _accuracy(
         predicted = logits[own - rows[0], outputs].argmax(axis=1) + outputs.start
         scores.append(100 * int(np.count_nonzero(predicted == examples.label[own])) / len(own))
     return scores, bool(np.isfinite(logits).all())
+
+
+def _logits(
+    run: Run, predict: Callable[[Tensor], Tensor], examples: Examples, rows: np.ndarray
+) -> np.ndarray:
+    # Made first: small results kept between large inputs fragment the heap, by gigabytes on big images.
+    table = torch.empty(len(rows), run.data.sequence.outputs, dtype=run.dtype, device=run.device)
+    done = 0
+    while len(part := rows[done : done + run.rows_at_once]):
+        try:
+            table[done : done + len(part)] = predict(run.inputs(examples, part))
+            done += len(part)
+        except torch.OutOfMemoryError:
+            if len(part) == 1:
+                raise
+            run.rows_at_once = len(part) // 2
+    return table.cpu().numpy()

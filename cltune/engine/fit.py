@@ -19,6 +19,7 @@ from cltune.engine.stack import layout, leaves
 from cltune.engine.step import Step
 from cltune.engine.watch import random_state
 from cltune.errors import OptionError
+from cltune.kernels.library import switched_off
 from cltune.methods.base import Phase
 from cltune.models.network import Tensors
 from cltune.spec import Train
@@ -161,7 +162,8 @@ def _capturable(run: Run) -> bool:
     """A recording would miss a plug-in's state in Python, so a plug-in must say that it has none."""
     parts = (run.spec.method, run.spec.weighting)
     declared = all(getattr(part.factory, "capturable", part.plugin is None) for part in parts)
-    return declared and run.traits.capturable and (run.device.type == "cuda" or not run.traits.convolutional)
+    pays = run.device.type == "cuda" or not run.traits.convolutional
+    return declared and run.traits.capturable and pays and not switched_off("CLTUNE_CAPTURE")
 
 
 def _rate_factor(train: Train, timetable: Timetable, update: int) -> float:

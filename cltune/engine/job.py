@@ -34,11 +34,6 @@ class Job:
     def runs(self) -> list[RunSpec]:
         return [run for training in self.trainings for run in training.runs]
 
-    @property
-    def needs_a_process(self) -> bool:
-        """One that can be ended, with all that it has started."""
-        return bool(self.timeout or self.log)
-
     def checkpoint_name(self, training: Training, task: int) -> str:
         """A stack's first task belongs to that stack, or rounding would depend on which job ran first."""
         stage = training.stages[task]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cltune.data.resident import load_benchmark, resident_tasks
-from cltune.data.tasks import make_tasks
+from cltune.data.tasks import Examples, make_tasks
 from cltune.engine.keys import Training, task_lambdas
 from cltune.engine.memory import Reservoir, first_of_each
 from cltune.engine.stack import tree_map
@@ -50,6 +50,7 @@ class Run:
         outputs = self.data.sequence.outputs
         self.module = build_network(spec.model, benchmark.input_shape, outputs, spec.seed, self.method)
         self.module.to(device, self.dtype)
+        self.rows_at_once = min(self.data.rows_at_once, self.module.rows_at_once(device))
         added = (part for name, part in self.module.named_modules() if not name.startswith("backbone"))
         self.dropout = self.traits.dropout or any("Dropout" in type(part).__name__ for part in added)
         params, buffers = self.module.tensors()
@@ -113,7 +114,7 @@ class Run:
         """The state between two tasks: tensors and JSON, which load without running code."""
         state, memory = self.state, self.memory
         tensors = {name: getattr(state, name) for name in _CARRIED}
-        tensors |= {"averages": self.averages, "logits": self.logits}
+        tensors = tree_map(Tensor.cpu, tensors | {"averages": self.averages, "logits": self.logits})
         facts = [self.history, self.status, self.error, self.largest_stack, memory.seen, memory.tasks]
         return {"tensors": tensors, "memory": torch.from_numpy(memory.rows), "facts": json.dumps(facts)}
 
@@ -128,6 +129,11 @@ class Run:
         params, buffers = self.method.weights(state or self.state, task)
         return Net(self.module, params, buffers, bf16=self.spec.train.precision == "bf16")
 
+    def inputs(self, examples: Examples, rows: np.ndarray) -> Tensor:
+        """In the layout that the network trains on, whichever the data is stored in."""
+        layout = torch.channels_last if self.traits.channels_last else torch.contiguous_format
+        return self.data.inputs(examples, rows).contiguous(memory_format=layout)
+
     def batches(
         self, limit: int | None = None, size: int | None = None, rows: Tensor | None = None
     ) -> Iterator[Batch]:
@@ -137,10 +143,10 @@ class Run:
             chosen = chosen[shuffled(len(chosen), self.spec.seed, task, "sample")][:limit]
         else:
             chosen = self.known(rows)[:limit]
-        size = size or self.data.rows_at_once
+        size = size or self.rows_at_once
         for start in range(0, len(chosen), size):
             part = chosen[start : start + size]
-            x, y = self.data.inputs(examples, part), self.data.upload(examples.label[part])
+            x, y = self.inputs(examples, part), self.data.upload(examples.label[part])
             mask = self.data.masks(examples, part, self.state.task.outputs)
             yield Batch(
                 x,

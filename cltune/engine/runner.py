@@ -1,6 +1,5 @@
 """Trains a job from its latest checkpoints to its results."""
 
-import gc
 import platform
 import time
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from torch.func import vmap
 from cltune import __version__
 from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
-from cltune.engine.devices import configured
+from cltune.engine.devices import configured, device_name, release_memory
 from cltune.engine.evaluate import pooled_scores
 from cltune.engine.final_model import export_model
 from cltune.engine.job import Job, JobResult
@@ -60,7 +59,7 @@ def run_job(job: Job, device: str = "cpu", threads: int = 1) -> JobResult:
     done, models = {record.key for record in records}, result.models
     if starved := tuple(training for training in job.trainings if training.runs[0].key not in done):
         notice(f"Out of memory with {len(job.trainings)} runs on the device. Halving the job.")
-        gc.collect()
+        release_memory()
         for half in filter(None, (starved[: len(starved) // 2], starved[len(starved) // 2 :])):
             rest = run_job(replace(job, trainings=half), device, threads)
             records, models = records + rest.records, models | rest.models
@@ -169,7 +168,7 @@ def _environment(run: Run, threads: int) -> dict[str, Any]:
         and library.available(threads)
     )
     return {
-        "device": torch.cuda.get_device_name(run.device) if run.device.type == "cuda" else "cpu",
+        "device": device_name(run.device),
         "threads": threads,
         "stack": run.largest_stack,
         "kernels": "cltune" if own_kernels else "torch",

@@ -188,11 +188,13 @@ class Step:
 
         def slopes(shift: Tensor | float) -> Tensors:
             params = self._model.variables(self._model.values + shift)
-            return self._each(self._objective.penalties(self._tensors | {"params": params}), [*params.values()])
+            return self._each(
+                self._objective.penalties(self._tensors | {"params": params}), [*params.values()]
+            )
 
         values = self._model.values
         uneven = torch.arange(values.shape[-1], device=values.device).to(values.dtype).sin()
-        here, along_ones, along_uneven = map(slopes, (0.0, 1.0, uneven))
+        here, along_ones, along_uneven = slopes(0.0), slopes(1.0), slopes(uneven)
         found = {}
         for name, slope in here.items():
             diagonal = along_ones[name] - slope

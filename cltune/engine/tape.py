@@ -71,6 +71,8 @@ class Tape(TorchDispatchMode):
         return result
 
     def player(self) -> Callable[[], None]:
+        if self.obstacle:
+            raise RuntimeError(f"it calls {self.obstacle}")
         calls = [_call(kernel) for kernel in _without_joins(self._kernels)]
 
         def replay() -> None:

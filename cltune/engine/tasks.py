@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from cltune.engine.devices import seeded
+from cltune.engine.devices import release_memory, seeded
 from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task
 from cltune.engine.fit import fit, stack_signature
 from cltune.engine.run import Accuracies, Run
@@ -47,16 +47,21 @@ def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], capture: bool) -> 
             fit(runs, [phases[run] for run in runs], capture)
         return
     except Exception as error:
-        if len(runs) == 1:
-            runs[0].fail(error)
-            return
-        if isinstance(error, torch.OutOfMemoryError):
+        starved = isinstance(error, torch.OutOfMemoryError)
+        if len(runs) > 1 and starved:
             notice(f"Out of memory with {len(runs)} runs at once. Halving the stack.")
             parts = [runs[: len(runs) // 2], runs[len(runs) // 2 :]]
-        else:
+        elif len(runs) > 1:
             notice(f"Runs of {runs[0].spec.method.name} train one at a time after {first_line(error)}")
             parts = [[run] for run in runs]
-    for part in parts:  # outside the handler, whose traceback holds the failed stack's memory
+        elif starved and capture:  # a recording keeps its memory while a shorter batch or an evaluation runs
+            notice("Out of memory with one run. Trying it uncaptured.")
+            parts, capture = [runs], False
+        else:
+            runs[0].fail(error)
+            return
+    release_memory()  # outside the handler, whose traceback holds the failed stack
+    for part in parts:
         _fit_or_divide(part, phases, capture)
 
 

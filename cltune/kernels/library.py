@@ -35,10 +35,14 @@ def available(threads: int) -> bool:
     return (
         threads == 1
         and _WANTED.get()
-        and os.environ.get("CLTUNE_KERNELS", "").strip().lower() not in ("off", "0", "false", "no")
+        and not switched_off("CLTUNE_KERNELS")
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         and compiled() is not None
     )
+
+
+def switched_off(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("off", "0", "false", "no")
 
 
 def fits(channels: int) -> bool:

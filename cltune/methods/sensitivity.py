@@ -9,7 +9,8 @@ from torch.func import jacrev, vmap
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
 
-_GRADIENT_VALUES_AT_ONCE = 2**22
+# Gradient values to hold at once: a CPU is fastest within its cache, and a GPU with few, large calls.
+_AT_ONCE_ON_A_CPU, _AT_ONCE_ON_A_GPU = 2**22, 2**27
 
 
 def fisher_diagonal(net: Net, batches: Iterable[Batch], outputs: slice, empirical: bool) -> Tensors:
@@ -40,8 +41,9 @@ def importance(
         return function(net.frozen(params)(x[None])[0], y).flatten()
 
     def add_mapped(x: Tensor, y: Tensor) -> None:
-        for name, rows in vmap(jacrev(scores), in_dims=(None, 0, 0))(net.params, x, y).items():
-            total[name] += size(rows).sum((0, 1))
+        found = vmap(jacrev(scores), in_dims=(None, 0, 0))(net.params, x, y)
+        # All or nothing, so that no example counts twice if memory runs out half-way.
+        total.update({name: total[name] + size(rows).sum((0, 1)) for name, rows in found.items()})
 
     def add_singly(x: Tensor, y: Tensor) -> None:
         leaves = {name: value.detach().requires_grad_() for name, value in net.params.items()}
@@ -58,12 +60,13 @@ def importance(
     for batch in batches:
         if not count:
             rows = len(scores(net.params, batch.x[0], batch.y[0]))
-            at_once = _GRADIENT_VALUES_AT_ONCE // (rows * sum(value.numel() for value in total.values()))
+            budget = _AT_ONCE_ON_A_CPU if batch.x.is_cpu else _AT_ONCE_ON_A_GPU
+            at_once = budget // (rows * sum(value.numel() for value in total.values()))
         count += len(batch.x)
         for x, y in zip(batch.x.split(at_once or 1), batch.y.split(at_once or 1), strict=True):
             try:
                 add_mapped(x, y) if at_once else add_singly(x, y)
-            except RuntimeError:  # a module that vmap cannot map, such as an LSTM
+            except RuntimeError:  # too little memory, or a module that vmap cannot map, such as an LSTM
                 at_once = 0
                 add_singly(x, y)
     return {name: value / count for name, value in total.items()}

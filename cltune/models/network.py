@@ -12,9 +12,12 @@ from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
 from cltune.models.dropout import KeyedDropout
 from cltune.models.outputs import feature_picker
+from cltune.models.precision import bfloat16
 
 Tensors = dict[str, Tensor]
 HEAD = ("head.weight", "head.bias")
+# The most values that one layer may put out in a pass without gradients.
+_WIDEST_ON_A_CPU, _WIDEST_ON_A_GPU = 2**24, 2**27
 
 
 class Network(nn.Module):
@@ -29,8 +32,14 @@ class Network(nn.Module):
         super().__init__()
         if not isinstance(backbone, nn.Module):
             raise OptionError("model.name", f"must give an nn.Module, not {type(backbone).__name__}.")
-        with torch.no_grad(), torch_kernels():
+        sizes = [2]
+
+        def measure(layer: nn.Module, inputs: Any, output: Any) -> None:
+            sizes.append(output.numel() if isinstance(output, Tensor) else 0)
+
+        with torch.no_grad(), torch_kernels(), nn.modules.module.register_module_forward_hook(measure):
             result = backbone.eval()(torch.zeros(2, *input_shape, dtype=torch.long if integers else None))
+        self._widest = max(sizes) // 2
         self.integers, self._pick = (
             integers,
             feature_picker(result, getattr(backbone, "feature_output", None)),
@@ -50,6 +59,10 @@ class Network(nn.Module):
         ]
         self.tied = len({id(value) for _, value in tensors}) < len(tensors)
         self.train()
+
+    def rows_at_once(self, device: torch.device) -> int:
+        """The most examples to give it. Their stored size says little, as it may enlarge them."""
+        return max(1, (_WIDEST_ON_A_CPU if device.type == "cpu" else _WIDEST_ON_A_GPU) // self._widest)
 
     def forward(self, *inputs: Any, only: str | None = None) -> Any:
         if only:
@@ -106,7 +119,7 @@ class Net:
                     KeyedDropout(self.dropout.key, -(2**16)) if self.probing else self.dropout
                 )
             if self.bf16:
-                contexts.enter_context(torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False))
+                contexts.enter_context(bfloat16(x.device))
             result = functional_call(
                 self.module, tensors, (x, *more), {"only": only}, tie_weights=self.module.tied
             )

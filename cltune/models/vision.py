@@ -19,7 +19,9 @@ from cltune.options import bare
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")
-TRANSFORMERS = ("vit", "swin", "maxvit")
+# Transformers gain nothing from channels-last. Inception pools with padding, and for that layout CUDA's
+# gradient of such pooling is wrong in many releases of torch (pytorch#188344).
+CHANNELS_FIRST = ("vit", "swin", "maxvit", "inception")
 
 
 class VisionBackbone(nn.Module):
@@ -76,7 +78,7 @@ def torchvision_model(
     for layer in net.modules():
         if isinstance(layer, nn.Dropout):
             layer.inplace = False
-    return VisionBackbone(net, size, None if state is None else IMAGENET, not arch.startswith(TRANSFORMERS))
+    return VisionBackbone(net, size, None if state is None else IMAGENET, not arch.startswith(CHANNELS_FIRST))
 
 
 def colour_or_grey(input_shape: tuple[int, ...], arch: str) -> tuple[int, ...]:
