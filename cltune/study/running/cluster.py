@@ -12,10 +12,12 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cltune
 from cltune.errors import CltuneError, OptionError
+from cltune.notices import notice
+from cltune.study.running.device_faults import UnusableDevice, may_be_the_devices
 from cltune.study.running.worker import answer
 
 if TYPE_CHECKING:
@@ -46,12 +48,8 @@ class DaskExecutor:
         if not self._device:
             if not self._client.nthreads():
                 logging.getLogger("cltune").warning("Waiting for a Dask worker to join.")
-            try:
+            with self._explained():
                 self._device = self._client.submit(_first_device, self._choice, pure=False).result()
-            except CltuneError:
-                raise
-            except Exception as error:
-                raise self._broken(error) from None
         return self._device
 
     @cached_property
@@ -63,23 +61,36 @@ class DaskExecutor:
     def map(self, jobs: Sequence["Job"]) -> Iterator[tuple["Job", "Answer"]]:
         from distributed import KilledWorker, as_completed
 
-        common = self._choice, cltune.__version__
-        try:
-            futures = {
-                self._client.submit(_work, pickle.dumps(job), *common, pure=False, priority=-place): job
-                for place, job in enumerate(jobs)
-            }
-        except Exception as error:
-            raise self._broken(error) from None
-        for future in as_completed(list(futures), loop=self._client.loop):
-            try:
-                result = future.result()
-            except KilledWorker as error:  # Dask has tried it on several workers already
-                result = str(error)
-            except Exception as error:
-                raise self._broken(error) from None
-            yield futures.pop(future), result
-            future.release()
+        finishing = as_completed(loop=self._client.loop)
+        places: dict[Any, int] = {}
+        tried: list[set[str]] = [set() for _ in jobs]
+
+        def submit(place: int, **where: Any) -> None:
+            given = pickle.dumps(jobs[place]), self._choice, cltune.__version__
+            future = self._client.submit(_work, *given, pure=False, priority=-place, **where)
+            places[future] = place
+            finishing.add(future)
+
+        with self._explained():
+            for place in range(len(jobs)):
+                submit(place)
+        for future in finishing:
+            place = places.pop(future)
+            with self._explained():
+                try:
+                    worker, result = future.result()
+                except KilledWorker as error:  # Dask has tried it on several workers already
+                    worker, result = "", str(error)
+                future.release()
+                tried[place].add(worker)
+                if isinstance(result, UnusableDevice):
+                    self._retire(worker, result)
+                    submit(place)
+                    continue
+                if may_be_the_devices(result) and (others := self._client.nthreads().keys() - tried[place]):
+                    submit(place, workers=others, allow_other_workers=True)  # which may all leave
+                    continue
+            yield jobs[place], result
 
     def clean(self, folder: Path) -> None:
         with contextlib.suppress(Exception):  # every result is stored, so the cluster may be gone
@@ -93,13 +104,26 @@ class DaskExecutor:
         finally:
             logging.disable(silenced)
 
-    def _broken(self, error: Exception) -> OptionError:
-        cause = f"{type(error).__name__}: {error}".strip().split("\n")[0]
-        return OptionError(
-            "--scheduler",
-            f"the cluster cannot go on ({cause}). Check that it is up and has this cltune on the scheduler "
-            "and every worker, then run the same command again.",
-        )
+    def _retire(self, worker: str, fault: UnusableDevice) -> None:
+        """It answers at once, so Dask would otherwise keep handing it the queue."""
+        if self._client.nthreads().keys() == {worker}:
+            raise fault.as_the_last()
+        notice(f"{fault}. The Dask worker {worker} is retired, and its jobs go to the others.")
+        self._client.retire_workers([worker], close_workers=True)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except CltuneError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}".strip().split("\n")[0]
+            raise OptionError(
+                "--scheduler",
+                f"the cluster cannot go on ({cause}). Check that it is up and has this cltune on the "
+                "scheduler and every worker, then run the same command again.",
+            ) from None
 
 
 def _first_device(choice: str) -> str:
@@ -108,15 +132,26 @@ def _first_device(choice: str) -> str:
     return devices_for(choice)[0]
 
 
-def _work(job: bytes, device: str, version: str) -> "Answer":
+def _work(job: bytes, choice: str, version: str) -> tuple[str, "Answer | UnusableDevice"]:
+    """The worker's address, and its answer."""
     from distributed import get_worker
 
     if version != cltune.__version__:
-        raise CltuneError(f"a worker has cltune {cltune.__version__}, and the coordinator {version}")
-    threads = get_worker().state.nthreads
+        raise OptionError(
+            "--scheduler", f"a worker has cltune {cltune.__version__}, and the coordinator {version}."
+        )
+    from cltune.study.running.process import needs_a_process
+
+    here = get_worker()
     with _ONE_JOB_AT_A_TIME:
-        unpacked, place = pickle.loads(job), (_first_device(device), threads)
-        return _own_process(*place).run(unpacked) if unpacked.needs_a_process else answer(unpacked, *place)
+        unpacked = pickle.loads(job)
+        try:
+            device, threads = _first_device(choice), here.state.nthreads
+            if needs_a_process(unpacked, device):
+                return here.address, _own_process(device, threads).run(unpacked)
+            return here.address, answer(unpacked, device, threads)
+        except (UnusableDevice, OptionError) as fault:  # the latter if it has no such device at all
+            return here.address, UnusableDevice(str(fault).rstrip("."))
 
 
 @cache

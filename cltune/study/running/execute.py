@@ -1,14 +1,16 @@
 """Runs jobs in this process or in local worker processes."""
 
 import os
-import queue
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Protocol
 
 from cltune.engine.job import Job
-from cltune.study.running.process import Answer, Worker
+from cltune.notices import notice
+from cltune.study.running.device_faults import UnusableDevice, may_be_the_devices
+from cltune.study.running.process import Answer, Worker, needs_a_process
 from cltune.study.running.worker import answer
 
 
@@ -42,15 +44,16 @@ class LocalExecutor:
         if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
             self._threads = min(self._threads, int(limit))
         self._workers = [Worker(devices[index % len(devices)], self._threads) for index in range(workers)]
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for worker in reversed(self._workers):
-            self._idle.put(worker)
+        self._idle, self._usable = list(self._workers), {worker.device for worker in self._workers}
+        self._changed = threading.Condition()
+        self._last_fault = UnusableDevice()
         self._spawn = always_spawn
         self._pool = ThreadPoolExecutor(workers)
 
     def map(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Answer]]:
         self._spawn |= len(jobs) > 1
-        if (len(self._workers) == 1 or not self._spawn) and not any(job.needs_a_process for job in jobs):
+        alone = len(self._workers) == 1 or not self._spawn
+        if alone and not any(needs_a_process(job, self.device) for job in jobs):
             for job in jobs:
                 yield job, answer(job, self.device, self._threads)
             return
@@ -70,8 +73,40 @@ class LocalExecutor:
             worker.stop()
 
     def _run_apart(self, job: Job) -> Answer:
-        worker = self._idle.get()
-        try:
-            return worker.run(job)
-        finally:
-            self._idle.put(worker)
+        """A failure that may be the device's stands only once the job has been on every device."""
+        result: Answer | None = None
+        tried: set[str] = set()
+        while worker := self._take(tried):
+            try:
+                result = worker.run(job)
+            except UnusableDevice as fault:
+                self._give_up(worker.device, fault)
+                continue
+            finally:
+                with self._changed:
+                    self._idle.insert(0, worker)
+                    self._changed.notify_all()
+            if not may_be_the_devices(result):
+                return result
+            tried.add(worker.device)
+            if self._usable - tried:
+                notice(f"A job failed on {worker.device}, which may be busy or faulty. It tries another.")
+        if result is None or not self._usable:
+            raise self._last_fault.as_the_last()
+        return result
+
+    def _take(self, tried: set[str]) -> Worker | None:
+        """Waits for a worker on a usable device that the job has not been on. None if there is no such."""
+        with self._changed:
+            while wanted := self._usable - tried:
+                if worker := next((idle for idle in self._idle if idle.device in wanted), None):
+                    self._idle.remove(worker)
+                    return worker
+                self._changed.wait()
+        return None
+
+    def _give_up(self, device: str, fault: UnusableDevice) -> None:
+        with self._changed:
+            self._usable, self._last_fault = self._usable - {device}, fault
+            if self._usable:
+                notice(f"{fault}. Its jobs go to the other devices.")

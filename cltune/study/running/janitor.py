@@ -6,6 +6,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+from cltune.study.running.worker import APART
+
 
 @contextlib.contextmanager
 def watched(url: str, study: str) -> Iterator[None]:
@@ -16,9 +18,7 @@ def watched(url: str, study: str) -> Iterator[None]:
         "-c",
         f"import sys; sys.path = {sys.path!r}; from {__name__} import main; main()",
     ]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
-    ) as process:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, **APART) as process:
         assert process.stdin
         try:
             process.stdin.write(json.dumps([url, study]).encode())

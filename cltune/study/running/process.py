@@ -17,7 +17,8 @@ from typing import IO
 from cltune.engine.job import Job, JobResult
 from cltune.notices import notice
 from cltune.outside.calling import ending, with_output
-from cltune.study.running.worker import BEGUN, end_descendants, send
+from cltune.study.running.device_faults import UnusableDevice, spoils_its_process
+from cltune.study.running.worker import APART, BEGUN, end_descendants, send
 
 _ATTEMPTS = 4
 _LOOK_EVERY = 0.2
@@ -25,11 +26,16 @@ _LOOK_EVERY = 0.2
 Answer = JobResult | str
 
 
+def needs_a_process(job: Job, device: str) -> bool:
+    """One that can be ended and replaced: for a time limit, another trainer, or a GPU's lasting errors."""
+    return bool(job.timeout or job.log) or device != "cpu"
+
+
 class Worker:
     """A plain subprocess: unlike multiprocessing, it never imports the user's script or inherits a lock."""
 
     def __init__(self, device: str, threads: int) -> None:
-        self._device, self._threads = device, threads
+        self.device, self._threads = device, threads
         self._process: subprocess.Popen[bytes] | None = None
         self._retired = False
 
@@ -37,7 +43,7 @@ class Worker:
         for _ in range(_ATTEMPTS):
             process = self._process = self._process or self._start()
             try:
-                return self._exchange(process, job)
+                return self._looked_over(job, self._exchange(process, job))
             except TimeoutError:
                 self.stop()
                 return self._timed_out(job)
@@ -68,11 +74,11 @@ class Worker:
                 process.stdin.close()
             process.wait()
 
-    def _exchange(self, process: "subprocess.Popen[bytes]", job: Job) -> Answer:
+    def _exchange(self, process: "subprocess.Popen[bytes]", job: Job) -> Answer | UnusableDevice:
         if self._retired:
             raise EOFError
         assert process.stdin
-        send(process.stdin, (job, self._device, self._threads))
+        send(process.stdin, (job, self.device, self._threads))
         deadline, gone = math.inf, False
         while time.monotonic() < deadline:
             try:
@@ -88,16 +94,26 @@ class Worker:
                 deadline = time.monotonic() + job.timeout * len(job.trainings)
         raise TimeoutError
 
+    def _looked_over(self, job: Job, answer: Answer | UnusableDevice) -> Answer:
+        if isinstance(answer, UnusableDevice):
+            self.stop()
+            raise answer
+        if not spoils_its_process(answer):
+            return answer
+        self.stop()
+        return answer if len(job.trainings) == 1 else self._each_alone(job, "met a CUDA error")
+
     def _timed_out(self, job: Job) -> Answer:
-        """A stack's runs get another try each by itself, so that only the one that hangs is lost."""
         if len(job.trainings) == 1:
             cause = (
                 f"TimeoutError: the run took longer than timeout = {job.timeout:g} seconds, and was ended."
             )
             return with_output(job.log, cause) if job.log else cause
-        notice(
-            f"{len(job.trainings)} runs that were trained together passed their timeout. Each is tried alone."
-        )
+        return self._each_alone(job, "passed their timeout")
+
+    def _each_alone(self, job: Job, fault: str) -> Answer:
+        """So that only the run that caused it is lost."""
+        notice(f"{len(job.trainings)} runs that were trained together {fault}. Each is tried alone.")
         singles = [
             replace(job, trainings=(training,), stack=1, checkpoints=None) for training in job.trainings
         ]
@@ -117,7 +133,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | threads | paths,
-            start_new_session=True,  # Ctrl-C is for the coordinator alone
+            **APART,
         )
         self._messages: queue.Queue[bytes | None] = queue.Queue()
         threading.Thread(target=_read, args=(process.stdout, self._messages), daemon=True).start()

@@ -11,12 +11,15 @@ import pickle
 import platform
 import queue
 import signal
+import subprocess
 import sys
 import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING, Any
+
+from cltune.study.running.device_faults import UnusableDevice
 
 if TYPE_CHECKING:
     from cltune.engine.job import Job, JobResult
@@ -25,12 +28,17 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _PR_SET_CHILD_SUBREAPER = 36
 # Sent ahead of the results, when the imports and the data are loaded and a time limit starts to count.
 BEGUN = None
+# Arguments of Popen that keep Ctrl-C for the coordinator alone: one for POSIX, and one for Windows.
+APART: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 def answer(
     job: "Job", device: str, cores: int, begun: Callable[[], None] = lambda: None
 ) -> "JobResult | str":
-    """The job's results, or the traceback of what kept it from giving any."""
+    """The job's results, or the traceback of what kept it from giving any. It may raise UnusableDevice."""
     try:
         if job.marker:
             with contextlib.suppress(OSError):  # only `status` would miss it
@@ -39,15 +47,20 @@ def answer(
         if any(run.key != replace(run).key for run in job.runs):
             return "A file that the settings name has changed, or this worker has another copy of it."
         return _outside(job, device, begun) if job.log else _built_in(job, device, cores, begun)
+    except UnusableDevice:
+        raise
     except (Exception, SystemExit):  # a plug-in may call sys.exit
         return traceback.format_exc()
 
 
 def _built_in(job: "Job", device: str, cores: int, begun: Callable[[], None]) -> "JobResult":
     from cltune.data.resident import load_benchmark
+    from cltune.engine.devices import why_unusable
     from cltune.engine.runner import load_inputs, run_job
     from cltune.engine.traits import traits_of
 
+    if cause := why_unusable(device):
+        raise UnusableDevice(f"{device} on {platform.node()} cannot be used ({cause})")
     spec = job.trainings[0].spec
     if load_benchmark(spec.data).fingerprint != spec.fingerprint:
         load_benchmark.cache_clear()  # a Dask worker may outlive a change to the files
@@ -140,7 +153,10 @@ def main() -> None:
     try:
         while True:
             job, device, cores = pickle.loads(jobs.get())
-            send(results, answer(job, device, cores, lambda: send(results, BEGUN)))
+            try:
+                send(results, answer(job, device, cores, lambda: send(results, BEGUN)))
+            except UnusableDevice as error:
+                send(results, error)
     except BrokenPipeError:
         pass
     except BaseException:
