@@ -13,6 +13,7 @@ from cltune import __version__
 from cltune.errors import CltuneError, OptionError
 from cltune.options import NonNegative
 from cltune.study.cli import commands
+from cltune.study.cli.check import check
 from cltune.study.running.worker import keep_freed_memory
 
 BAD_INPUT = 2
@@ -111,6 +112,7 @@ _COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "dashboard": (commands.dashboard, _STORED | _ADDRESS),
     "init": (commands.init, {"file": _option("FILE", "to write", Path("study.toml"), nargs="?", type=Path)}),
     "list": (commands.catalogue, {}),
+    "check": (check, {"--device": _RESOURCES["--device"]}),
 }
 
 

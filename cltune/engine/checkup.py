@@ -1,0 +1,118 @@
+"""Trains a few small runs in each of the trainer's ways, and sets them against plain float64 on the CPU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from cltune.data.resident import resident_inputs, resident_tasks
+from cltune.engine.devices import release_memory
+from cltune.engine.job import Job
+from cltune.engine.keys import trainings_of
+from cltune.engine.run import Run
+from cltune.engine.runner import train
+from cltune.kernels import library
+from cltune.methods.base import flat
+from cltune.spec import RunSpec
+
+# As a share of what training changed. Rounding flips a ReLU now and then, and training amplifies that.
+TOLERANCES = {"float64": 1e-6, "float32": 0.05, "tf32": 0.25, "bf16": 0.5}
+
+
+@dataclass(frozen=True)
+class Way:
+    """precision: in which it is compared. A way that is compared in float64 is timed in float32."""
+
+    name: str
+    model: str
+    precision: str = "float64"
+    stacked: bool = False
+    captured: bool = False
+    kernels: bool = False
+    condition: Callable[["Way", Sequence[RunSpec], str], AbstractContextManager[None]] | None = None
+
+
+def ways_of(device: str) -> list[Way]:
+    """Each model's first is the plain one."""
+    ways = [Way("plain", model, "float32") for model in ("mlp", "resnet")]
+    ways += [Way("captured", "mlp", captured=True), Way("stacked", "mlp", stacked=True, captured=True)]
+    ways += [Way("bfloat16", "resnet", "bf16")]
+    if device == "cpu":
+        ways += [Way("C kernels", "resnet", "float32", kernels=True)] * library.available(threads=1)
+    else:
+        ways += [Way("plain", "zenke"), Way("stacked", "zenke", stacked=True, captured=True)]
+        ways += [
+            Way("captured", "resnet", captured=True),
+            Way("stacked", "resnet", stacked=True, captured=True),
+        ]
+        ways += [Way("TF32", "resnet", "tf32"), Way("streamed data", "resnet", condition=_streamed)]
+        ways += [Way("short of memory", "resnet", stacked=True, condition=_short_of_memory)]
+    return sorted(ways, key=lambda way: way.model)
+
+
+def difference(way: Way, specs: Sequence[RunSpec], device: str, exact: Sequence[Run]) -> float:
+    """The largest of any run. exact: what `trained` gives for a plain way on the CPU."""
+    shares = []
+    for run, reference in zip(trained(way, specs, device), exact, strict=True):
+        change = _weights(reference) - flat(reference.module.tensors()[0])
+        shares.append((_weights(run) - _weights(reference)).norm() / change.norm())
+    return torch.stack(shares).max().item()  # which, unlike Python's max, passes a NaN on
+
+
+def updates_per_second(way: Way, specs: Sequence[RunSpec], device: str) -> float:
+    timed = replace(way, precision="float32") if way.precision == "float64" else way
+    traces = [run.trace for run in trained(timed, specs if way.stacked else specs[:1], device)]
+    return sum(trace.steps for trace in traces) / sum(trace.seconds for trace in traces)
+
+
+def trained(way: Way, specs: Sequence[RunSpec], device: str) -> list[Run]:
+    precision: dict = {"precision": way.precision}
+    specs = [replace(spec, train=replace(spec.train, **precision)) for spec in specs]
+    job = Job(tuple(trainings_of(specs)), len(specs) if way.stacked else 1, capture=way.captured)
+    with (
+        nullcontext() if way.kernels else library.torch_kernels(),
+        way.condition(replace(way, condition=None), specs, device) if way.condition else nullcontext(),
+    ):
+        runs = train(job, device)
+    if error := next((run.error for run in runs if run.error), None):
+        raise RuntimeError(error.strip().splitlines()[-1])
+    return runs
+
+
+def _weights(run: Run) -> Tensor:
+    return flat(run.state.params).cpu().double()
+
+
+@contextmanager
+def _streamed(way: Way, specs: Sequence[RunSpec], device: str) -> Iterator[None]:
+    def forget() -> None:
+        resident_inputs.cache_clear()
+        resident_tasks.cache_clear()
+
+    forget()
+    try:
+        with patch("cltune.data.resident.RESIDENT_SHARE", 0):
+            yield
+    finally:
+        forget()
+
+
+@contextmanager
+def _short_of_memory(way: Way, specs: Sequence[RunSpec], device: str) -> Iterator[None]:
+    """Allows half-way between what the runs need alone and as a stack."""
+    peaks = []
+    for stacked in (False, True):
+        release_memory()
+        torch.cuda.reset_peak_memory_stats(device)
+        trained(replace(way, stacked=stacked), specs, device)
+        peaks.append(torch.cuda.max_memory_reserved(device))
+    release_memory()
+    total = torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.set_per_process_memory_fraction(max(sum(peaks) / 2, peaks[0]) / total, device)
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, device)

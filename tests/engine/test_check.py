@@ -1,0 +1,44 @@
+"""`cltune check` passes what is right, and names the way that is wrong or did not run."""
+
+import re
+
+import pytest
+
+from cltune.engine import capture, fit
+from cltune.engine.step import Step
+from cltune.study.__main__ import main
+from cltune.study.cli import check
+
+
+@pytest.fixture
+def verdicts(monkeypatch, capsys):
+    monkeypatch.setattr(check, "_MODELS", {name: (own, 2, 12) for name, (own, *_) in check._MODELS.items()})
+
+    def run():
+        status = main(["check", "--device", "cpu"])
+        rows = re.findall(r"(?m)^  ([a-z]+) +(.+?)  .*?(ok|FAILED.*)$", capsys.readouterr().out)
+        return status, {f"{model} {way}": verdict for model, way, verdict in rows}
+
+    return run
+
+
+def test_this_machine_passes(verdicts):
+    status, rows = verdicts()
+    assert (status, set(rows.values())) == (0, {"ok"})
+    assert {"resnet rerun in a worker", "mlp captured", "mlp stacked", "resnet bfloat16"} <= rows.keys()
+
+
+def test_a_way_that_differs_and_one_that_falls_back_both_fail(verdicts, monkeypatch):
+    class TooFastInAStack(Step):
+        def __init__(self, runs, phases):
+            super().__init__(runs, phases)
+            self.scale_rate(1.001 if len(runs) > 1 else 1)
+
+    monkeypatch.setattr(check, "_rerun_fault", lambda _: None)
+    monkeypatch.setattr(fit, "Step", TooFastInAStack)
+    monkeypatch.setattr(capture.Captured, "_agree", lambda *_: False)
+    status, rows = verdicts()
+    assert status == 1
+    assert "the difference is above 1e-06" in rows.pop("mlp stacked")
+    assert "runs uncaptured" in rows.pop("mlp captured")
+    assert set(rows.values()) == {"ok"}
