@@ -99,19 +99,19 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
     print(json.dumps(figures))
 
 
-def _example(setup: Setup) -> tuple[str, ...]:
+def example_overrides(setup: Setup) -> tuple[str, ...]:
     toy = ("data.per_class=200", "seeds=[0]", "orders=[0]") if setup.quick else ()
     return (f"data.root={setup.fashion}", *toy)
 
 
-def _specs(file: Path, overrides: tuple[str, ...]) -> list[RunSpec]:
+def specs_of(file: Path, overrides: tuple[str, ...]) -> list[RunSpec]:
     arms = load_study(file, overrides).arms
     return [run for arm in arms for point in arm.grid for run in arm.repeats.runs(point.spec)]
 
 
 def _against_plain(work: str, target: str, file: Path, overrides: tuple[str, ...]) -> Figure:
     """The plain loop does one run for each result. Its imports and data loading are not counted; ours are."""
-    specs, ours = _specs(file, overrides), measure(file, overrides)
+    specs, ours = specs_of(file, overrides), measure(file, overrides)
     data, hidden = plain_data(specs[0]), dict(specs[0].model.options)["hidden"]
     run = partial(plain_loop.run, data, partial(plain_loop.mlp, data.x[0].numel(), hidden))
     run(plain_settings(specs[0]))
@@ -142,8 +142,8 @@ def _flops(specs: list[RunSpec]) -> float:
 
 
 def example_study(setup: Setup) -> Iterator[Figure]:
-    yield _against_plain("The example study, against the plain loop", "4×", EXAMPLE, _example(setup))
-    ours = measure(EXAMPLE, _example(setup))
+    yield _against_plain("The example study, against the plain loop", "4×", EXAMPLE, example_overrides(setup))
+    ours = measure(EXAMPLE, example_overrides(setup))
     if peer := avalanche_run(setup):
         detail = f"Avalanche's one run, times {len(ours.faa)}"
         yield Figure(
@@ -159,7 +159,7 @@ def example_study(setup: Setup) -> Iterator[Figure]:
 
 
 def workers(setup: Setup) -> Iterator[Figure]:
-    one, two = measure(EXAMPLE, _example(setup)), measure(EXAMPLE, _example(setup), 2)
+    one, two = measure(EXAMPLE, example_overrides(setup)), measure(EXAMPLE, example_overrides(setup), 2)
     numbers = "the same" if one.faa == two.faa else "OTHER"
     detail = f"wall time {two.wall:.0f} s against {one.wall:.0f} s; {numbers} numbers"
     yield Figure("The example study, two workers against one", "1.7×", f"{one.wall / two.wall:.2f}×", detail)
@@ -193,7 +193,7 @@ def scaling(setup: Setup) -> Iterator[Figure]:
 
     few, many = (measure(*digits(count)) for count in (1, 10))
     detail = "; ".join(f"{len(m.faa):,} runs: {m.study:.1f} s, {m.megabytes:.0f} MB" for m in (many, few))
-    detail += f"; {flops_share(_flops(_specs(*digits(10))), many.study)}"
+    detail += f"; {flops_share(_flops(specs_of(*digits(10))), many.study)}"
     yield Figure("Ten times the runs", "at most 11×", f"{many.study / few.study:.1f}×", detail)
 
     data, step = load_benchmark(make_spec(setup.example).data), 50 if setup.quick else 1
@@ -206,7 +206,7 @@ def scaling(setup: Setup) -> Iterator[Figure]:
             }
             np.savez(file, **arrays)  # type: ignore[arg-type]
             sizes.append((measure(EXAMPLE, one_run(file)), file.stat().st_size / 2**20))
-        flops = _flops(_specs(EXAMPLE, one_run(large_file)))
+        flops = _flops(specs_of(EXAMPLE, one_run(large_file)))
     (small, small_data), (large, large_data) = sizes
     detail = (
         f"{large.study:.1f} s against {small.study:.1f} s; peak memory grew by "

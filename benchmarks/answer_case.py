@@ -1,0 +1,67 @@
+"""The time from the example study's file to its verdicts, against the usual way to the same answers."""
+
+import math
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+import plain_loop
+from measuring import Figure, Setup, cpu_seconds, plain_data, plain_settings
+from scipy import stats
+from study_cases import EXAMPLE, example_overrides, specs_of
+
+from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.study.api import load_results
+
+POWER = 0.8
+_PLAIN_RUNS_TIMED = 20
+
+
+def fixed_draws(found: Comparison) -> int:
+    """What a paired t test needs to reach this verdict with POWER, were it told the mean and spread."""
+    judgement, rule = found.judgement, found.rule
+    room = rule.margin - abs(judgement.mean) if judgement.verdict == "equivalent" else abs(judgement.mean)
+    effect = room / max(judgement.error * math.sqrt(judgement.runs), 1e-9)
+    draws = 2
+    while stats.nct.sf(stats.t.isf(rule.level / 2, draws - 1), draws - 1, effect * math.sqrt(draws)) < POWER:
+        draws += 1
+    return draws
+
+
+def time_to_answer(setup: Setup) -> Iterator[Figure]:
+    """The plain loop trains the whole grid, and then each arm's winner a fixed number of times."""
+    overrides = example_overrides(setup)
+    asked = (*overrides, "search.sampler=race", f"verdict.runs={48 if setup.quick else 192}")
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "cltune.study", "run", str(EXAMPLE), "--storage", folder]
+        command += ["--no-report"]
+        command += ["--device", "cpu", "--workers", "1", *(f"--set={setting}" for setting in asked)]
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        ours = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+        results = load_results("fashion-er", folder)
+        planned, stages = comparisons(results), results.runs["stage"]
+    decided = [found for found in planned if found.judgement.verdict != "undecided"]
+    draws, grid = max(map(fixed_draws, decided), default=0), specs_of(EXAMPLE, overrides)
+    plain_runs = len(grid) + draws * results.runs["arm"].nunique()
+
+    # One run of each setting stands for all, as the plain loop would take half an hour.
+    sample = list({replace(spec, seed=0, order=0).key: spec for spec in grid}.values())[:_PLAIN_RUNS_TIMED]
+    run = partial(plain_loop.run, plain_data(grid[0]), partial(plain_loop.mlp, 784, (100, 100)))
+    run(plain_settings(grid[0]))
+    each = fmean(cpu_seconds(partial(run, plain_settings(spec)))[0] for spec in sample)
+    detail = (
+        f"{ours:.0f} s for {(stages != 'verdict').sum()} raced and {(stages == 'verdict').sum()} confirming "
+        f"runs, which decide {len(decided)} of {len(planned)} comparisons; against {len(grid)} and "
+        f"{plain_runs - len(grid)} at {each:.2f} s each; draws used and needed at a fixed size: "
+        + ", ".join(f"{found.label} {found.judgement.runs} and {fixed_draws(found)}" for found in decided)
+    )
+    yield Figure(
+        "Time to an answer, against the plain loop", "12×", f"{plain_runs * each / ours:.1f}×", detail
+    )
