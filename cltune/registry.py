@@ -41,6 +41,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "fixed": "cltune.weighting.fixed:Fixed",
         "uncertainty": "cltune.weighting.uncertainty:Uncertainty",
         "balanced": "cltune.weighting.balanced:Balanced",
+        "auto": "cltune.weighting.auto:Auto",
         "gradnorm": "cltune.weighting.gradnorm:GradNorm",
         "dwa": "cltune.weighting.dwa:DWA",
         "rlw": "cltune.weighting.rlw:RLW",

@@ -36,18 +36,19 @@ class LossWeights:
         scale = lr.new_tensor(scales).view(lr.shape)
         self._scale = scale if set(scales) != {1.0} else None
         self._clip = scale * self.weighting.clip if self.weighting.clip else None
-        # A later phase of the same task goes on from where the last one left the weights.
-        started = {"s": lift(self.weighting.start, self._size)(self._lambdas), "running": {}}
-        if start_running := hook(self.weighting, "start_running"):
-            started["running"] = lift(start_running, self._size)(self._lambdas)
-        self.learned = (
-            stack([run.weighted for run in runs]) if first.phases > 1 else tree_map(torch.clone, started)
-        )
-        self.s = self.learned["s"]
         self._terms, self._unasked = first.state.task.terms, self._lambdas[..., :0]
         self._seen: dict[str, Any] = dict.fromkeys(("gram", "noise"), self._unasked)
         self._seen["sgd_rate"] = lr.new_tensor([rate or 0.0 for rate in rates]).view(lr.shape[:-1])
         self._seen["curvature"] = curvature() if self.weighting.needs_curvature else {}
+        if first.phases > 1:  # it goes on from where the task's last phase left the weights
+            self.learned = stack([run.weighted for run in runs])
+        else:
+            self.learned = {"s": lift(self.weighting.start, self._size)(self._lambdas).clone(), "running": {}}
+            if start_running := hook(self.weighting, "start_running"):
+                self.current = self._unasked
+                running = self._observing(start_running, self._unasked, None)
+                self.learned["running"] = tree_map(torch.clone, running)
+        self.s = self.learned["s"]
         self._directs = hook(self.weighting, "direction") is not None
         self.reweighs = hook(self.weighting, "reweigh") is not None
         self.needs_gram, self.needs_losses_after = (

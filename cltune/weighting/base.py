@@ -85,8 +85,8 @@ class Weighting:
         """What the optimiser gets in place of the weighted gradient, before `clip`."""
         return gradient
 
-    def start_running(self, lambdas: Tensor) -> dict[str, Tensor]:
-        """Further state of any shape, which restarts with `s`."""
+    def start_running(self, seen: Observed) -> dict[str, Tensor]:
+        """Further state of any shape, which restarts with `s`. There are no weights or losses yet."""
         return {}
 
     def after_step(self, seen: Observed) -> dict[str, Tensor]:

@@ -16,9 +16,9 @@ class DWA(Weighting):
     temperature: Positive = 2.0
     window: Count = 25
 
-    def start_running(self, lambdas: Tensor) -> dict[str, Tensor]:
-        sums = {name: torch.zeros_like(lambdas) for name in ("open", "last", "before")}
-        return sums | {"steps": torch.zeros_like(lambdas, dtype=torch.long)}
+    def start_running(self, seen: Observed) -> dict[str, Tensor]:
+        sums = {name: torch.zeros_like(seen.s) for name in ("open", "last", "before")}
+        return sums | {"steps": torch.zeros_like(seen.s, dtype=torch.long)}
 
     def reweigh(self, seen: Observed) -> Tensor:
         last, before = seen.running["last"], seen.running["before"]

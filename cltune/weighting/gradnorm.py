@@ -27,8 +27,8 @@ class GradNorm(Weighting):
     def weights(self, lambdas: Tensor, s: Tensor) -> Tensor:
         return lambdas * len(s) * s.softmax(0)
 
-    def start_running(self, lambdas: Tensor) -> dict[str, Tensor]:
-        return {"initial": torch.zeros_like(lambdas), "steps": torch.zeros_like(lambdas, dtype=torch.long)}
+    def start_running(self, seen: Observed) -> dict[str, Tensor]:
+        return {"initial": torch.zeros_like(seen.s), "steps": torch.zeros_like(seen.s, dtype=torch.long)}
 
     def after_step(self, seen: Observed) -> dict[str, Tensor]:
         steps = seen.running["steps"]

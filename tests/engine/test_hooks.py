@@ -94,7 +94,7 @@ def test_views_are_augmented_each_by_itself(plugin):
 
 def test_a_weightings_state_goes_on_through_the_phases_of_a_task(plugin):
     counting = plugin(
-        "def start_running(self, lambdas): return {'n': torch.zeros_like(lambdas)}\n"
+        "def start_running(self, seen): return {'n': torch.zeros_like(seen.s)}\n"
         "def after_step(self, seen): return {'n': seen.running['n'] + 1}",
         "Weighting",
         "weighting",
