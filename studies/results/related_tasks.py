@@ -1,28 +1,34 @@
-"""A task sequence whose relations are known."""
+"""A long task sequence whose relations are known."""
 
 from pathlib import Path
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torchvision.datasets import FashionMNIST
+from torchvision.transforms.functional import InterpolationMode, rotate
 
 from cltune.data import Benchmark
 
-TASKS, FAMILIES, CLASSES, SIDE = 9, 3, 10, 14
+TASKS, FAMILIES, CLASSES, SIDE = 18, 6, 10, 14
 
 
 def families(root: Path) -> Benchmark:
-    """Each task has its own ninth of Fashion-MNIST. Tasks t, t + 3 and t + 6 share one pixel permutation."""
-    generator = np.random.default_rng(0)
-    permutations = np.stack([generator.permutation(SIDE * SIDE) for _ in range(FAMILIES)])
+    """Each task has its own part of Fashion-MNIST. Tasks t, t + 6 and t + 12 form a family."""
     arrays = []
     for train in (True, False):
         images = FashionMNIST(root, train, download=True)
-        x = F.adaptive_avg_pool2d(images.data / 255, SIDE).flatten(1).numpy()
-        task = np.arange(len(x)) % TASKS
-        arrays += [
-            np.take_along_axis(x, permutations[task % FAMILIES], 1),
-            task * CLASSES + images.targets.numpy(),
-        ]
+        x = F.adaptive_avg_pool2d(images.data / 255, SIDE)
+        parts = [changed(x[task::TASKS], task) for task in range(TASKS)]
+        labels = [task * CLASSES + images.targets[task::TASKS] for task in range(TASKS)]
+        arrays += [torch.cat(parts).numpy(), torch.cat(labels).numpy()]
     x_train, y_train, x_test, y_test = arrays
     return Benchmark(x_train, y_train, x_test, y_test, tuple(map(str, range(TASKS * CLASSES))))
+
+
+def changed(x: torch.Tensor, task: int) -> torch.Tensor:
+    """Every second family shares a pixel permutation. The others are rotations within 20° of one another."""
+    member, family = divmod(task, FAMILIES)
+    if family % 2:
+        return x.flatten(1)[:, np.random.default_rng(family).permutation(SIDE * SIDE)]
+    return rotate(x, 60 * family + 10 * member, InterpolationMode.BILINEAR).flatten(1)
