@@ -9,6 +9,8 @@ from cltune.scores import SCORES
 from cltune.spec import RunSpec, order_text
 
 Status = Literal["complete", "diverged", "failed"]
+# A name for a job, the run's position among its runs, their number, and the most that it stacked.
+Place = tuple[str, int, int, int]
 
 
 @dataclass
@@ -93,6 +95,7 @@ class Outcome:
     """The small part of a record, which searches and tables need.
 
     curve: the mean validation accuracy after each task. costs: the seconds and steps of each task.
+    job: for a run that was stacked, what it takes to stack it the same way again.
     """
 
     status: Status
@@ -100,14 +103,15 @@ class Outcome:
     curve: list[float]
     costs: list[tuple[float, int]]
     environment: dict[str, Any]
+    job: Place | None = None
 
     @classmethod
-    def of(cls, record: RunRecord) -> "Outcome":
+    def of(cls, record: RunRecord, job: Place | None = None) -> "Outcome":
         scores = {name: value for name, value in record.scores().items() if not math.isnan(value)}
         curve = [sum(row) / len(row) for row in record.validation]
         costs = [(trace.seconds, trace.steps) for trace in record.traces]
         costs = costs or [(scores.get("seconds", 0.0), int(scores.get("steps", 0)))] * bool(scores)
-        return cls(record.status, scores, curve, costs, record.environment)
+        return cls(record.status, scores, curve, costs, record.environment, job)
 
     def for_choosing(self, column: str) -> float:
         """A validation score, or the test score of a run that has no validation data."""

@@ -1,9 +1,11 @@
 """A study as the analysis sees it: what was asked for, and one table of runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import TYPE_CHECKING, Annotated, Any
 
+from cltune.conditions import contender_of
 from cltune.errors import OptionError, suggest
 from cltune.options import Positive, Rule
 from cltune.records import RunRecord
@@ -19,10 +21,20 @@ GRIDDED = ("grid", "race")
 MOST_DRAWS = 10_000
 # The column of a CSV export, and the attribute of a DataFrame, that describes the arms for an import.
 ABOUT = "about_arm"
+# The column of an export that marks the runs of each arm's chosen setting.
+CHOSEN = "chosen"
 # The benchmark of runs from outside that name none.
 UNNAMED_BENCHMARK = "your own benchmark"
 # Draw i has the seed and the order b + i, where b is the first multiple of this that tuning is clear of.
 DRAW_BLOCK = 1_000_000
+# Among a study's overrides, `--unset KEY` is this and the key.
+UNSET = "!"
+
+
+def override_flags(overrides: Iterable[str]) -> list[str]:
+    """As they were typed."""
+    pairs = (("--unset", one[1:]) if one.startswith(UNSET) else ("--set", one) for one in overrides)
+    return [word for pair in pairs for word in pair]
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,11 @@ class VerdictPlan:
     def draws(self) -> int:
         return self.runs or (MOST_DRAWS if self.minutes else 256)
 
+    def extends(self, earlier: "VerdictPlan") -> bool:
+        """It asks for every draw that the earlier plan did."""
+        budget = self.draws >= earlier.draws and (self.minutes or inf) >= (earlier.minutes or inf)
+        return budget and (self.margin, self.against) == (earlier.margin, earlier.against)
+
 
 @dataclass(frozen=True)
 class ArmInfo:
@@ -53,6 +70,7 @@ class ArmInfo:
     protocol: "whole", "first-k", "transfer" or "per-task".
     objectives: names from `RunRecord.scores`, without `val_`. The first one picks the winner.
     optuna_study: the name of its Optuna study.
+    condition: see `conditions.Condition`. `name` includes it, and so is no other arm's.
     """
 
     name: str
@@ -62,6 +80,12 @@ class ArmInfo:
     protocol: str = "whole"
     objectives: tuple[str, ...] = ("faa",)
     optuna_study: str = ""
+    condition: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def contender(self) -> str:
+        """Its name in the study file, and in the `arm` column."""
+        return contender_of(self.name, self.condition)
 
     @property
     def gridded(self) -> bool:
@@ -79,7 +103,8 @@ class StudyResults:
 
     `runs` has one row for each run of each trial, with these columns:
 
-    arm, trial    the trial's number within the arm; a trial is one configuration
+    arm, trial    the trial's number within the arm and condition; a trial is one configuration
+    condition, condition.AXIS   only in a study with conditions: the whole in words, and each axis's level
     stage         "search": a configuration on the whole sequence. Only these form sensitivity curves.
                   "pruned": the same, stopped early. Its scores are of fewer tasks.
                   "tuning": a candidate of a restricted protocol, on fewer tasks or other data.
@@ -105,10 +130,11 @@ class StudyResults:
     records: fetches whole records by key, leaving out pending ones. They are large: ask for few.
     source: the study file's text. overrides: its `--set` arguments. storage: has no password.
     environments: the distinct `RunRecord.environment`s. fingerprints: of the data, by benchmark.
-    warning: says if an earlier cltune may have stored wrong numbers.
+    warnings: why these may not be the numbers that the reader expects.
+    libraries: their versions, when the revision was first run.
     finished: nothing more is to be trained. chance: the final accuracy of guessing, by benchmark.
     imported: None unless it came from a table; then what was made of that table, in sentences.
-    labels: by arm or searched key, another name to show.
+    labels: by arm, searched key, or axis or level of a condition, another name to show.
     """
 
     name: str
@@ -121,12 +147,17 @@ class StudyResults:
     revision: int = 1
     environments: tuple[dict[str, Any], ...] = ()
     fingerprints: dict[str, str] = field(default_factory=dict)
-    warning: str = ""
+    warnings: tuple[str, ...] = ()
     verdict: VerdictPlan | None = None
     finished: bool = True
     chance: dict[str, float] = field(default_factory=dict)
     imported: tuple[str, ...] | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def has_conditions(self) -> bool:
+        return any(arm.condition for arm in self.arms)
 
     @property
     def margin(self) -> float:
@@ -136,16 +167,41 @@ class StudyResults:
         return replace(self, labels=checked_labels({**self.labels, **labels}, self.arms, source))
 
 
+def labelled_together(
+    studies: Sequence[StudyResults], labels: Mapping[str, Any], source: str
+) -> list[StudyResults]:
+    """For one table. A label need fit only one of the studies."""
+    every = checked_labels(labels, [arm for results in studies for arm in results.arms], source)
+    return [
+        results.labelled({name: every[name] for name in _names_in(results.arms) if name in every}, source)
+        for results in studies
+    ]
+
+
+def _names_in(arms: Sequence[Any]) -> list[str]:
+    keys = (key for arm in arms for key in arm.space)
+    conditions = (
+        word for arm in arms for pair in arm.condition.items() for word in pair if type(word) is str
+    )
+    return list(dict.fromkeys([*keys, *conditions, *(arm.contender for arm in arms)]))
+
+
 def checked_labels(given: Mapping[str, Any], arms: Sequence[Any], source: str) -> dict[str, str]:
-    """arms: anything with a name and a space. A name may be given in any letter case."""
-    names = [*(key for arm in arms for key in arm.space), *(arm.name for arm in arms)]
+    """arms: anything with a contender, a condition and a space. A name may be given in any letter case."""
+    contenders, names = dict.fromkeys(arm.contender for arm in arms), _names_in(arms)
     known, labels = {name.lower(): name for name in names} | {name: name for name in names}, {}
     for name, label in given.items():
         if not (found := known.get(name) or known.get(name.lower())):
-            raise OptionError(source, f"{name!r} is no arm and no searched key. {suggest(name, names)}")
+            raise OptionError(
+                source, f"{name!r} is no arm, condition or searched key. {suggest(name, names)}"
+            )
         if not isinstance(label, str) or not 0 < len(label.strip()) <= 200:
             raise OptionError(source, f"the label of {name!r} must be text of 1 to 200 characters.")
         labels[found] = label.strip()
-    if len({labels.get(arm.name, arm.name) for arm in arms}) < len(arms):
+    if len({labels.get(name, name) for name in contenders}) < len(contenders):
         raise OptionError(source, "two arms would have the same name.")
+    for axis in dict.fromkeys(axis for arm in arms for axis in arm.condition):
+        levels = {arm.condition[axis] for arm in arms if isinstance(arm.condition.get(axis), str)}
+        if len({labels.get(level, level) for level in levels}) < len(levels):
+            raise OptionError(source, f"two levels of {axis} would have the same name.")
     return labels

@@ -88,7 +88,7 @@ class Component:
 
     def identity(self) -> list[Any]:
         options = {name: by_content(value) for name, value in self.options}
-        return [self.plugin.digest if self.plugin else self.name, _without_unset(options)]
+        return [self.plugin.identity if self.plugin else self.name, _without_unset(options)]
 
 
 @dataclass(frozen=True)
@@ -255,6 +255,7 @@ class Trainer:
     """The keys of [trainer]: a function or a command, and the options that it is given.
 
     folder: where it runs. files: those that stand for its code, each with a hash of its content.
+    keyed_as: for each, the hash under which the same code was first stored.
     """
 
     function: Component | None
@@ -262,6 +263,7 @@ class Trainer:
     options: Pairs
     folder: Path
     files: tuple[tuple[Path, str], ...] = ()
+    keyed_as: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,7 +283,7 @@ class OutsideSpec(RunSpec):
         trainer = self.trainer
         return {
             "trainer": trainer.function.identity()[0] if trainer.function else trainer.command,
-            "files": [content for _, content in trainer.files],
+            "files": trainer.keyed_as,
             "options": {name: by_content(value) for name, value in trainer.options},
             "benchmark": [self.fingerprint, self.split.scenario, self.split.tasks]
             if self.data.name

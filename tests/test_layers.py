@@ -10,7 +10,9 @@ import cltune
 
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
-FOUNDATION = "errors files network notices randomness orders registry options checking plugins spec"
+FOUNDATION = (
+    "errors conditions files network notices randomness orders registry options checking plugins spec"
+)
 TRAINING = "kernels models data weighting methods engine"
 ANALYSIS = "arms groups samples stats escaping labels wording figures report export notebook"
 STUDY = "config search running api cli __main__"

@@ -1,4 +1,4 @@
-"""One arm on one benchmark: its trials, the one chosen on validation data, and the runs that speak for it."""
+"""One arm in one group: its trials, the one chosen on validation data, and the runs that speak for it."""
 
 import math
 from collections.abc import Iterable
@@ -88,7 +88,7 @@ class ArmRuns:
 
     @property
     def name(self) -> str:
-        return self.info.name
+        return self.info.contender
 
     @property
     def keys(self) -> list[str]:

@@ -1,8 +1,9 @@
-"""A study's runs, their tasks, its summary or its verdicts, as CSV, JSON, Markdown or LaTeX."""
+"""A study's runs, tasks, summary, verdicts or tables for a paper, as CSV, JSON, Markdown or LaTeX."""
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal
@@ -10,33 +11,61 @@ from typing import Any, Literal
 import pandas as pd
 
 from cltune.analysis.arms import count_status, finished
-from cltune.analysis.escaping import as_csv
+from cltune.analysis.escaping import as_csv, for_latex, for_markdown
 from cltune.analysis.groups import group_arms, reported_score, unlike
 from cltune.analysis.labels import relabelled
+from cltune.analysis.report.columns import Column, columns_of
 from cltune.analysis.report.layout import Table, as_latex, as_markdown
+from cltune.analysis.report.methods import methods_text
+from cltune.analysis.report.paper import hyperparameter_frame, hyperparameter_table, main_frame, main_table
 from cltune.analysis.report.tables import scores_table
 from cltune.analysis.report.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
 from cltune.analysis.stats.cost import total_cost
 from cltune.analysis.stats.verdicts import comparisons
-from cltune.analysis.wording import ABSENT, benchmark_text, choice, number
+from cltune.analysis.wording import ABSENT, benchmark_text, choice, condition_name, number
+from cltune.conditions import CONDITION, condition_cells, condition_text
 from cltune.errors import CltuneError, OptionError
 from cltune.records import RunRecord, TaskTrace
-from cltune.results import ABOUT, ArmInfo, StudyResults, VerdictPlan
+from cltune.results import ABOUT, CHOSEN, ArmInfo, StudyResults, VerdictPlan
 from cltune.scores import TESTED, score_of
 
 Format = Literal["csv", "json", "markdown", "latex"]
 Kind = Literal["runs", "tasks", "orders", "summary", "verdicts"]
+# These may be of several studies.
+FOR_A_PAPER = ("main", "hyperparameters", "methods")
 
 _RECORDS_AT_ONCE = 500
 _LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
+_ESCAPES = {"markdown": for_markdown, "latex": for_latex}
 
 
 def finished_runs(results: StudyResults, tuning: bool = False) -> pd.DataFrame:
     """The runs that are no longer pending. `tuning` adds pruned ones and restricted protocols' candidates."""
     rows = results.runs[results.runs["status"] != "pending"]
     rows = (rows if tuning else rows[~rows["stage"].isin(("tuning", "pruned"))]).reset_index(drop=True)
+    rows.insert(rows.columns.get_loc("stage") + 1, CHOSEN, _chosen(results, rows))
     rows.attrs[ABOUT] = json.dumps({arm.name: _about(arm, results) for arm in results.arms})
     return rows
+
+
+def _arm_names(rows: pd.DataFrame, results: StudyResults) -> pd.Series:
+    """`ArmInfo.name` for each row."""
+    names = {(arm.contender, condition_text(arm.condition)): arm.name for arm in results.arms}
+    conditions = rows[CONDITION] if results.has_conditions else [""] * len(rows)
+    return pd.Series([names[pair] for pair in zip(rows["arm"], conditions, strict=True)], rows.index, object)
+
+
+def _chosen(results: StudyResults, rows: pd.DataFrame) -> pd.Series:
+    """Whether a row is of the setting that tuning chose, in the search or on fresh draws."""
+    chosen = {
+        (arm.info.name, trial)
+        for group in group_arms(results)
+        for arm in group.arms
+        for runs in (arm.chosen_runs, arm.fresh("confirm"), arm.draws)
+        for trial in runs["trial"].unique()
+    }
+    trials = zip(_arm_names(rows, results), rows["trial"], strict=True)
+    return pd.Series([trial in chosen for trial in trials], rows.index, bool)
 
 
 def _about(arm: ArmInfo, results: StudyResults) -> dict[str, Any]:
@@ -61,6 +90,25 @@ def export_text(
     return _data_text(results, format, table, tuning)
 
 
+def paper_text(studies: Sequence[StudyResults], format: Format, table: str) -> str:
+    """One of `FOR_A_PAPER`."""
+    with ExitStack() as labels:
+        if format in _LAYOUTS:
+            studies = [labels.enter_context(relabelled(results)) for results in studies]
+        if table == "methods":
+            if format not in _ESCAPES:
+                raise OptionError("--table", "methods is a paragraph. Use --format latex or markdown.")
+            return "\n\n".join(_ESCAPES[format](methods_text(results)) for results in studies) + "\n"
+        columns = _columns(studies)
+        if format in _LAYOUTS:
+            return _LAYOUTS[format]((main_table if table == "main" else hyperparameter_table)(columns))
+        return _frame_text((main_frame if table == "main" else hyperparameter_frame)(columns), format)
+
+
+def _columns(studies: Sequence[StudyResults]) -> list[Column]:
+    return columns_of(studies, [found for results in studies for found in comparisons(results)])
+
+
 def _page_text(results: StudyResults, format: Format, table: Kind | None, tuning: bool) -> str:
     if table in ("tasks", "orders"):
         raise OptionError("--table", f"{table} is too wide for a page. Use --format csv or json.")
@@ -77,7 +125,11 @@ def _data_text(results: StudyResults, format: Format, table: Kind | None, tuning
         frame = _tasks(results, frame)
     about, frame.attrs = json.loads(frame.attrs.get(ABOUT, "{}")), {}
     if format == "csv" and table in (None, "runs"):
-        frame[ABOUT] = frame["arm"].drop_duplicates().map(lambda arm: json.dumps(about[arm]))
+        frame[ABOUT] = _arm_names(frame, results).drop_duplicates().map(lambda arm: json.dumps(about[arm]))
+    return _frame_text(frame, format)
+
+
+def _frame_text(frame: pd.DataFrame, format: Format) -> str:
     if format == "csv":
         return as_csv(frame)
     records = [{key: _or_null(value) for key, value in row.items()} for row in frame.to_dict("records")]
@@ -93,13 +145,15 @@ def _with_plan(results: StudyResults) -> StudyResults:
 def _verdicts_for_a_page(results: StudyResults) -> Table:
     results = _with_plan(results)
     judged, rows = comparisons(results), []
-    for first, second, *estimate, runs, verdict, _, basis, _ in verdict_table(judged, results).to_numpy():
-        rows.append(
-            [first, second, *map(number, estimate), str(runs), verdict + f" ({basis})" * (basis != "mean")]
-        )
+    for found in (found for found in judged if len(found.arms) == 2):
+        verdict, basis = found.judgement.verdict, found.judgement.basis
+        row = [*(arm.name for arm in found.arms), *map(number, found.estimate), str(found.judgement.runs)]
+        row.append(verdict + f" ({basis})" * (basis != "mean"))
+        rows.append([condition_name(found.group.condition)] * results.has_conditions + row)
     note = " ".join(verdict_notes(judged, results))
     title = f"Verdicts: first minus second, in points of {score_of(reported_score(results)).full_name}"
-    return Table(title, COLUMNS[:7], rows, ("first", "second", "verdict"), note)
+    header = [CONDITION] * results.has_conditions + COLUMNS[:7]
+    return Table(title, header, rows, (CONDITION, "first", "second", "verdict"), note)
 
 
 def _searched_keys(results: StudyResults) -> list[str]:
@@ -116,8 +170,9 @@ def summary(results: StudyResults) -> pd.DataFrame:
     for group in group_arms(results):
         for arm in group.arms:
             cost, runs = total_cost(arm), arm.headline
-            row: dict[str, Any] = {"arm": arm.name, "benchmark": group.benchmark}
+            row = {"arm": arm.name} | condition_cells(group.condition)
             row |= {
+                "benchmark": group.benchmark,
                 "task_identity": group.task_identity,
                 "protocol": arm.info.protocol,
                 "chosen": choice(arm),
@@ -135,7 +190,7 @@ def summary(results: StudyResults) -> pd.DataFrame:
 
 def _tasks(results: StudyResults, runs: pd.DataFrame) -> pd.DataFrame:
     """One row for each task that a run trained."""
-    columns = ["arm", "trial", "stage", *_searched_keys(results), "seed", "order", "status", "run"]
+    columns = [*runs.columns[: runs.columns.get_loc("status") + 1], "run"]
     rows = []
     for start in range(0, len(runs), _RECORDS_AT_ONCE):
         part = runs[columns].iloc[start : start + _RECORDS_AT_ONCE]
@@ -177,10 +232,10 @@ def _run_tables(results: StudyResults, tuning: bool) -> list[Table]:
     runs = finished_runs(results, tuning)
     words = ["arm", "stage", *_searched_keys(results), "seed", "order", "status"]
     tables = []
-    for (benchmark, given), rows in runs.groupby(["benchmark", "task_identity"], sort=False, dropna=False):
+    places = ["benchmark", "task_identity", *[CONDITION] * results.has_conditions]
+    for (benchmark, given, *condition), rows in runs.groupby(places, sort=False, dropna=False):
         header = [*words, *(score for score in ("val_faa", *TESTED) if score in rows and rows[score].count())]
         cells = [[ABSENT if pd.isna(cell) else str(cell) for cell in row] for row in rows[header].to_numpy()]
-        tables.append(
-            Table(benchmark_text(benchmark, None if pd.isna(given) else given), header, cells, tuple(words))
-        )
+        title = ": ".join([*condition, benchmark_text(benchmark, None if pd.isna(given) else given)])
+        tables.append(Table(title, header, cells, tuple(words)))
     return tables

@@ -1,33 +1,33 @@
 """Sorts a study's arms into the groups within which they may be compared."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
 from cltune.analysis.arms import ArmRuns, Level, level
+from cltune.conditions import CONDITION, OUTSIDE_RESOURCES, Condition, condition_text, is_budget_or_data
 from cltune.ranking import best_first, ranking_value
 from cltune.results import NUMBERS, StudyResults
 from cltune.scores import TESTED, VALIDATED
 
 _RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize", "data.features")
-# Outside options that, by their names, set a budget or a benchmark.
-OUTSIDE_RESOURCES = re.compile("(?i)epoch|buffer|mem(ory)?_?size|data_?set|backbone|tasks|scenario")
 _TOLD = {True: "given", False: "not given"}
 _UNDER_STUDY = ("method.name", "train.ema", "train.eval_every", "train.eval_ahead")
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Arms with one benchmark and one rule on task identity. `task_identity` is None if unknown."""
+    """Arms with one condition, one benchmark and one rule on task identity, which is None if unknown."""
 
     benchmark: str
     task_identity: bool | None
     arms: tuple[ArmRuns, ...]
     score: str
+    condition: Condition = field(default_factory=dict)
 
-    @property
+    @cached_property
     def ranked(self) -> list[ArmRuns]:
         """The arms that have a headline figure, best first."""
         scored = {arm: arm.headline for arm in self.arms if arm.headline[self.score].count()}
@@ -50,7 +50,10 @@ def unlike(arms: Sequence[ArmRuns]) -> dict[str, dict[Level, list[str]]]:
                 else OUTSIDE_RESOURCES.search(key)
             ):
                 found.setdefault(key, {}).setdefault(level(value), []).append(arm.name)
-    return {key: names for key, names in found.items() if len(names) > 1}
+    # What every arm tunes is under study too, unless it is a budget.
+    tuned_by_all = {k for k in found if all(arm.info.built_in and k in arm.keys for arm in arms)}
+    studied = {key for key in tuned_by_all if not is_budget_or_data(key)}
+    return {key: names for key, names in found.items() if len(names) > 1 and key not in studied}
 
 
 def reported_score(results: StudyResults) -> str:
@@ -64,12 +67,15 @@ def group_arms(results: StudyResults, only: str | None = None, validation: bool 
 
     With `validation`, every reported score is on validation data too, if the one arm has such data.
     """
-    members: dict[tuple[str, bool | None], list[ArmRuns]] = {}
-    score = reported_score(results)
-    for index, info in enumerate(results.arms):
+    members: dict[tuple[str, str, bool | None], list[ArmRuns]] = {}
+    score, runs = reported_score(results), results.runs
+    contenders = list(dict.fromkeys(info.contender for info in results.arms))
+    for info in results.arms:
         if only not in (None, info.name):
             continue
-        rows = _typed(results.runs[results.runs["arm"] == info.name], list(info.space))
+        index, condition = contenders.index(info.contender), condition_text(info.condition)
+        rows = runs[runs["arm"] == info.contender]
+        rows = _typed(rows[rows[CONDITION] == condition] if condition else rows, list(info.space))
         if on_test := bool(rows["faa"].count() and not rows["val_faa"].count()):
             rows = rows.assign(**{f"val_{name}": rows[name] for name in VALIDATED})
         score = "val_" * (validation and not on_test) + reported_score(results)
@@ -83,8 +89,11 @@ def group_arms(results: StudyResults, only: str | None = None, validation: bool 
         )
         for (benchmark, given), own in places.items() or [(("No whole-sequence run yet", ""), [])]:
             arm = ArmRuns(info, index, rows[rows.index.isin(own) | tuning], score, on_test, ragged)
-            members.setdefault((benchmark, given == "given" if given else None), []).append(arm)
-    return [Group(*place, tuple(arms), score) for place, arms in members.items()]
+            members.setdefault((condition, benchmark, given == "given" if given else None), []).append(arm)
+    return [
+        Group(benchmark, told, tuple(arms), score, arms[0].info.condition)
+        for (_, benchmark, told), arms in members.items()
+    ]
 
 
 def _typed(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from types import MappingProxyType
 
+from cltune.conditions import name_under
 from cltune.results import StudyResults
 
 KEY_LABELS: ContextVar[Mapping[str, str]] = ContextVar("key labels", default=MappingProxyType({}))
@@ -13,11 +14,11 @@ KEY_LABELS: ContextVar[Mapping[str, str]] = ContextVar("key labels", default=Map
 
 @contextmanager
 def relabelled(results: StudyResults) -> Iterator[StudyResults]:
-    """The arms are renamed in the results. Keys keep their meaning, so only their wording changes."""
+    """The arms are renamed in the results. Keys and conditions change only in wording."""
     labels = results.labels
-    names = {arm.name: labels.get(arm.name, arm.name) for arm in results.arms}
+    names = {arm.contender: labels.get(arm.contender, arm.contender) for arm in results.arms}
     plan = results.verdict and replace(results.verdict, against=names.get(results.verdict.against or ""))
-    arms = tuple(replace(arm, name=names[arm.name]) for arm in results.arms)
+    arms = tuple(replace(arm, name=name_under(names[arm.contender], arm.condition)) for arm in results.arms)
     runs = results.runs.assign(arm=results.runs["arm"].map(names)) if labels else results.runs
     token = KEY_LABELS.set({**KEY_LABELS.get(), **labels})
     try:

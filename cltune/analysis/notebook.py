@@ -11,8 +11,9 @@ from cltune.analysis import export
 from cltune.analysis.figures.canvas import hover
 from cltune.analysis.groups import group_arms
 from cltune.analysis.labels import relabelled
+from cltune.analysis.report.across import across
 from cltune.analysis.report.answers import answers
-from cltune.analysis.report.cautions import cautions
+from cltune.analysis.report.cautions import study_cautions
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
 from cltune.analysis.report.tables import overview_table
@@ -20,6 +21,8 @@ from cltune.analysis.report.terminal import comparison_text
 from cltune.analysis.report.verdicts import COLUMNS, sentence, verdict_notes
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.wording import group_title
+from cltune.conditions import CONDITION, condition_text
 from cltune.results import StudyResults
 
 
@@ -47,18 +50,30 @@ class Analysis:
 
     @cached_property
     def answers(self) -> pd.DataFrame:
-        samples = Samples(self._results)
-        rows = [
-            (arm.name, group.benchmark, question, answer)
-            for group in group_arms(self._results)
+        """Those about all conditions come last, with no benchmark or condition."""
+        results, samples, groups = self._results, Samples(self._results), group_arms(self._results)
+        rows: list[tuple[str, ...]] = [
+            (arm.name, group.benchmark, question, answer, condition_text(group.condition))
+            for group in groups
             for arm in group.ranked
-            for question, answer in answers(arm, self._results.margin, samples).items()
+            for question, answer in answers(arm, results.margin, samples).items()
         ]
-        return pd.DataFrame(rows, columns=["arm", "benchmark", "question", "answer"])
+        rows += [(arm, "", *said, "") for arm, *said in self._across]
+        table = pd.DataFrame(rows, columns=["arm", "benchmark", "question", "answer", CONDITION])
+        return table if results.has_conditions else table.drop(columns=CONDITION)
+
+    @cached_property
+    def _across(self) -> list[tuple[str, str, str]]:
+        results = self._results
+        return (
+            across(group_arms(results), comparisons(results), results.margin)
+            if results.has_conditions
+            else []
+        )
 
     @cached_property
     def cautions(self) -> list[str]:
-        return [text for group in group_arms(self._results) for text in cautions(group)]
+        return study_cautions(group_arms(self._results))
 
     @cached_property
     def figures(self) -> dict[str, go.Figure]:
@@ -92,13 +107,13 @@ class Analysis:
         for group in group_arms(results):
             table = overview_table(group)
             parts += [
-                f"<h4>{escape(group.benchmark)}</h4>",
+                f"<h4>{escape(group_title(group))}</h4>",
                 pd.DataFrame(table.rows, columns=table.header).to_html(index=False),
             ]
             said = self.answers[self.answers["benchmark"] == group.benchmark]
-            parts.append(
-                _bullets([f"{arm}: {question} {answer}" for arm, _, question, answer in said.to_numpy()])
-            )
+            said = said[said[CONDITION] == condition_text(group.condition)] if group.condition else said
+            parts.append(_bullets([f"{row.arm}: {row.question} {row.answer}" for row in said.itertuples()]))
+        parts += [_bullets([" ".join(said).strip() for said in self._across])] * results.has_conditions
         return "\n".join([*parts, _bullets([f"Caution: {text}" for text in self.cautions])])
 
 

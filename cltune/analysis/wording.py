@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import pandas as pd
 
 from cltune.analysis.arms import ArmRuns, Level, in_order, level
-from cltune.analysis.groups import OUTSIDE_RESOURCES, unlike
+from cltune.analysis.groups import Group, unlike
 from cltune.analysis.labels import KEY_LABELS
+from cltune.conditions import OUTSIDE_RESOURCES, Condition, level_text
 from cltune.scores import COSTS, score_of
 
 ABSENT = "–"
@@ -60,6 +61,19 @@ def benchmark_text(benchmark: str, task_identity: bool | None) -> str:
     return f"{benchmark}; task identity {given} at test time"
 
 
+def level_name(value: object) -> str:
+    return KEY_LABELS.get().get(text := level_text(value), text)
+
+
+def condition_name(condition: Condition) -> str:
+    return ", ".join(f"{key_name(axis)} = {level_name(value)}" for axis, value in condition.items())
+
+
+def group_title(group: Group) -> str:
+    benchmark = benchmark_text(group.benchmark, group.task_identity)
+    return f"{condition_name(group.condition)}: {benchmark}" if group.condition else benchmark
+
+
 def unlike_text(arms: Sequence[ArmRuns]) -> str:
     """What else than their methods and weights sets the arms apart. Empty if nothing does."""
     parts = []
@@ -71,10 +85,11 @@ def unlike_text(arms: Sequence[ArmRuns]) -> str:
 
 def held_text(arms: Sequence[ArmRuns], benchmark: str) -> str:
     """What a figure of these arms does not vary, so that two figures can be told apart."""
-    held, differing = [benchmark], unlike(arms)
+    condition, differing = arms[0].info.condition, unlike(arms)
+    held = [*filter(None, [condition_name(condition)]), benchmark]
     for key, value in arms[0].info.settings.items():
         named = key in _ALWAYS_NAMED or (not arms[0].info.built_in and OUTSIDE_RESOURCES.search(key))
-        if named and key not in differing and not any(key in arm.keys for arm in arms):
+        if named and key not in (*differing, *condition) and not any(key in arm.keys for arm in arms):
             held.append(setting_text({key: level(value)}))
     return f"Held fixed: {'; '.join(held)}."
 
@@ -93,10 +108,10 @@ def number(value: float, form: str = ".2f") -> str:
     return format(value, form) if math.isfinite(value) else ABSENT
 
 
-def mean_and_sd(values: pd.Series) -> str:
+def mean_and_sd(values: pd.Series, form: str = ".2f") -> str:
     if values.count() < 2:
-        return number(values.mean())
-    return f"{values.mean():.2f} ± {values.std():.2f}"
+        return number(values.mean(), form)
+    return f"{values.mean():{form}} ± {values.std():{form}}"
 
 
 def points(count: float) -> str:
@@ -105,6 +120,10 @@ def points(count: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def span(counts: Sequence[int], noun: str) -> str:
+    return f"{min(counts):,} to " * (min(counts) < max(counts)) + counted(max(counts), noun)
 
 
 def listed(words: Iterable[str]) -> str:

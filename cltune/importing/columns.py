@@ -6,11 +6,23 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from cltune.conditions import CONDITION
 from cltune.errors import CltuneError, suggest
 from cltune.options import bare
-from cltune.results import ABOUT, NUMBERS
+from cltune.results import ABOUT, CHOSEN, NUMBERS
 
-ROLES = ("arm", "seed", "order", "status", "benchmark", "stage", "trial", "task_identity", ABOUT, *NUMBERS)
+ROLES: tuple[str, ...] = (
+    "arm",
+    "seed",
+    "order",
+    "status",
+    "benchmark",
+    CONDITION,
+    "stage",
+    "trial",
+    "task_identity",
+)
+ROLES += (CHOSEN, ABOUT, *NUMBERS)
 _OTHER_NAMES = {"arm": ("method",), "status": ("state",), "benchmark": ("dataset",), "seconds": ("runtime",)}
 # As MLflow and Weights & Biases write them.
 _PREFIX = re.compile(r"(?i)^(params|metrics|config|summary|tags)[./]")
@@ -66,9 +78,19 @@ def roles_of(names: list[str], layout: Layout) -> dict[str, str]:
     return roles
 
 
+def axes_of(names: list[str], roles: dict[str, str]) -> dict[str, str]:
+    """By axis, the columns of a run's condition: each `condition.AXIS`, or else the one with the role."""
+    prefix = f"{CONDITION}."
+    axes = {name.removeprefix(prefix): name for name in names if name.startswith(prefix)}
+    return axes or {
+        key_of(name).removeprefix("param."): name for role, name in roles.items() if role == CONDITION
+    }
+
+
 def settings_of(table: pd.DataFrame, roles: dict[str, str], layout: Layout) -> tuple[list[str], list[str]]:
     """The columns that hold settings, and those left out."""
-    names = [name for name in table.columns if name not in roles.values() and table[name].count()]
+    taken = {*roles.values(), *axes_of(list(table.columns), roles).values()}
+    names = [name for name in table.columns if name not in taken and table[name].count()]
     if layout.hyperparameters is not None:
         kept = [named(name, list(table.columns), "--hyperparameters") for name in layout.hyperparameters]
     else:

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from cltune.analysis.wording import counted, listed
+from cltune.conditions import MAX_CELLS, condition_text, contender_of, name_under
 from cltune.errors import CltuneError
 from cltune.importing.cells import Numbers, cleaned, fault
-from cltune.importing.columns import MOST_HYPERPARAMETERS, Layout, key_of, roles_of, settings_of
+from cltune.importing.columns import MOST_HYPERPARAMETERS, Layout, axes_of, key_of, roles_of, settings_of
 from cltune.importing.files import check_size
 from cltune.results import ABOUT, NUMBERS, UNNAMED_BENCHMARK
 from cltune.scores import score_of
@@ -34,12 +35,15 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Runs:
-    """rows: by the user's row number. keys: its settings. about: by arm, from cltune's own export."""
+    """rows: by the user's row number. keys: its settings. about: by arm, from cltune's own export.
+    conditions: by arm, whose name includes it.
+    """
 
     rows: pd.DataFrame
     keys: list[str]
     about: dict[str, dict[str, Any]]
     notes: list[str]
+    conditions: dict[str, dict[str, Any]]
 
 
 def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
@@ -59,6 +63,7 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
         {role: _labels(role, table, roles, numbers) for role in _DEFAULTS}, table.index, dtype=object
     )
     _check_arms(rows["arm"], roles.get("arm", ""))
+    rows["arm"], conditions = _under_conditions(rows["arm"], table, axes_of(names, roles), numbers)
     rows = rows.assign(**_scores(table, roles, numbers, rows["arm"], layout.unit))
     rows["status"] = _statuses(table, roles).where(rows["faa"].notna(), "failed")
     told = numbers.column(table[roles["task_identity"]]) if "task_identity" in roles else rows["arm"]
@@ -77,7 +82,8 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
             f"{len(searched)} columns vary, more than the limit of {MOST_HYPERPARAMETERS}. Use "
             "--hyperparameters."
         )
-    return Runs(rows, list(keys), about, list(_notes(rows, roles, searched, left_out, replaced)))
+    notes = list(_notes(rows, conditions, roles, searched, left_out, replaced))
+    return Runs(rows, list(keys), about, notes, conditions)
 
 
 def varying(rows: pd.DataFrame, keys: list[str]) -> list[str]:
@@ -115,6 +121,24 @@ def _check_arms(arms: pd.Series, column: str) -> None:
             )
         if len(spelling) > MOST_ARMS or len(arm) > 200:
             raise fault(row, column, f"the limit is {MOST_ARMS} arms, with names of at most 200 characters.")
+
+
+def _under_conditions(
+    arms: pd.Series, table: pd.DataFrame, axes: dict[str, str], numbers: Numbers
+) -> tuple[pd.Series, dict[str, dict[str, Any]]]:
+    if not axes:
+        return arms, {}
+    for column in axes.values():
+        for row in table.index[table[column].isna()][:1]:
+            raise fault(row, column, "is empty. Give every run its condition.")
+    levels = zip(*(numbers.column(table[column]) for column in axes.values()), strict=True)
+    own = [dict(zip(axes, values, strict=True)) for values in levels]
+    names = [name_under(arm, condition) for arm, condition in zip(arms, own, strict=True)]
+    if len(conditions := dict(zip(names, own, strict=True))) > MAX_CELLS:
+        raise CltuneError(
+            f"it has {len(conditions):,} arms × conditions, more than the limit of {MAX_CELLS:,}."
+        )
+    return pd.Series(names, arms.index, object), conditions
 
 
 def _scores(
@@ -207,9 +231,17 @@ def _without_duplicates(rows: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFra
 
 
 def _notes(
-    rows: pd.DataFrame, roles: dict[str, str], searched: list[str], left_out: list[str], replaced: int
+    rows: pd.DataFrame,
+    conditions: dict[str, dict[str, Any]],
+    roles: dict[str, str],
+    searched: list[str],
+    left_out: list[str],
+    replaced: int,
 ) -> Iterator[str]:
-    yield f"Imported: {counted(len(rows), 'run')} of {counted(rows['arm'].nunique(), 'arm')}."
+    arms = {contender_of(name, conditions.get(name, {})) for name in rows["arm"].unique()}
+    under = len(set(map(condition_text, conditions.values())))
+    within = f" in {counted(under, 'condition')}" * bool(under)
+    yield f"Imported: {counted(len(rows), 'run')} of {counted(len(arms), 'arm')}{within}."
     yield f"Hyperparameters: {listed(searched) if searched else 'none'}."
     if renamed := [
         f"{name} as {role}"

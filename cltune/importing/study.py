@@ -48,12 +48,16 @@ class _About:
 def imported(runs: Runs, name: str, margin: float | None, against: str | None) -> Imported:
     about = {arm: _checked(arm, given) for arm, given in runs.about.items()}
     by_arm = dict(list(runs.rows.groupby("arm", sort=False)))
-    if against is not None and against not in by_arm:
-        raise CltuneError(f"--against: there is no arm {against!r}. {suggest(against, by_arm)}")
     arms = [
-        replace(_arm(arm, rows, runs.keys, about.get(arm)), optuna_study=f"{name}/{arm}")
+        replace(
+            _arm(arm, rows, runs.keys, about.get(arm)),
+            optuna_study=f"{name}/{arm}",
+            condition=runs.conditions.get(arm, {}),
+        )
         for arm, rows in by_arm.items()
     ]
+    if against is not None and against not in (known := {arm.contender for arm in arms}):
+        raise CltuneError(f"--against: there is no arm {against!r}. {suggest(against, known)}")
     whole = next(iter(about.values()), _About(arms[0], VerdictPlan(), {}, True))
     plan = whole.verdict
     if given := {

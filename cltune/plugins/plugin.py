@@ -19,15 +19,22 @@ class Plugin:
 
     sources: (path, text) of the neighbouring files that it imports, and last of the file itself.
     module: set for an installed module, which workers import themselves.
+    keyed_as: the digest under which the same code was first stored, with other comments or formatting.
     """
 
     attribute: str
     sources: Sources
     module: str | None = None
+    keyed_as: str | None = None
 
     @cached_property
     def digest(self) -> str:
         return digest_of([self.attribute, *texts_of(self.sources)])
+
+    @property
+    def identity(self) -> str:
+        """What stands for it in a run's key."""
+        return self.keyed_as or self.digest
 
     def load(self) -> Callable[..., Any]:
         return getattr(self.imported(), self.attribute)

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import tokenize
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 Sources = tuple[tuple[str, str], ...]
@@ -25,7 +26,7 @@ def texts_of(sources: Sources) -> list[str]:
     return [text for _, text in sources]
 
 
-def _read(path: Path) -> str:
+def read_source(path: Path) -> str:
     with tokenize.open(path) as file:  # as Python reads it: no BOM, one kind of line end
         return file.read()
 
@@ -33,7 +34,7 @@ def _read(path: Path) -> str:
 def with_imports(path: Path, root: Path, package: str | None, seen: set[Path]) -> Iterator[tuple[str, str]]:
     """The files under `root` that `path` imports, only those of `package` if given, and then itself."""
     seen.add(path)
-    text = _read(path)
+    text = read_source(path)
     for parts in _imported_names(ast.parse(text, str(path)), path.parent.relative_to(root).parts):
         if parts[0] == package if package else parts[0] not in (*sys.stdlib_module_names, "cltune"):
             for length in range(1, len(parts) + 1):
@@ -64,4 +65,14 @@ def installed_sources(name: str) -> Sources:
         root = path.parents[name.count(".") + (path.stem == "__init__")]
         return tuple(with_imports(path, root, package, set()))
     version = getattr(importlib.import_module(package), "__version__", "")
-    return (package, str(version)), (str(path), _read(path) if path.suffix == ".py" else "")
+    return (package, str(version)), (str(path), read_source(path) if path.suffix == ".py" else "")
+
+
+def imported_packages(sources: Sources) -> set[str]:
+    """Those outside Python's own library."""
+    names = set()
+    for path, text in sources:
+        with suppress(SyntaxError, ValueError):  # another trainer's script may be for another Python
+            tree = ast.parse(text if path.lower().endswith(".py") else "")
+            names |= {parts[0] for parts in _imported_names(tree, ())}
+    return names - sys.stdlib_module_names

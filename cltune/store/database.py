@@ -2,20 +2,26 @@
 
 import logging
 import math
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError, InterfaceError, NoSuchModuleError, OperationalError
 
 from cltune.errors import CltuneError
+from cltune.notices import notice
 from cltune.store import schema
 from cltune.store.location import Location
 from cltune.store.locks import AdvisoryLock, Lock, LockFile
+from cltune.store.sqlite_files import connect_read_only, is_read_only, network_file_system
 
 _RECONNECT_SECONDS = 300
+_SQLITE = {"timeout": 60}
 # With keepalives, a server that vanishes without a word is missed after a minute instead of hours.
 _POSTGRESQL = {
     "connect_timeout": 10,
@@ -32,14 +38,22 @@ class NoStorageError(CltuneError):
 
 
 class Database:
-    def __init__(self, location: Location, create: bool) -> None:
-        self.location = location
-        self._held: tuple[Lock, str] | None = None
+    """create: it is opened for writing. private: no other process knows of it, so it needs no lock or log."""
+
+    def __init__(self, location: Location, create: bool, private: bool = False) -> None:
+        self.location, self._private = location, private
+        self._held: dict[str, Lock] = {}
         self._reached = False
         self.unreachable = False  # it went away, and waiting did not bring it back
         file = location.sqlite_file
         if file and not create and not file.exists():
             raise NoStorageError(f"{location}: there is no such database. Run a study, or give --storage.")
+        self.read_only = bool(file and is_read_only(file))
+        if self.read_only and create:
+            raise CltuneError(
+                f"{location}: it is read-only. To change a copy, make one: "
+                f"cltune merge {shlex.quote(str(file))} --storage DIR"
+            )
         try:
             self.engine = create_engine(location.url, **self.engine_options)
         except (ImportError, NoSuchModuleError):
@@ -55,8 +69,10 @@ class Database:
 
     @property
     def engine_options(self) -> dict[str, Any]:
-        if self.location.sqlite_file:
-            return {"connect_args": {"timeout": 60}}
+        if file := self.location.sqlite_file:
+            return (
+                {"creator": partial(connect_read_only, file)} if self.read_only else {"connect_args": _SQLITE}
+            )
         return {"connect_args": dict(_POSTGRESQL), "pool_pre_ping": True}
 
     def close(self) -> None:
@@ -96,6 +112,9 @@ class Database:
     @contextmanager
     def setting_up(self) -> Iterator[None]:
         """Processes that create tables at the same moment would crash each other."""
+        if self._private or self.read_only:
+            yield
+            return
         lock = self._lock("set-up")
         try:
             if not lock.acquire(120):
@@ -106,21 +125,25 @@ class Database:
 
     @contextmanager
     def coordinating(self, study: str) -> Iterator[None]:
-        self._held = lock, _ = self._lock(f"study {study}"), study
+        if self._private or study in self._held:
+            yield
+            return
+        self._held[study] = self._lock(f"study {study}")
         try:
             self.attempt(lambda: None)
             yield
         finally:
-            self._held = None
-            lock.release()
+            self._held.pop(study).release()
 
     def coordinator(self, study: str) -> str | None:
         return self.attempt(self._lock(f"study {study}").holder)
 
     def _keep_lock(self) -> None:
-        if self._held and not self._held[0].acquire(1):
-            lock, study = self._held
-            raise CltuneError(f"The study {study!r} is being run by {lock.holder() or 'another process'}.")
+        for study, lock in self._held.items():
+            if not lock.acquire(1):
+                raise CltuneError(
+                    f"The study {study!r} is being run by {lock.holder() or 'another process'}."
+                )
 
     def _lock(self, name: str) -> Lock:
         file = self.location.sqlite_file
@@ -145,18 +168,32 @@ class Database:
                 version = schema.stored_version(connection)
             except CltuneError as error:
                 raise CltuneError(f"{self.location}: {error}") from None
-            # Without WAL one reader, such as the dashboard, blocks every write. A backup comes without it.
-            needs_wal = (
-                create and file and connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal"
-            )
+            journal = self._journal(file) if create and file else None
+            if journal and journal == connection.exec_driver_sql("PRAGMA journal_mode").scalar():
+                journal = None
         if version is None and not create:
             raise NoStorageError(f"{self.location}: it holds no cltune study.")
-        if needs_wal or (version != schema.VERSION if create else schema.steps_from(version)):
+        if journal or (version != schema.VERSION if create else schema.steps_from(version)):
             with self.setting_up(), self.engine.connect() as connection:
-                if needs_wal:
-                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                if journal:
+                    connection.exec_driver_sql(f"PRAGMA journal_mode={journal}")
                 schema.upgrade(connection)
                 connection.commit()
+
+    def _journal(self, file: Path) -> str:
+        """Without a write-ahead log one reader, such as the dashboard, blocks every write.
+
+        But the log's index is shared memory, and two machines that open it can corrupt the database.
+        """
+        if self._private:
+            return "delete"
+        if kind := network_file_system(file):
+            notice(
+                f"{file} is on a network file system ({kind}), so it gets no write-ahead log. Writing is "
+                "slower, and is safe from two machines only if that system's locks work. A local disk or "
+                "PostgreSQL is better."
+            )
+        return "delete" if kind else "wal"
 
 
 def _storage_cause(error: BaseException | None) -> BaseException | None:

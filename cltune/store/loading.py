@@ -9,17 +9,12 @@ from typing import Any
 import pandas as pd
 
 from cltune import metrics
+from cltune.conditions import condition_cells
 from cltune.records import Outcome, RunRecord
 from cltune.results import NUMBERS, ArmInfo, StudyResults, VerdictPlan
 from cltune.scores import COSTS
-from cltune.spec import CORRECTIONS
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow
-
-_OUTDATED = (
-    "This revision is from an earlier cltune, which could be wrong about plug-ins, diverged runs with an "
-    "EMA, and the default of an arm that searches a name. `cltune run` trains again only what it must."
-)
 
 
 def read_results(store: Store, name: str, revision: int | None = None) -> StudyResults:
@@ -48,8 +43,10 @@ def joined(
 ) -> StudyResults:
     arms = tuple(replace(ArmInfo(**arm), objectives=tuple(arm["objectives"])) for arm in study.arms)
     keys = list(dict.fromkeys(key for arm in arms for key in arm.space))
-    columns = ["arm", "trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
-    rows = [row for trial in trials for row in _rows(trial, outcomes, matrices)]
+    named = {arm.name: {"arm": arm.contender} | condition_cells(arm.condition) for arm in arms}
+    columns = list(dict.fromkeys(column for naming in named.values() for column in naming)) or ["arm"]
+    columns += ["trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
+    rows = [row for trial in trials for row in _rows(named[trial.arm], trial, outcomes, matrices)]
     runs = pd.DataFrame(rows, columns=[*columns, *NUMBERS, "run"]).astype(dict.fromkeys(NUMBERS, float))
     environments = {json.dumps(o.environment): o.environment for o in outcomes.values() if o.environment}
     return StudyResults(
@@ -62,7 +59,7 @@ def joined(
         revision=study.revision,
         environments=tuple(environments[text] for text in sorted(environments)),
         fingerprints={trial.benchmark: trial.fingerprint for trial in trials},
-        warning=_OUTDATED if study.corrections < CORRECTIONS else "",
+        libraries=study.origin.libraries if study.origin else {},
         verdict=VerdictPlan(**study.verdict) if study.verdict else None,
         finished=study.finished,
         chance={trial.benchmark: trial.chance for trial in trials},
@@ -72,9 +69,12 @@ def joined(
 
 
 def _rows(
-    trial: TrialRow, outcomes: dict[str, Outcome], matrices: dict[str, list[list[float]]]
+    naming: dict[str, Any],
+    trial: TrialRow,
+    outcomes: dict[str, Outcome],
+    matrices: dict[str, list[list[float]]],
 ) -> Iterator[dict[str, Any]]:
-    common = {"arm": trial.arm, "trial": trial.number, "stage": trial.stage}
+    common = naming | {"trial": trial.number, "stage": trial.stage}
     common |= {"benchmark": trial.benchmark, "task_identity": trial.task_identity}
     common |= {key: _cell(value) for key, value in trial.values.items()}
     for key, seed, order, scratch in trial.cells:

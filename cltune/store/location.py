@@ -63,7 +63,7 @@ class Location:
         url = self.url
         database = self.sqlite_file.name if self.sqlite_file else f"{url.host}:{url.port}/{url.database}"
         hashed = hashlib.sha256(f"{database}/{study}".encode()).hexdigest()[:10]
-        return self.files / kind / f"{re.sub(r'[^A-Za-z0-9_-]+', '_', study)[:40]}-{hashed}"
+        return self.files / kind / f"{plain_name(study)}-{hashed}"
 
     def standing_file(self, study: str) -> Path:
         return self.folder("running", study).with_suffix(".txt")
@@ -73,6 +73,11 @@ class Location:
 
     def model_file(self, run: str) -> Path:
         return self.files / "models" / f"{run}.model"
+
+
+def plain_name(study: str) -> str:
+    """For a file."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", study)[:40]
 
 
 def _url(text: str) -> URL:

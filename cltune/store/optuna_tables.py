@@ -1,15 +1,19 @@
 """Optuna's own tables, in the same database.
 
-Its interface commits once for each attribute, and can neither date a trial nor set a running one back. So
-those two things are done in SQL.
+Its interface commits once for each attribute, and can neither date a trial nor set a running one back. Nor
+can it rename a study in place. So those things are done in SQL.
 """
 
 import json
+import re
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, DateTime, column, inspect, table, text
 
 from cltune.store.database import Database
+from cltune.store.rows import StudyRow
 
 if TYPE_CHECKING:
     from optuna.storages import RDBStorage
@@ -53,7 +57,50 @@ def stop_running_trials(database: Database, study: str) -> None:
         "(SELECT study_id FROM study_user_attributes WHERE key = :key AND value_json = :name)"
     )
     values = {"key": OWNER, "name": json.dumps(study)}
-    database.transact(lambda db: inspect(db).has_table("trials") and db.execute(stop, values))
+    if not database.read_only:
+        database.transact(lambda db: inspect(db).has_table("trials") and db.execute(stop, values))
+
+
+def rename_views(connection: Connection, revisions: Sequence[StudyRow], new: str) -> None:
+    """In place, so that the notes and graphs stay."""
+    name, views = revisions[0].name, _views(connection, revisions)
+    for number, view in views.items():
+        if view.startswith(f"{name}/"):
+            values = {"id": number, "name": new + view.removeprefix(name)}
+            connection.execute(text("UPDATE studies SET study_name = :name WHERE study_id = :id"), values)
+    if views:
+        owner = text(
+            "UPDATE study_user_attributes SET value_json = :new WHERE key = :key AND value_json = :old"
+        )
+        connection.execute(owner, {"key": OWNER, "old": json.dumps(name), "new": json.dumps(new)})
+
+
+def remove_views(database: Database, revisions: Sequence[StudyRow]) -> None:
+    if views := database.transact(lambda db: _views(db, revisions)):
+        storage = optuna_storage(database)
+        try:
+            for number in views:
+                database.attempt(partial(storage.delete_study, number))
+        finally:
+            storage.remove_session()
+            storage.engine.dispose()
+
+
+def _views(connection: Connection, revisions: Sequence[StudyRow]) -> dict[int, str]:
+    """By id, the names of a study's Optuna studies, those of earlier revisions included."""
+    if not inspect(connection).has_table("studies"):
+        return {}
+    name = revisions[0].name
+    arms = {f"{name}/{arm['name']}" for study in revisions for arm in study.arms}
+    query = text(
+        "SELECT studies.study_id, study_name, value_json FROM studies LEFT JOIN study_user_attributes AS own "
+        "ON own.study_id = studies.study_id AND own.key = :key"
+    )
+    return {
+        number: view
+        for number, view, owner in connection.execute(query, {"key": OWNER})
+        if (owner == json.dumps(name) if owner else re.sub(r" \(revision \d+\)( again)*$", "", view) in arms)
+    }
 
 
 def optuna_storage(database: Database) -> "RDBStorage":

@@ -1,15 +1,17 @@
 """Reading and writing runs, studies and trials."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
+from functools import cache
 from operator import methodcaller
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection, Row, Table, bindparam, exists, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cltune.errors import CltuneError, suggest
-from cltune.records import Outcome, RunRecord, TaskTrace
+from cltune.records import Outcome, Place, RunRecord, TaskTrace
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.database import Database
 from cltune.store.rows import StudyRow, TrialRow
@@ -18,18 +20,20 @@ from cltune.store.schema import runs, studies, trials
 _KEYS_AT_ONCE = 500
 # What a record reports is kept in the outcome's scores.
 _FIELDS = [field.name for field in fields(RunRecord) if field.name != "reported"]
+_adapter: Any = cache(TypeAdapter)
+Stored = TypeVar("Stored")
 
 
-def _superseded(key: str, correction: int) -> str:
+def superseded(key: str, correction: int) -> str:
     return digest([key, correction]) if correction else key
 
 
 class Store(Database):
-    def add_runs(self, records: Sequence[RunRecord]) -> None:
+    def add_runs(self, records: Sequence[RunRecord], places: Mapping[str, Place] | None = None) -> None:
         """The first stored result wins. Only a failure is replaced."""
         rows = [
             {name: getattr(record, name) for name in _FIELDS}
-            | {"seed": str(record.seed), "outcome": vars(Outcome.of(record))}
+            | {"seed": str(record.seed), "outcome": vars(Outcome.of(record, (places or {}).get(record.key)))}
             | {"traces": [vars(trace) for trace in record.traces]}
             | {"error": record.error and record.error.replace("\0", "").encode(errors="replace").decode()}
             # In one order everywhere, or two studies that share runs could deadlock.
@@ -46,7 +50,7 @@ class Store(Database):
     def supersede(self, keys: Iterable[str]) -> None:
         """Moves runs that a correction has made wrong to where only earlier revisions look for them."""
         for key in keys:
-            new, taken = _superseded(key, CORRECTIONS), runs.alias()
+            new, taken = superseded(key, CORRECTIONS), runs.alias()
             if (model := self.location.model_file(key)).exists():
                 model.replace(self.location.model_file(new))
             move = runs.update().where(runs.c.key == key, ~exists().where(taken.c.key == new)).values(key=new)
@@ -71,55 +75,93 @@ class Store(Database):
             found[key] = RunRecord(**stored, reported=row.outcome["scores"])
         return found
 
+    def stored_keys(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> set[str]:
+        return {key for key, _ in self._runs(["status"], keys, corrections)}
+
+    def keys_like(self, start: str) -> list[str]:
+        query = select(runs.c.key).where(runs.c.key.startswith(start, autoescape=True)).limit(2)
+        return self.transact(lambda db: list(db.execute(query).scalars()))
+
+    def keys_of_job(self, name: str) -> list[str]:
+        """In their order within it."""
+        query = select(runs.c.key, runs.c.outcome).where(runs.c.outcome["job", 0].as_string() == name)
+        rows = self.transact(lambda db: db.execute(query).all())
+        return [row.key for row in sorted(rows, key=lambda row: row.outcome["job"])]
+
+    def whole_runs(self, keys: Sequence[str]) -> list[dict[str, Any]]:
+        """The rows as they are, checked, for another database."""
+        query = select(runs).where(runs.c.key.in_(keys)).order_by(runs.c.key)
+        rows = self.transact(lambda db: [dict(row) for row in db.execute(query).mappings()])
+        for row in rows:
+            self._checked(Outcome, row["outcome"])
+            self._checked(RunRecord, row)
+        return rows
+
     def begin_study(self, study: StudyRow, identity: str) -> StudyRow:
-        """Goes on with the latest revision if it has this identity, and otherwise adds one."""
-        query = select(studies.c.revision, studies.c.identity).where(studies.c.name == study.name)
-        latest = self.transact(lambda db: db.execute(query.order_by(studies.c.revision.desc())).first())
-        study = replace(study, revision=latest.revision + (latest.identity != identity) if latest else 1)
+        """Goes on with the latest revision if nothing of that would be dropped, and otherwise adds one."""
+        latest = next((other for other in self.latest_studies() if other.name == study.name), None)
+        if latest and self.identity(latest) == identity and study.extends(latest):
+            study = replace(study, revision=latest.revision)
+            if study.origin and (first := latest.origin):  # a start that trains nothing must not redate it
+                study = replace(
+                    study, origin=replace(study.origin, libraries=first.libraries, begun=first.begun)
+                )
+        else:
+            study = replace(study, revision=latest.revision + 1 if latest else 1)
         self.save_study(study, identity)
         return study
 
     def save_study(self, study: StudyRow, identity: str) -> None:
-        row = {
-            "name": study.name,
-            "revision": study.revision,
-            "identity": identity,
-            "definition": vars(study),
-        }
-        self._upsert(studies, [row])
+        self._upsert(studies, [study_values(study) | {"identity": identity}])
 
-    def latest_studies(self) -> list[StudyRow]:
-        query = select(studies.c.name, studies.c.definition).order_by(studies.c.name, studies.c.revision)
-        rows = self.transact(lambda db: db.execute(query).all())
-        return list({row.name: StudyRow(**row.definition) for row in rows}.values())
+    def identity(self, study: StudyRow) -> str:
+        own = studies.c.name == study.name, studies.c.revision == study.revision
+        return self.transact(lambda db: db.execute(select(studies.c.identity).where(*own)).scalar_one())
 
-    def study(self, name: str, revision: int | None = None) -> StudyRow:
-        query = select(studies.c.definition).where(studies.c.name == name).order_by(studies.c.revision)
-        found = [StudyRow(**row) for row in self.transact(lambda db: db.execute(query).scalars().all())]
-        if not found:
+    def revisions(self, name: str | None = None) -> list[StudyRow]:
+        """Of one study or of all, the earliest first."""
+        query = select(studies.c.definition).order_by(studies.c.name, studies.c.revision)
+        query = query if name is None else query.where(studies.c.name == name)
+        rows = self.transact(lambda db: db.execute(query).scalars().all())
+        if name is not None and not rows:
             names = [study.name for study in self.latest_studies()]
             raise CltuneError(f"{self.location}: there is no study {name!r}. {suggest(name, names)}")
+        return [self._checked(StudyRow, row) for row in rows]
+
+    def latest_studies(self) -> list[StudyRow]:
+        return list({study.name: study for study in self.revisions()}.values())
+
+    def study(self, name: str, revision: int | None = None) -> StudyRow:
+        found = self.revisions(name)
         if revision is not None and not 1 <= revision <= len(found):
             raise CltuneError(f"--revision: the study {name!r} has revisions 1 to {len(found)}.")
         return found[(revision or 0) - 1]
 
     def save_trials(self, study: StudyRow, rows: Sequence[TrialRow]) -> None:
-        owner = {"study": study.name, "revision": study.revision}
-        self._upsert(trials, [owner | {"arm": r.arm, "number": r.number, "content": vars(r)} for r in rows])
+        self._upsert(trials, trial_values(study, rows))
 
     def trim_trials(self, study: StudyRow, arm: str, count: int) -> None:
         """A search takes another path once a failed run succeeds. The runs of the old path stay."""
         stale = trials.delete().where(*self._of(study), trials.c.arm == arm, trials.c.number >= count)
         self.transact(lambda db: db.execute(stale))
 
-    def trials(self, study: StudyRow) -> list[TrialRow]:
-        query = select(trials.c.content).where(*self._of(study))
-        rows = [TrialRow(**row) for row in self.transact(lambda db: db.execute(query).scalars().all())]
+    def trials(self, study: StudyRow, probes: bool = False) -> list[TrialRow]:
+        query = select(trials.c.content).where(*self._of(study), *[trials.c.number >= 0] * (not probes))
+        found = self.transact(lambda db: db.execute(query).scalars().all())
         places = {arm["name"]: place for place, arm in enumerate(study.arms)}
+        rows = (self._checked(TrialRow, row) for row in found)
         return sorted(rows, key=lambda row: (places[row.arm], row.number))
 
     def _of(self, study: StudyRow) -> list[Any]:
         return [trials.c.study == study.name, trials.c.revision == study.revision]
+
+    def _checked(self, kind: type[Stored], content: Any) -> Stored:
+        try:
+            return _adapter(kind).validate_python(content)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            place = ".".join(map(str, (kind.__name__, *fault["loc"])))
+            raise CltuneError(f"{self.location}: it is damaged at {place}: {fault['msg']}.") from None
 
     def _runs(
         self, columns: list[str], keys: Iterable[str], corrections: int
@@ -127,22 +169,51 @@ class Store(Database):
         """A key may come again, with the run that it stood for after so many corrections."""
         distinct = list(dict.fromkeys(keys))
         for later in (0, *range(CORRECTIONS, corrections, -1)):
-            for start in range(0, len(distinct), _KEYS_AT_ONCE):
-                wanted = {_superseded(key, later): key for key in distinct[start : start + _KEYS_AT_ONCE]}
+            for part in in_parts(distinct):
+                wanted = {superseded(key, later): key for key in part}
                 query = select(runs.c.key, *runs.c[tuple(columns)]).where(runs.c.key.in_(wanted))
                 rows = self.transact(lambda db, query=query: db.execute(query).all())  # type: ignore[misc]
                 yield from ((wanted[row.key], row) for row in rows)
 
     def _upsert(self, table: Table, rows: list[dict[str, Any]], only_where: Any = None) -> None:
-        def write(connection: Connection) -> None:
-            insert = sqlite.insert(table) if self.location.sqlite_file else postgresql.insert(table)
-            changes = {
-                column.name: insert.excluded[column.name] for column in table.c if not column.primary_key
-            }
-            keys = list(table.primary_key)
-            connection.execute(
-                insert.on_conflict_do_update(index_elements=keys, set_=changes, where=only_where), rows
-            )
-
         if rows:
-            self.transact(write)
+            self.transact(lambda db: upsert(db, table, rows, only_where))
+
+
+def upsert(connection: Connection, table: Table, rows: list[dict[str, Any]], only_where: Any = None) -> None:
+    insert = sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    changes = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    if rows:
+        connection.execute(
+            insert.on_conflict_do_update(
+                index_elements=list(table.primary_key), set_=changes, where=only_where
+            ),
+            rows,
+        )
+
+
+def study_values(study: StudyRow) -> dict[str, Any]:
+    return {"name": study.name, "revision": study.revision, "definition": asdict(study)}
+
+
+def trial_values(study: StudyRow, rows: Sequence[TrialRow]) -> list[dict[str, Any]]:
+    owner = {"study": study.name, "revision": study.revision}
+    return [owner | {"arm": row.arm, "number": row.number, "content": vars(row)} for row in rows]
+
+
+def keys_in_use(connection: Connection) -> dict[str, set[str]]:
+    """By study, the runs of all its revisions, and where the corrected ones among them were moved to."""
+    revisions = connection.execute(select(studies.c.name, studies.c.revision, studies.c.definition))
+    corrections = {(name, number): row.get("corrections", 0) for name, number, row in revisions}
+    used: dict[str, set[str]] = {}
+    for name, number, content in connection.execute(
+        select(trials.c.study, trials.c.revision, trials.c.content)
+    ):
+        keys = TrialRow(**content).keys
+        for later in (0, *range(CORRECTIONS, corrections.get((name, number), 0), -1)):
+            used.setdefault(name, set()).update(superseded(key, later) for key in keys)
+    return used
+
+
+def in_parts(keys: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (keys[start : start + _KEYS_AT_ONCE] for start in range(0, len(keys), _KEYS_AT_ONCE))

@@ -3,10 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from cltune.plugins.plugin import Plugin
+from cltune.results import VerdictPlan
+
 
 @dataclass(frozen=True)
 class TrialRow:
-    """values: of every key that any arm searches. cells: for each run [key, seed, order, FWT reference]."""
+    """values: of every key that any arm searches. cells: for each run [key, seed, order, FWT reference].
+
+    A row with a negative number holds the probes of one round: runs that a search needs, and no table shows.
+    """
 
     arm: str
     number: int
@@ -19,12 +25,33 @@ class TrialRow:
     cells: list[list[Any]]
     chance: float = 0.0
 
+    @property
+    def keys(self) -> list[str]:
+        return [key for run, _, _, scratch in self.cells for key in (run, scratch) if key]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a revision was run from.
+
+    file: the study file's name. folder: where its paths start, and from_storage: the way there, in case
+    the two have moved together. code: by the name that the file gives it. libraries: their versions.
+    """
+
+    file: str
+    folder: str
+    from_storage: str
+    code: dict[str, Plugin]
+    libraries: dict[str, str]
+    begun: str
+
 
 @dataclass(frozen=True)
 class StudyRow:
     """arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end.
     corrections: `spec.CORRECTIONS` when it was run. It goes on showing the runs that later ones replaced.
     imported: for a study from a table, what was made of that table, in sentences.
+    origin: None for such a study, and before format 3.
     """
 
     name: str
@@ -37,3 +64,14 @@ class StudyRow:
     verdict: dict[str, Any] | None = None
     imported: list[str] | None = None
     labels: dict[str, str] | None = None
+    origin: Origin | None = None
+
+    @property
+    def code(self) -> dict[str, Plugin]:
+        return self.origin.code if self.origin else {}
+
+    def extends(self, earlier: "StudyRow") -> bool:
+        """With the same tuning, it would keep every draw of the earlier one."""
+        if not earlier.verdict:
+            return True
+        return bool(self.verdict and VerdictPlan(**self.verdict).extends(VerdictPlan(**earlier.verdict)))

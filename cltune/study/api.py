@@ -1,22 +1,27 @@
 """The Python interface."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from cltune.analysis.escaping import for_terminal
 from cltune.analysis.export import finished_runs, verdicts
 from cltune.checking import coerce
 from cltune.errors import CltuneError
-from cltune.notices import notice
 from cltune.options import Count, Positive
-from cltune.results import StudyResults
+from cltune.results import UNSET, StudyResults
 from cltune.store.loading import read_results
 from cltune.store.location import Location
 from cltune.store.queries import Store
+from cltune.store.revisions import warnings_about
+from cltune.store.stored_code import earlier_code
 
 if TYPE_CHECKING:
     from cltune.analysis.notebook import Analysis
@@ -34,6 +39,8 @@ def run_study(
     scheduler: str | None = None,
     files: str | Path | None = None,
     progress: bool = False,
+    unset: Sequence[str] = (),
+    arms: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Runs a study file, or the built-in study, and returns the table that `export` prints.
 
@@ -45,10 +52,14 @@ def run_study(
 
     for name, count in (("workers", workers), ("stack", stack)):
         coerce(count if count is not None else 1, Count, name)
-    settings = [f"{key}={_toml(value)}" for key, value in (overrides or {}).items()]
-    study = definition.load_study(Path(file) if file else None, settings)
-    resources = Resources(device, workers, stack, scheduler, progress=progress)
-    return finished_runs(coordinate(study, Location.of(storage, files), resources).results)
+    settings = [UNSET + key for key in _names(unset)]
+    settings += [f"{key}={_toml(value)}" for key, value in (overrides or {}).items()]
+    location = Location.of(storage, files)
+    study = definition.load_study(Path(file) if file else None, settings, partial(earlier_code, location))
+    resources = Resources(device, workers, stack, scheduler, progress=progress, arms=_names(arms))
+    results = coordinate(study, location, resources).results
+    _warn(results.warnings)
+    return finished_runs(results)
 
 
 def load_runs(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
@@ -88,10 +99,10 @@ def analyse(
 
     if not isinstance(frame, pd.DataFrame):
         raise CltuneError(f"analyse takes a pandas DataFrame, not {type(frame).__name__}.")
-    hyperparameters = [hyperparameters] if isinstance(hyperparameters, str) else hyperparameters
+    hyperparameters = None if hyperparameters is None else _names(hyperparameters)
     unit = unit and coerce(unit, Literal["percent", "fraction"], "unit")
     margin = None if margin is None else coerce(margin, Positive, "margin")
-    layout = Layout(columns or {}, hyperparameters, [ignore] if isinstance(ignore, str) else ignore, unit)
+    layout = Layout(columns or {}, hyperparameters, _names(ignore), unit)
     labelled = frame if frame.index.is_unique and not any(frame.index.names) else numbered(frame)
     return Analysis(imported(read_runs(labelled, layout), name, margin, against).results())
 
@@ -115,9 +126,18 @@ def load_model(
 def load_results(name: str, storage: str | Path = "storage", revision: int | None = None) -> StudyResults:
     with closing(Store(Location.of(storage), create=False)) as store:
         results = read_results(store, name, revision)
-    if results.warning:
-        notice(results.warning)
-    return results
+        warnings = tuple(warnings_about(store, store.study(name, results.revision), revision is not None))
+    _warn(warnings)
+    return replace(results, warnings=warnings)
+
+
+def _warn(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        logging.getLogger("cltune").warning(for_terminal(warning))
+
+
+def _names(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
 
 
 def _toml(value: Any) -> str:

@@ -8,6 +8,7 @@ from cltune.analysis.stats.intervals import Estimate, estimate_of
 from cltune.analysis.stats.robustness import PAPER_FACTOR, Robustness, beyond_edge, robustness
 from cltune.analysis.stats.transfer import transfer_loss, worst_order
 from cltune.analysis.wording import choice, chosen_on, key_name, listed, points, split_name, value_text
+from cltune.conditions import is_budget_or_data
 
 QUESTIONS = ("Which λ?", "Does it matter?", "Does it survive?")
 NOTE = (
@@ -30,7 +31,7 @@ def answers(arm: ArmRuns, margin: float, samples: Samples) -> dict[str, str]:
 
 
 def edge_text(arm: ArmRuns, key: str) -> str:
-    if not (edge := beyond_edge(arm, key)):
+    if is_budget_or_data(key) or not (edge := beyond_edge(arm, key)):  # more of a budget always wins
         return ""
     side, further = edge
     advice = f"add {listed(map(value_text, further))}" if further else "extend it"
@@ -39,7 +40,7 @@ def edge_text(arm: ArmRuns, key: str) -> str:
 
 def _which(arm: ArmRuns, robust: list[Robustness], margin: float) -> str:
     score = estimate_of(arm.headline.set_index(DRAW)[arm.score])
-    parts = [f"{choice(arm)}, with a {split_name(arm.score)} of {_ranged(score)}"]
+    parts = [f"{choice(arm)}, with a {split_name(arm.score)} of {ranged(score)}"]
     for item in robust:
         name = _weight_name(item)
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"
@@ -51,7 +52,7 @@ def _which(arm: ArmRuns, robust: list[Robustness], margin: float) -> str:
 
 def _matters(arm: ArmRuns, robust: list[Robustness]) -> str:
     def lost(trial: int, unit: str = "") -> str:
-        return _ranged(estimate_of(arm.losses(trial, arm.score)), unit)
+        return ranged(estimate_of(arm.losses(trial, arm.score)), unit)
 
     if arm.default_trial is None:
         known = arm.info.built_in or all(arm.info.settings.get(key) is not None for key in arm.keys)
@@ -77,7 +78,7 @@ def _survives(arm: ArmRuns, samples: Samples) -> str:
     parts = []
     for axis in ("order", "seed"):
         if loss := transfer_loss(arm, axis):
-            parts.append(f"tuned on one {axis} and used on another, it loses {_ranged(loss, ' points')}")
+            parts.append(f"tuned on one {axis} and used on another, it loses {ranged(loss, ' points')}")
         elif arm.info.sampler != "race":
             parts.append(f"other {axis}s need two or more {axis}s and settings in the search")
     worst = _worst_order(arm, samples)
@@ -104,7 +105,7 @@ def _weight_name(item: Robustness) -> str:
     return key_name(item.key) if item.arm.keys[1:] or not is_weight(item.key) else "λ"
 
 
-def _ranged(estimate: Estimate, unit: str = "") -> str:
+def ranged(estimate: Estimate, unit: str = "") -> str:
     mean, half = estimate.mean, estimate.half_width()
     interval = (
         f"{mean - half:z.1f} to {mean + half:z.1f}" if math.isfinite(half) else "too few runs for an interval"

@@ -1,12 +1,21 @@
 """What a reader should know before trusting a group's numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.report.answers import edge_text
 from cltune.analysis.report.tables import pooling_matters
-from cltune.analysis.wording import counted, key_name, listed, score_name, unlike_text, value_text
+from cltune.analysis.wording import (
+    condition_name,
+    counted,
+    key_name,
+    listed,
+    score_name,
+    unlike_text,
+    value_text,
+)
+from cltune.conditions import is_budget_or_data
 from cltune.scores import validation_column
 
 # In points of accuracy, between the best and worst trial along one key.
@@ -26,6 +35,19 @@ def cautions(group: Group) -> list[str]:
         *_on_pooling(group),
         *shared,
         *_on_budgets(group),
+    ]
+
+
+def study_cautions(groups: Sequence[Group]) -> list[str]:
+    """Of all groups. One that holds under several conditions is given once."""
+    where: dict[str, list[str]] = {}
+    for group in groups:
+        for text in cautions(group):
+            where.setdefault(text, []).append(condition_name(group.condition))
+    everywhere = {condition_name(group.condition) for group in groups}
+    return [
+        text if set(names) == everywhere else f"{text} This is with {'; '.join(dict.fromkeys(names))}."
+        for text, names in where.items()
     ]
 
 
@@ -113,7 +135,9 @@ def _on_keys(arm: ArmRuns) -> Iterator[str]:
         trials = trials[trials.index.isin(arm.compared.index)]
         if trials[key].nunique() < 2:
             continue
-        if trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
+        if is_budget_or_data(key):
+            yield f"{key_name(key)} was tuned; to compare the arms at each value, move it to [conditions]"
+        elif trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
             yield f"{key_name(key)} changed nothing (under {NEGLIGIBLE} points)"
         elif edge := edge_text(arm, key):
             yield f"the best {key_name(key)}, {value_text(chosen)}, {edge}"

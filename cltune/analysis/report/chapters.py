@@ -5,22 +5,25 @@ from dataclasses import dataclass, field, replace
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures import embeddings, learning, price, sensitivity, sources, weights
-from cltune.analysis.figures.canvas import Figure
+from cltune.analysis.figures.across import loss_maps, scores_by_condition
+from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.intervals import Interval, interval_plot
 from cltune.analysis.figures.marks import on_one_scale
 from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.report import findings, glance, tables
+from cltune.analysis.report import across, findings, glance, tables
 from cltune.analysis.report.answers import QUESTIONS, answers
-from cltune.analysis.report.cautions import cautions
+from cltune.analysis.report.columns import columns_of
 from cltune.analysis.report.differences import contrast_table
 from cltune.analysis.report.layout import Table
+from cltune.analysis.report.paper import hyperparameter_table
 from cltune.analysis.samples import MOST_HEADLINE_RUNS, Samples
 from cltune.analysis.stats.comparisons import ablations, pairwise
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
 from cltune.analysis.stats.verdicts import Comparison, comparisons
-from cltune.analysis.wording import benchmark_text, counted, held_text, listed, score_name
+from cltune.analysis.wording import counted, group_title, held_text, listed, score_name
+from cltune.conditions import Condition, level_text
 from cltune.results import StudyResults
 
 BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
@@ -47,7 +50,6 @@ class Chapter:
 
     title: str
     findings: list[str]
-    cautions: list[str]
     intervals: list[Interval]
     sections: list[Section]
     errors: dict[str, str]
@@ -62,19 +64,34 @@ def chapters(results: StudyResults, judged: Sequence[Comparison] | None = None) 
     judged = comparisons(results) if judged is None else judged
     samples, taken = Samples(results), set[str]()
 
-    def named_apart(figure: Figure, number: int) -> Figure:
-        name = figure.name
+    def named_apart(figure: Figure, number: int, condition: Condition) -> Figure:
+        name = "-".join([figure.name, *(file_name(level_text(value)) for value in condition.values())])
         while name in taken:
             name += f"-{number}"
         taken.add(name)
         return replace(figure, name=name)
 
-    found = []
-    for number, group in enumerate(group_arms(results), 1):
+    groups = group_arms(results)
+    found = [_across(groups, results, judged)] if results.has_conditions else []
+    taken |= {figure.name for chapter in found for figure in chapter.figures}
+    for number, group in enumerate(groups, 1):
         chapter = _chapter(group, samples, results, judged)
-        sections = [replace(s, figures=[named_apart(f, number) for f in s.figures]) for s in chapter.sections]
+        sections = [
+            replace(section, figures=[named_apart(f, number, group.condition) for f in section.figures])
+            for section in chapter.sections
+        ]
         found.append(replace(chapter, sections=sections))
     return found
+
+
+def _across(groups: Sequence[Group], results: StudyResults, judged: Sequence[Comparison]) -> Chapter:
+    chosen = hyperparameter_table(columns_of([results], judged))
+    sections = [
+        Section(BETTER, "Scores", figures=list(scores_by_condition(groups)), folded=False),
+        Section(QUESTIONS[0], "Chosen settings", [chosen] if chosen.rows else [], folded=False),
+        Section(QUESTIONS[1], "Points lost", figures=on_one_scale(loss_maps(groups)), folded=False),
+    ]
+    return Chapter(across.TITLE, [], [], [s for s in sections if s.tables or s.figures], {}, {})
 
 
 def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequence[Comparison]) -> Chapter:
@@ -120,12 +137,17 @@ def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequ
             differences,
             list(interval_plot(compared, results.margin, score_name(group.score))),
         ),
-        Section(which, "Sensitivity", figures=curves[:2], folded=False),
+        Section(which, "Sensitivity", figures=curves[:2], folded=bool(group.condition)),
         Section(which, "Other keys", figures=[*curves[2:], *on_one_scale(each_arm(sensitivity.pair_maps))]),
         Section(which, "Trade-offs", fronts, list(price.pareto_plots(group))),
         Section(matters, "Each setting", settings),
         Section(matters, "Learned weights", figures=[*weights.relative_weights(group, samples), *absolute]),
-        Section(survives, "Orders", draws[:1], folded=len(group.arms) > glance.MOST_ARMS),
+        Section(
+            survives,
+            "Orders",
+            draws[:1],
+            folded=len(results.arms if group.condition else group.arms) > glance.MOST_ARMS,
+        ),
         Section(survives, "Seeds, and each run", draws[1:], on_one_scale(each_arm(sensitivity.draw_map))),
         Section(survives, "Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
         Section(COST, "Updates and time", [tables.cost_table(group)], prices, list(_on_cost(group))),
@@ -145,9 +167,8 @@ def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequ
         *filter(None, [tables.basis_note(group.arms)]),
     ]
     return Chapter(
-        benchmark_text(group.benchmark, group.task_identity),
+        group_title(group),
         sentences,
-        cautions(group),
         compared,
         [section for section in sections if section.tables or section.figures or section.notes],
         {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},

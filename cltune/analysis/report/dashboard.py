@@ -25,7 +25,7 @@ from cltune.analysis.report.verdicts import sentence, verdict_notes
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.verdicts import comparisons
-from cltune.analysis.wording import benchmark_text
+from cltune.analysis.wording import group_title
 from cltune.results import StudyResults
 
 # Holds a digest of each graph as last written, since each costs several commits.
@@ -39,7 +39,7 @@ def verdicts_by_arm(results: StudyResults) -> dict[str, str]:
     for found in judged:
         said = sentence(found, results)
         for arm in found.arms:
-            sentences[arm.name].append(said)
+            sentences[arm.info.name].append(said)
     notes = for_markdown(" ".join(verdict_notes(judged, results)))
     return {name: f"## Verdicts\n\n{_bullets(own)}\n\n{notes}" for name, own in sentences.items()}
 
@@ -98,7 +98,7 @@ def _summary(group: Group, results: StudyResults) -> str:
     bullets = _bullets(sentences)
     return "\n\n".join(
         [
-            f"## {for_markdown(benchmark_text(group.benchmark, group.task_identity))}",
+            f"## {for_markdown(group_title(group))}",
             bullets,
             *(_spaced(t) for t in shown),
         ]

@@ -11,6 +11,7 @@ from cltune.analysis.report.differences import standing
 from cltune.analysis.report.layout import Table
 from cltune.analysis.report.verdicts import claim
 from cltune.analysis.stats.comparisons import Contrast
+from cltune.analysis.stats.leads import CAVEATS
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.transfer import transfer_loss, worst_order
 from cltune.analysis.stats.verdicts import Comparison
@@ -19,7 +20,6 @@ from cltune.scores import score_of
 
 MOST_COMPARISONS = 10
 MOST_ARMS = 6
-_CAVEATS = {"typical run": "in a typical run", "mean without rare collapses": "barring rare collapses"}
 
 
 def intervals(group: Group, judged: Sequence[Comparison], contrasts: Sequence[Contrast]) -> list[Interval]:
@@ -33,7 +33,8 @@ def intervals(group: Group, judged: Sequence[Comparison], contrasts: Sequence[Co
             _caveat(found.arms, found.judgement.basis),
         )
         for found in judged
-        if found.arms[0].name in {arm.name for arm in group.arms} and found.group.benchmark == group.benchmark
+        if any(found.arms[0].info is arm.info for arm in group.arms)
+        and found.group.benchmark == group.benchmark
     ]
     for contrast in contrasts:
         mean, half = contrast.estimate.mean, contrast.estimate.half_width()
@@ -101,7 +102,7 @@ def answers_table(groups: Sequence[Group], margin: float) -> Table:
 
 
 def _caveat(arms: Sequence[ArmRuns], basis: str = "") -> str:
-    parts = [_CAVEATS.get(basis), any(arm.on_test and arm.keys for arm in arms) and "tuned on test data"]
+    parts = [CAVEATS.get(basis), any(arm.on_test and arm.keys for arm in arms) and "tuned on test data"]
     return "; ".join(map(str, filter(None, [*parts, unlike(arms) and "not like for like"])))
 
 

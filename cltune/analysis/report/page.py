@@ -18,14 +18,19 @@ from cltune.analysis.groups import group_arms, reported_score
 from cltune.analysis.labels import relabelled
 from cltune.analysis.report import answers, glance
 from cltune.analysis.report.abbreviations import MEANINGS, Explainer
+from cltune.analysis.report.across import across_sentences
+from cltune.analysis.report.cautions import study_cautions
 from cltune.analysis.report.chapters import PARTS, chapters
+from cltune.analysis.report.columns import columns_of
 from cltune.analysis.report.layout import Table
+from cltune.analysis.report.methods import methods_text
+from cltune.analysis.report.paper import main_table
 from cltune.analysis.report.verdicts import sentence, verdict_notes
 from cltune.analysis.stats.verdicts import comparisons
 from cltune.analysis.wording import ABSENT, counted
 from cltune.errors import CltuneError
 from cltune.files import write_atomically
-from cltune.results import StudyResults
+from cltune.results import StudyResults, override_flags
 from cltune.scores import score_of
 from cltune.spec import digest
 
@@ -66,7 +71,9 @@ def _identity(results: StudyResults) -> str:
 def _rendered(results: StudyResults) -> tuple[str, list[Figure]]:
     judged = comparisons(results)
     content, groups = chapters(results, judged), group_arms(results)
-    foremost = glance.foremost([chapter.intervals for chapter in content], groups)
+    # With conditions, the main table takes the place of the verdicts and answers on the first screen.
+    glanced = [] if results.has_conditions else groups
+    foremost = glance.foremost([chapter.intervals for chapter in content[: len(glanced)]], glanced)
     figures = [figure for chapter in content for figure in chapter.figures]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -84,17 +91,19 @@ def _rendered(results: StudyResults) -> tuple[str, list[Figure]]:
         hidden=sum(len(chapter.intervals) for chapter in content) - len(foremost),
         place=_scale(foremost, results.margin),
         score=score_of(reported_score(results)).full_name,
-        apart=glance.apart(groups),
-        in_brief=glance.answers_table(groups, results.margin),
+        apart=glance.apart(glanced),
+        in_brief=glance.answers_table(glanced, results.margin),
+        main=main_table(columns_of([results], judged)) if results.has_conditions else None,
+        across=across_sentences(groups, judged, results.margin),
+        warnings=study_cautions(groups),
+        methods=methods_text(results),
         meanings=list(MEANINGS)[:5],
         progress=_progress(results),
         verdicts=[(found.judgement.verdict, sentence(found, results)) for found in judged],
         verdict_notes=verdict_notes(judged, results),
         answers_note=answers.NOTE,
         chapters=content,
-        command=shlex.join(
-            ["cltune", "run", "study.toml", *(w for o in results.overrides for w in ("--set", o))]
-        ),
+        command=shlex.join(["cltune", "run", "study.toml", *override_flags(results.overrides)]),
         provenance=_provenance(results),
         plots={figure.name: figure.for_screen() for figure in figures},
         plotly=get_plotlyjs(),
@@ -112,8 +121,10 @@ def _scale(rows: Sequence[Interval], margin: float) -> Callable[[float], str]:
 def _progress(results: StudyResults) -> str:
     counts = results.runs["status"].value_counts()
     parts = [f"{counts[s]:,} {s}" for s in ("complete", "diverged", "failed", "pending") if s in counts]
+    arms = len({arm.contender for arm in results.arms})
+    conditions = f" in {counted(len(results.arms) // arms, 'condition')}" if results.has_conditions else ""
     return (
-        f"{counted(len(results.arms), 'arm')}, {counted(len(results.runs), 'run')}: "
+        f"{counted(arms, 'arm')}{conditions}, {counted(len(results.runs), 'run')}: "
         f"{', '.join(parts) or 'none yet'}."
     )
 
@@ -140,6 +151,9 @@ def _provenance(results: StudyResults) -> list[Table]:
         Table.of("Settings of every arm", shared, ()),
         Table("Settings that differ", ["key", *(arm.name for arm in results.arms)], differing),
         Table.of("Data", data, ()),
+        Table(
+            "Libraries", list(results.libraries), [list(results.libraries.values())] * bool(results.libraries)
+        ),
         Table(
             "Environments",
             fields,

@@ -14,10 +14,10 @@ from cltune.analysis.stats.robustness import Robustness
 from cltune.analysis.stats.variance import VarianceShares, variance_sources
 from cltune.analysis.wording import (
     ABSENT,
-    benchmark_text,
     choice,
     chosen_on,
     counted,
+    group_title,
     key_name,
     listed,
     mean_and_sd,
@@ -100,7 +100,7 @@ def scores_table(group: Group) -> Table:
     for status in ("failed", "pending"):
         if counts := [f"{arm.name} {n}" for arm in arms if (n := count_status(arm.rows, status))]:
             note += f" {status.capitalize()} runs, left out: {', '.join(counts)}."
-    return Table.of(benchmark_text(group.benchmark, group.task_identity), rows, ("arm", "chosen"), note)
+    return Table.of(group_title(group), rows, ("arm", "chosen"), note)
 
 
 def robustness_table(found: list[Robustness]) -> Table:

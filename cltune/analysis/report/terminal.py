@@ -1,16 +1,21 @@
 """What `run` prints: the verdicts, and then each group's arms, answers and warnings."""
 
+from collections.abc import Iterator
+
 from cltune.analysis.groups import Group, group_arms
 from cltune.analysis.report import answers
-from cltune.analysis.report.cautions import cautions
+from cltune.analysis.report.across import TITLE, across_sentences
+from cltune.analysis.report.cautions import cautions, study_cautions
+from cltune.analysis.report.columns import columns_of
 from cltune.analysis.report.differences import contrast_table
 from cltune.analysis.report.layout import as_text, paragraph
+from cltune.analysis.report.paper import main_table
 from cltune.analysis.report.tables import overview_table
-from cltune.analysis.report.verdicts import sentence, verdict_notes
+from cltune.analysis.report.verdicts import bare_sentence, sentence, verdict_notes
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.comparisons import ablations, pairwise
-from cltune.analysis.stats.verdicts import comparisons
-from cltune.analysis.wording import benchmark_text
+from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.analysis.wording import group_title
 from cltune.results import StudyResults
 
 MOST_PAIRS = 6
@@ -20,6 +25,8 @@ def comparison_text(results: StudyResults) -> str:
     groups, judged, samples = group_arms(results), comparisons(results), Samples(results)
     notes = paragraph(" ".join(verdict_notes(judged, results)))
     blocks = [paragraph(" ".join(results.imported or ()))]
+    if results.has_conditions:
+        return "\n\n".join(filter(None, [*blocks, *_by_condition(results, groups, judged, notes)])) + "\n"
     if results.verdict:
         lines = (paragraph(sentence(found, results), "- ") for found in judged)
         blocks += ["\n".join(["Verdicts", *lines]), notes]
@@ -28,7 +35,7 @@ def comparison_text(results: StudyResults) -> str:
     answered = False
     for group in groups:
         overview = overview_table(group)
-        blocks += [paragraph(benchmark_text(group.benchmark, group.task_identity))]
+        blocks += [paragraph(group_title(group))]
         blocks += [as_text(overview) + "\n" + paragraph(overview.note)]
         blocks += [] if results.verdict else _differences(group)
         for arm in group.ranked:
@@ -39,6 +46,23 @@ def comparison_text(results: StudyResults) -> str:
         blocks.append("\n".join(paragraph(warning, "! ") for warning in cautions(group)))
     blocks += [paragraph(answers.NOTE)] * answered + [notes] * (not results.verdict)
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _by_condition(
+    results: StudyResults, groups: list[Group], judged: list[Comparison], notes: str
+) -> Iterator[str]:
+    """Each arm's three answers under each condition would fill several screens, and are in the report."""
+    for group in groups:
+        own = [found for found in judged if group_title(found.group) == group_title(group)]
+        lines = (paragraph(bare_sentence(found, results), "- ") for found in own)
+        yield "\n".join([paragraph(group_title(group)), as_text(overview_table(group)), *lines])
+        yield from [] if results.verdict else _differences(group)
+    yield notes
+    yield "\n".join(paragraph(warning, "! ") for warning in study_cautions(groups))
+    table = main_table(columns_of([results], judged), emphasis="A star")
+    yield "\n".join([paragraph(table.title), as_text(table), paragraph(table.note)])
+    if sentences := across_sentences(groups, judged, results.margin):
+        yield "\n".join([TITLE, *(paragraph(text, "- ") for text in sentences)])
 
 
 def _differences(group: Group) -> list[str]:

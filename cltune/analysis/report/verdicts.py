@@ -10,7 +10,8 @@ from cltune.analysis.groups import Group, group_arms, unlike
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.sequential import FEWEST, RAREST_COLLAPSE, draws_to_decide
 from cltune.analysis.stats.verdicts import Comparison, drawn, from_runs_at_hand, orders_in_existence
-from cltune.analysis.wording import counted, listed, points
+from cltune.analysis.wording import condition_name, counted, listed, points
+from cltune.conditions import CONDITION, condition_text
 from cltune.results import MOST_DRAWS, StudyResults
 from cltune.scores import score_of
 
@@ -23,6 +24,12 @@ _FEW_ORDERS = 1000
 
 
 def sentence(found: Comparison, results: StudyResults) -> str:
+    condition = found.group.condition
+    return f"With {condition_name(condition)}: " * bool(condition) + bare_sentence(found, results)
+
+
+def bare_sentence(found: Comparison, results: StudyResults) -> str:
+    """For a place that has named the condition already."""
     judged, (mean, low, high) = found.judgement, found.estimate
     if not judged.runs:
         return f"{claim(found)}: {_what_is_missing(found, results)}."
@@ -56,7 +63,10 @@ def verdict_table(judged: Sequence[Comparison], results: StudyResults) -> pd.Dat
         for found in judged
         if len(found.arms) == 2
     ]
-    return pd.DataFrame(rows, columns=COLUMNS)
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    if results.has_conditions:
+        table[CONDITION] = [condition_text(found.group.condition) for found in judged if len(found.arms) == 2]
+    return table
 
 
 def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[str]:
@@ -68,26 +78,28 @@ def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[s
         return [
             f"There is nothing to judge: verdicts need two arms with one benchmark and task identity{one}."
         ]
+    within = " within each condition" * results.has_conditions
     if from_runs_at_hand(results):
         return [
             f"Equivalent means within {points(results.margin)} either way. These verdicts are from the runs "
-            "at hand, and not from fresh draws. Their intervals hold together 95% of the time, if the "
-            "differences are roughly normal and no runs were added or dropped because of their results. "
+            f"at hand, and not from fresh draws. Their intervals hold together 95% of the time{within}, "
+            "if the differences are roughly normal and no runs were added or dropped because of their "
+            "results. "
             "They cover other seeds and orders only where the table has several, and do not allow for "
             "collapses that it does not show."
         ]
     notes = [
         f"Equivalent means within {points(results.margin)} either way. Scores are on this one test set, and "
-        f"the intervals hold together 95% of the time, whenever one stops."
+        f"the intervals hold together 95% of the time{within}, whenever one stops."
     ]
     if against := results.verdict.against:
-        compared = {arm.name for found in judged for arm in found.arms}
-        names = (arm.name for group in group_arms(results) for arm in group.arms)
+        compared = {arm.info.name for found in judged for arm in found.arms}
+        names = (arm.info.name for group in group_arms(results) for arm in group.arms)
         if apart := [name for name in names if name not in compared]:
             notes.append(f"{listed(apart)}: no verdict, as {against} has another benchmark.")
     own_groups = dict.fromkeys(found.group for found in judged if found.judgement.runs)
     covered = {group: _coverage(group, Samples(results)) for group in own_groups}
-    labelled = [f"On {group.benchmark}: {text}" for group, text in covered.items()]
+    labelled = dict.fromkeys(f"On {group.benchmark}: {text}" for group, text in covered.items())
     notes += labelled if len(set(covered.values())) > 1 else set(covered.values())
     return notes + list(_on_divergence(judged))
 
@@ -163,7 +175,7 @@ def _coverage(group: Group, samples: Samples) -> str:
 
 
 def _named(arm: ArmRuns) -> str:
-    return f"{arm.name} on {arm.draws['benchmark'].iloc[0]}" if arm.benchmark_keys else arm.name
+    return f"{arm.info.name} on {arm.draws['benchmark'].iloc[0]}" if arm.benchmark_keys else arm.info.name
 
 
 def _on_divergence(judged: Sequence[Comparison]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """A study's planned comparisons, each judged on the fresh draws that its arms have in common."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -15,6 +15,7 @@ from cltune.analysis.groups import Group, group_arms
 from cltune.analysis.stats.comparisons import Planned, ablation_effects
 from cltune.analysis.stats.intervals import estimate_of, unpaired_difference
 from cltune.analysis.stats.sequential import RAREST_COLLAPSE, Collapse, Judgement, Rule, judge, verdict_of
+from cltune.conditions import condition_text
 from cltune.results import DRAW_BLOCK, StudyResults
 from cltune.scores import score_of
 
@@ -55,9 +56,11 @@ def comparisons(results: StudyResults, draws: int | None = None) -> list[Compari
     if (plan := results.verdict) is None:
         return []
     planned = [(group, own) for group in group_arms(results) for own in _planned(group, plan.against)]
+    # Each condition is a question of its own, so its comparisons share a 5% of their own.
+    family = Counter(condition_text(group.condition) for group, _ in planned)
+    rules = {group: Rule(plan.margin, family[condition_text(group.condition)]) for group, _ in planned}
     if from_runs_at_hand(results):
-        rule = Rule(plan.margin, len(planned))
-        return [Comparison(group, *own, rule, _at_hand(*own[1:], rule)) for group, own in planned]
+        return [Comparison(g, *own, rules[g], at_hand(*own[1:], rules[g])) for g, own in planned]
     scores_of, found = cache(lambda arm: comparable(drawn(arm), arm.score).to_numpy()), []
     risk_of = cache(_risk)
     for group, (label, arms, weights) in planned:
@@ -69,7 +72,7 @@ def comparisons(results: StudyResults, draws: int | None = None) -> list[Compari
         collapses = _collapses(
             [risk_of(arm, results.chance.get(group.benchmark, 0.0)) for arm in arms], weights
         )
-        rule = Rule(plan.margin, len(planned), collapses, bound)
+        rule = replace(rules[group], collapses=collapses, bound=bound)
         judgement = judge(score.direction * differences, rule, results.finished and draws is None)
         found.append(Comparison(group, label, arms, weights, rule, judgement))
     return found
@@ -80,7 +83,7 @@ def from_runs_at_hand(results: StudyResults) -> bool:
     return results.imported is not None and not (results.runs["stage"] == "verdict").any()
 
 
-def _at_hand(arms: tuple[ArmRuns, ...], weights: tuple[float, ...], rule: Rule) -> Judgement:
+def at_hand(arms: tuple[ArmRuns, ...], weights: tuple[float, ...], rule: Rule) -> Judgement:
     """One look, with an interval that allows for runs that share a seed or an order."""
     sign = score_of(arms[0].score).direction
     scores = [sign * comparable(arm.headline, arm.score).dropna() for arm in arms]

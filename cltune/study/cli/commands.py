@@ -1,4 +1,4 @@
-"""What each command does. Imports are local: `--help` needs none, and only three commands need torch."""
+"""What each command does. Imports are local: `--help` needs none, and few commands need torch."""
 
 import os
 import shlex
@@ -6,29 +6,51 @@ import sys
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cltune.errors import CltuneError, OptionError
+
+if TYPE_CHECKING:
+    from cltune.plugins.plugin import Plugin
+    from cltune.study.config.definition import Study
 
 RUNS_FAILED = 1
 
 
-def run(arguments: Namespace) -> int:
-    """Train what a study still lacks, then compare its arms."""
+def _study(arguments: Namespace) -> "Study":
     from cltune.study.config.definition import load_study
 
-    study = load_study(arguments.file, arguments.set)
+    def earlier(name: str) -> "list[Plugin]":
+        from cltune.store.location import Location
+        from cltune.store.stored_code import earlier_code
+
+        return earlier_code(Location.of(arguments.storage), name)
+
+    return load_study(arguments.file, arguments.set, earlier)
+
+
+def run(arguments: Namespace) -> int:
+    """Train what a study still lacks, then compare its arms."""
+    study = _study(arguments)
 
     from cltune.analysis.escaping import for_terminal
     from cltune.analysis.report.page import write_report
     from cltune.analysis.report.terminal import comparison_text
+    from cltune.notices import notice
     from cltune.store.location import Location
     from cltune.study.running.coordinator import Resources, coordinate
 
     location = Location.of(arguments.storage, arguments.files)
     flags = arguments.device, arguments.workers, arguments.stack, arguments.scheduler
-    resources = Resources(*flags, arguments.checkpoint_seconds, progress=True)
+    resources = Resources(*flags, arguments.checkpoint_seconds, progress=True, arms=arguments.arm)
+    for hint in study.hints:
+        notice(hint)
     summary = coordinate(study, location, resources)
     print(f"{study.name}: {summary.trained} runs trained, {summary.reused} already stored.")
+    if summary.waiting:
+        print(f"Still to train, without --arm: {', '.join(summary.waiting)}.")
+    for warning in summary.results.warnings:
+        print(for_terminal(warning), file=sys.stderr)
     if not arguments.no_report:
         print(f"\n{comparison_text(summary.results)}\n")
         page = write_report(summary.results, location.folder("reports", study.name))
@@ -54,10 +76,9 @@ def run(arguments: Namespace) -> int:
 def plan(arguments: Namespace) -> None:
     """Check a study file, and count the runs that it needs and that are stored."""
     from cltune.network import without_downloads
-    from cltune.study.config.definition import load_study
 
     with without_downloads():
-        study = load_study(arguments.file, arguments.set)
+        study = _study(arguments)
 
         from cltune.store.location import Location
         from cltune.study.cli.plan import plan_text
@@ -97,13 +118,23 @@ def report(arguments: Namespace) -> None:
 
 
 def export(arguments: Namespace) -> None:
-    """Print a study's runs, their tasks, its summary or its verdicts."""
-    from cltune.analysis.export import export_text
+    """Print a study's runs, summary or verdicts, or a paper's main table, hyperparameters or methods."""
+    from cltune.analysis.export import FOR_A_PAPER, export_text, paper_text
+    from cltune.results import labelled_together
     from cltune.study.api import load_results
 
-    results = load_results(arguments.name, arguments.storage, arguments.revision)
-    results = results.labelled(dict(arguments.label), "--label")
-    print(export_text(results, arguments.format, arguments.table, arguments.tuning).rstrip("\n"))
+    names, table = list(dict.fromkeys(arguments.name)), arguments.table
+    if names[1:] and table not in FOR_A_PAPER:
+        raise OptionError("--table", f"several studies need one of: {', '.join(FOR_A_PAPER)}.")
+    if names[1:] and arguments.revision:
+        raise OptionError("--revision", "is for one study at a time.")
+    studies = [load_results(name, arguments.storage, arguments.revision) for name in names]
+    studies = labelled_together(studies, dict(arguments.label), "--label")
+    if table in FOR_A_PAPER:
+        text = paper_text(studies, arguments.format, table)
+    else:
+        text = export_text(studies[0], arguments.format, table, arguments.tuning)
+    print(text.rstrip("\n"))
 
 
 def import_table(arguments: Namespace) -> None:

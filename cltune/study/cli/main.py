@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from cltune import __version__
 from cltune.errors import CltuneError, OptionError
 from cltune.options import NonNegative
-from cltune.study.cli import commands
+from cltune.study.cli import commands, keeping
 from cltune.study.cli.check import check
 from cltune.study.running.worker import keep_freed_memory
 
@@ -43,6 +43,12 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
+def _unset(key: str) -> str:
+    from cltune.results import UNSET
+
+    return UNSET + key
+
+
 def _pair(text: str) -> tuple[str, str]:
     name, _, value = (part.strip() for part in text.partition("="))
     if not value:
@@ -63,16 +69,24 @@ _FILES = {"--files": _option("DIR", "for checkpoints, models and reports (defaul
 _FROM_FILE = _STORED | {
     "file": _option("FILE", "a study file (default: the built-in digits study)", nargs="?", type=Path),
     "--set": _option("KEY=VALUE", "overrides a key of the file", [], action="append"),
-}
-_BY_NAME = _STORED | {
-    "name": _option(None, "the study's name"),
-    "--label": _option(
-        "NAME=LABEL", "shows an arm or a key under another name", [], type=_pair, action="append"
+    "--unset": _option(
+        "KEY", "leaves out a key or table of the file", [], dest="set", type=_unset, action="append"
     ),
-    "--revision": _option("N", "an earlier version of the study", type=_count),
 }
-_RESOURCES = {
-    "--device": _option("DEVICE", "auto, cpu, cuda (every GPU) or cuda:N", "auto"),
+_NAME = {"name": _option("NAME", "the study's name")}
+_BY_NAME = (
+    _STORED
+    | _NAME
+    | {
+        "--label": _option(
+            "NAME=LABEL", "shows an arm or a key under another name", [], type=_pair, action="append"
+        ),
+        "--revision": _option("N", "an earlier version of the study", type=_count),
+    }
+)
+_DEVICE = {"--device": _option("DEVICE", "auto, cpu, cuda (every GPU) or cuda:N", "auto")}
+_RESOURCES = _DEVICE | {
+    "--arm": _option("NAME", "train only this arm; may be repeated", [], action="append"),
     "--workers": _option("N", "local processes (default: one for each GPU, or core up to 8)", type=_count),
     "--scheduler": _option("ADDRESS", "train on this Dask cluster instead"),
     "--stack": _option("K", "the most runs to train as one (default: by model and device)", type=_count),
@@ -84,8 +98,12 @@ _REPORT = {
     "--format": _option("png,svg,pdf", "also write each figure as a file", ""),
 }
 _EXPORT = {
+    "name": _option("NAME", "the study's name, or several for the last three tables", nargs="+"),
     "--format": _one_of("csv json markdown latex", "how to write the table", "csv"),
-    "--table": _one_of("runs tasks orders summary verdicts", "default: runs for csv and json, else summary"),
+    "--table": _one_of(
+        "runs tasks orders summary verdicts main hyperparameters methods",
+        "default: runs for csv and json, else summary",
+    ),
     "--tuning": _option(None, "include pruned and tuning runs", action="store_true"),
 }
 _NAMES = {"type": _names, "action": "extend"}
@@ -102,6 +120,25 @@ _IMPORT = {
     "--against": _option("ARM", "compare the others with this arm only"),
 }
 _ADDRESS = {"--host": {"default": "127.0.0.1"}, "--port": {"default": 8080, "type": _count}}
+_RUN = "its key in the `run` column of an export, or the start of that"
+_SHOW = {
+    "run": _option("RUN", _RUN),
+    "--out": _option("DIR", "write the study file and its code there instead", type=Path),
+}
+_RERUN = _DEVICE | {
+    "run": _option("RUN", _RUN, nargs="+"),
+    "--set": _option("KEY=VALUE", "moves a path, as in data.root=/data", [], action="append"),
+    "--yes": _option(None, "run the study's own code without asking", action="store_true"),
+}
+_REMOVE = _NAME | {"--yes": _option(None, "do not ask", action="store_true")}
+_PACK = {
+    "name": _option("NAME", "one study or several", nargs="+"),
+    "--out": _option("FILE", "to write (default: NAME.db)", type=Path),
+}
+_MERGE = {
+    "source": _option("SOURCE", "a packed file, or another storage"),
+    "name": _option("NAME", "only these studies (default: all)", [], nargs="*"),
+}
 _COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "run": (commands.run, _FROM_FILE | _RESOURCES | _FILES),
     "plan": (commands.plan, _FROM_FILE),
@@ -109,6 +146,12 @@ _COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "report": (commands.report, _BY_NAME | _REPORT),
     "export": (commands.export, _BY_NAME | _EXPORT),
     "import": (commands.import_table, _IMPORT | _STORED),
+    "show": (keeping.show, _SHOW | _STORED),
+    "rerun": (keeping.rerun, _RERUN | _STORED),
+    "rename": (keeping.rename, _NAME | {"new": _option("NEW", "its new name")} | _STORED | _FILES),
+    "remove": (keeping.remove, _REMOVE | _STORED | _FILES),
+    "pack": (keeping.pack, _PACK | _STORED),
+    "merge": (keeping.merge, _MERGE | _STORED),
     "dashboard": (commands.dashboard, _STORED | _ADDRESS),
     "init": (commands.init, {"file": _option("FILE", "to write", Path("study.toml"), nargs="?", type=Path)}),
     "list": (commands.catalogue, {}),

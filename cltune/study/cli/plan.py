@@ -2,7 +2,7 @@
 
 from contextlib import closing, nullcontext
 
-from cltune.analysis.report.layout import Table, as_text
+from cltune.analysis.report.layout import Table, as_text, paragraph
 from cltune.engine.rehearsal import rehearse, stand_in
 from cltune.errors import CltuneError
 from cltune.notices import notice
@@ -11,6 +11,7 @@ from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.study.cli.data_summary import data_summaries
 from cltune.study.config.definition import Study
+from cltune.study.running.changes import changes
 from cltune.study.search.plan import configurations, plan_arm, retraining_notes
 from cltune.study.search.samplers import quiet_optuna
 
@@ -24,7 +25,8 @@ def plan_text(study: Study, location: Location) -> str:
     except NoStorageError:
         store = None
     with quiet_optuna(), closing(store) if store else nullcontext():
-        plans = [plan_arm(arm, store) for arm in study.arms]
+        by_arm = {arm.name: plan_arm(arm, store) for arm in study.arms}
+        plans, changed = list(by_arm.values()), changes(study, by_arm, store) if store else []
     header, rows = ["arm", "searches", "configurations", "runs", "stored", "to train"], []
     for arm, plan in zip(study.arms, plans, strict=True):
         about, left = "~" * bool(plan.undecided), len(plan.missing) + plan.undecided
@@ -42,6 +44,7 @@ def plan_text(study: Study, location: Location) -> str:
             *data_summaries(study),
             as_text(Table("Plan", header, rows, ("arm", "searches"))),
             *notes,
+            *map(paragraph, (*changed, *study.hints)),
             total,
             *_verdict_note(study),
         ]

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shlex
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -11,9 +13,13 @@ from sqlalchemy import text
 
 from cltune.analysis.escaping import for_terminal
 from cltune.analysis.report.layout import Table, as_text
+from cltune.conditions import condition_text
+from cltune.plugins.catalogue import edits_between
+from cltune.results import ArmInfo, override_flags
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
 from cltune.store.queries import Store
+from cltune.store.revisions import exported_runs
 from cltune.store.rows import StudyRow, TrialRow
 
 _STATUSES = ("complete", "diverged", "failed", "pending")
@@ -41,9 +47,9 @@ def status_text(location: Location, name: str | None) -> str:
         )
 
 
-def _study_text(store: Store, study: StudyRow, tracebacks: bool) -> str:
+def _study_text(store: Store, study: StudyRow, in_full: bool) -> str:
     trials = store.trials(study)
-    keys = [key for trial in trials for run, _, _, scratch in trial.cells for key in (run, scratch) if key]
+    keys = [key for trial in trials for key in trial.keys]
     statuses = {key: outcome.status for key, outcome in store.outcomes(keys, study.corrections).items()}
     counts = Counter(
         (trial.arm, statuses.get(cell[0], "pending")) for trial in trials for cell in trial.cells
@@ -64,12 +70,44 @@ def _study_text(store: Store, study: StudyRow, tracebacks: bool) -> str:
     with suppress(OSError):
         parts += [store.location.standing_file(study.name).read_text(encoding="utf-8")] if holder else []
     parts += _being_trained(store.location.folder("running", study.name), trials) if holder else []
-    if tracebacks:
+    if in_full:
+        parts += ["", as_text(_revisions(store, study.name))] if study.revision > 1 else []
         errors = Counter(record.error for record in store.records(failed).values())
         parts += [
             f"\n{count} runs failed with:\n{error}" for error, count in errors.most_common(_TRACEBACKS_SHOWN)
         ]
     return "\n".join(parts)
+
+
+def _revisions(store: Store, name: str) -> Table:
+    rows, before = [], None
+    for study in store.revisions(name):
+        trials, arms = store.trials(study), [ArmInfo(**arm) for arm in study.arms]
+        tuning = [cell for trial in trials if trial.stage in ("search", "tuning") for cell in trial.cells]
+        rows.append(
+            {
+                "revision": str(study.revision),
+                "begun": study.origin.begun if study.origin else "",
+                "runs": f"{exported_runs(store, study):,}",
+                "arms": ", ".join(dict.fromkeys(arm.contender for arm in arms)),
+                "conditions": str(len({condition_text(arm.condition) for arm in arms})),
+                "seeds": str(len({cell[1] for cell in tuning})),
+                "orders": str(len({cell[2] for cell in tuning})),
+                "notes": "; ".join(_peculiarities(study, before)),
+            }
+        )
+        before = study
+    return Table.of("Revisions", rows, ("begun", "arms", "notes"))
+
+
+def _peculiarities(study: StudyRow, before: StudyRow | None) -> Iterator[str]:
+    if study.overrides:
+        yield shlex.join(override_flags(study.overrides))
+    if before and before.source != study.source:
+        yield "study file edited"
+    yield from (f"{edit} edited" for edit in edits_between(before.code if before else {}, study.code))
+    if not study.finished:
+        yield "unfinished"
 
 
 def _being_trained(markers: Path, trials: list[TrialRow]) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from cltune.conditions import Condition, contender_of
 from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
 from cltune.scores import SCORES
@@ -29,10 +30,19 @@ class Point:
 
 @dataclass(frozen=True)
 class Arm(Outline):
-    """An outline whose space is settled. `unused` now has every key without effect on any configuration."""
+    """An outline whose space is settled. `unused` now has every key without effect on any configuration.
+
+    name: no other arm of the study has it, as it includes the condition.
+    """
 
     name: str
+    condition: Condition
     reader: Reader
+
+    @property
+    def contender(self) -> str:
+        """Its name in the study file."""
+        return contender_of(self.name, self.condition)
 
     def point(self, values: Mapping[str, Any], tuning: bool = False) -> Point:
         """With `tuning`, on the benchmark that "transfer" tunes on."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from cltune.conditions import Condition
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
 from cltune.plugins.guard import guarded
@@ -14,7 +15,7 @@ from cltune.study.config.space import Axis, combinations
 from cltune.study.config.trainer import takes_orders
 
 
-def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
+def make_arm(name: str, condition: Condition, outline: Outline, reader: Reader) -> Arm:
     """Settles the space: drops inherited keys that the arm has no use for, and adds default grids."""
     ends = {
         key: replace(axis, range=replace(axis.range, points=None)) if axis.range else axis
@@ -49,9 +50,8 @@ def make_arm(name: str, outline: Outline, reader: Reader) -> Arm:
         sampler = "grid" if search.gridded else search.sampler
         search = replace(search, protocol="whole", prune=False, sampler=sampler)
         outline = replace(outline, search=search, tune_on={}, margin=None)
-    return Arm(
-        **vars(replace(outline, space=space, unused=unused | outline.unused)), name=name, reader=reader
-    )
+    settled = replace(outline, space=space, unused=unused | outline.unused)
+    return Arm(**vars(settled), name=name, condition=condition, reader=reader)
 
 
 def _for_outside(outline: Outline, spec: RunSpec, unused: dict[str, str]) -> Outline:

@@ -1,59 +1,84 @@
 """A study, read and checked from end to end before anything is trained."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cltune.conditions import condition_text, is_budget_or_data, name_under
 from cltune.errors import CltuneError, OptionError
+from cltune.plugins.catalogue import Catalogue
+from cltune.plugins.plugin import Plugin
 from cltune.results import VerdictPlan, checked_labels
+from cltune.study.config.conditions import Cell, read_cells
 from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
-from cltune.study.config.layers import Layer, read_layers, read_verdict, sets_axis
+from cltune.study.config.layers import read_layers, read_verdict
 from cltune.study.config.outline import MAX_RUNS, check_size, read_outline
+from cltune.study.config.refusals import refuse_twins, refuse_unused
 
 if TYPE_CHECKING:
     from cltune.study.config.arm import Arm
 
 BUILT_IN_STUDY = TEMPLATES / "digits.toml"
 _DEFAULT_TRIALS = 20
+# From a study's name to the plug-ins whose runs it may find stored, the likeliest first.
+Earlier = Callable[[str], Sequence[Plugin]]
 
 
 @dataclass(frozen=True)
 class Study:
+    """arms: one for each arm of the file under each condition.
+    folder: where relative paths start. code: the user's, by the name that the file gives it.
+    """
+
     name: str
     file: StudyFile
     arms: tuple["Arm", ...]
     verdict: VerdictPlan | None
     labels: dict[str, str]
+    folder: Path
+    code: dict[str, Plugin]
+
+    @property
+    def hints(self) -> list[str]:
+        keys = dict.fromkeys(key for arm in self.arms for key, axis in arm.space.items() if axis.size != 1)
+        return [
+            f"{key} is searched, so each arm is reported at whichever value suits it best. To compare the "
+            "arms at each value, move it from [search.space] to [conditions]."
+            for key in keys
+            if is_budget_or_data(key)
+        ]
 
 
-def load_study(path: Path | None = None, overrides: Sequence[str] = ()) -> Study:
+def load_study(
+    path: Path | None = None, overrides: Sequence[str] = (), earlier: Earlier = lambda name: ()
+) -> Study:
     """Relative paths start from the study file's folder, or for the built-in study from the current one."""
     folder = Path(path).expanduser().parent if path else Path()
     path = Path(path).expanduser() if path else BUILT_IN_STUDY
     try:
-        return _load(read_study_file(path, overrides), folder.resolve())
+        return _load(read_study_file(path, overrides), folder.resolve(), earlier)
     except CltuneError as error:
         raise CltuneError(f"{path}: {error}") from error.__cause__
 
 
-def _load(file: StudyFile, folder: Path) -> Study:
+def _load(file: StudyFile, folder: Path, earlier: Earlier) -> Study:
     labels = {
         ".".join(key[1:]): value for key, value in file.values.items() if key[0] == "labels" and value != {}
     }
-    settings = replace(file, values={key: value for key, value in file.values.items() if key[0] != "labels"})
-    name, top, layers = read_layers(_with_typed_paths(settings))
-    verdict, outlines = read_verdict(top, layers), {}
-    for arm_name, layer in layers.items():
-        with _within(arm_name, layer, len(layers)):
-            outlines[arm_name] = read_outline(top, layer, (verdict or VerdictPlan()).margin)
-        check_size(outlines.values())
-    if verdict and (verdict.runs or 0) * len(layers) > MAX_RUNS:
-        raise OptionError(
-            "verdict.runs", f"with {len(layers)} arms it passes the limit of {MAX_RUNS:,} runs."
-        )
+    settings = _with_typed_paths(file)
+    name, top, layers = read_layers(settings)
+    cells = read_cells(settings, top, layers)
+    verdict, outlines = read_verdict(top, layers), []
+    for cell in cells:
+        with _within(cell, len(layers)):
+            outlines.append(read_outline(cell.above, cell.own, (verdict or VerdictPlan()).margin))
+        check_size(outlines)
+    if verdict and (verdict.runs or 0) * len(cells) > MAX_RUNS:
+        raise OptionError("verdict.runs", f"with {len(cells)} arms it passes the limit of {MAX_RUNS:,} runs.")
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark
     from cltune.study.config.arm_space import make_arm
@@ -62,19 +87,25 @@ def _load(file: StudyFile, folder: Path) -> Study:
 
     load_benchmark.cache_clear()  # the files may have changed since this process last read them
     forget_files()
-    reader, arms = Reader(folder), []
-    for arm_name, outline in outlines.items():
-        with _within(arm_name, layers[arm_name], len(layers)):
-            arms.append(make_arm(arm_name, outline, reader))
-    _refuse_unused(file, top, layers, arms)
+    catalogue = Catalogue(partial(earlier, name))
+    reader, arms = Reader(folder, catalogue), []
+    for cell, outline in zip(cells, outlines, strict=True):
+        with _within(cell, len(layers)):
+            arms.append(make_arm(name_under(cell.contender, cell.condition), cell.condition, outline, reader))
+    refuse_unused(file, cells, arms)
     check_size(arms)  # now with the default grids
-    for arm in arms:
-        with _within(arm.name, layers[arm.name], len(layers)):
+    for cell, arm in zip(cells, arms, strict=True):
+        with _within(cell, len(layers)):
             arm.check()
-    budgeted = _with_equal_budgets(arms)
+    budgeted = tuple(
+        arm
+        for start in range(0, len(arms), len(layers))
+        for arm in _with_equal_budgets(arms[start : start + len(layers)])
+    )
     check_size(budgeted)
-    _refuse_twins(budgeted)
-    return Study(name, file, budgeted, verdict, checked_labels(labels, budgeted, "labels"))
+    refuse_twins(budgeted)
+    labels = checked_labels(labels, budgeted, "labels")
+    return Study(name, file, budgeted, verdict, labels, folder, catalogue.found)
 
 
 def _with_typed_paths(file: StudyFile) -> StudyFile:
@@ -89,43 +120,8 @@ def _with_typed_paths(file: StudyFile) -> StudyFile:
     return replace(file, values=values)
 
 
-def _refuse_unused(file: StudyFile, top: Layer, layers: dict[str, Layer], arms: list["Arm"]) -> None:
-    """An arm may inherit a key that it has no use for, as long as another arm has."""
-    for arm in arms:
-        layer = layers[arm.name]
-        for key, reason in arm.unused.items():
-            if key in layer.values or key in layer.space:
-                raise OptionError(layer.prefix + key, reason)
-    typed = {".".join(path) for path in file.set_keys}
-    for key in top.values:
-        heirs = [arm for arm in arms if key not in layers[arm.name].values]
-        if heirs and all(key in arm.unused for arm in heirs):
-            raise OptionError(key, heirs[0].unused[key])
-        if not heirs and key in typed:
-            raise OptionError(key, f"would be ignored: every arm sets its own. Use --set arms.NAME.{key}=…")
-    for key in top.space:
-        name = f"search.space.{key}"
-        searching = [arm for arm in arms if key in arm.space]
-        if not searching and (reasons := [arm.unused[key] for arm in arms if key in arm.unused]):
-            raise OptionError(name, reasons[0])
-        if all(key in layers[arm.name].space for arm in searching) and sets_axis(typed, name):
-            raise OptionError(name, f"would be ignored: no arm inherits it. Use --set arms.NAME.{name}=…")
-        if not searching and not any(other.startswith("arms.") for other in typed):
-            raise OptionError(name, "would be ignored: every arm sets this key or empties its search.space.")
-
-
-def _refuse_twins(arms: Sequence["Arm"]) -> None:
-    names: dict[tuple[str, bool], str] = {}
-    for arm in arms:
-        if (twin := names.setdefault((arm.fingerprint, arm.keep_models), arm.name)) != arm.name:
-            raise OptionError(
-                f"arms.{arm.name}",
-                f"is the same as the arm {twin!r}. Give it a setting of its own, or remove it.",
-            )
-
-
 def _with_equal_budgets(arms: list["Arm"]) -> tuple["Arm", ...]:
-    """A sampler with no budget gets as many trials as the largest other arm."""
+    """A sampler with no budget gets as many trials as the largest other arm of its condition."""
     sizes = [len(arm.grid) if arm.search.gridded else arm.search.trials or 1 for arm in arms]
     trials = max(sizes) if max(sizes) > 1 else _DEFAULT_TRIALS
     unbudgeted = [not arm.search.gridded and not (arm.search.trials or arm.search.minutes) for arm in arms]
@@ -136,12 +132,15 @@ def _with_equal_budgets(arms: list["Arm"]) -> tuple["Arm", ...]:
 
 
 @contextmanager
-def _within(name: str, layer: Layer, arms: int) -> Iterator[None]:
+def _within(cell: Cell, arms: int) -> Iterator[None]:
     """Names a bad key as the file does."""
     try:
         yield
     except OptionError as error:
-        if error.key in layer.values or error.key.removeprefix("search.space.") in layer.space:
-            raise OptionError(layer.prefix + error.key, error.cause) from error.__cause__
-        where = f" (in the arm {name!r})" if arms > 1 and (layer.values or layer.space) else ""
+        places = [f"in the arm {cell.contender!r}"] * bool(arms > 1 and (cell.own.values or cell.own.space))
+        places += [f"with {condition_text(cell.condition)}"] * bool(cell.condition)
+        for layer in reversed(cell.layers[1:]):
+            if error.key in layer.values or error.key.removeprefix("search.space.") in layer.space:
+                raise OptionError(layer.prefix + error.key, error.cause) from error.__cause__
+        where = f" ({', '.join(places)})" * bool(places)
         raise OptionError(error.key, error.cause + where) from error.__cause__

@@ -12,10 +12,11 @@ from typing import Any
 import yaml
 
 from cltune.checking import read_float
-from cltune.errors import CltuneError, OptionError
+from cltune.errors import CltuneError, OptionError, suggest
+from cltune.results import UNSET
 from cltune.study.config.toml_text import decode, parse, read_limited, refuse_decimal_commas
 
-_DEEPEST = 8
+_DEEPEST = 9
 TEMPLATES = Path(__file__).parent / "templates"
 
 Key = tuple[str, ...]
@@ -36,7 +37,10 @@ class StudyFile:
 
 
 def read_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
-    text = decode(read_limited(path))
+    return parsed_study_file(path, decode(read_limited(path)), overrides)
+
+
+def parsed_study_file(path: Path, text: str, overrides: Sequence[str]) -> StudyFile:
     values: dict[Key, Any] = {}
     for key, value in _flatten(parse(text), ()):
         if key in values:
@@ -47,8 +51,11 @@ def read_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
     refuse_decimal_commas(text)
     set_keys: set[Key] = set()
     for override in overrides:
-        target, value = _parse_override(override)
-        _refuse_misspelt_arm(target, values)
+        if override.startswith(UNSET):
+            values = _without(_parse_key(override.removeprefix(UNSET).strip()), values)
+            continue
+        target, value = parse_override(override)
+        _refuse_misspelt_name(target, values)
         given = dict(_flatten(value, target))
         replaced = [_is_replaced(key, old, target) for key, old in values.items()]
         place = replaced.index(True) if any(replaced) else len(values)
@@ -58,20 +65,36 @@ def read_study_file(path: Path, overrides: Sequence[str] = ()) -> StudyFile:
     return StudyFile(path, text, tuple(overrides), values, frozenset(set_keys & values.keys()))
 
 
+def _without(target: Key, values: dict[Key, Any]) -> dict[Key, Any]:
+    """An arm or a level that loses its last key stays, in its place."""
+    if not any(key[: len(target)] == target for key in values):
+        known = {".".join(key[:length]) for key in values for length in range(1, len(key) + 1)}
+        raise OptionError("--unset", f"nothing sets {'.'.join(target)}. {suggest('.'.join(target), known)}")
+    owner = next((target[: at + 1] for at in range(len(target) - 1) if _takes_a_name(target[:at])), None)
+    kept: dict[Key, Any] = {}
+    for key, value in values.items():
+        if key[: len(target)] != target:
+            kept[key] = value
+        elif owner:
+            kept[owner] = {}
+    return kept
+
+
 def _is_replaced(key: Key, value: Any, target: Key) -> bool:
     return key[: len(target)] == target or (target[: len(key)] == key and value != {})
 
 
-def _refuse_misspelt_arm(target: Key, values: Mapping[Key, Any]) -> None:
-    """The setting would go to a new arm, and leave the intended one as it was."""
-    names = [key[1] for key in values if key[0] == "arms" and key[1:]]
-    arms = {name.lower(): name for name in names}
-    if target[0] == "arms" and target[2:] and target[1] not in names:
-        for close in difflib.get_close_matches(target[1].lower(), arms, n=1, cutoff=0.75):
+def _refuse_misspelt_name(target: Key, values: Mapping[Key, Any]) -> None:
+    """The setting would go to a new arm or level, and leave the intended one as it was."""
+    for at in (at for at in range(len(target) - 1) if _takes_a_name(target[:at])):
+        names = [key[at] for key in values if key[:at] == target[:at] and key[at:]]
+        known, full = {name.lower(): name for name in names}, ".".join(target[: at + 1])
+        close = difflib.get_close_matches(target[at].lower(), known, n=1, cutoff=0.75)
+        if close and target[at] not in names:
             raise OptionError(
-                f"arms.{target[1]}",
-                f"there is no such arm. Did you mean {arms[close]!r}? "
-                f"To add one, give --set 'arms.{target[1]}={{}}' first.",
+                full,
+                f"there is no such {'arm' if at == 1 else 'level'}. Did you mean {known[close[0]]!r}? "
+                f"To add one, give --set '{full}={{}}' first.",
             )
 
 
@@ -86,28 +109,38 @@ def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
 
 
 def _parts(name: str, above: Key) -> Key:
-    """Keys ignore letter case, and a quoted "a.b" is a.b. An arm's name stays as it is."""
-    if above == ("arms",) or len(above) > _DEEPEST:
+    """Keys ignore letter case, and a quoted "a.b" is a.b. A name stays as it is."""
+    if _takes_a_name(above) or len(above) > _DEEPEST:
         return (name,)
     first, dot, rest = name.partition(".")
     key: Key = (first.strip().lower(),)
-    if dot and above + key == ("arms",):
+    if dot and _takes_a_name(above + key):
         arm, dot, rest = rest.partition(".")
         key += (arm,)
     return key + (_parts(rest, above + key) if dot else ())
 
 
-def _parse_override(override: str) -> tuple[Key, Any]:
+def _takes_a_name(above: Key) -> bool:
+    """That of an arm, or of a level of a condition."""
+    return above == ("arms",) or (len(above) == 2 and above[0] == "conditions")
+
+
+def _parse_key(name: str) -> Key:
+    try:
+        ((key, _),) = _flatten(tomllib.loads(f"{name} = 0"), ())
+    except (ValueError, RecursionError):
+        key = _parts(name, ())
+    return key
+
+
+def parse_override(override: str) -> tuple[Key, Any]:
     found = re.fullmatch(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", override, re.DOTALL)
     if not found:
         raise OptionError("--set", f"{override!r} is not KEY=VALUE, such as train.lr=0.01.")
     name, text = found[1].strip(), found[2].strip()
     if not text:  # as from a shell variable that is not set
         raise OptionError("--set", f"{override!r} has no value.")
-    try:
-        ((key, _),) = _flatten(tomllib.loads(f"{name} = 0"), ())
-    except (ValueError, RecursionError):
-        key = _parts(name, ())
+    key = _parse_key(name)
     if key[-1] in ("name", "root") and text[:1] not in "\"'[":  # text, even if it looks like a number
         return key, text
     return key, _parse_value(text)

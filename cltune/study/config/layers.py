@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from cltune.study.config.space import Search
 
 SECTIONS = ("data", "model", "train", "method", "weighting", "lambda", "trainer")
 _TABLES = (*SECTIONS, "search", "confirm", "verdict")
+_READ_APART = ("labels", "conditions")
 _SWITCHES = ("confirm", "verdict")
 _MISPLACED = ("seeds", "orders", "fwt", "keep_models", "confirm")  # when they stand in a table
 _SINGLE = (*_MISPLACED, "verdict", "timeout")
@@ -31,7 +32,7 @@ _ROOT_IS_THE_DATA = ("npz", "tensors", "table", "folders")
 
 @dataclass
 class Layer:
-    """The keys of the file's top level, or of one arm.
+    """The keys of the file's top level, of one level of a condition, or of one arm.
 
     values: by dotted key. space: by searched key, a list or a range's table.
     clears: the layer has an empty search.space, so it inherits and searches nothing else.
@@ -51,6 +52,10 @@ class Layer:
         if path[0] == "verdict" and self.prefix:
             raise OptionError(
                 self.prefix + key, "verdicts compare arms, so [verdict] belongs to the whole study."
+            )
+        if path[0] == "conditions":
+            raise OptionError(
+                self.prefix + key, "all arms meet all conditions, so [conditions] belongs to the whole study."
             )
         if path[0] in _TABLES and path[0] != "confirm" and path[-1] in _MISPLACED:
             raise OptionError(
@@ -80,7 +85,9 @@ class Layer:
             return suggest(path[1], options_of(VerdictPlan) if path[0] == "verdict" else ["space", "tune_on"])
         if self.prefix and path[0][:1].isdigit():
             return 'Put quotes round an arm\'s name if it has a dot, as in [arms."lr-0.1"].'
-        return suggest(path[0], {*(() if self.prefix else ("name", "arms")), *_TABLES, *_SINGLE})
+        return suggest(
+            path[0], {*(() if self.prefix else ("name", "arms", *_READ_APART)), *_TABLES, *_SINGLE}
+        )
 
     def _add_axis(self, path: Key, value: Any) -> None:
         key = ".".join(path[:2])
@@ -106,6 +113,8 @@ def read_layers(file: StudyFile) -> tuple[str, Layer, dict[str, Layer]]:
     for path, value in file.values.items():
         if path == ("name",):
             name = value
+        elif path[0] in _READ_APART:
+            pass
         elif path[0] != "arms":
             top.add(path, value)
         elif len(path) <= 2 and value != {}:
@@ -118,19 +127,17 @@ def read_layers(file: StudyFile) -> tuple[str, Layer, dict[str, Layer]]:
                 arm.add(path[2:], value)
     if len(arms) > MAX_ARMS:
         raise OptionError("arms", f"there are {len(arms)}, more than the limit of {MAX_ARMS}.")
-    _pin(file.set_keys, top, arms)
+    pin(file.set_keys, (top, *arms.values()))
     named = {checked_name(arm, f"arms.{arm}"): layer for arm, layer in arms.items()}
     return checked_name(name, "name"), top, named or {"default": Layer()}
 
 
-def _pin(set_keys: frozenset[Key], top: Layer, arms: dict[str, Layer]) -> None:
+def pin(set_keys: frozenset[Key], layers: Iterable[Layer]) -> None:
     """A value from --set must hold, even where the file searches that key."""
     given = {".".join(path) for path in set_keys}
-    for layer in (top, *arms.values()):
+    for layer in layers:
         for key in list(layer.space):
-            reaches = layer.prefix + key in given or (
-                key in given and (layer is top or key not in layer.values)
-            )
+            reaches = layer.prefix + key in given or (key in given and key not in layer.values)
             if reaches and not sets_axis(given, f"{layer.prefix}search.space.{key}"):
                 del layer.space[key]
                 layer.pinned.add(key)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from cltune.engine.sizes import check_layers
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
 from cltune.options import Count, NonNegative, accepts, bare, options_of, parameters_of
+from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.guard import guarded
-from cltune.plugins.plugin import Plugin, find_plugin
+from cltune.plugins.plugin import Plugin
 from cltune.spec import (
     LATER_SPLIT_KEYS,
     Component,
@@ -52,6 +53,7 @@ class Reader:
     """Reads configurations for one study, with paths starting from `folder`."""
 
     folder: Path
+    code: Catalogue = field(default_factory=Catalogue)
     _plugins: dict[tuple[str, str], Plugin] = field(default_factory=dict)
 
     @cached_property
@@ -71,7 +73,7 @@ class Reader:
         }
         split = _split(own)
         if sections["trainer"].keys() & {"name", "command"}:
-            trainer = read_trainer(sections["trainer"], self.folder, partial(self._plugin, "trainer"), unused)
+            trainer = read_trainer(sections["trainer"], self.folder, self.code, unused)
             declared = "name" in sections["data"]
             idle = [
                 key
@@ -153,9 +155,8 @@ class Reader:
 
     def _plugin(self, kind: str, name: str) -> Plugin:
         if (kind, name) not in self._plugins:
-            plugin = find_plugin(name, self.folder, key := f"{kind}.name")
-            if kind != "trainer":
-                guarded(key, lambda: check_factory(kind, name, plugin.load()))
+            plugin = self.code.plugin(name, self.folder, key := f"{kind}.name")
+            guarded(key, lambda: check_factory(kind, name, plugin.load()))
             self._plugins[kind, name] = plugin
         return self._plugins[kind, name]
 

@@ -14,8 +14,8 @@ from cltune.checking import coerce, resolve
 from cltune.errors import OptionError, suggest
 from cltune.options import accepts, options_of, parameters_of
 from cltune.outside.command import OWN, filled, placeholders
+from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.guard import guarded
-from cltune.plugins.plugin import Plugin
 from cltune.plugins.sources import with_imports
 from cltune.spec import Component, Trainer, by_content
 
@@ -38,9 +38,7 @@ _CODE = (
 _MOST_FILES = 5000
 
 
-def read_trainer(
-    given: Mapping[str, Any], folder: Path, find: Callable[[str], Plugin], unused: dict[str, str]
-) -> Trainer:
+def read_trainer(given: Mapping[str, Any], folder: Path, code: Catalogue, unused: dict[str, str]) -> Trainer:
     options = dict(given)
     name, command, depends = (
         options.pop("name", None),
@@ -61,14 +59,15 @@ def read_trainer(
                 "trainer.name",
                 'must name a function, as in "train.py:run". A program goes in trainer.command.',
             )
-        function = Component("trainer", name, (), find(name))
+        function = Component("trainer", name, (), code.plugin(name, folder, "trainer.name"))
         options = _function_options(function, options, folder, unused)
     else:
         arguments = _arguments(command)
         options = _command_options(arguments, options, unused)
         files += _named_files(tuple(filled(arguments, options)), folder)
     contents = tuple((path, by_content(path)) for path in dict.fromkeys(files))
-    return Trainer(function, arguments, tuple(sorted(options.items())), folder, contents)
+    keyed_as = tuple(code.script(*file) for file in contents)
+    return Trainer(function, arguments, tuple(sorted(options.items())), folder, contents, keyed_as)
 
 
 def takes_orders(trainer: Trainer) -> bool:

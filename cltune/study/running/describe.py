@@ -12,32 +12,36 @@ from cltune.data.tasks import make_tasks
 from cltune.errors import CltuneError
 from cltune.results import UNNAMED_BENCHMARK, ArmInfo
 from cltune.spec import CORRECTIONS, LATER_SPLIT_KEYS, RunSpec, Split, digest, order_text
+from cltune.store.location import Location
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
+from cltune.study.running.origin import origin_of
 from cltune.study.search.trial import Trial
 
 
-def study_row(study: Study) -> tuple[StudyRow, str]:
+def study_row(study: Study, location: Location) -> tuple[StudyRow, str]:
     """The row, and an identity that changes with anything that changes its tuning."""
-    arms = json.loads(json.dumps([vars(_info(study, arm)) for arm in study.arms]))
+    arms = json.loads(json.dumps([vars(arm_info(study, arm)) for arm in study.arms]))
     source = study.file.text, list(study.file.overrides)
     verdict = vars(study.verdict) if study.verdict else None
     row = StudyRow(study.name, 0, *source, arms, False, CORRECTIONS, verdict, labels=study.labels)
+    row = replace(row, origin=origin_of(study, location))
     return row, digest([CORRECTIONS, [(arm.name, arm.fingerprint) for arm in study.arms]])
 
 
-def _info(study: Study, arm: Arm) -> ArmInfo:
+def arm_info(study: Study, arm: Arm) -> ArmInfo:
     space: dict[str, Any] = {key: arm.values(key) for key in arm.space}
     for key, axis in arm.space.items():
         if (span := axis.range) and not axis.size:
             space[key] = {"low": span.low, "high": span.high, "log": span.log, "integer": axis.integer}
     settings, search = arm.default.settings() | dict.fromkeys(arm.required), arm.search
     shown_as = f"{study.name}/{arm.name}"
-    return ArmInfo(arm.name, settings, space, search.sampler, search.protocol, search.objective, shown_as)
+    tuning = search.sampler, search.protocol, search.objective
+    return ArmInfo(arm.name, settings, space, *tuning, shown_as, dict(arm.condition))
 
 
-def _content(spec: RunSpec) -> str:
+def content_of(spec: RunSpec) -> str:
     """Two models that take one file in two forms are still on one benchmark."""
     with suppress(CltuneError):
         return load_benchmark(replace(spec.data, reading=replace(spec.data.reading, raw=None))).content
@@ -64,15 +68,19 @@ class TrialDescriber:
         chance = 0.0
         if spec.data.name:
             data = load_benchmark(spec.data)
-            benchmark = self._benchmark(spec), _content(spec), spec.split.scenario == "task"
+            benchmark = self._benchmark(spec), content_of(spec), spec.split.scenario == "task"
             chance = fmean(make_tasks(data, spec.split, spec.order).chance(spec.split.tasks - 1))
         return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells, chance)
+
+    def probes(self, arm: Arm, number: int, trials: list[Trial]) -> TrialRow:
+        keys = dict.fromkeys(run.key for trial in trials for run in trial.runs)
+        return TrialRow(arm.name, number, "probe", {}, "", "", None, 0, [[key, 0, "", None] for key in keys])
 
     def _benchmark(self, spec: RunSpec) -> str:
         """Augmentation, normalisation and features are a contender's choices. All else is the benchmark."""
         split, content = (
             replace(spec.split, augment=False, normalize=False),
-            _content(spec),
+            content_of(spec),
         )
         if (key := (content, split)) not in self._benchmarks:
             name = f"{'permuted ' * split.permute}{spec.data.name}"

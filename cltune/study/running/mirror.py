@@ -81,10 +81,13 @@ class Mirror:
             if view.unfinished:
                 self._update(view, None)
 
-    def annotate(self, results: StudyResults) -> None:
+    def annotate(self, results: StudyResults, but: Collection[str]) -> None:
         verdicts = verdicts_by_arm(results)
-        for name, view in self._views.items():
-            self._update(view, partial(annotate, results=results, arm=name, verdicts=verdicts.get(name, "")))
+        for name in (name for name in self._views if name not in but):
+            self._update(
+                self._views[name],
+                partial(annotate, results=results, arm=name, verdicts=verdicts.get(name, "")),
+            )
 
     def close(self) -> None:
         if any(view.has_run for view in self._views.values()) and not self._database.unreachable:

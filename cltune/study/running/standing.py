@@ -11,6 +11,7 @@ from tqdm import tqdm
 from cltune.analysis.arms import level
 from cltune.analysis.escaping import for_terminal
 from cltune.analysis.wording import setting_text
+from cltune.conditions import condition_text
 from cltune.files import write_atomically
 from cltune.records import Outcome
 from cltune.study.config.arm import Arm
@@ -72,7 +73,7 @@ class Standing:
             return
         score, benchmark = (
             fmean(o.for_choosing("val_faa") for o in done),
-            (spec.fingerprint, spec.split.scenario, spec.split.tasks),
+            (condition_text(arm.condition), spec.fingerprint, spec.split.scenario, spec.split.tasks),
         )
         if score > leaders.get(benchmark, (-1.0, ""))[0]:
             setting = setting_text({key: level(value) for key, value in trial.params.items()})

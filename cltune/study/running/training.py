@@ -13,7 +13,8 @@ from cltune.engine.job import Job, JobResult
 from cltune.engine.keys import Training
 from cltune.errors import CltuneError
 from cltune.files import remove_partials, write_atomically
-from cltune.spec import Component, OutsideSpec, RunSpec
+from cltune.records import Place
+from cltune.spec import Component, OutsideSpec, RunSpec, digest
 from cltune.store.queries import Store
 from cltune.study.running.execute import Executor
 from cltune.study.running.jobs import pack
@@ -68,7 +69,7 @@ class Trainer:
             del self._queue[job.runs[0].key]
             result = JobResult.of(job, answer)
             (self.markers / job.runs[0].key).unlink(missing_ok=True)
-            self._store(result, wanted_models)
+            self._store(job, result, wanted_models)
             seconds = sum(trace.seconds for record in result.records for trace in record.traces)
             self._seconds_per_run[job.trainings[0].spec.method] = seconds / len(result.records)
             failed = {record.key for record in result.records if record.status == "failed"}
@@ -94,7 +95,7 @@ class Trainer:
     def _expected_seconds(self, job: Job) -> float:
         return len(job.trainings) * self._seconds_per_run.get(job.trainings[0].spec.method, 0.0)
 
-    def _store(self, result: JobResult, wanted_models: Collection[str]) -> None:
+    def _store(self, job: Job, result: JobResult, wanted_models: Collection[str]) -> None:
         """Models first: a run that is stored without its model would have to be trained a second time."""
         wanted = [record for record in result.records if record.key in wanted_models]
         try:
@@ -102,7 +103,7 @@ class Trainer:
                 if record.key in result.models:
                     self._keep(record.key, result.models[record.key])
         finally:
-            self.store.add_runs(result.records)
+            self.store.add_runs(result.records, _places(job))
         stored = self.store.matrices(record.key for record in wanted)
         for record in wanted:
             if record.test != stored[record.key]:
@@ -120,6 +121,13 @@ class Trainer:
             write_atomically(path, model)
         except OSError as error:
             raise CltuneError(f"keep_models: cannot write {path}: {error.strerror}.") from None
+
+
+def _places(job: Job) -> dict[str, Place]:
+    """A stack rounds in its own way, so `rerun` needs to know who was in it."""
+    keys = [run.key for run in job.runs] if job.stack > 1 and job.trainings[1:] else []
+    name = digest(keys)[:12]
+    return {key: (name, at, len(keys), job.stack) for at, key in enumerate(keys)}
 
 
 def _checkpoint_names(job: Job, training: Training) -> list[str]:

@@ -8,6 +8,7 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.sequential import FEWEST, looks
 from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.conditions import name_under
 from cltune.engine.keys import Training
 from cltune.results import DRAW_BLOCK, StudyResults, VerdictPlan
 from cltune.spec import Order
@@ -31,7 +32,7 @@ def verdict_rounds(
     by_name, first = {arm.name: arm for arm in arms}, _first_number(arms)
     done, seconds_left, pace = 0, 60 * (plan.minutes or math.inf), 0.0
     while going := [found for found in comparisons(read(), done) if found.is_open(done)]:
-        tell_open([found.label for found in going])
+        tell_open([name_under(found.label, found.group.condition) for found in going])
         groups = {runs: found.group for found in going for runs in found.arms}
         pace = pace or sum(runs.seconds_per_draw for runs in groups)
         affordable = max(seconds_left / max(pace, 1e-9), 2 - done)
@@ -40,7 +41,8 @@ def verdict_rounds(
         searches = []
         for runs, group in groups.items():
             draws = _draws(range(first + done, first + until), group, by_name)
-            searches.append((by_name[runs.name], on_draws(by_name[runs.name], _chosen(runs, tuned), draws)))
+            arm = by_name[runs.info.name]
+            searches.append((arm, on_draws(arm, _chosen(runs, tuned), draws)))
         seconds: dict[str, float] = {}
         for trials in side_by_side(searches):
             yield trials
@@ -62,7 +64,7 @@ def _first_number(arms: Sequence[Arm]) -> int:
 
 def _draws(numbers: range, group: Group, arms: Mapping[str, Arm]) -> list[tuple[int, Order]]:
     """Where the file fixes the orders, the draws take those in turn."""
-    members = [arms[runs.name] for runs in group.arms]
+    members = [arms[runs.info.name] for runs in group.arms]
     if any(arm.ignores_orders for arm in members):
         return [(number, "natural") for number in numbers]
     if not all(arm.fixed_orders for arm in members):
@@ -72,7 +74,7 @@ def _draws(numbers: range, group: Group, arms: Mapping[str, Arm]) -> list[tuple[
 
 
 def _chosen(runs: ArmRuns, tuned: Mapping[str, list[Trial]]) -> Trial:
-    return tuned[runs.name][runs.chosen_runs["trial"].iloc[0]]
+    return tuned[runs.info.name][runs.chosen_runs["trial"].iloc[0]]
 
 
 def _seconds(trials: Sequence[Trial]) -> dict[str, float]:
