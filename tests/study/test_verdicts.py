@@ -90,8 +90,9 @@ def test_a_study_without_the_table_trains_as_before_and_then_gains_verdicts(run,
     assert "18 runs trained, 20 already stored" in run("verdict.runs=6")
     Path("s.toml").write_text(STUDY + "[verdict]\nruns = 6")
     assert "0 runs trained, 38 already stored" in run()
-    assert "0 runs trained, 20 already stored" in run("verdict=false")
     assert "(revision 1)" in command("status", "s")
+    assert "0 runs trained, 20 already stored" in run("verdict=false")
+    assert (len(cltune.load_runs("s")), len(cltune.load_runs("s", revision=1))) == (20, 38)
 
 
 def test_a_raised_budget_goes_on_and_ends_as_one_given_at_once(run, command):
