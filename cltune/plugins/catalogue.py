@@ -41,7 +41,7 @@ class Catalogue:
     def _keyed_as_before(self, plugin: Plugin) -> Plugin:
         for old in self._earlier():
             if old.attribute == plugin.attribute and same_code(old.sources, plugin.sources):
-                return replace(plugin, keyed_as=old.identity)
+                return plugin if old.identity == plugin.identity else replace(plugin, keyed_as=old.identity)
         return plugin
 
 

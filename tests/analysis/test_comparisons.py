@@ -7,6 +7,7 @@ from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
 
 from cltune.analysis.export import export_text
 from cltune.analysis.groups import group_arms
+from cltune.analysis.report.cautions import cautions
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.differences import verdict
 from cltune.analysis.report.layout import TERMINAL_WIDTH
@@ -85,7 +86,11 @@ def test_what_else_sets_arms_apart_is_said_wherever_they_are_compared(key, value
     def texts(values):
         results = study(*(Planted(name, settings={key: v}) for name, v in zip("ab", values, strict=True)))
         (chapter,) = chapters(results)
-        prose = [comparison_text(results), " ".join(chapter.findings), " ".join(chapter.cautions)]
+        prose = [
+            comparison_text(results),
+            " ".join(chapter.findings),
+            " ".join(cautions(*group_arms(results))),
+        ]
         return [*prose, *(export_text(results, form, "summary") for form in ("csv", "markdown", "latex"))]
 
     assert all(key in text for text in texts(values))
