@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 STUDIES = sorted(
     path for path in (ROOT / "studies").rglob("*.toml") if path.parent.name not in ("own", "outside")
 )
+STUDIES.remove(PAPER := ROOT / "studies" / "paper.toml")
 STUDIES.remove(DIGITS := ROOT / "studies" / "pretrained" / "digits.toml")
 SMALL = {
     "model.depth": 8,
@@ -111,6 +112,11 @@ def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tm
     runs = cltune.run_study(study, storage=tmp_path, overrides=toy, workers=1)
     assert set(runs["arm"]) == set(given.get("arms", ["default"]))
     assert "failed" not in set(runs["status"])
+
+
+def test_the_study_for_a_paper_crosses_its_arms_with_its_conditions(data, tmp_path, capsys):
+    assert main(["plan", str(PAPER), "--set", f"data.root={data}", "--storage", str(tmp_path)]) == 0
+    assert f"{3 * 9 * 3 * 2 * 3} runs needed" in capsys.readouterr().out
 
 
 def test_the_results_page_has_the_tables_that_the_exports_give():
