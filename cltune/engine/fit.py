@@ -27,6 +27,8 @@ from cltune.spec import Train
 _STRETCHES = 25
 # Recording and checking cost about as much as this many replays save.
 _WORTH_CAPTURING = 12
+# Input values in a batch. Above this, Python is little of a convolutional step, and its recording is large.
+_BRIEF_STEP = 2**17
 
 
 def phase_rows(run: Run, phase: Phase) -> np.ndarray:
@@ -85,7 +87,7 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> N
         first.watch.over("its state", lambda: (step.kept, step.weights.weighting, phase.transform)),
         first.watch.over("a random generator", random_state if len(runs) > 1 else tuple),
     ):
-        updates = _updates(step, first, feeds, feed_of, capture and _capturable(first))
+        updates = _updates(step, first, feeds, feed_of, capture and _capturable(first, len(runs)))
         for done, update in enumerate(updates, start=1):
             due = _rate_factor(first.train, timetable, done - 1) if phase.lr is None else 1.0
             if due != factor:
@@ -158,11 +160,16 @@ def _fixed_inputs(chunk: Chunk, runs: int, channels_last: bool) -> Tensors:
     return inputs
 
 
-def _capturable(run: Run) -> bool:
+def _capturable(run: Run, runs: int) -> bool:
     """A recording would miss a plug-in's state in Python, so a plug-in must say that it has none."""
     parts = (run.spec.method, run.spec.weighting)
     declared = all(getattr(part.factory, "capturable", part.plugin is None) for part in parts)
-    pays = run.device.type == "cuda" or not run.traits.convolutional
+    brief = run.train.batch_size * run.data.values <= _BRIEF_STEP
+    pays = (
+        run.device.type == "cuda"
+        or not run.traits.convolutional
+        or (brief and run.uses_kernels(runs, torch.get_num_threads()))
+    )
     return declared and run.traits.capturable and pays and not switched_off("CLTUNE_CAPTURE")
 
 

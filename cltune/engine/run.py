@@ -19,6 +19,7 @@ from cltune.engine.stack import tree_map
 from cltune.engine.traits import build_network, traits_of
 from cltune.engine.watch import Watch
 from cltune.errors import CltuneError, OptionError
+from cltune.kernels import library
 from cltune.methods.base import Method, State, Task
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
@@ -67,6 +68,15 @@ class Run:
     def watched(self) -> AbstractContextManager[None]:
         return self.watch.over(
             "an attribute or a global", lambda: (self.method, self.module.backbone, self.watch.modules)
+        )
+
+    def uses_kernels(self, stack: int, threads: int) -> bool:
+        return (
+            self.traits.has_kernels
+            and self.device.type == "cpu"
+            and stack == 1
+            and self.spec.train.precision in ("float32", "tf32")
+            and library.available(threads)
         )
 
     def begin(self, task: int) -> None:

@@ -160,18 +160,11 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
 
 
 def _environment(run: Run, threads: int) -> dict[str, Any]:
-    own_kernels = (
-        run.traits.has_kernels
-        and run.device.type == "cpu"
-        and run.largest_stack == 1
-        and run.spec.train.precision in ("float32", "tf32")
-        and library.available(threads)
-    )
     return {
         "device": device_name(run.device),
         "threads": threads,
         "stack": run.largest_stack,
-        "kernels": "cltune" if own_kernels else "torch",
+        "kernels": "cltune" if run.uses_kernels(run.largest_stack, threads) else "torch",
         "cltune": __version__,
         "corrections": CORRECTIONS,
         "python": platform.python_version(),

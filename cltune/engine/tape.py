@@ -5,14 +5,15 @@ kernels of one step, and calling only those again on the same memory, removes al
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from cltune.kernels import library
 
 aten = torch.ops.aten
 _UNREPEATABLE = (
@@ -28,7 +29,7 @@ _JOINS = (aten.cat, aten.stack)
 
 @dataclass(frozen=True, eq=False)
 class _Kernel:
-    """outputs: the new tensors that it made, so none if it works in place."""
+    """func: torch's, or the name of one in C. outputs: the new tensors that it made, so none if in place."""
 
     func: Any
     args: list[Any]
@@ -42,12 +43,13 @@ class _Kernel:
             )
 
 
-class Tape(TorchDispatchMode):
+class Tape(library.Recorder):
     """Records the kernels that run while it is active. `obstacle` names one that cannot be replayed."""
 
     def __init__(self) -> None:
         super().__init__()
         self._kernels: list[_Kernel] = []
+        self._allocated: list[Tensor] = []  # kept, so that no later tensor gets the address of one
         self.obstacle: str | None = None
 
     @classmethod
@@ -61,7 +63,9 @@ class Tape(TorchDispatchMode):
         result = func(*args, **kwargs)
         if any(tag in _UNREPEATABLE for tag in func.tags):
             self.obstacle = str(func)
-        elif not (func.is_view or torch.Tag.inplace_view in func.tags or func.overloadpacket in _ALLOCATIONS):
+        elif func.overloadpacket in _ALLOCATIONS:
+            self._allocated.append(_pinned(result))
+        elif not (func.is_view or torch.Tag.inplace_view in func.tags):
             outputs = [] if func._schema.is_mutable else _pinned(_listed(result))
             inputs = {_memory(value) for value in args if isinstance(value, Tensor)}
             # Some views, such as _unsafe_view, show only by their memory.
@@ -70,28 +74,62 @@ class Tape(TorchDispatchMode):
                 self._kernels.append(_Kernel(func, _pinned(args), named, outputs))
         return result
 
+    def record(self, name: str, arguments: Sequence[library.Argument]) -> None:
+        self._kernels.append(_Kernel(name, _pinned(arguments), {}, []))
+
     def player(self) -> Callable[[], None]:
         if self.obstacle:
             raise RuntimeError(f"it calls {self.obstacle}")
-        calls = [_call(kernel) for kernel in _without_joins(self._kernels)]
+        outputs = (value for kernel in self._kernels for value in kernel.outputs if isinstance(value, Tensor))
+        made = {_memory(value) for value in (*self._allocated, *outputs)}
+        kernels = _without_joins(self._kernels, made)
+        _share_memory(kernels, made)
+        # Each call stays beside its kernel, whose tensors a call to C knows only by their addresses.
+        calls = [(_call(kernel), kernel) for kernel in kernels]
 
         def replay() -> None:
             with torch.inference_mode():
-                for call in calls:
+                for call, _ in calls:
                     call()
 
         return replay
 
 
-def _without_joins(kernels: list[_Kernel]) -> list[_Kernel]:
-    """Where tensors are made only to be concatenated, as gradients are, makes them in place instead."""
-    made = {_memory(output) for kernel in kernels for output in kernel.outputs if isinstance(output, Tensor)}
+def _uses(kernels: list[_Kernel]) -> tuple[dict[int, list[Tensor]], dict[int, _Kernel]]:
+    """For each piece of memory, the tensors that lie in it and the last kernel that has one."""
     aliases: dict[int, list[Tensor]] = defaultdict(list)
     last_user: dict[int, _Kernel] = {}
     for kernel in kernels:
         for tensor in kernel.tensors():
             aliases[_memory(tensor)].append(tensor)
             last_user[_memory(tensor)] = kernel
+    return aliases, last_user
+
+
+def _share_memory(kernels: list[_Kernel], made: set[int]) -> None:
+    """Hands the memory of a finished tensor to the next of its size, which then finds it in the cache."""
+    aliases, last_user = _uses(kernels)
+    spare: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
+    homes: dict[int, torch.UntypedStorage] = {}
+    for kernel in kernels:
+        used = [
+            memory for memory in dict.fromkeys(map(_memory, kernel.tensors())) if memory and memory in made
+        ]
+        for memory in used:
+            if memory not in homes:
+                size = aliases[memory][0].untyped_storage().nbytes()
+                homes[memory] = spare[size].pop() if spare[size] else torch.UntypedStorage(size)
+        for memory in used:
+            if last_user[memory] is kernel:
+                spare[homes[memory].nbytes()].append(homes[memory])
+    for memory, home in homes.items():
+        for alias in aliases[memory]:
+            alias.set_(home, alias.storage_offset(), alias.shape, alias.stride())
+
+
+def _without_joins(kernels: list[_Kernel], made: set[int]) -> list[_Kernel]:
+    """Where tensors are made only to be concatenated, as gradients are, makes them in place instead."""
+    aliases, last_user = _uses(kernels)
 
     def is_spare(join: _Kernel) -> bool:
         """Its parts lie end to end in its output, each is a whole buffer, and nothing reads them later."""
@@ -113,7 +151,7 @@ def _without_joins(kernels: list[_Kernel]) -> list[_Kernel]:
     spare = [
         kernel
         for kernel in kernels
-        if kernel.func.overloadpacket in _JOINS and kernel.outputs and is_spare(kernel)
+        if kernel.outputs and kernel.func.overloadpacket in _JOINS and is_spare(kernel)
     ]
     for join in reversed(spare):  # a join's output may itself be a part of a later one
         (whole,) = join.outputs
@@ -129,6 +167,8 @@ def _without_joins(kernels: list[_Kernel]) -> list[_Kernel]:
 
 def _call(kernel: _Kernel) -> Callable[[], Any]:
     func, args, outputs = kernel.func, kernel.args, kernel.outputs
+    if isinstance(func, str):
+        return library.bound(func, *args)
     if not outputs:
         return partial(func.op, *args, **kernel.kwargs)
     if func.overloadpacket in _ZEROS:

@@ -10,6 +10,7 @@ from cltune.engine.devices import seeded
 from cltune.engine.hooks import hook
 from cltune.kernels.batch_norm import NormReLU
 from cltune.kernels.library import torch_kernels
+from cltune.kernels.linear import Linear
 from cltune.methods.base import Method
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network
@@ -61,6 +62,8 @@ def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
         channels_last=getattr(network.backbone, "channels_last", False) and len(input_shape) == 3,
         normalizes_input=getattr(network.backbone, "normalizes_input", False),
         capturable=getattr(network.backbone, "capturable", model.plugin is None),
-        has_kernels=any(isinstance(part, NormReLU) and part.has_kernels for part in network.modules()),
+        has_kernels=any(
+            isinstance(part, NormReLU | Linear) and part.has_kernels for part in network.modules()
+        ),
         embeds=any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in network.modules()),
     )

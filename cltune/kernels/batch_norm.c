@@ -2,11 +2,15 @@
  *
  * Images are (pixels, channels), with 8 channels or more. A shortcut may be null.
  */
+#define NARROW /* it waits for memory, and with 20 channels most wide registers would straddle two cache lines */
 #include "lanes.h"
 
 typedef int32_t mask __attribute__((vector_size(32)));
 
 enum { CHUNK = 32 }; /* pixels summed as floats, before the sum joins a double */
+
+/* Where the register that covers channel c begins. The last one overlaps its neighbour if 8 does not divide them. */
+INLINE int64_t within(int64_t c, int64_t channels) { return least(c, channels - LANES); }
 
 /* Zero where the gate is not positive. A NaN passes, so that divergence shows. */
 INLINE lanes gated(lanes value, lanes gate) { return (lanes)((mask)value & ~(gate <= 0)); }

@@ -42,6 +42,8 @@ class NormReLU(nn.BatchNorm2d):
         own = (self.weight, self.bias, self.running_mean, self.running_var)
         return (
             self.track_running_stats
+            and self.has_kernels
+            and x.ndim == 4
             and library.applies(x, shortcut, *own)
             and (_pixels(x) > 1 if self.training else not torch.is_grad_enabled())
             and all(value is not None and value.shape == x.shape[1:2] for value in own)

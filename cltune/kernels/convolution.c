@@ -2,21 +2,21 @@
  *
  * A 4x4 tile of the output needs a 6x6 patch of the input. In the transformed domain each of the 36
  * positions is one matrix product over channels, a quarter of the direct method's multiplications.
- * Images are (batch, height, width, channels), with sides divisible by 4 and channels by 4, from 8 up.
+ * Images are (batch, height, width, channels), with sides divisible by 4.
  */
 #include "lanes.h"
 
-/* BLOCK tiles are transformed at a time, to stay in cache. Their products are made in PARTS pieces. */
-enum { POSITIONS = 36, BLOCK = 24, PARTS = BLOCK / 4 * POSITIONS };
+/* BLOCK tiles are transformed at a time, to stay in cache. */
+enum { POSITIONS = 36, BLOCK = 12 };
 
-/* Transformed filters and products have whole registers of outputs. */
+/* Whatever is transformed has whole registers of channels. */
 static int64_t padded(int64_t channels) { return (channels + LANES - 1) / LANES * LANES; }
 
 /* Floats between two positions of a block. The extra cache line spreads them over the cache's sets. */
 static int64_t plane(int64_t channels) { return BLOCK * padded(channels) + LINE; }
 
 int64_t scratch_floats(int64_t inputs, int64_t outputs) {
-    return POSITIONS * (plane(inputs) + plane(outputs)) + 6 * inputs;
+    return POSITIONS * (plane(inputs) + plane(outputs) + inputs * padded(outputs) + LINE);
 }
 
 /* B' d */
@@ -69,35 +69,49 @@ INLINE void to_filter(const lanes u[6], lanes g[3]) {
     g[2] = near + far * (1.f / 6) + u[5];
 }
 
-/* From (3, 3, count) to (6, 6, count + LINE). The extra cache line is as in plane. */
-void transform_filters(const float *filters, float *transformed, int64_t count) {
-    for (int64_t at = 0; at < count; at += LANES) {
-        lanes half[6][3], line[3], done[6];
-        for (int j = 0; j < 3; j++) {
-            for (int i = 0; i < 3; i++) line[i] = AT(filters + (3 * i + j) * count + at);
-            from_filter(line, done);
-            for (int i = 0; i < 6; i++) half[i][j] = done[i];
-        }
-        for (int i = 0; i < 6; i++) {
-            from_filter(half[i], done);
-            for (int j = 0; j < 6; j++) AT(transformed + (6 * i + j) * (count + LINE) + at) = done[j];
+/* From (outputs, inputs, 3, 3) to (6, 6, inputs × padded outputs + LINE). The extra cache line is as in plane.
+ * adjoint: the filters are (inputs, outputs, 3, 3), and are turned by half a circle, as the input's gradient needs. */
+static void transform_filters(const float *filters, float *transformed, int64_t inputs, int64_t outputs, int adjoint) {
+    int64_t columns = padded(outputs), count = inputs * columns;
+    int64_t input_step = adjoint ? 9 * outputs : 9, output_step = adjoint ? 9 : 9 * inputs;
+    for (int64_t input = 0; input < inputs; input++) {
+        float taps[9][columns];
+        for (int64_t o = 0; o < columns; o++)
+            for (int k = 0; k < 9; k++) taps[k][o] = filters[input * input_step + least(o, outputs - 1) * output_step + k];
+        for (int64_t o = 0; o < columns; o += LANES) {
+            lanes half[6][3], line[3], done[6];
+            for (int j = 0; j < 3; j++) {
+                for (int i = 0; i < 3; i++) line[i] = AT(taps[adjoint ? 8 - 3 * i - j : 3 * i + j] + o);
+                from_filter(line, done);
+                for (int i = 0; i < 6; i++) half[i][j] = done[i];
+            }
+            for (int i = 0; i < 6; i++) {
+                from_filter(half[i], done);
+                for (int j = 0; j < 6; j++) AT(transformed + (6 * i + j) * (count + LINE) + input * columns + o) = done[j];
+            }
         }
     }
 }
 
-/* The adjoint of transform_filters. */
-void gather_filters(const float *transformed, float *filters, int64_t count) {
-    for (int64_t at = 0; at < count; at += LANES) {
-        lanes half[3][6], line[6], done[3];
-        for (int j = 0; j < 6; j++) {
-            for (int i = 0; i < 6; i++) line[i] = AT(transformed + (6 * i + j) * (count + LINE) + at);
-            to_filter(line, done);
-            for (int i = 0; i < 3; i++) half[i][j] = done[i];
+/* The transpose of transform_filters. */
+static void gather_filters(const float *transformed, float *filters, int64_t inputs, int64_t outputs) {
+    int64_t columns = padded(outputs), count = inputs * columns;
+    for (int64_t input = 0; input < inputs; input++) {
+        float taps[9][columns];
+        for (int64_t o = 0; o < columns; o += LANES) {
+            lanes half[3][6], line[6], done[3];
+            for (int j = 0; j < 6; j++) {
+                for (int i = 0; i < 6; i++) line[i] = AT(transformed + (6 * i + j) * (count + LINE) + input * columns + o);
+                to_filter(line, done);
+                for (int i = 0; i < 3; i++) half[i][j] = done[i];
+            }
+            for (int i = 0; i < 3; i++) {
+                to_filter(half[i], done);
+                for (int j = 0; j < 3; j++) AT(taps[3 * i + j] + o) = done[j];
+            }
         }
-        for (int i = 0; i < 3; i++) {
-            to_filter(half[i], done);
-            for (int j = 0; j < 3; j++) AT(filters + (3 * i + j) * count + at) = done[j];
-        }
+        for (int64_t o = 0; o < outputs; o++)
+            for (int k = 0; k < 9; k++) filters[(o * inputs + input) * 9 + k] = taps[k][o];
     }
 }
 
@@ -108,19 +122,15 @@ INLINE Tile locate(int64_t index, int64_t height, int64_t width) {
     return (Tile){row * width + x, y == 0, y + 4 == height, x == 0, x + 4 == width};
 }
 
-INLINE void read_patch(const float *images, Tile tile, int64_t width, int64_t channels, const float *zeros,
-                       float *block) {
-    const float *rows[6];
-    for (int i = 0; i < 6; i++) {
-        int outside = (i == 0 && tile.top) || (i == 5 && tile.bottom);
-        rows[i] = outside ? zeros + channels : images + (tile.pixel + (i - 1) * width) * channels;
-    }
-    for (int64_t next = 0; next < channels; next += LANES) {
-        int64_t c = within(next, channels);
+INLINE void read_patch(const float *images, Tile tile, int64_t width, int64_t channels, float *block) {
+    for (int64_t c = 0; c < channels; c += LANES) {
         lanes half[6][6], line[6], done[6];
         for (int j = 0; j < 6; j++) {
-            int outside = (j == 0 && tile.left) || (j == 5 && tile.right);
-            for (int i = 0; i < 6; i++) line[i] = AT(outside ? zeros : rows[i] + (j - 1) * channels + c);
+            for (int i = 0; i < 6; i++) {
+                int outside = (i == 0 && tile.top) || (i == 5 && tile.bottom) || (j == 0 && tile.left) || (j == 5 && tile.right);
+                int64_t pixel = tile.pixel + (i - 1) * width + j - 1;
+                line[i] = outside ? (lanes){0} : load(images + pixel * channels + c, channels - c);
+            }
             from_patch(line, done);
             for (int i = 0; i < 6; i++) half[i][j] = done[i];
         }
@@ -132,11 +142,10 @@ INLINE void read_patch(const float *images, Tile tile, int64_t width, int64_t ch
 }
 
 INLINE void read_tile(const float *images, Tile tile, int64_t width, int64_t channels, float *block) {
-    for (int64_t next = 0; next < channels; next += LANES) {
-        int64_t c = within(next, channels);
+    for (int64_t c = 0; c < channels; c += LANES) {
         lanes half[6][4], line[4], done[6];
         for (int j = 0; j < 4; j++) {
-            for (int i = 0; i < 4; i++) line[i] = AT(images + (tile.pixel + i * width + j) * channels + c);
+            for (int i = 0; i < 4; i++) line[i] = load(images + (tile.pixel + i * width + j) * channels + c, channels - c);
             from_tile(line, done);
             for (int i = 0; i < 6; i++) half[i][j] = done[i];
         }
@@ -148,8 +157,7 @@ INLINE void read_tile(const float *images, Tile tile, int64_t width, int64_t cha
 }
 
 INLINE void write_tile(float *images, Tile tile, int64_t width, int64_t channels, const float *block) {
-    for (int64_t next = 0; next < channels; next += LANES) {
-        int64_t c = within(next, channels);
+    for (int64_t c = 0; c < channels; c += LANES) {
         lanes half[4][6], line[6], done[4];
         for (int j = 0; j < 6; j++) {
             for (int i = 0; i < 6; i++) line[i] = AT(block + (6 * i + j) * plane(channels) + c);
@@ -158,88 +166,57 @@ INLINE void write_tile(float *images, Tile tile, int64_t width, int64_t channels
         }
         for (int i = 0; i < 4; i++) {
             to_tile(half[i], done);
-            for (int j = 0; j < 4; j++) AT(images + (tile.pixel + i * width + j) * channels + c) = done[j];
+            for (int j = 0; j < 4; j++) store(images + (tile.pixel + i * width + j) * channels + c, channels - c, done[j]);
         }
     }
 }
 
-/* `rows` rows and `wide` registers of the product of a and b. b and out have `columns` columns. */
-INLINE void in_registers(int rows, int wide, int64_t depth, const float *a, int64_t a_row, int64_t a_step,
-                         const float *b, int64_t columns, float *out, int accumulate) {
-    lanes sums[6][3] = {0};
-    for (int64_t d = 0; d < depth; d++)
-        for (int r = 0; r < rows; r++)
-            for (int w = 0; w < wide; w++) sums[r][w] += a[r * a_row + d * a_step] * AT(b + d * columns + w * LANES);
-    for (int r = 0; r < rows; r++)
-        for (int w = 0; w < wide; w++) {
-            float *target = out + r * columns + w * LANES;
-            if (accumulate) sums[r][w] += AT(target);
-            AT(target) = sums[r][w];
-        }
+/* Fetches one position's share of a block of pixels. Spread among the products, this hides the wait for memory. */
+INLINE void fetch_block(const float *images, int64_t pixel, int64_t channels, int position) {
+    int64_t share = (16 * BLOCK * channels / POSITIONS + LINE - 1) / LINE * LINE;
+    fetch(images, pixel * channels + position * share, share);
 }
 
-/* Four rows of the product, in strips of up to three registers: twelve sums are all that AVX2 can hold. */
-INLINE void multiply(int64_t depth, const float *a, int64_t a_row, int64_t a_step, const float *b, int64_t columns,
-                     float *out, int accumulate) {
-    for (int64_t k = 0, left; (left = (columns - k) / LANES);) {
-        int wide = left == 4 ? 2 : left > 3 ? 3 : left;
-        if (wide == 3) in_registers(4, 3, depth, a, a_row, a_step, b + k, columns, out + k, accumulate);
-        if (wide == 2) in_registers(4, 2, depth, a, a_row, a_step, b + k, columns, out + k, accumulate);
-        if (wide == 1) in_registers(4, 1, depth, a, a_row, a_step, b + k, columns, out + k, accumulate);
-        k += wide * LANES;
-    }
-}
-
-/* Fetches the share `part` of a block of pixels. Spread among the products, this hides the wait for memory. */
-INLINE void fetch_block(const float *images, int64_t pixel, int64_t channels, int part) {
-    int64_t share = (16 * BLOCK * channels / PARTS + LINE - 1) / LINE * LINE;
-    fetch(images, pixel * channels + part * share, share);
-}
-
-/* filters is what transform_filters made of (3, 3, inputs, padded outputs). scratch starts as zeros. */
-void convolve(const float *x, const float *filters, float *y, float *scratch, int64_t batch, int64_t height,
-              int64_t width, int64_t inputs, int64_t outputs) {
+/* With `adjoint`, x is the output's gradient and y gets the input's. */
+void convolve(const float *x, const float *weight, float *y, float *scratch, int64_t batch, int64_t height,
+              int64_t width, int64_t inputs, int64_t outputs, int64_t adjoint) {
     float *patches = scratch, *products = patches + POSITIONS * plane(inputs);
-    const float *zeros = products + POSITIONS * plane(outputs);
-    int64_t tiles = batch * height * width / 16, columns = padded(outputs);
+    float *filters = products + POSITIONS * plane(outputs);
+    int64_t tiles = batch * height * width / 16, step = padded(inputs), columns = padded(outputs);
+    transform_filters(weight, filters, inputs, outputs, adjoint);
     for (int64_t first = 0; first < tiles; first += BLOCK) {
-        int64_t count = tiles - first < BLOCK ? tiles - first : BLOCK;
+        int64_t count = least(tiles - first, BLOCK);
         for (int64_t t = 0; t < count; t++)
-            read_patch(x, locate(first + t, height, width), width, inputs, zeros, patches + t * inputs);
-        for (int p = 0; p < POSITIONS; p++)
-            for (int64_t t = 0; t < count; t += 4) { /* rows past `count` are computed and never read */
-                fetch_block(x, 16 * (first + BLOCK) + width, inputs, (BLOCK * p + t) / 4);
-                fetch_block(y, 16 * first, outputs, (BLOCK * p + t) / 4);
-                multiply(inputs, patches + p * plane(inputs) + t * inputs, inputs, 1,
-                         filters + p * (inputs * columns + LINE), columns,
-                         products + p * plane(outputs) + t * columns, 0);
-            }
+            read_patch(x, locate(first + t, height, width), width, inputs, patches + t * step);
+        for (int p = 0; p < POSITIONS; p++) {
+            fetch_block(x, 16 * (first + BLOCK) + width, inputs, p);
+            fetch_block(y, 16 * first, outputs, p);
+            multiply(count, columns, inputs, patches + p * plane(inputs), step, 1, filters + p * (inputs * columns + LINE),
+                     columns, products + p * plane(outputs), columns, 0);
+        }
         for (int64_t t = 0; t < count; t++)
             write_tile(y, locate(first + t, height, width), width, outputs, products + t * columns);
     }
 }
 
-/* The gradient of convolve's transformed filters. */
 void filter_gradient(const float *x, const float *y_gradient, float *gradient, float *scratch, int64_t batch,
                      int64_t height, int64_t width, int64_t inputs, int64_t outputs) {
     float *patches = scratch, *products = patches + POSITIONS * plane(inputs);
-    const float *zeros = products + POSITIONS * plane(outputs);
-    int64_t tiles = batch * height * width / 16, columns = padded(outputs);
+    float *filters = products + POSITIONS * plane(outputs);
+    int64_t tiles = batch * height * width / 16, step = padded(inputs), columns = padded(outputs);
     for (int64_t first = 0; first < tiles; first += BLOCK) {
-        int64_t count = tiles - first < BLOCK ? tiles - first : BLOCK;
+        int64_t count = least(tiles - first, BLOCK);
         for (int64_t t = 0; t < count; t++) {
             Tile tile = locate(first + t, height, width);
-            read_patch(x, tile, width, inputs, zeros, patches + t * inputs);
+            read_patch(x, tile, width, inputs, patches + t * step);
             read_tile(y_gradient, tile, width, outputs, products + t * columns);
         }
-        for (int p = 0; p < POSITIONS; p++)
-            for (int64_t c = 0, part = 0; c < inputs; c += 4) {
-                for (; part * inputs < (c + 4) * BLOCK / 4; part++) {
-                    fetch_block(x, 16 * (first + BLOCK) + width, inputs, BLOCK / 4 * p + part);
-                    fetch_block(y_gradient, 16 * (first + BLOCK), outputs, BLOCK / 4 * p + part);
-                }
-                multiply(count, patches + p * plane(inputs) + c, 1, inputs, products + p * plane(outputs), columns,
-                         gradient + p * (inputs * columns + LINE) + c * columns, first > 0);
-            }
+        for (int p = 0; p < POSITIONS; p++) {
+            fetch_block(x, 16 * (first + BLOCK) + width, inputs, p);
+            fetch_block(y_gradient, 16 * (first + BLOCK), outputs, p);
+            multiply(inputs, columns, count, patches + p * plane(inputs), 1, step, products + p * plane(outputs), columns,
+                     filters + p * (inputs * columns + LINE), columns, first > 0);
+        }
     }
+    gather_filters(filters, gradient, inputs, outputs);
 }

@@ -8,16 +8,26 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from cltune.notices import first_line, notice
 
 FLAGS = ("-O3", "-mavx2", "-mfma", "-shared", "-fPIC")
+_WIDE_FLAGS = ("-mavx512f", "-mavx512dq", "-mavx512vl")
 _WANTED = ContextVar("wanted", default=True)
+Argument = Tensor | int | None
+
+
+class Recorder(TorchDispatchMode):
+    """A dispatch mode that is told of the kernels here too. Under any other, they stand aside."""
+
+    def record(self, name: str, arguments: Sequence[Argument]) -> None:
+        raise NotImplementedError
 
 
 @contextmanager
@@ -49,14 +59,15 @@ def fits(channels: int) -> bool:
     return channels >= 8 and channels % 4 == 0
 
 
-def applies(images: Tensor, *others: Tensor | None) -> bool:
+def wide_registers() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def applies(x: Tensor, *others: Tensor | None) -> bool:
     return (
-        images.is_cpu
+        x.is_cpu
         and _plain_eager()
-        and all(_plain_float(value) for value in (images, *others) if value is not None)
-        and images.ndim == 4
-        and images.numel() > 0
-        and fits(images.shape[1])
+        and all(_plain_float(value) for value in (x, *others) if value is not None)
         and available(torch.get_num_threads())
     )
 
@@ -67,7 +78,7 @@ def _plain_eager() -> bool:
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
+        or not all(isinstance(mode, Recorder) for mode in _get_current_dispatch_mode_stack())
         or torch.autograd.forward_ad._current_level >= 0
         or torch.is_autocast_enabled("cpu")
     )
@@ -79,33 +90,43 @@ def _plain_float(value: Tensor) -> bool:
         and value.is_cpu
         and value.dtype == torch.float32
         and torch._C._has_storage(value)
+        and value.numel() > 0
     )
 
 
 @cache
 def compiled() -> ctypes.CDLL | None:
-    """Built afresh by each process, in about a second, so that no stored copy can be stale or damaged."""
+    """Built afresh by each process, in a few seconds, so that no stored copy can be stale or damaged."""
     sources = sorted(Path(__file__).parent.glob("*.c"))
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             target = Path(folder, "kernels.so")
             compiler = shlex.split(os.environ.get("CC") or "cc")
-            subprocess.run([*compiler, *FLAGS, *sources, "-o", target], check=True, capture_output=True)
+            flags = FLAGS + _WIDE_FLAGS * wide_registers()
+            subprocess.run([*compiler, *flags, *sources, "-o", target], check=True, capture_output=True)
             return ctypes.CDLL(str(target))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        notice(f"The ResNet uses torch's slower kernels, as cltune's did not compile ({first_line(error)}).")
+        notice(f"Training uses torch's slower kernels, as cltune's did not compile ({first_line(error)}).")
         return None
 
 
-def call(name: str, *arguments: Tensor | int | None) -> int:
-    """Tensors go as pointers, so each must have the layout that the C function expects."""
-    return getattr(compiled(), name)(
+def call(name: str, *arguments: Argument) -> int:
+    for mode in _get_current_dispatch_mode_stack():
+        if isinstance(mode, Recorder):
+            mode.record(name, arguments)
+    return bound(name, *arguments)()
+
+
+def bound(name: str, *arguments: Argument) -> Callable[[], int]:
+    """Tensors go as pointers, so each must have the layout that the C function expects, and must be kept."""
+    return partial(
+        getattr(compiled(), name),
         *(
             ctypes.c_int64(value)
             if isinstance(value, int)
             else ctypes.c_void_p(None if value is None else value.data_ptr())
             for value in arguments
-        )
+        ),
     )
 
 

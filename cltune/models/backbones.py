@@ -8,8 +8,12 @@ from torch import Tensor, nn
 
 from cltune.errors import OptionError
 from cltune.kernels.batch_norm import NormReLU
-from cltune.kernels.convolution import Conv3x3
+from cltune.kernels.convolution import Conv1x1, Conv3x3
+from cltune.kernels.linear import Linear
 from cltune.options import Count
+
+# A smaller network is stacked, and its runs are over before the kernels would have been compiled.
+_WEIGHTS_WORTH_KERNELS = 2**15
 
 
 class ConvNet(nn.Sequential):
@@ -48,7 +52,7 @@ class ProjectingBlock(nn.Module):
         self.conv2, self.bn2 = Conv3x3(outputs, outputs, 1, False), NormReLU(outputs)
         self.shortcut = nn.Sequential()
         if halves:
-            self.shortcut.extend([nn.Conv2d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm2d(outputs)])
+            self.shortcut.extend([Conv1x1(inputs, outputs, 2, False), nn.BatchNorm2d(outputs)])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.bn2(self.conv2(self.bn1(self.conv1(x))), self.shortcut(x))
@@ -67,8 +71,10 @@ def linear() -> nn.Module:
 def mlp(input_shape: tuple[int, ...], hidden: tuple[Count, ...] = (100, 100)) -> nn.Module:
     """Fully connected layers with ReLU."""
     layers: list[nn.Module] = [nn.Flatten()]
-    for inputs, outputs in pairwise((math.prod(input_shape), *hidden)):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    shapes = list(pairwise((math.prod(input_shape), *hidden)))
+    layer = Linear if sum(map(math.prod, shapes)) >= _WEIGHTS_WORTH_KERNELS else nn.Linear
+    for inputs, outputs in shapes:
+        layers += [layer(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers)
 
 

@@ -13,6 +13,11 @@ PROGRAMS = {
     "a transposed part": lambda x: torch.cat([(x + 1).T, x * 2]),
     "half a buffer as a part": lambda x: torch.cat([(x + 1)[1:], x * 2]),
     "an accumulator": lambda x: torch.zeros(3, 3).add_(x).t_(),
+    "a value that outlives others of its size": lambda x: (y := x + 1).exp().sin().cos().mul(x).add(y),
+    "a view that outlives its base's last use": lambda x: (x + 1).T[0] * (x * 2).exp().sin(),
+    "a literal after an unused allocation": lambda x: (
+        x * (x.new_empty(3) is None or torch.tensor([1.0, 2, 3]))
+    ),
     "a reduced loss": lambda x: torch.nn.functional.mse_loss(x, x.T),
 }
 

@@ -1,4 +1,5 @@
 import shutil
+from functools import cache
 
 import pytest
 import torch
@@ -6,6 +7,24 @@ import torch
 from cltune.engine.devices import configured
 from cltune.engine.traits import CPU
 from cltune.kernels import library
+
+_compiled_for_avx2 = cache(library.compiled.__wrapped__)
+
+
+@pytest.fixture(params=["AVX2", "AVX-512"])
+def registers(request, monkeypatch):
+    """Each build of the kernels that this CPU can run."""
+    if request.param == "AVX2" and library.wide_registers():
+        monkeypatch.setattr(library, "wide_registers", lambda: False)
+        monkeypatch.setattr(library, "compiled", _compiled_for_avx2)
+    elif request.param == "AVX-512":
+        request.getfixturevalue("avx512")
+
+
+@pytest.fixture
+def avx512():
+    if not library.wide_registers():
+        pytest.skip("needs AVX-512")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""A ResNet gives the same with the kernels as without, and goes without wherever they do not apply."""
+"""A network gives the same with the kernels as without, and goes without wherever they do not apply."""
 
 import copy
 from contextlib import nullcontext
@@ -6,15 +6,17 @@ from functools import partial
 
 import pytest
 import torch
-from building import METHODS, make_spec, records, trained, weights
+from building import METHODS, everything, make_spec, records, trained, weights
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from cltune.engine.contracts import check_first_loss
 from cltune.engine.devices import configured
+from cltune.engine.tape import Tape
 from cltune.engine.traits import CPU, traits_of
 from cltune.kernels import library
-from cltune.models.backbones import ResidualBlock, resnet
+from cltune.kernels.linear import Linear
+from cltune.models.backbones import ProjectingBlock, ResidualBlock, resnet
 from cltune.notices import notice
 
 FROZEN = ("simplecil", "ridge", "ranpac", "l2p")
@@ -86,8 +88,46 @@ def test_a_plug_in_may_differentiate_it_in_any_way(use, called):
     assert {"convolve", "normalize"} <= called
 
 
+@pytest.mark.usefixtures("avx512")
+@pytest.mark.parametrize("use", [first_order, second_order, frozen_weights])
+def test_and_so_the_linear_layer_and_a_strided_convolution(use, called):
+    block, x = nn.Sequential(ProjectingBlock(8, 16), nn.Flatten(), Linear(256, 5)), torch.randn(3, 8, 8, 8)
+    exact = use(copy.deepcopy(block).double(), x.double().requires_grad_())
+    assert distance(use(block, x.requires_grad_()), exact) < 1e-4
+    assert {"unfold", "linear"} <= called
+
+
+MLP = {"model.name": "mlp", "model.hidden": [500, 20]}
+SLIM = {"model.name": "slim-resnet18", "model.width": 8, "data.size": 16}
+
+
+@pytest.mark.usefixtures("avx512")
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [*((MLP, name) for name in ("er", "hnet", "mir", "agem")), (SLIM, "derpp"), (SLIM, "lwf")],
+)
+def test_a_recording_has_the_kernels_and_changes_no_bit(model, name, called, monkeypatch, caplog):
+    notice.cache_clear()
+    settings = {"method.name": name, "data.tasks": 2, "train.steps": 12, "train.precision": "float32"}
+    spec, recorded = make_spec(model | settings | {"train.lr": 0.001}), set()
+    record = Tape.record
+    monkeypatch.setattr(Tape, "record", lambda *given: recorded.add(given[1]) or record(*given))
+    (captured,), (plain,) = trained(spec), trained(spec, capture=False)
+    assert "linear_gradients" in recorded and caplog.text == ""
+    assert torch.equal(everything(captured), everything(plain))
+
+
+@pytest.mark.usefixtures("avx512")
+def test_only_a_large_mlp_has_kernels(called):
+    for hidden, whose in (([100, 100], "torch"), ([500, 20], "cltune")):
+        (record,) = records(make_spec({"model.hidden": hidden, "train.precision": "float32"}))
+        assert (record.environment["kernels"], bool(called)) == (whose, whose == "cltune")
+
+
 @pytest.mark.parametrize(("width", "height", "kernels"), [(6, 8, set()), (16, 6, {"normalize"})])
-def test_other_shapes_are_left_to_torch(width, height, kernels, called):
+def test_without_avx512_other_shapes_are_left_to_torch(width, height, kernels, called, monkeypatch):
+    library.compiled()
+    monkeypatch.setattr(library, "wide_registers", lambda: False)
     block, x = ResidualBlock(width, width, bias=False).eval(), torch.randn(3, width, height, 8)
     with torch.no_grad():
         assert distance([block(x)], [block.double()(x.double())]) < 1e-6

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from cltune.kernels.batch_norm import NormReLU
-from cltune.kernels.convolution import Conv3x3
+from cltune.kernels.convolution import Conv1x1, Conv3x3
+from cltune.kernels.linear import Linear
 
-CHANNELS = st.sampled_from([8, 12, 16, 20, 32, 40, 48, 64])
+CHANNELS = st.sampled_from([8, 12, 16, 20, 32, 40, 48, 64, 80, 132])
 with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
@@ -40,6 +41,7 @@ def with_gradients(function, layer, inputs, gradient):
     return y, *torch.autograd.grad(y, [*inputs, *layer.parameters()], gradient)
 
 
+@pytest.mark.usefixtures("registers")
 @with_fixture
 @given(st.integers(1, 7), CHANNELS, CHANNELS, st.integers(1, 5), st.integers(1, 5), st.booleans(), LAYOUTS)
 def test_convolution_and_its_gradients(called, batch, inputs, outputs, rows, columns, bias, layout):
@@ -55,6 +57,53 @@ def test_convolution_and_its_gradients(called, batch, inputs, outputs, rows, col
     assert {"convolve", "filter_gradient"} <= called
 
 
+@pytest.mark.usefixtures("avx512")
+@with_fixture
+@given(
+    st.sampled_from([(Conv3x3, 1), (Conv3x3, 2), (Conv3x3, 3), (Conv1x1, 1), (Conv1x1, 2)]),
+    st.tuples(st.integers(1, 5), st.integers(1, 21), st.sampled_from([1, 2, 5, 6]), st.integers(1, 12)),
+    CHANNELS,
+    LAYOUTS,
+)
+def test_any_other_convolution_and_its_gradients(called, kind, shape, outputs, layout):
+    called.clear()
+    (make, stride), x = kind, images(*shape, layout=layout)
+    layer = make(shape[1], outputs, stride, True)
+    plain = twin(layer, nn.Conv2d(shape[1], outputs, make.side, stride, make.side // 2))
+    gradient = images(*plain(x.double()).shape, layout=layout)
+    assert_close(
+        with_gradients(layer, layer, [x], gradient), with_gradients(plain, plain, [x], gradient.double())
+    )
+    assert called == {"unfold", "linear", "linear_gradients", "fold"}
+
+
+@pytest.mark.usefixtures("avx512")
+@with_fixture
+@given(st.integers(1, 300), st.integers(1, 200), st.integers(1, 140), st.booleans())
+def test_a_linear_layer_and_its_gradients(called, batch, inputs, outputs, bias):
+    called.clear()
+    layer = Linear(inputs, outputs, bias)
+    plain = twin(layer, nn.Linear(inputs, outputs, bias))
+    x, gradient = images(batch, inputs, layout=None), images(batch, outputs, layout=None)
+    assert_close(
+        with_gradients(layer, layer, [x], gradient), with_gradients(plain, plain, [x], gradient.double())
+    )
+    assert called == {"linear", "linear_gradients"}
+
+
+@pytest.mark.usefixtures("avx512")
+def test_a_linear_layer_leaves_other_shapes_to_torch(called):
+    layer = Linear(4, 3)
+    assert [layer(torch.ones(shape)).shape for shape in ((4,), (2, 5, 4), (0, 4))] == [
+        (3,),
+        (2, 5, 3),
+        (0, 3),
+    ]
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        layer(torch.ones(2, 5))
+    assert not called
+
+
 def random_norm(channels):
     layer = NormReLU(channels)
     with torch.no_grad():
@@ -64,6 +113,7 @@ def random_norm(channels):
     return layer
 
 
+@pytest.mark.usefixtures("registers")
 @with_fixture
 @given(st.integers(2, 7), CHANNELS, st.integers(1, 9), st.integers(2, 9), st.integers(1, 2), LAYOUTS)
 def test_batch_norm_its_gradients_and_its_statistics(called, batch, channels, height, width, count, layout):
