@@ -10,21 +10,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import plain_loop
 from measuring import Figure, Setup, cpu_seconds, plain_data, plain_settings
-from scipy import stats
 from study_cases import EXAMPLE, example_overrides, specs_of
 
-from cltune.analysis.stats.verdicts import Comparison, comparisons
-from cltune.study.api import load_results
+if TYPE_CHECKING:
+    from cltune.analysis.stats.verdicts import Comparison
 
 POWER = 0.8
 _PLAIN_RUNS_TIMED = 20
 
 
-def fixed_draws(found: Comparison) -> int:
+def fixed_draws(found: "Comparison") -> int:
     """What a paired t test needs to reach this verdict with POWER, were it told the mean and spread."""
+    from scipy import stats
+
     judgement, rule = found.judgement, found.rule
     room = rule.margin - abs(judgement.mean) if judgement.verdict == "equivalent" else abs(judgement.mean)
     effect = room / max(judgement.error * math.sqrt(judgement.runs), 1e-9)
@@ -36,6 +38,10 @@ def fixed_draws(found: Comparison) -> int:
 
 def time_to_answer(setup: Setup) -> Iterator[Figure]:
     """The plain loop trains the whole grid, and then each arm's winner a fixed number of times."""
+    # Here, so that the cases for a GPU need none of the study's libraries.
+    from cltune.analysis.stats.verdicts import comparisons
+    from cltune.study.api import load_results
+
     overrides = example_overrides(setup)
     asked = (*overrides, "search.sampler=race", f"verdict.runs={48 if setup.quick else 192}")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,47 +1,55 @@
-"""Where a replayed update of the example study's ER spends its time, kernel by kernel."""
+"""Where a replayed ER update spends its time, kernel by kernel."""
 
-import sys
+import argparse
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 from measuring import Setup, make_spec, run_alone
+from run_cases import slim_spec, without_evaluation
 
 from cltune.engine import tape
+from cltune.spec import RunSpec
 
-PRODUCTS = ("addmm", "mm")
 
-
-def main(fashion: Path) -> None:
-    seconds: dict[str, float] = {}
+def profile(spec: RunSpec) -> None:
+    """Of the second task."""
+    seconds: dict[str, float] = defaultdict(float)
     calls: Counter[str] = Counter()
     untimed = tape._call
 
     def timed(kernel: Any) -> Callable[[], None]:
-        call, name = untimed(kernel), kernel.func.overloadpacket.__name__
+        call, name = untimed(kernel), str(kernel.func).removeprefix("aten.").partition(".")[0]
+        seconds.clear()
+        calls.clear()
 
         def run() -> None:
-            start = time.perf_counter()
+            start = time.process_time()
             call()
-            seconds[name] = seconds.get(name, 0.0) + time.perf_counter() - start
+            seconds[name] += time.process_time() - start
             calls[name] += 1
 
         return run
 
-    settings = Setup(fashion, Path(), avalanche=None, quick=False).example | {"train.ema": 0.99}
-    with patch.object(tape, "_call", timed):
-        run_alone(make_spec(settings))
+    with patch.object(tape, "_call", timed), without_evaluation():
+        run_alone(spec.stopped_after(2))
     updates, total = calls["nll_loss_forward"], sum(seconds.values())
     for name in sorted(seconds, key=seconds.__getitem__, reverse=True):
-        print(f"{name:28} {calls[name] / updates:4.1f} calls {1e6 * seconds[name] / updates:5.0f} µs")
-    share = sum(seconds[name] for name in PRODUCTS) / total
-    print(
-        f"{calls.total() / updates:.0f} kernels, {1e6 * total / updates:.0f} µs, {share:.0%} matrix products"
-    )
+        print(f"{name:28} {calls[name] / updates:3.0f} calls {seconds[name] / total:6.1%}")
+    print(f"{calls.total() / updates:.0f} kernels, {1e6 * total / updates:.0f} µs")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="Fashion-MNIST's, or with --slim CIFAR-10's")
+    parser.add_argument("--slim", action="store_true", help="the slim ResNet-18, not the example study's MLP")
+    arguments = parser.parse_args()
+    setup = Setup(arguments.folder, arguments.folder, avalanche=None, quick=False)
+    profile(slim_spec(setup, 30) if arguments.slim else make_spec(setup.example | {"train.ema": 0.99}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -145,7 +145,7 @@ def share_of_peak(work: Callable[[], Any], seconds: float) -> str:
 
     from cltune.engine import fit
 
-    with patch.object(fit, "_capturable", lambda _: False), FlopCounterMode(display=False) as counter:
+    with patch.object(fit, "_capturable", lambda *_: False), FlopCounterMode(display=False) as counter:
         work()
     return flops_share(counter.get_total_flops(), seconds)
 

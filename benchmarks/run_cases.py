@@ -1,10 +1,12 @@
 """Single runs and single steps. These need only torch, torchvision and NumPy."""
 
 import json
+import math
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -36,7 +38,7 @@ from cltune.engine import tasks
 from cltune.engine.runner import run_job
 from cltune.kernels.library import torch_kernels
 from cltune.metrics import faa
-from cltune.models.backbones import resnet
+from cltune.models.backbones import resnet, slim_resnet18
 from cltune.spec import RunSpec
 from cltune.study.running.jobs import pack
 
@@ -81,9 +83,13 @@ def one_run(setup: Setup) -> Iterator[Figure]:
         yield Figure("One ER run, against Avalanche online", "25×", f"{peer[0] / seconds:.1f}×", detail)
 
 
+def _cifar(setup: Setup) -> dict[str, object]:
+    return {"data.name": "cifar10", "data.root": setup.cifar, "data.validation": 0.001, "method.name": "er"}
+
+
 def _resnet_spec(setup: Setup, **settings: object) -> RunSpec:
-    data = {"data.name": "cifar10", "data.root": setup.cifar, "data.validation": 0.001, "method.name": "er"}
-    return make_spec(data | {"model.name": "resnet", "model.depth": 8 if setup.quick else 32} | settings)
+    model = {"model.name": "resnet", "model.depth": 8 if setup.quick else 32}
+    return make_spec(_cifar(setup) | model | settings)
 
 
 def _plain_resnet(spec: RunSpec) -> nn.Module:
@@ -96,28 +102,56 @@ def _step_flops(model: nn.Module, x: torch.Tensor) -> int:
     return counter.get_total_flops()
 
 
-def resnet_step(setup: Setup) -> Iterator[Figure]:
-    """The second task's updates. Evaluation is left out on both sides."""
-    steps = 2 if setup.quick else 8
-    fixed = _resnet_spec(setup, **{"data.per_class": 16 * steps, "train.lr": 0.01}).stopped_after(2)
-    lunch = _resnet_spec(setup, **{"weighting.name": "uncertainty"})
-    lunch = replace(fixed, weighting=lunch.weighting, train=replace(fixed.train, ema=0.99))
-    data = plain_data(fixed)
+def _plain_step(spec: RunSpec, data: plain_loop.Data, make_model: Callable[[], nn.Module]) -> float:
+    """The CPU seconds of an update in the second task, as `step_seconds` gives cltune's."""
+    rows = len(make_tasks(load_benchmark(spec.data), spec.split, spec.order).train.rows(1, 1))
+    with torch_kernels(), timing(plain_loop, "_learn", lambda *given: given[4].seen > 1.5 * rows) as seconds:
+        plain_loop.run(data, make_model, plain_settings(spec))
+    return seconds[True] / math.ceil(rows / spec.train.batch_size)
 
-    def plain_step() -> float:
-        with (
-            torch_kernels(),
-            timing(plain_loop, "_learn", lambda *given: given[4].seen > 32 * steps) as seconds,
-        ):
-            plain_loop.run(data, partial(_plain_resnet, fixed), plain_settings(fixed))
-        return seconds[True] / steps
 
+@contextmanager
+def without_evaluation() -> Iterator[None]:
     with (
         patch.object(tasks, "evaluate", lambda *_, **__: ([50.0], [50.0])),
         patch.object(plain_loop, "_accuracy", lambda *_: 0),
     ):
+        yield
+
+
+def slim_spec(setup: Setup, updates: int) -> RunSpec:
+    settings = {"model.name": "slim-resnet18", "train.batch_size": 10, "train.lr": 0.01}
+    return make_spec(_cifar(setup) | settings | {"data.per_class": 5 * updates + 1}).stopped_after(2)
+
+
+def slim_step(setup: Setup) -> Iterator[Figure]:
+    """Tasks of 200 updates, with the recording. The plain loop has none to repay, so its tasks are short."""
+    spec, short = (slim_spec(setup, 2 if setup.quick else updates) for updates in (200, 30))
+    data = plain_data(short)
+
+    def model() -> nn.Module:
+        return nn.Sequential(slim_resnet18((3, 32, 32)), nn.Linear(160, 10))
+
+    with without_evaluation():
+        turns = partial(_plain_step, short, data, model), lambda: step_seconds(spec)[1]
+        plain, ours = medians(1 if setup.quick else 3, *turns)
+    detail = f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; "
+    detail += f"{flops_share(_step_flops(model(), data.x[:20]), ours)}"
+    work = "ER step with the slim ResNet-18, against the plain loop"
+    yield Figure(work, "2.5×", f"{plain / ours:.2f}×", detail)
+
+
+def resnet_step(setup: Setup) -> Iterator[Figure]:
+    """The second task's updates. Evaluation is left out on both sides."""
+    steps = 2 if setup.quick else 8
+    fixed = _resnet_spec(setup, **{"data.per_class": 16 * steps + 1, "train.lr": 0.01}).stopped_after(2)
+    lunch = _resnet_spec(setup, **{"weighting.name": "uncertainty"})
+    lunch = replace(fixed, weighting=lunch.weighting, train=replace(fixed.train, ema=0.99))
+    data = plain_data(fixed)
+    plain_step = partial(_plain_step, fixed, data, partial(_plain_resnet, fixed))
+    with without_evaluation():
         turns = (plain_step, lambda: step_seconds(fixed)[1], lambda: step_seconds(lunch)[1])
-        plain, ours, learned = medians(1 if setup.quick else 7, *turns)
+        plain, ours, learned = medians(1 if setup.quick else 5, *turns)
         with torch.profiler.profile() as profile:
             run_alone(lunch)
     kernels = {event.key: event.self_cpu_time_total for event in profile.key_averages()}

@@ -6,6 +6,7 @@ Times are CPU seconds on one thread, unless a row says otherwise. All cases take
 import argparse
 from pathlib import Path
 
+import answer_case
 import run_cases
 import study_cases
 import torch
@@ -17,8 +18,10 @@ CASES = {
     "run": run_cases.one_run,
     "workers": study_cases.workers,
     "example": study_cases.example_study,
+    "answer": answer_case.time_to_answer,
     "digits": study_cases.digits_study,
     "resnet": run_cases.resnet_step,
+    "slim": run_cases.slim_step,
     "gpu": run_cases.gpu_study,
     "hypernet": run_cases.hypernet_step,
     "replay": run_cases.replay_step,

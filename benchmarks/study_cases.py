@@ -142,7 +142,7 @@ def _flops(specs: list[RunSpec]) -> float:
 
 
 def example_study(setup: Setup) -> Iterator[Figure]:
-    yield _against_plain("The example study, against the plain loop", "4×", EXAMPLE, example_overrides(setup))
+    yield _against_plain("The example study, against the plain loop", "5×", EXAMPLE, example_overrides(setup))
     ours = measure(EXAMPLE, example_overrides(setup))
     if peer := avalanche_run(setup):
         detail = f"Avalanche's one run, times {len(ours.faa)}"
