@@ -20,11 +20,14 @@ STUDY = Path(__file__).parents[1] / "studies" / "auto.toml"
 KEPT = FOLDER / "auto-cases.csv"
 MARGIN = 1.0
 METHODS = {"er": "ER", "derpp": "DER++", "er-ace": "ER-ACE", "lwf": "LwF", "ewc": "EWC", "si": "SI"}
-OPTIMIZERS = {"SGD": {"train.lr": 0.1}, "Adam": {"train.optimizer": "adam", "train.lr": 0.001}}
+Settings = dict[str, Any]
+OPTIMIZERS: dict[str, Settings] = {
+    "SGD": {"train.lr": 0.1},
+    "Adam": {"train.optimizer": "adam", "train.lr": 0.001},
+}
 EMA = 0.95
 UNCERTAINTY = {"weighting": {"name": "uncertainty"}, "search": {"space": {}}}
 OTHERS = ("default", "uncertainty", "LUNCH")
-Settings = dict[str, Any]
 
 
 def backbones(root: Path) -> dict[str, Settings]:

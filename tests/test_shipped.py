@@ -109,6 +109,7 @@ def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tm
     toy |= {} if ":" in given["data"]["name"] else {"data.size": 10}
     toy |= {"model.width": 2} if "resnet" in given.get("model", {}).get("name", "") else {}
     toy |= {"confirm.orders": [9], "search.space.lambda.replay": [0.5, 1]} if "confirm" in given else {}
+    toy |= {"verdict": False} if "verdict" in given else {}
     runs = cltune.run_study(study, storage=tmp_path, overrides=toy, workers=1)
     assert set(runs["arm"]) == set(given.get("arms", ["default"]))
     assert "failed" not in set(runs["status"])
@@ -128,7 +129,8 @@ def test_the_results_page_has_the_tables_that_the_exports_give():
 def test_an_export_holds_every_run_of_its_study(study, data):
     arms = load_study(study, [f"data.root={data}"]).arms
     runs = results_tables.read(study.stem)
-    assert runs["arm"].value_counts().to_dict() == {a.name: len(a.grid) * len(a.repeats) for a in arms}
+    searched = runs[runs["stage"] == "search"]
+    assert searched["arm"].value_counts().to_dict() == {a.name: len(a.grid) * len(a.repeats) for a in arms}
     assert "failed" not in set(runs["status"])
 
 

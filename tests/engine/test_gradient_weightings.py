@@ -13,7 +13,7 @@ from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.keys import Training
 from cltune.notices import notice
 
-NAMES = ["gradnorm", "dwa", "rlw", "imtl-g", "pcgrad", "famo"]
+NAMES = ["gradnorm", "dwa", "rlw", "imtl-g", "pcgrad", "famo", "auto"]
 LAMBDAS = torch.tensor([1, 0.4, 0.7]).double()
 
 

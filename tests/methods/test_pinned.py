@@ -14,6 +14,7 @@ CASES = {name: {"method.name": name, "train.lr": 0.01} for name in METHODS} | {
     "uncertainty": {"weighting.name": "uncertainty", "train.ema": 0.9, "train.momentum": 0.5},
     "balanced": {"weighting.name": "balanced", "method.name": "derpp"},
     **{name: {"weighting.name": name} for name in ("gradnorm", "dwa", "rlw", "imtl-g", "pcgrad", "famo")},
+    **{f"auto {name}": {"weighting.name": "auto", "method.name": name} for name in ("derpp", "ewc", "lwf")},
     "class-balanced": {"method.memory": "class-balanced", "train.head": "growing"},
     "adam": {"train.optimizer": "adam", "train.lr": 0.003, "train.weight_decay": 0.1, "data.augment": True},
     "resnet": {"model.name": "resnet", "model.depth": 8, "model.width": 2, "data.normalize": True},
