@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import or_
 from pathlib import Path
 from types import NoneType, UnionType
@@ -45,8 +45,17 @@ def resolve(
             raise OptionError(key, f"unknown key. {suggest(name, known)}")
         if value is REQUIRED:
             raise OptionError(key, "is required here.")
-        resolved[name] = None if value is None else _settled(coerce(value, option.annotation, key), folder)
+        if value is not None:
+            value = coerce(value, option.annotation, key) if name in given else _default(factory, name, key)
+        resolved[name] = _settled(value, folder)
     return resolved
+
+
+@cache
+def _default(factory: Callable[..., Any], name: str, key: str) -> Any:
+    """A large grid asks for each thousands of times."""
+    option = options_of(factory)[name]
+    return coerce(option.default, option.annotation, key)
 
 
 def coerce(value: Any, annotation: Any, key: str) -> Any:

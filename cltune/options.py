@@ -56,6 +56,7 @@ def options_of(factory: Callable[..., Any]) -> dict[str, Option]:
     }
 
 
+@cache
 def accepts(factory: Callable[..., Any], name: str) -> bool:
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters_of(factory).values())
     return name in options_of(factory) or (takes_any and name not in SUPPLIED)

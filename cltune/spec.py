@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -213,6 +214,19 @@ class RunSpec:
             }
         )
 
+    def repeated(self, draws: Iterable[tuple[int, Order]]) -> list["RunSpec"]:
+        """With each seed and order. What their keys share is written out once, which makes planning fast."""
+        mark = uuid.uuid4().hex  # so that no setting has it
+        shared = _json(self.identity() | {"order": mark, "seed": mark})
+        start, middle, end = shared.split(f'"{mark}"')  # the keys are sorted, so the order comes first
+        runs = []
+        for seed, order in draws:
+            key = _hashed(f"{start}{json.dumps(order)}{middle}{seed}{end}")
+            run = object.__new__(type(self))
+            vars(run).update(vars(self), seed=seed, order=order, key=key)
+            runs.append(run)
+        return runs
+
     def during(self, task: int) -> "RunSpec":
         """The settings in force during one task, as a spec with no schedule."""
         stage = dict(self.schedule[task]) if task < len(self.schedule) else {}
@@ -304,7 +318,15 @@ def order_text(order: Order) -> str:
 
 
 def digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+    return _hashed(_json(content))
+
+
+def _json(content: Any) -> str:
+    return json.dumps(content, sort_keys=True)
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _without_unset(values: dict[str, Any]) -> dict[str, Any]:

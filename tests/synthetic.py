@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cltune.conditions import condition_cells, name_under
 from cltune.records import RunRecord, TaskTrace
 from cltune.results import ArmInfo, StudyResults
 
@@ -60,11 +61,13 @@ class Planted:
     benchmark: str = BENCHMARK
     task_identity: bool = False
     tasks: int = 4
+    condition: dict[str, Any] = field(default_factory=dict)
 
     def info(self) -> ArmInfo:
         settings = {"method.name": "er", "weighting.name": "fixed", "train.ema": None}
         settings |= {"lambda.new": 1.0, LAMBDA: 1.0} | self.settings
-        return ArmInfo(self.name, settings, self.space, self.sampler, self.protocol, self.objectives)
+        name, tuning = name_under(self.name, self.condition), (self.sampler, self.protocol, self.objectives)
+        return ArmInfo(name, settings, self.space, *tuning, condition=self.condition)
 
     def configurations(self) -> list[dict[str, Any]]:
         if self.sampler == "grid":
@@ -100,6 +103,7 @@ def study(*arms: Planted, name: str = "toy", draw: int = 0) -> StudyResults:
                 values = {} if arm.protocol == "per-task" and stage == "final" else record.settings
                 rows.append(
                     {"arm": arm.name, "trial": trial, "stage": stage}
+                    | condition_cells(arm.condition)
                     | {key: _cell(values.get(key)) for key in keys}
                     | {"seed": seed, "order": order, "status": status, "benchmark": arm.benchmark}
                     | {"task_identity": arm.task_identity, "run": record.key}
@@ -193,7 +197,7 @@ def _cell(value: Any) -> Any:
 
 
 def _record(arm: Planted, stage: str, setting: dict[str, Any], seed: int, order: str, draw: int) -> RunRecord:
-    key = repr((arm.name, stage, setting, seed, order))
+    key = repr((arm.info().name, stage, setting, seed, order))
     random = _random(key, draw)
     luck = (
         arm.seed_sd * _random("seed", seed, draw).normal()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from synthetic import HOSTILE, LAMBDA, Planted, everything, hostile, study
 
-from cltune.analysis.export import export_text, finished_runs
+from cltune.analysis.export import FOR_A_PAPER, export_text, finished_runs, paper_text
 from cltune.errors import CltuneError
 
 
@@ -67,6 +67,8 @@ def test_markdown_keeps_its_columns_and_has_no_markup():
 def test_latex_compiles_with_no_package(tmp_path):
     parts = [export_text(hostile(), "latex", table) for table in ("summary", "runs")]
     parts += [export_text(everything(), "latex", table) for table in ("summary", "runs")]
+    named = study(*(Planted(arm, condition={"data set": level}) for arm in HOSTILE for level in HOSTILE[2:4]))
+    parts += [paper_text([named], "latex", table) for table in FOR_A_PAPER]
     body = "\\clearpage\n".join(parts)
     (tmp_path / "paper.tex").write_text(
         f"\\documentclass{{article}}\\begin{{document}}\n{body}\\end{{document}}", "ascii"

@@ -1,7 +1,7 @@
 """An arm as far as it can be checked without torch or data, its size included."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Repeats:
         return [(seed, order) for order in self.orders for seed in self.seeds]
 
     def runs(self, spec: RunSpec) -> list[RunSpec]:
-        return [replace(spec, seed=seed, order=order) for seed, order in self.draws]
+        return spec.repeated(self.draws)
 
 
 @dataclass(frozen=True)
