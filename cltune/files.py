@@ -50,7 +50,7 @@ def remove_partials(paths: Iterable[Path]) -> None:
     """Removes what killed writers of these files left behind."""
     wanted = set(paths)
     for folder in {path.parent for path in wanted}:
-        for partial in folder.glob("*.partial"):
+        for partial in folder.glob("*.partial*"):  # with SQLite's journal of one
             if folder / partial.name.rsplit(".", 2)[0] in wanted:
                 with contextlib.suppress(OSError):
                     partial.unlink()

@@ -55,7 +55,8 @@ def test_a_method_without_a_memory_is_trained_once_for_all_buffers(arms_of):
     [
         ('[conditions]\n"method.buffer" = [4, 4.0]', "conditions.method.buffer: lists 4 twice"),
         ('[conditions]\n"method.buffer" = 4', "must be a list"),
-        ("[conditions]\nbuffer = [4]", 'Did you mean "method.buffer"'),
+        ("[conditions]\nbuffer = [4]", "conditions.buffer: is no key"),
+        ("[conditions]\nepochs = [4]", 'Did you mean "train.epochs"'),
         ('[conditions]\n"method.bufer" = [4, 5]', "Did you mean 'buffer'"),
         (BUFFERS + "[arms]\na = { method.buffer = 9 }", "arms.a.method.buffer: must be the same for all"),
         (BUFFERS + '[search.space]\n"method.buffer" = [1, 2]', "cannot be tuned"),
