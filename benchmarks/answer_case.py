@@ -7,20 +7,15 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from statistics import fmean
 from typing import TYPE_CHECKING
 
-import plain_loop
-from measuring import Figure, Setup, cpu_seconds, plain_data, plain_settings
-from study_cases import EXAMPLE, example_overrides, specs_of
+from measuring import Figure, Setup
+from study_cases import EXAMPLE, example_overrides, plain_sample, specs_of
 
 if TYPE_CHECKING:
     from cltune.analysis.stats.verdicts import Comparison
 
 POWER = 0.8
-_PLAIN_RUNS_TIMED = 20
 
 
 def fixed_draws(found: "Comparison") -> int:
@@ -56,12 +51,7 @@ def time_to_answer(setup: Setup) -> Iterator[Figure]:
     decided = [found for found in planned if found.judgement.verdict != "undecided"]
     draws, grid = max(map(fixed_draws, decided), default=0), specs_of(EXAMPLE, overrides)
     plain_runs = len(grid) + draws * results.runs["arm"].nunique()
-
-    # One run of each setting stands for all, as the plain loop would take half an hour.
-    sample = list({replace(spec, seed=0, order=0).key: spec for spec in grid}.values())[:_PLAIN_RUNS_TIMED]
-    run = partial(plain_loop.run, plain_data(grid[0]), partial(plain_loop.mlp, 784, (100, 100)))
-    run(plain_settings(grid[0]))
-    each = fmean(cpu_seconds(partial(run, plain_settings(spec)))[0] for spec in sample)
+    each, _ = plain_sample(grid)
     detail = (
         f"{ours:.0f} s for {(stages != 'verdict').sum()} raced and {(stages == 'verdict').sum()} confirming "
         f"runs, which decide {len(decided)} of {len(planned)} comparisons; against {len(grid)} and "

@@ -109,16 +109,28 @@ def specs_of(file: Path, overrides: tuple[str, ...]) -> list[RunSpec]:
     return [run for arm in arms for point in arm.grid for run in arm.repeats.runs(point.spec)]
 
 
-def _against_plain(work: str, target: str, file: Path, overrides: tuple[str, ...]) -> Figure:
-    """The plain loop does one run for each result. Its imports and data loading are not counted; ours are."""
-    specs, ours = specs_of(file, overrides), measure(file, overrides)
+def plain_sample(specs: list[RunSpec]) -> tuple[float, dict[str, float]]:
+    """The plain loop's CPU seconds for a run, and its scores by key.
+
+    Its work does not depend on the seed or the order, so one of each stands for all.
+    """
+    sample = [spec for spec in specs if (spec.seed, spec.order) == (specs[0].seed, specs[0].order)]
     data, hidden = plain_data(specs[0]), dict(specs[0].model.options)["hidden"]
     run = partial(plain_loop.run, data, partial(plain_loop.mlp, data.x[0].numel(), hidden))
     run(plain_settings(specs[0]))
-    plain, scores = cpu_seconds(lambda: [run(plain_settings(spec)) for spec in specs])
+    seconds, scores = cpu_seconds(lambda: {spec.key: run(plain_settings(spec)) for spec in sample})
+    return seconds / len(sample), scores
+
+
+def _against_plain(work: str, target: str, file: Path, overrides: tuple[str, ...]) -> Figure:
+    """The plain loop's imports and data loading are not counted; ours are."""
+    specs, ours = specs_of(file, overrides), measure(file, overrides)
+    each, scores = plain_sample(specs)
+    plain = each * len(specs)
     detail = (
-        f"{len(specs)} results: {ours.cpu:.0f} s against {plain:.0f} s; mean FAA "
-        f"{fmean(ours.faa.values()):.1f} and {fmean(scores):.1f}; {flops_share(_flops(specs), ours.cpu)}; "
+        f"{len(specs)} results: {ours.cpu:.0f} s against {plain:.0f} s; mean FAA of {len(scores)} "
+        f"{fmean(ours.faa[key] for key in scores):.1f} and {fmean(scores.values()):.1f}; "
+        f"{flops_share(_flops(specs), ours.cpu)}; "
         + ", ".join(f"{part} {seconds:.1f} s" for part, seconds in ours.parts.items())
     )
     return Figure(work, target, f"{plain / ours.cpu:.2f}×", detail)

@@ -33,6 +33,11 @@ def test_the_built_in_study_runs_from_an_installed_copy(source, tmp_path):
     assert output(sys.executable, "-c", "import cltune; print(cltune.__file__)").startswith(str(site))
     kernels = {path.name for path in (ROOT / "cltune" / "kernels").glob("*.[ch]")}
     assert kernels and kernels <= {path.name for path in (site / "cltune" / "kernels").iterdir()}
+    if source == "git":  # pip builds the same wheel, which need not train twice
+        assert "my-study" in output(site / "bin" / "cltune", "init") + (work / "study.toml").read_text(
+            "utf-8"
+        )
+        return
     small = ["--set", "seeds=[0]", "--set", "orders=[0]", "--set", "data.per_class=16", "--workers", "1"]
     printed = output(site / "bin" / "cltune", "run", *small, "--set", "verdict.runs=2")
     assert "54 runs trained" in printed and "Verdicts" in printed

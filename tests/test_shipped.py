@@ -7,6 +7,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import auto_table
+import claim_tables
 import numpy as np
 import pytest
 import results_tables
@@ -23,6 +25,7 @@ ROOT = Path(__file__).parents[1]
 STUDIES = sorted(
     path for path in (ROOT / "studies").rglob("*.toml") if path.parent.name not in ("own", "outside")
 )
+STUDIES.remove(ROOT / "studies" / "auto.toml")
 STUDIES.remove(PAPER := ROOT / "studies" / "paper.toml")
 STUDIES.remove(DIGITS := ROOT / "studies" / "pretrained" / "digits.toml")
 SMALL = {
@@ -43,11 +46,13 @@ def data(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
     for name in ("MNIST", "FashionMNIST"):
         (folder := root / name / "raw").mkdir(parents=True)
-        labels = np.arange(180, dtype=np.uint8) % 10
+        labels = np.arange(360) // 18 % 10  # so that each of 18 interleaved tasks has every class
         for split in ("train", "t10k"):
             images = struct.pack(">4I", 2051, len(labels), 28, 28) + rng.bytes(len(labels) * 784)
             (folder / f"{split}-images-idx3-ubyte").write_bytes(images)
-            (folder / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 2049, 180) + bytes(labels))
+            (folder / f"{split}-labels-idx1-ubyte").write_bytes(
+                struct.pack(">2I", 2049, 360) + bytes([*labels])
+            )
     for cifar, classes, copies in ((CIFAR10, 10, 1), (CIFAR100, 100, 2)):
         (folder := root / cifar.folder).mkdir()
         (folder / cifar.meta).write_bytes(
@@ -120,9 +125,19 @@ def test_the_study_for_a_paper_crosses_its_arms_with_its_conditions(data, tmp_pa
     assert f"{3 * 9 * 3 * 2 * 3} runs needed" in capsys.readouterr().out
 
 
-def test_the_results_page_has_the_tables_that_the_exports_give():
-    page = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
-    assert [table for table in results_tables.tables() if f"\n\n{table}\n\n" not in page] == []
+def test_the_pages_have_the_tables_that_the_exports_give():
+    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    tables = (*results_tables.tables(), *claim_tables.tables(), auto_table.results())
+    assert [table for table in tables if f"\n\n{table}\n\n" not in pages] == []
+
+
+def test_a_case_of_auto_is_set_against_the_grid(tmp_path):
+    toy = {"data.tasks": 2, "data.per_class": 8, "model.hidden": [4], "verdict.runs": 2}
+    case = auto_table.measured("case", toy, storage=tmp_path, workers=1)
+    fresh = (
+        cltune.load_runs("case", storage=tmp_path).query("stage == 'verdict'").groupby("arm")["faa"].mean()
+    )
+    assert case["difference"] == pytest.approx(fresh["auto"] - fresh["grid"])
 
 
 @pytest.mark.parametrize("study", sorted((ROOT / "studies" / "results").glob("*.toml")), ids=lambda p: p.stem)

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from cltune.data.standard import digits
 from cltune.data.tasks import make_tasks
 from cltune.engine.traits import build_network
 from cltune.errors import OptionError
-from cltune.spec import Split
+from cltune.spec import OutsideSpec, Split, Trainer
 
 DATA = digits()
 
@@ -155,3 +156,11 @@ def test_forward_transfer_against_an_untrained_network():
     ]
     assert records(r.spec)[0].scores()["fwt_untrained"] == pytest.approx(expected[0] - expected[1]) != 0
     assert torch.equal(everything(r.run), everything(trained(make_spec(settings))[0]))
+
+
+@pytest.mark.parametrize("order", [3, "natural", "standard", tuple(range(9, -1, -1))])
+def test_a_repeat_has_the_key_that_it_would_have_if_built_alone(order):
+    for spec in (make_spec(), OutsideSpec.of(Trainer(command=("a", '"seed"'), options=(("order", 1),)))):
+        (repeat,) = spec.repeated([(2**40, order)])
+        alone = replace(spec, seed=2**40, order=order)
+        assert (repeat, repeat.key) == (alone, alone.key)

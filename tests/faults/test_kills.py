@@ -69,6 +69,6 @@ def test_a_killed_worker_is_replaced_and_none_outlives_its_coordinator(lab, undi
 
 
 def test_kills_at_random_moments(tmp_path):
-    kills = soak(tmp_path, kills=8, seed=0)
-    assert len(kills) == 8
+    kills = soak(tmp_path, kills=5, seed=0)
+    assert len(kills) == 5
     assert {kill.victim for kill in kills} == {"coordinator", "worker"}

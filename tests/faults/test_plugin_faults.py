@@ -35,7 +35,8 @@ def test_one_configuration_fails_and_a_later_run_retries_it(lab, undisturbed):
     hit = (runs["lambda.replay"] == 2) & (runs["seed"] == 0)
     assert set(runs[hit]["status"]) == {"failed"}
     assert runs[hit]["faa"].isna().all()
-    assert_same(runs[~hit], undisturbed[~hit])
+    assert_same(runs[~hit].drop(columns="chosen"), undisturbed[~hit].drop(columns="chosen"))
+    assert set(runs[runs["chosen"]]["lambda.replay"]) == {0.5}  # a trial that lacks runs cannot win
     assert [trial.state for trial in lab.trials()["tiny/plain"]] == [TrialState.COMPLETE, TrialState.FAIL]
     status = lab.command("status", "tiny").succeed()
     assert "finished with failures" in status

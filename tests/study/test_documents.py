@@ -48,7 +48,12 @@ def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatc
     monkeypatch.setattr("cltune.study.running.coordinator.cores", lambda: 1)
     lines = [line for block in blocks("../README", "sh") for line in block.splitlines()]
     lines += blocks("report", "sh")[0].replace("NAME", "my-study").splitlines()
-    type_in(line for line in lines if line.startswith("cltune") and not re.search("pdf|dashboard", line))
+    init, *rest = (line for line in lines if line.startswith("cltune") and not re.search("pdf|dashb", line))
+    type_in([init])
+    starter = Path("study.toml").read_text(encoding="utf-8")
+    short = starter.replace("runs = 200", "runs = 2").replace("epochs = 5", "epochs = 1")
+    Path("study.toml").write_text(short, encoding="utf-8")
+    type_in(rest)
     assert "Which is better?" in Path("report/index.html").read_text(encoding="utf-8")
     assert "arm,trial,stage" in capsys.readouterr().out
 

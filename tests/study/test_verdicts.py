@@ -33,6 +33,7 @@ method.buffer = 39
 [arms.forgetful]
 method.name = "finetune"
 """
+QUIET = ["--no-report"]
 
 
 def close_pair(verdicts):
@@ -109,10 +110,10 @@ def test_a_raised_budget_goes_on_and_ends_as_one_given_at_once(run, command):
 
 
 def test_a_lowered_budget_loses_no_run(run):
-    run("verdict.runs=9")
-    assert "0 runs trained" in run("verdict.runs=6")
+    run("verdict.runs=9", options=QUIET)
+    assert "0 runs trained" in run("verdict.runs=6", options=QUIET)
     assert set(cltune.load_verdicts("s")["runs"]) == {6}
-    assert "0 runs trained" in run("verdict.runs=9")
+    assert "0 runs trained" in run("verdict.runs=9", options=QUIET)
 
 
 def test_against_plans_only_the_comparisons_with_one_arm(run):
@@ -128,7 +129,7 @@ def test_against_plans_only_the_comparisons_with_one_arm(run):
 def test_minutes_end_the_stage_and_a_rerun_spends_no_more(run):
     assert "The budget ended" in run("verdict.minutes=0.00001")
     assert set(cltune.load_verdicts("s")["runs"]) == {2}
-    assert "0 runs trained" in run("verdict.minutes=0.00001")
+    assert "0 runs trained" in run("verdict.minutes=0.00001", options=QUIET)
     run("verdict.minutes=10", "verdict.runs=7")
     assert set(cltune.load_verdicts("s")["runs"]) == {7}
 
@@ -182,7 +183,7 @@ def test_every_way_of_tuning_gets_verdicts_on_the_studys_own_benchmark(run, sett
     run("verdict.runs=3", *settings)
     assert list(cltune.load_verdicts("s")["runs"]) == [3, 3, 3]
     assert draws().groupby("benchmark").size().tolist() == [9]
-    assert "0 runs trained" in run("verdict.runs=3", *settings)
+    assert "0 runs trained" in run("verdict.runs=3", *settings, options=QUIET)
 
 
 def test_the_ablation_is_judged_on_the_same_draws(run):
