@@ -234,6 +234,17 @@ def hypernet_step(setup: Setup) -> Iterator[Figure]:
     )
 
 
+def auto_run(setup: Setup) -> Iterator[Figure]:
+    """With replay it adds a norm to each update, and with a penalty a product."""
+    penalty = {"method.name": "si", "data.scenario": "task"}
+    for name, settings in (("ER", setup.example), ("SI", setup.example | penalty)):
+        specs = [make_spec(settings | {"weighting.name": weighting}) for weighting in ("fixed", "auto")]
+        turns = [lambda spec=spec: cpu_seconds(partial(run_alone, spec))[0] for spec in specs]
+        fixed, auto = medians(1 if setup.quick else 5, *turns)
+        work = f"One {name} run with `auto`, against a fixed λ"
+        yield Figure(work, "at most 1.3×", f"{auto / fixed:.2f}×", f"{auto:.2f} s against {fixed:.2f} s")
+
+
 def replay_step(setup: Setup) -> Iterator[Figure]:
     small, large = (make_spec(setup.example | {"method.buffer": size}) for size in (2000, 20000))
     turns = [[step_seconds(spec) for spec in (small, large)] for _ in range(1 if setup.quick else 5)]

@@ -25,6 +25,7 @@ CASES = {
     "gpu": run_cases.gpu_study,
     "hypernet": run_cases.hypernet_step,
     "replay": run_cases.replay_step,
+    "auto": run_cases.auto_run,
     "scaling": study_cases.scaling,
 }
 

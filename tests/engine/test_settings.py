@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from building import everything, make_spec, records, trained, weights
+from building import TESTS, everything, make_spec, records, trained, weights
 from plainly import Repeat
 
 import cltune
@@ -160,7 +160,8 @@ def test_forward_transfer_against_an_untrained_network():
 
 @pytest.mark.parametrize("order", [3, "natural", "standard", tuple(range(9, -1, -1))])
 def test_a_repeat_has_the_key_that_it_would_have_if_built_alone(order):
-    for spec in (make_spec(), OutsideSpec.of(Trainer(command=("a", '"seed"'), options=(("order", 1),)))):
+    trainer = Trainer(None, ("a", '"seed"'), (("order", 1),), TESTS)
+    for spec in (make_spec(), OutsideSpec.of(trainer)):
         (repeat,) = spec.repeated([(2**40, order)])
         alone = replace(spec, seed=2**40, order=order)
         assert (repeat, repeat.key) == (alone, alone.key)
