@@ -97,7 +97,7 @@ def results() -> str:
             f"{case.backbone}, {case.method}, {case.optimizer}",
             f"{case.grid:.1f} at {case.chosen}",
             f"{signed(case.difference, 1)} [{signed(case.low, 1)}, {signed(case.high, 1)}]",
-            case.verdict + "*" * (case.basis != "mean" and case.verdict != "undecided"),
+            case.verdict + "\\*" * (case.basis != "mean" and case.verdict != "undecided"),
             target(case),
             *(signed(getattr(case, other), 1) for other in OTHERS),
         ]

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/results.md from the CSV exports in studies/results. It trains nothing."""
+"""Prints the tables of docs/experiments.md from the CSV exports in studies/results. It trains nothing."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +23,7 @@ PARTS_HEADER = (
     "EMA − fixed",
     "LUNCH − EMA",
 )
-FAMILIES = 3  # as in related_tasks.py
+FAMILIES = 6  # as in related_tasks.py
 HIGH_START = 10  # the factor on σ² in lunch-cifar*-high.toml
 
 
@@ -185,10 +185,10 @@ def related_tasks() -> str:
         scored = arm(tasks, name).query("task > @FAMILIES").dropna(subset="note.h_scores")
         best = scored["note.h_scores"].map(lambda text: 1 + np.argmax(json.loads(text))).astype(int)
         found = f"{((scored['task'] - best) % FAMILIES == 0).sum()} of {len(scored)}" if len(scored) else ""
-        change = interval(gap - gaps["hnet"], 3) if name != "hnet" else ""
+        change = interval(gap - gaps["hnet-random"], 3) if name != "hnet-random" else ""
         rows.append([f"`{name}`", found, interval(gap, 3), change])
     return table(
-        ("Arm", "Top H-score is a relative", "Distance, related − unrelated", "Minus `hnet`'s"), rows
+        ("Arm", "Top H-score is a relative", "Distance, related − unrelated", "Minus `hnet-random`'s"), rows
     )
 
 
