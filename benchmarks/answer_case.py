@@ -38,7 +38,7 @@ def time_to_answer(setup: Setup) -> Iterator[Figure]:
     from cltune.study.api import load_results
 
     overrides = example_overrides(setup)
-    asked = (*overrides, "search.sampler=race", f"verdict.runs={48 if setup.quick else 192}")
+    asked = (*overrides, "search.sampler=race", "verdict.runs=48")
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "cltune.study", "run", str(EXAMPLE), "--storage", folder]
         command += ["--no-report"]

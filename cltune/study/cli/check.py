@@ -30,7 +30,7 @@ _SETTINGS = {
     "train.batch_size": 10,
 }
 # Each model's settings, the runs in its stack, and the updates of a task when it is timed.
-_MODELS = {"mlp": ({}, 8, 400), "resnet": ({"model.depth": 8}, 4, 100), "zenke": ({}, 4, 100)}
+_MODELS = {"mlp": ({}, 8, 200), "resnet": ({"model.depth": 8}, 4, 50), "zenke": ({}, 4, 50)}
 _UPDATES_COMPARED = 12
 _COLUMNS = "  {:<7}{:<19}{:>11}{:>11}{:>10}  {}"
 
