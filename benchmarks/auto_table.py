@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from results_tables import FOLDER, signed, table
+from results_tables import FOLDER, bracketed, signed, starred, table
 
 import cltune
 from cltune.analysis.arms import count_status
@@ -96,8 +96,8 @@ def results() -> str:
         [
             f"{case.backbone}, {case.method}, {case.optimizer}",
             f"{case.grid:.1f} at {case.chosen}",
-            f"{signed(case.difference, 1)} [{signed(case.low, 1)}, {signed(case.high, 1)}]",
-            case.verdict + "\\*" * (case.basis != "mean" and case.verdict != "undecided"),
+            bracketed(case.difference, case.low, case.high),
+            starred(case.verdict, case.basis != "mean"),
             target(case),
             *(signed(getattr(case, other), 1) for other in OTHERS),
         ]

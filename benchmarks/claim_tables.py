@@ -5,9 +5,19 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 import pandas as pd
-from results_tables import arm, at_chosen_weights, difference, read, score, signed, table
+from results_tables import (
+    arm,
+    at_chosen_weights,
+    bracketed,
+    difference,
+    paired,
+    read,
+    score,
+    signed,
+    starred,
+    table,
+)
 
-from cltune.analysis.arms import DRAW
 from cltune.analysis.stats.intervals import crossed_estimate, full_block
 from cltune.analysis.stats.sequential import Judgement, Rule, draws_to_decide, judge, verdict_of
 
@@ -25,8 +35,7 @@ class Measured:
 
     def cells(self) -> list[str]:
         found = self.found
-        interval = f"{signed(found.mean, 1)} [{signed(found.low, 1)}, {signed(found.high, 1)}]"
-        verdict = found.verdict + "\\*" * (self.rough and found.verdict != "undecided")
+        interval, verdict = bracketed(found.mean, found.low, found.high), starred(found.verdict, self.rough)
         return [interval, str(found.runs), verdict, self.owed, f"`{self.study}`"]
 
 
@@ -36,10 +45,6 @@ def owed(first: pd.DataFrame, second: pd.DataFrame, rule: Rule) -> str:
         return "over 10,000 draws"
     hours = draws * (fmean(first["seconds"]) + fmean(second["seconds"])) / 3600
     return f"{draws} draws, {hours:.{0 if hours > 2 else 1}f} h"
-
-
-def paired(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:
-    return first.set_index(DRAW)["faa"] - second.set_index(DRAW)["faa"]
 
 
 def at_hand(study: str, first: pd.DataFrame, second: pd.DataFrame, margin: float = 1.0) -> Measured:

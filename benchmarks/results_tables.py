@@ -51,15 +51,27 @@ def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
     return text + f" ({diverged})" * bool(diverged)
 
 
+def bracketed(mean: float, low: float, high: float, digits: int = 1) -> str:
+    return f"{signed(mean, digits)} [{signed(low, digits)}, {signed(high, digits)}]"
+
+
+def starred(verdict: str, lesser: bool) -> str:
+    return verdict + "\\*" * (lesser and verdict != "undecided")
+
+
 def interval(by_draw: pd.Series, digits: int = 1) -> str:
     estimate = crossed_estimate(full_block(by_draw))
     mean, half = estimate.mean, estimate.half_width()
-    return f"{signed(mean, digits)} [{signed(mean - half, digits)}, {signed(mean + half, digits)}]"
+    return bracketed(mean, mean - half, mean + half, digits)
+
+
+def paired(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:
+    return first.set_index(DRAW)["faa"] - second.set_index(DRAW)["faa"]
 
 
 def difference(first: pd.DataFrame, second: pd.DataFrame, digits: int = 1) -> str:
     """Over the seeds and orders that both have."""
-    return interval(first.set_index(DRAW)["faa"] - second.set_index(DRAW)["faa"], digits)
+    return interval(paired(first, second), digits)
 
 
 def parts_row(title: str, runs: pd.DataFrame, names: Sequence[str] = PARTS) -> list[str]:
