@@ -41,9 +41,29 @@ SMALL = {
     "method.projection": 8,
 }
 
+NORMALISED = {"model.name": "custom.py:normalised"}
+EVERY_PART = {
+    **{name: NORMALISED | {"method.name": name, "train.optimizer": "adam"} for name in METHODS},
+    **{
+        f"weighting {name}": {"method.name": "derpp", "weighting.name": name, "train.momentum": 0.5}
+        for name in registry.BUILT_IN["weighting"]
+    },
+    "resnet": {"model.name": "resnet", "model.depth": 8, "model.width": 2, "data.normalize": True},
+    "zenke": {"model.name": "zenke", "data.size": 10, "data.scenario": "task", "train.weight_decay": 0.1},
+    "permuted": {"data.permute": True, "data.scenario": "domain", "train.schedule": "cosine"},
+    "growing": {"train.head": "growing", "method.memory": "class-balanced", "train.eval_ahead": True},
+}
+
 
 def method_class(name):
     return registry.import_attribute(registry.BUILT_IN["method"][name])
+
+
+def with_extras(settings, eval_every=2):
+    """An average and evaluations during training, where the method has them."""
+    method = method_class(settings.get("method.name", "er"))
+    extras = {} if method.no_ema else {"train.ema": 0.9}
+    return extras | ({} if method.no_eval_every else {"train.eval_every": eval_every}) | settings
 
 
 def make_spec(settings=None, seed=0, order=0, **fields):

@@ -1,15 +1,24 @@
 """Replaces an update with a recording of it, once the two have been seen to agree."""
 
 from collections.abc import Callable
-from functools import cache
 
 import torch
 from torch import Tensor
 
 from cltune.engine.tape import Tape
+from cltune.engine.traits import Traits
+from cltune.kernels.library import switched_off
 from cltune.notices import first_line, notice
+from cltune.spec import RunSpec
 
 Update = Callable[[], None]
+
+
+def may_be_captured(spec: RunSpec, traits: Traits) -> bool:
+    """A recording would miss a plug-in's state in Python, so a plug-in must say that it has none."""
+    parts = (spec.method, spec.weighting)
+    declared = all(getattr(part.factory, "capturable", part.plugin is None) for part in parts)
+    return declared and traits.capturable and not switched_off("CLTUNE_CAPTURE")
 
 
 class Captured:
@@ -42,7 +51,11 @@ class Captured:
         try:
             replay = record()
             replay()
-            agreed = all(map(self._agree, before, self._mutable, eager))
+            # Read back together, as each reading makes a GPU wait.
+            same = torch.stack([(a == b).all() for a, b in zip(self._mutable, eager, strict=True)]).tolist()
+            agreed = all(
+                same[at] or self._close(before[at], self._mutable[at], eager[at]) for at in range(len(same))
+            )
             obstacle = None if agreed else "its recording gave other numbers"
         except RuntimeError as error:
             obstacle = first_line(error)
@@ -51,10 +64,8 @@ class Captured:
             notice(f"A training step runs uncaptured, and so more slowly: {obstacle}.")
         return None if obstacle else replay
 
-    def _agree(self, before: Tensor, replayed: Tensor, eager: Tensor) -> bool:
-        """Equal, or for each run within 1% of what the update changed: GPU kernels add in any order."""
-        if torch.equal(replayed, eager):
-            return True
+    def _close(self, before: Tensor, replayed: Tensor, eager: Tensor) -> bool:
+        """For each run within 1% of what the update changed: GPU kernels add in any order."""
         rows = self._runs if eager.shape[:1] == (self._runs,) else 1
         before, replayed, eager = (value.reshape(rows, -1).double() for value in (before, replayed, eager))
         change, error = (eager - before).norm(dim=1), (eager - replayed).norm(dim=1)
@@ -76,24 +87,14 @@ def _prepare_tape(update: Update) -> Callable[[], Update]:
 
 
 def _prepare_graph(update: Update) -> Callable[[], Update]:
-    """Makes this update on the stream that will record, so cuDNN and cuBLAS set up outside the graph."""
-    side = _side_stream(torch.cuda.current_device())
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        update()
-    torch.cuda.current_stream().wait_stream(side)
+    """A plain update comes first, so that cuDNN and cuBLAS set up outside the graph."""
+    update()
 
     def record() -> Update:
         graph = torch.cuda.CUDAGraph()
-        # After a failed capture, torch's own context would leave the side stream current.
-        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
+        # On the lane's own stream: graphs from one stream share cuBLAS's workspace, and must not run at once.
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
             update()
         return graph.replay
 
     return record
-
-
-@cache
-def _side_stream(device: int) -> torch.cuda.Stream:
-    """One for all graphs, as cuBLAS keeps a workspace for each stream that it has met."""
-    return torch.cuda.Stream(device)

@@ -1,4 +1,4 @@
-"""The one training loop: a stack of runs through one phase."""
+"""The one training loop: stacks of runs through one phase."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cltune.engine.capture import Captured
+from cltune.engine.capture import Captured, may_be_captured
 from cltune.engine.devices import seeded
 from cltune.engine.draws import Chunk, Feed, Timetable
 from cltune.engine.evaluate import at_chance, evaluate
+from cltune.engine.lanes import side_by_side
 from cltune.engine.run import Accuracies, Run
 from cltune.engine.stack import layout, leaves
 from cltune.engine.step import Step
 from cltune.engine.watch import random_state
 from cltune.errors import OptionError
-from cltune.kernels.library import switched_off
 from cltune.methods.base import Phase
 from cltune.models.network import Tensors
 from cltune.spec import Train
@@ -71,41 +71,60 @@ def stack_signature(run: Run, phase: Phase) -> Any:
     )
 
 
-def fit(runs: Sequence[Run], phases: Sequence[Phase], capture: bool = True) -> None:
+def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool) -> None:
     """Changes the runs only at the very end, so after an error they can be tried again."""
-    first, phase = runs[0], phases[0]
-    timetable, step = timetable_of(first, phase), Step(runs, phases)
-    feeds, feed_of = _feeds(runs, phases, timetable, step.noise)
-    stretch = max(4, math.ceil(timetable.updates / _STRETCHES))
-    ends: list[int] = []
-    means: list[Tensor] = []
-    evaluations: dict[int, list[dict[str, Accuracies]]] = {}
-    factor, every = 1.0, first.train.eval_every
+    first = runs[0]
+    stacks = [_Stack(runs[at : at + stack], phases[at : at + stack]) for at in range(0, len(runs), stack)]
+    generators = partial(random_state, first.device) if len(runs) > 1 else tuple
     with (
         seeded(first.device, first.spec.seed, first.state.task.index, first.phases, "layers"),
         first.watched(),
-        first.watch.over("its state", lambda: (step.kept, step.weights.weighting, phase.transform)),
-        first.watch.over("a random generator", random_state if len(runs) > 1 else tuple),
+        first.watch.over("its state", lambda: (stacks[0].step.kept, stacks[0].step.weights.weighting)),
+        first.watch.over("its state", lambda: phases[0].transform),
+        first.watch.over("a random generator", generators),
     ):
-        updates = _updates(step, first, feeds, feed_of, capture and _capturable(first, len(runs)))
+        side_by_side(first.device, [each.train(capture) for each in stacks])
+    for each in stacks:
+        each.write_back()
+
+
+class _Stack:
+    def __init__(self, runs: Sequence[Run], phases: Sequence[Phase]) -> None:
+        self._runs, self._phase = runs, phases[0]
+        self._timetable, self.step = timetable_of(runs[0], phases[0]), Step(runs, phases)
+        self._feeds, self._feed_of = _feeds(runs, phases, self._timetable, self.step.noise)
+        self._means: dict[int, Tensor] = {}  # by the update at which a stretch ended
+        self._evaluations: dict[int, list[dict[str, Accuracies]]] = {}
+
+    def train(self, capture: bool) -> Iterator[bool]:
+        """Yields after each update."""
+        runs, first, timetable, step = self._runs, self._runs[0], self._timetable, self.step
+        stretch = max(4, math.ceil(timetable.updates / _STRETCHES))
+        factor, every, last_end = 1.0, first.train.eval_every, 0
+        updates = _updates(step, first, self._feeds, self._feed_of, capture and _capturable(first, len(runs)))
         for done, update in enumerate(updates, start=1):
-            due = _rate_factor(first.train, timetable, done - 1) if phase.lr is None else 1.0
+            due = _rate_factor(first.train, timetable, done - 1) if self._phase.lr is None else 1.0
             if due != factor:
                 step.scale_rate(factor := due)
             update()
+            yield True
             if every and (first.trace.steps + done) % every == 0:
-                evaluations[done] = [_evaluate_now(run, step, position) for position, run in enumerate(runs)]
+                self._evaluations[done] = [_evaluate_now(run, step, at) for at, run in enumerate(runs)]
             if done % stretch == 0 or done == timetable.updates:
-                means.append(step.sums.cpu().view(2, len(runs), -1) / (done - (ends[-1] if ends else 0)))
-                ends.append(done)
+                self._means[done] = means = step.sums.cpu().view(2, len(runs), -1) / (done - last_end)
+                last_end = done
                 step.sums.zero_()
-                if not means[-1][0].isfinite().all(dim=1).any():
-                    break
-    step.write_back()
-    for position, (run, trajectory) in enumerate(zip(runs, torch.stack(means, -1).unbind(1), strict=True)):
-        run.memory = feeds[feed_of[position]].memory
-        run.largest_stack = max(run.largest_stack, len(runs))
-        _log(run, ends, trajectory, {done: scores[position] for done, scores in evaluations.items()})
+                if not means[0].isfinite().all(dim=1).any():
+                    return
+
+    def write_back(self) -> None:
+        self.step.write_back()
+        trajectories = torch.stack(list(self._means.values()), -1).unbind(1)
+        for position, (run, trajectory) in enumerate(zip(self._runs, trajectories, strict=True)):
+            run.memory = self._feeds[self._feed_of[position]].memory
+            run.largest_stack = max(run.largest_stack, len(self._runs))
+            evaluations = {done: scores[position] for done, scores in self._evaluations.items()}
+            _log(run, list(self._means), trajectory, evaluations)
 
 
 def _feeds(
@@ -161,16 +180,13 @@ def _fixed_inputs(chunk: Chunk, runs: int, channels_last: bool) -> Tensors:
 
 
 def _capturable(run: Run, runs: int) -> bool:
-    """A recording would miss a plug-in's state in Python, so a plug-in must say that it has none."""
-    parts = (run.spec.method, run.spec.weighting)
-    declared = all(getattr(part.factory, "capturable", part.plugin is None) for part in parts)
     brief = run.train.batch_size * run.data.values <= _BRIEF_STEP
     pays = (
         run.device.type == "cuda"
         or not run.traits.convolutional
         or (brief and run.uses_kernels(runs, torch.get_num_threads()))
     )
-    return declared and run.traits.capturable and pays and not switched_off("CLTUNE_CAPTURE")
+    return pays and may_be_captured(run.spec, run.traits)
 
 
 def _rate_factor(train: Train, timetable: Timetable, update: int) -> float:

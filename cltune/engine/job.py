@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    """Trainings for one worker, all in one precision, of which up to `stack` go through a phase at once.
+    """Trainings for one worker, all in one precision, of which up to `stack` go through a phase as one.
 
+    lanes: how many such stacks a GPU works on at once. It changes no result.
     timeout: the seconds for each training. log: takes another trainer's output.
     marker: a file that lists the job's runs for as long as they are being trained.
     """
@@ -29,6 +30,7 @@ class Job:
     timeout: float | None = None
     log: Path | None = None
     marker: Path | None = None
+    lanes: int = 1
 
     @property
     def runs(self) -> list[RunSpec]:

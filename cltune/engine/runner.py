@@ -92,7 +92,7 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
                 if run.status == "complete" and len(run.history) == task < run.spec.tasks:
                     alike.setdefault(run.training.stages[task], []).append(run)
             leaders = [group[0] for group in alike.values()]
-            learn_task(leaders, task, job.stack, job.capture)
+            learn_task(leaders, task, job.stack, job.lanes, job.capture)
             if not job.isolated and (found := next(filter(None, (r.watch.found for r in leaders)), None)):
                 return _train_isolated(job, device, threads, found)
             for leader, *followers in alike.values():

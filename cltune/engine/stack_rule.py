@@ -1,4 +1,4 @@
-"""How many runs of a network to stack."""
+"""How many runs of a network to stack, and how many stacks to give a GPU at once."""
 
 from functools import lru_cache
 from math import prod
@@ -6,6 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
+from cltune.engine.capture import may_be_captured
 from cltune.engine.devices import seeded
 from cltune.engine.stack import leaves, lift, stack, tree_map
 from cltune.engine.traits import CPU, build_network, traits_of
@@ -27,12 +28,8 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
         size = 1
     elif device == "cpu":
         size = 32 if traits.small and traits.parameters * spec.train.batch_size <= 2**20 else 1
-    elif traits.convolutional:
-        size = (
-            8 if traits.parameters < 2_000_000 and prod(input_shape) * spec.train.batch_size <= 2**18 else 1
-        )
     else:
-        size = 32 if traits.small else 1
+        size = 64 if traits.small else 1
     if (
         size > 1
         and spec.model.name not in _KNOWN_TO_STACK
@@ -41,6 +38,14 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
         notice(f"The model {spec.model.name} trains one run at a time: {reason}")
         return 1
     return size
+
+
+def lane_count(spec: RunSpec, input_shape: tuple[int, ...], device: str) -> int:
+    """An uncaptured step keeps the host busy, and a large one fills the GPU by itself."""
+    traits = traits_of(spec.model, input_shape)
+    brief = traits.parameters < 2**24 and prod(input_shape) * spec.train.batch_size <= 2**18
+    own = spec.model.name in _KNOWN_TO_STACK and may_be_captured(spec, traits)
+    return 8 if device.startswith("cuda") and brief and own and not traits.small else 1
 
 
 @lru_cache

@@ -15,7 +15,7 @@ from cltune.methods.base import Phase
 from cltune.notices import first_line, notice
 
 
-def learn_task(runs: Sequence[Run], task: int, stack: int, capture: bool) -> None:
+def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: bool) -> None:
     for run in runs:
         run.begin(task)
     scripts: dict[Run, Iterator[Phase]] = {}
@@ -32,19 +32,19 @@ def learn_task(runs: Sequence[Run], task: int, stack: int, capture: bool) -> Non
                     groups.setdefault(stack_signature(run, phase), []).append(run)
                     phases[run] = phase
         for group in groups.values():
-            for start in range(0, len(group), stack):
-                _fit_or_divide(group[start : start + stack], phases, capture)
+            for start in range(0, len(group), stack * lanes):
+                _fit_or_divide(group[start : start + stack * lanes], phases, stack, capture)
         going = [run for run in phases if run.status == "complete"]
     for run in runs:
         if run.status != "failed":
             _close(run)
 
 
-def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], capture: bool) -> None:
+def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, capture: bool) -> None:
     """An error must cost only the run that caused it."""
     try:
         with _timed(runs):
-            fit(runs, [phases[run] for run in runs], capture)
+            fit(runs, [phases[run] for run in runs], stack, capture)
         return
     except Exception as error:
         starved = isinstance(error, torch.OutOfMemoryError)
@@ -62,7 +62,7 @@ def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], capture: bool) -> 
             return
     release_memory()  # outside the handler, whose traceback holds the failed stack
     for part in parts:
-        _fit_or_divide(part, phases, capture)
+        _fit_or_divide(part, phases, stack, capture)
 
 
 def _close(run: Run) -> None:

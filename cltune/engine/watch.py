@@ -65,6 +65,7 @@ class Watch:
         return [*(item for item in named if item[0] != "training"), type(value)]
 
 
-def random_state() -> tuple[Any, ...]:
+def random_state(device: torch.device) -> tuple[Any, ...]:
     """Of the generators that all runs of a stack would draw from together."""
-    return torch.get_rng_state().numpy(), np.random.get_state(), pickle.dumps(random.getstate())
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return [state.numpy() for state in states], np.random.get_state(), pickle.dumps(random.getstate())

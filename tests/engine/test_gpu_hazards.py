@@ -54,6 +54,13 @@ def test_a_stack_is_freed_before_the_next_is_built_without_waiting_for_the_colle
     assert alive == [0] * 7
 
 
+def test_lanes_change_no_number():
+    specs = [make_spec({"train.ema": 0.9, "train.eval_every": 5}, seed) for seed in range(5)]
+    for beside, alone in zip(trained(*specs, lanes=3), trained(*specs), strict=True):
+        assert torch.equal(everything(beside), everything(alone))
+        assert beside.evaluations == alone.evaluations
+
+
 def test_a_run_that_fits_only_uncaptured_trains_so(monkeypatch):
     (expected,) = trained(make_spec())
     monkeypatch.setattr(capture.Captured, "_copies", Mock(side_effect=torch.OutOfMemoryError))
@@ -68,35 +75,23 @@ def test_capture_can_be_switched_off(monkeypatch):
 
 
 class Graphs:
-    """CUDA's streams, and graphs that are tapes. Like torch's, a failed one leaves its stream current."""
+    """CUDA's graphs, as tapes."""
 
     def __init__(self, monkeypatch, fault):
-        self.current, self.fault, self.made = Mock(), fault, []
+        self.fault, self.made = fault, []
         monkeypatch.setattr(capture, "_prepare_tape", capture._prepare_graph)
-        monkeypatch.setattr(capture, "_side_stream", Mock())
-        monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda: self.current)
+        monkeypatch.setattr(torch.cuda, "current_stream", Mock())
         monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-        monkeypatch.setattr(torch.cuda, "stream", self.stream)
         monkeypatch.setattr(torch.cuda, "graph", self.graph)
 
     @contextmanager
-    def stream(self, stream):
-        before, self.current = self.current, stream
-        try:
-            yield
-        finally:
-            self.current = before
-
-    @contextmanager
     def graph(self, graph, stream):
-        before, self.current, graph.tape = self.current, stream, Tape()
+        graph.tape = Tape()
         self.made.append(weakref.ref(graph))
         with graph.tape:
             yield
         if self.fault == "raises":
             raise RuntimeError("operation not permitted when stream is capturing")
-        self.current = before
 
 
 class Graph:
@@ -107,7 +102,6 @@ class Graph:
 @pytest.mark.parametrize("fault", [None, "raises", "differs"])
 def test_no_plain_update_runs_beside_a_graph_and_a_bad_one_is_dropped(fault, monkeypatch, caplog):
     cuda, total, beside = Graphs(monkeypatch, fault), torch.zeros(1), []
-    stream = cuda.current
 
     def update():
         if torch._C._len_torch_dispatch_stack():  # a real capture runs nothing either
@@ -123,7 +117,6 @@ def test_no_plain_update_runs_beside_a_graph_and_a_bad_one_is_dropped(fault, mon
     assert total.item() == 5
     assert beside == [0] * (5 if fault else 2)
     assert ("runs uncaptured" in caplog.text) == bool(fault)
-    assert cuda.current is stream
 
 
 def test_cudnn_is_deterministic_during_a_run_only(monkeypatch):

@@ -4,10 +4,9 @@ import logging
 
 import pytest
 import torch
-from building import METHODS, everything, make_spec, method_class, trained
+from building import EVERY_PART, everything, make_spec, trained, with_extras
 from second_device import second_device
 
-from cltune import registry
 from cltune.data import resident
 from cltune.engine import optim
 from cltune.engine.checkpoints import Checkpoints
@@ -17,18 +16,6 @@ from cltune.engine.runner import Job, train
 from cltune.notices import notice
 
 SHORT = {"data.per_class": 8, "train.batch_size": 16, "train.lr": 0.003, "data.augment": True}
-NORMALISED = {"model.name": "custom.py:normalised"}
-CASES = {
-    **{name: NORMALISED | {"method.name": name, "train.optimizer": "adam"} for name in METHODS},
-    **{
-        f"weighting {name}": {"method.name": "derpp", "weighting.name": name, "train.momentum": 0.5}
-        for name in registry.BUILT_IN["weighting"]
-    },
-    "resnet": {"model.name": "resnet", "model.depth": 8, "model.width": 2, "data.normalize": True},
-    "zenke": {"model.name": "zenke", "data.size": 10, "data.scenario": "task", "train.weight_decay": 0.1},
-    "permuted": {"data.permute": True, "data.scenario": "domain", "train.schedule": "cosine"},
-    "growing": {"train.head": "growing", "method.memory": "class-balanced", "train.eval_ahead": True},
-}
 
 
 @pytest.fixture(autouse=True)
@@ -36,25 +23,23 @@ def fresh_notices():
     notice.cache_clear()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", EVERY_PART)
 def test_it_trains_resumes_and_scores_there_as_on_the_cpu(name, tmp_path, caplog):
     """Two tasks as a stack, and from their checkpoint the third alone."""
-    method = method_class(CASES[name].get("method.name", "er"))
-    extras = {} if method.no_ema else {"train.ema": 0.9}
-    extras |= {} if method.no_eval_every else {"train.eval_every": 2}
-    specs = [make_spec(SHORT | extras | CASES[name], seed) for seed in (0, 1)]
+    specs = [make_spec(SHORT | with_extras(EVERY_PART[name]), seed) for seed in (0, 1)]
+    ema = specs[0].train.ema
     checkpoints = Checkpoints(tmp_path, frozenset(Training((specs[0],)).stages[1:2]))
     options = {"device": "meta", "capture": False, "checkpoints": checkpoints}
     with second_device():
         first, _ = trained(*(spec.stopped_after(2) for spec in specs), stack=2, **options)
         (run,) = trained(specs[0], **options)
-        found, model = everything(run), export_model(run, extras.get("train.ema"))
+        found, model = everything(run), export_model(run, ema)
     assert run.history[:2] == first.history
     assert all(value.is_meta for value in run.state.params.values())
     (expected,) = trained(specs[0], capture=False)
     torch.testing.assert_close(found, everything(expected), rtol=1e-6, atol=1e-6)
     (tmp_path / "model").write_bytes(model)
-    accuracies = expected.history[-1][str(extras.get("train.ema"))]["accuracies"][1]
+    accuracies = expected.history[-1][str(ema)]["accuracies"][1]
     assert import_model(tmp_path / "model", task=0).test_accuracies == accuracies
     assert [record.message for record in caplog.records if record.levelno >= logging.WARNING] == []
 

@@ -12,7 +12,7 @@ from cltune.data.tasks import make_tasks
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.job import Job
 from cltune.engine.keys import Training, trainings_of
-from cltune.engine.stack_rule import stack_size
+from cltune.engine.stack_rule import lane_count, stack_size
 from cltune.spec import RunSpec
 
 
@@ -25,35 +25,39 @@ def pack(
 ) -> list[Job]:
     """In the order of `runs`. Neighbours differ in seed, so two workers rarely train one first task."""
     groups: dict[Any, list[Training]] = {}
-    sizes: dict[Any, int] = {}
+    sizes: dict[Any, tuple[int, int]] = {}
     for training in trainings_of(runs):
         spec = training.spec
-        size = stack_size(spec, load_benchmark(spec.data).input_shape, device, stack)
-        group = _likeness(training) if size > 1 else spec.key
+        shape = load_benchmark(spec.data).input_shape
+        size = stack_size(spec, shape, device, stack), 1 if stack else lane_count(spec, shape, device)
+        group = _likeness(training) if math.prod(size) > 1 else spec.key
         groups.setdefault(group, []).append(training)
         sizes[group] = size
     # Tasks differ in length from order to order, so independent draws would each make a group of their own.
     # In one job, those whose tasks are equally long still find each other, task by task, and the
     # more so the larger the job.
     mixed = set()
-    for group in [group for group in groups if len(groups[group]) * 4 <= sizes[group]]:
+    for group in [group for group in groups if len(groups[group]) * 4 <= math.prod(sizes[group])]:
         groups.setdefault(group[:-1], []).extend(groups.pop(group))
         sizes[group[:-1]] = sizes[group]
         mixed.add(group[:-1])
     stacks = [
         (part, sizes[group])
         for group, trainings in groups.items()
-        for part in _divided(trainings, sizes[group] * (2 if group in mixed else 1))
+        for part in _divided(trainings, math.prod(sizes[group]) * (2 if group in mixed else 1))
     ]
-    starts = Counter(part[0].stages[0] for part, size in stacks if size == 1)
+    firsts = [{training.stages[0] for training in part} for part, (size, _) in stacks if size == 1]
+    starts = Counter(stage for stages in firsts for stage in stages)
     shared = {stage for stage, count in starts.items() if count > 1}
     shared |= {training.stages[-1] for part, _ in stacks for training in part if training.spec.until}
     shared |= {t.stages[-2] for part, _ in stacks for t in part if len(t.spec.schedule) > 1}
     jobs = []
-    for part, size in stacks:
+    for part, (size, lanes) in stacks:
         own = frozenset(stage for training in part for stage in training.stages if stage in shared)
         keep = any(run.key in wanted_models for training in part for run in training.runs)
-        jobs.append(Job(tuple(part), size, checkpoints and replace(checkpoints, shared=own), keep))
+        jobs.append(
+            Job(tuple(part), size, checkpoints and replace(checkpoints, shared=own), keep, lanes=lanes)
+        )
     return jobs
 
 
