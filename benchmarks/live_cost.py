@@ -17,6 +17,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 ARMS = 6
+PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 STUDY = """
 import sys, time
 from cltune.study.__main__ import main
@@ -34,7 +35,7 @@ def timed(function):
 
 for owner, name in (Mirror, "add"), (Mirror, "show_progress"), (Standing, "add"), (Standing, "show"):
     setattr(owner, name, timed(getattr(owner, name)))
-status = main(["run"])
+status = main()
 print(sum(spent))
 sys.exit(status)
 """
@@ -46,13 +47,20 @@ def arms_shown(database: Path) -> int:
     return 0
 
 
-def seconds_to_open(report: Path) -> float:
+def seconds_to_open(report: Path) -> tuple[float, float]:
+    """Until the first screen is painted, and from scrolling to the first figure until that is."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
         start = time.perf_counter()
         page.goto(report.as_uri())
         page.wait_for_selector("body[data-ready]")
-        return time.perf_counter() - start
+        page.evaluate(PAINTED)
+        opened = time.perf_counter()
+        page.evaluate(
+            "[...document.querySelectorAll('.plot')].find(p => p.checkVisibility()).scrollIntoView()"
+        )
+        page.wait_for_selector(".plot[data-drawn]")
+        return opened - start, time.perf_counter() - opened
 
 
 def main() -> None:
@@ -69,7 +77,10 @@ def main() -> None:
         live = float(printed.split()[-1])
         print(f"All arms are in the dashboard after {shown:.1f} s.")
         print(f"Trials and the progress line take {live:.2f} s of {whole:.0f} s: {live / whole:.1%}.")
-        print(f"The report opens in {seconds_to_open(next(folder.rglob('index.html'))):.2f} s.")
+        opened, figure = seconds_to_open(next(folder.rglob("index.html")))
+        print(
+            f"The report opens in {opened:.2f} s. The first figure that is scrolled to takes {figure:.2f} s."
+        )
 
 
 if __name__ == "__main__":

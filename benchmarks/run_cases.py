@@ -4,7 +4,6 @@ import json
 import math
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,12 +34,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine import tasks
-from cltune.engine.runner import run_job
 from cltune.kernels.library import torch_kernels
 from cltune.metrics import faa
 from cltune.models.backbones import resnet, slim_resnet18
 from cltune.spec import RunSpec
-from cltune.study.running.jobs import pack
 
 
 @cache
@@ -172,34 +169,6 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
         f"{100 * (learned / ours - 1):+.1f}%",
         detail,
     )
-
-
-def gpu_study(setup: Setup) -> Iterator[Figure]:
-    """Thirty runs: three λ, five seeds and two orders. The plain loop does three of them."""
-    work, target = "30 ResNet-32 runs on one GPU, against the plain loop", "10×"
-    if not torch.cuda.is_available():
-        yield Figure(work, target, "not measured", "no GPU")
-        return
-    size = {"data.per_class": 200} if setup.quick else {"data.validation": 0.1}
-    specs = [
-        replace(_resnet_spec(setup, **size, **{"lambda.replay": weight}), seed=seed, order=order)
-        for weight in (0.25, 1, 4)
-        for order in (0, 1)
-        for seed in range(5)
-    ]
-    data, start = plain_data(specs[0], "cuda"), time.perf_counter()
-    torch.backends.cudnn.allow_tf32 = False
-    theirs = [
-        plain_loop.run(data, partial(_plain_resnet, spec), plain_settings(spec)) for spec in specs[::10]
-    ]
-    plain, start = (time.perf_counter() - start) * 10, time.perf_counter()
-    records = {
-        record.key: record for job in pack(specs, "cuda:0") for record in run_job(job, "cuda:0").records
-    }
-    seconds, ours = time.perf_counter() - start, [faa(records[spec.key].test) for spec in specs[::10]]
-    detail = f"{seconds:.0f} s against {plain:.0f} s; FAA {fmean(ours):.1f} and {fmean(theirs):.1f}"
-    detail += f"; {torch.cuda.get_device_name()}"
-    yield Figure(work, target, f"{plain / seconds:.1f}×", detail)
 
 
 def hypernet_step(setup: Setup) -> Iterator[Figure]:

@@ -7,6 +7,7 @@ import argparse
 from pathlib import Path
 
 import answer_case
+import gpu_cases
 import run_cases
 import study_cases
 import torch
@@ -22,7 +23,7 @@ CASES = {
     "digits": study_cases.digits_study,
     "resnet": run_cases.resnet_step,
     "slim": run_cases.slim_step,
-    "gpu": run_cases.gpu_study,
+    "gpu": gpu_cases.studies,
     "hypernet": run_cases.hypernet_step,
     "replay": run_cases.replay_step,
     "auto": run_cases.auto_run,

@@ -50,3 +50,13 @@ def score_of(column: str) -> Score:
 
 def validation_column(column: str) -> str:
     return column if column in COSTS else "val_" + column.removeprefix("val_")
+
+
+def score_name(score: str) -> str:
+    return score_of(score).label
+
+
+def split_name(score: str) -> str:
+    """The name with the data that it is measured on, such as "test FAA"."""
+    data = "validation " if score.startswith("val_") else "" if score in COSTS else "test "
+    return data + score_name(score)

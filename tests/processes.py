@@ -30,6 +30,7 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         *("cltune.study.__main__", "cltune.study.api", "cltune.study.running.coordinator"),
+        *("cltune.study.running.driving", "cltune.analysis.report.dashboard"),
         *("torch.fx.experimental.symbolic_shapes", "alembic.command", "optuna.storages._rdb.models"),
         *("psycopg", "psutil", "pytest"),
     ]

@@ -10,7 +10,6 @@ from cltune.analysis.arms import ArmRuns, Level, in_order, level
 from cltune.analysis.groups import Group, unlike
 from cltune.analysis.labels import KEY_LABELS
 from cltune.conditions import OUTSIDE_RESOURCES, Condition, level_text
-from cltune.scores import COSTS, score_of
 
 ABSENT = "–"
 _ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
@@ -92,16 +91,6 @@ def held_text(arms: Sequence[ArmRuns], benchmark: str) -> str:
         if named and key not in (*differing, *condition) and not any(key in arm.keys for arm in arms):
             held.append(setting_text({key: level(value)}))
     return f"Held fixed: {'; '.join(held)}."
-
-
-def score_name(score: str) -> str:
-    return score_of(score).label
-
-
-def split_name(score: str) -> str:
-    """The name with the data that it is measured on, such as "test FAA"."""
-    data = "validation " if score.startswith("val_") else "" if score in COSTS else "test "
-    return data + score_name(score)
 
 
 def number(value: float, form: str = ".2f") -> str:

@@ -1,6 +1,7 @@
 """The standard data sets. Each function's arguments are its keys in a study's [data] table."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,11 @@ DEFAULT_ROOT = Path("data")
 
 def digits(size: Side | None = None, test: Fraction = DEFAULT_TEST_SHARE) -> Benchmark:
     """scikit-learn's 1,797 handwritten digits, 8×8. Needs no download."""
-    from sklearn.datasets import load_digits
-
-    bunch = load_digits()
-    x, y = (bunch.images[:, None] / 16).astype(np.float32), bunch.target.astype(np.int64)
+    # Read where scikit-learn keeps them, as importing it would cost every process seconds.
+    package = find_spec("sklearn")
+    assert package and package.origin
+    table = np.loadtxt(Path(package.origin).with_name("datasets") / "data" / "digits.csv.gz", delimiter=",")
+    x, y = (table[:, :-1].reshape(-1, 1, 8, 8) / 16).astype(np.float32), table[:, -1].astype(np.int64)
     kept, held = hold_out([str(label) for label in y], test, "digits")
     return resized(
         Benchmark(x[kept], y[kept], x[held], y[held], tuple("0123456789"), test_source=held_out_text(test)),

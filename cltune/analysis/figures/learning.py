@@ -13,8 +13,9 @@ from cltune.analysis.figures.axes import axis, log_axis, score_axis, task_axis, 
 from cltune.analysis.figures.canvas import LEVELS, Figure, Spec, file_name, label
 from cltune.analysis.figures.marks import band, heat_map, in_time, legend_key, marker, series, twin_dash
 from cltune.analysis.samples import fractions, over_time, square
-from cltune.analysis.wording import choice, counted, score_name
+from cltune.analysis.wording import choice, counted
 from cltune.records import RunRecord, TaskTrace
+from cltune.scores import score_name
 
 Records = dict[ArmRuns, list[RunRecord]]
 AT_CHANCE = "Diverged runs count at chance."

@@ -12,8 +12,8 @@ from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
 from cltune.analysis.figures.marks import bars, colour, legend_key, marker, series, whiskers
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.cost import default_steps, expected_best, pareto_front, total_cost
-from cltune.analysis.wording import chosen_on, counted, number, score_name, setting_text
-from cltune.scores import validation_column
+from cltune.analysis.wording import chosen_on, counted, number, setting_text
+from cltune.scores import score_name, validation_column
 
 
 def total_cost_plot(group: Group) -> Iterator[Figure]:

@@ -20,7 +20,8 @@ from cltune.analysis.figures.marks import (
     whiskers,
 )
 from cltune.analysis.groups import Group
-from cltune.analysis.wording import choice, chosen_on, counted, key_name, number, setting_text, split_name
+from cltune.analysis.wording import choice, chosen_on, counted, key_name, number, setting_text
+from cltune.scores import split_name
 
 MOST_PAIRS = 6
 MOST_CELLS = 2500

@@ -7,8 +7,9 @@ from cltune.analysis.samples import Samples
 from cltune.analysis.stats.intervals import Estimate, estimate_of
 from cltune.analysis.stats.robustness import PAPER_FACTOR, Robustness, beyond_edge, robustness
 from cltune.analysis.stats.transfer import transfer_loss, worst_order
-from cltune.analysis.wording import choice, chosen_on, key_name, listed, points, split_name, value_text
+from cltune.analysis.wording import choice, chosen_on, key_name, listed, points, value_text
 from cltune.conditions import is_budget_or_data
+from cltune.scores import split_name
 
 QUESTIONS = ("Which λ?", "Does it matter?", "Does it survive?")
 NOTE = (

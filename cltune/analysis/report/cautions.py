@@ -6,17 +6,9 @@ from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.report.answers import edge_text
 from cltune.analysis.report.tables import pooling_matters
-from cltune.analysis.wording import (
-    condition_name,
-    counted,
-    key_name,
-    listed,
-    score_name,
-    unlike_text,
-    value_text,
-)
+from cltune.analysis.wording import condition_name, counted, key_name, listed, unlike_text, value_text
 from cltune.conditions import is_budget_or_data
-from cltune.scores import validation_column
+from cltune.scores import score_name, validation_column
 
 # In points of accuracy, between the best and worst trial along one key.
 NEGLIGIBLE = 0.05

@@ -22,9 +22,10 @@ from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
 from cltune.analysis.stats.verdicts import Comparison, comparisons
-from cltune.analysis.wording import counted, group_title, held_text, listed, score_name
+from cltune.analysis.wording import counted, group_title, held_text, listed
 from cltune.conditions import Condition, level_text
 from cltune.results import StudyResults
+from cltune.scores import score_name
 
 BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
 PARTS = (BETTER, *QUESTIONS, COST, TRAINING)

@@ -7,10 +7,11 @@ from cltune.analysis.arms import ArmRuns, level
 from cltune.analysis.groups import Group, group_arms, reported_score
 from cltune.analysis.stats.leads import Leads
 from cltune.analysis.stats.verdicts import Comparison
-from cltune.analysis.wording import key_name, level_name, listed, score_name
+from cltune.analysis.wording import key_name, level_name, listed
 from cltune.conditions import is_budget_or_data
 from cltune.errors import CltuneError
 from cltune.results import StudyResults
+from cltune.scores import score_name
 
 _IDENTITY = {True: "task given", False: "task not given", None: ""}
 

@@ -7,8 +7,8 @@ from cltune.analysis.groups import unlike
 from cltune.analysis.report.layout import Table
 from cltune.analysis.stats.comparisons import Contrast
 from cltune.analysis.stats.intervals import ALPHA, Estimate
-from cltune.analysis.wording import ABSENT, listed, number, score_name
-from cltune.scores import score_of
+from cltune.analysis.wording import ABSENT, listed, number
+from cltune.scores import score_name, score_of
 
 UNDECIDED = "no detectable difference"
 

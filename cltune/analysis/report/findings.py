@@ -7,15 +7,8 @@ from cltune.analysis.groups import Group
 from cltune.analysis.report.differences import standing, verdict
 from cltune.analysis.stats.comparisons import Contrast
 from cltune.analysis.stats.variance import VarianceShares
-from cltune.analysis.wording import (
-    choice,
-    counted,
-    key_name,
-    listed,
-    mean_and_sd,
-    split_name,
-    unlike_text,
-)
+from cltune.analysis.wording import choice, counted, key_name, listed, mean_and_sd, unlike_text
+from cltune.scores import split_name
 
 
 def headline(arm: ArmRuns) -> str:

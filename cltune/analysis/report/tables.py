@@ -22,13 +22,11 @@ from cltune.analysis.wording import (
     listed,
     mean_and_sd,
     number,
-    score_name,
     setting_text,
-    split_name,
     unlike_text,
     value_text,
 )
-from cltune.scores import TESTED, score_of, validation_column
+from cltune.scores import TESTED, score_name, score_of, split_name, validation_column
 
 MOST_TRIALS = 12
 MOST_DRAWS_SHOWN = 30

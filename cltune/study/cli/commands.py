@@ -34,8 +34,6 @@ def run(arguments: Namespace) -> int:
     study = _study(arguments)
 
     from cltune.analysis.escaping import for_terminal
-    from cltune.analysis.report.page import write_report
-    from cltune.analysis.report.terminal import comparison_text
     from cltune.notices import notice
     from cltune.store.location import Location
     from cltune.study.running.coordinator import Resources, coordinate
@@ -52,6 +50,9 @@ def run(arguments: Namespace) -> int:
     for warning in summary.results.warnings:
         print(for_terminal(warning), file=sys.stderr)
     if not arguments.no_report:
+        from cltune.analysis.report.page import write_report
+        from cltune.analysis.report.terminal import comparison_text
+
         print(f"\n{comparison_text(summary.results)}\n")
         page = write_report(summary.results, location.folder("reports", study.name))
         print(f"Report:    {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")

@@ -14,7 +14,7 @@ from cltune.errors import CltuneError, OptionError
 from cltune.options import NonNegative
 from cltune.study.cli import commands, keeping
 from cltune.study.cli.check import check
-from cltune.study.running.worker import keep_freed_memory
+from cltune.study.running.worker import tune_own_process
 
 BAD_INPUT = 2
 
@@ -185,7 +185,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args((sys.argv[1:] if argv is None else argv) or ["run"])
     if argv is None:  # the process is cltune's own, and no caller's
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads would spin on the workers' cores
-        keep_freed_memory()
+        tune_own_process()
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(encoding="utf-8")
     on_terminate = signal.signal(signal.SIGTERM, _terminate)

@@ -2,6 +2,8 @@
 
 It is a view, rebuilt from the stored runs. A study that was renamed or deleted in the dashboard comes
 back whole. No test score goes in, but for the note's verdicts.
+
+optuna-dashboard is imported late: it loads scikit-learn, and the arms should be on show before that.
 """
 
 import math
@@ -16,9 +18,7 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState
-from optuna_dashboard import get_note, save_note
 
-from cltune.analysis.report.dashboard import annotate, verdicts_by_arm
 from cltune.errors import CltuneError
 from cltune.ranking import best_first
 from cltune.records import Outcome
@@ -82,6 +82,8 @@ class Mirror:
                 self._update(view, None)
 
     def annotate(self, results: StudyResults, but: Collection[str]) -> None:
+        from cltune.analysis.report.dashboard import annotate, verdicts_by_arm
+
         verdicts = verdicts_by_arm(results)
         for name in (name for name in self._views if name not in but):
             self._update(
@@ -139,6 +141,8 @@ class _ArmView:
             if not _same(trial, self._present.get(_cell(trial)))
         ]
         if (new or self.unfinished or at_the_end) and self._is_stale(study, new, finished=bool(at_the_end)):
+            from optuna_dashboard import get_note, save_note
+
             note = get_note(study)
             self._archive(study, optuna.get_all_study_names(self._storage))
             optuna.delete_study(study_name=self._name, storage=self._storage)

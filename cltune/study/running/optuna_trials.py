@@ -10,8 +10,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial
 
-from cltune.analysis.wording import split_name
-from cltune.scores import validation_column
+from cltune.scores import split_name, validation_column
 from cltune.study.config.space import Range
 
 ON_TEST = "on test data, as there is no validation score"

@@ -5,6 +5,7 @@ torch is imported late, so that a worker notices its coordinator's end even whil
 
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import pickle
@@ -138,8 +139,14 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
 
 
-def main() -> None:
+def tune_own_process() -> None:
     keep_freed_memory()
+    # At Python's default, the collector goes through torch's objects again and again while they are imported.
+    gc.set_threshold(100_000)
+
+
+def main() -> None:
+    tune_own_process()
     # As an exception, a library could turn it into an error that would be stored as the run's own.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sys.platform == "linux":  # a trainer's orphans then become this process's children, and can be found

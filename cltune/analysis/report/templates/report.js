@@ -1,5 +1,15 @@
 const plots = JSON.parse(document.getElementById("plots").textContent);
 
+// Starting plotly.js takes longer than all the rest of the page, and the first screen does not need it.
+function plotly() {
+  if (!window.Plotly) {
+    const script = document.createElement("script");
+    script.textContent = document.getElementById("plotly").textContent;
+    document.body.append(script);
+  }
+  return window.Plotly;
+}
+
 // A figure is drawn when it comes into view, with as much room as its legend needs at this width.
 async function draw(element) {
   const width = element.clientWidth;
@@ -11,7 +21,7 @@ async function draw(element) {
   Object.assign(layout, {width, height: layout.meta.plot + 21 * rows + (rows ? 12 : 0)});
   if (width < 420) layout.font.size = 11;
   layout.legend.maxheight = 21 * rows + 20;
-  await Plotly.newPlot(element, data, layout, {displayModeBar: false});
+  await plotly().newPlot(element, data, layout, {displayModeBar: false});
   element.dataset.drawn = "yes";
 }
 
@@ -55,5 +65,5 @@ document.getElementById("unfold").onclick = async () => {
 
 for (const button of document.querySelectorAll(".save")) {
   const element = button.closest("figure").querySelector(".plot");
-  button.onclick = () => Plotly.downloadImage(element, {format: "svg", filename: element.dataset.name});
+  button.onclick = () => plotly().downloadImage(element, {format: "svg", filename: element.dataset.name});
 }

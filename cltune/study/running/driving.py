@@ -1,0 +1,166 @@
+"""Takes a study's searches and its verdict stage through their rounds."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count, groupby
+
+from tqdm import tqdm
+
+from cltune.records import Outcome
+from cltune.results import StudyResults
+from cltune.spec import RunSpec
+from cltune.store.loading import read_results
+from cltune.store.revisions import shrinking
+from cltune.store.rows import StudyRow
+from cltune.study.config.arm import Arm
+from cltune.study.config.definition import Study
+from cltune.study.running.describe import TrialDescriber
+from cltune.study.running.mirror import Mirror
+from cltune.study.running.standing import Standing
+from cltune.study.running.training import Trainer
+from cltune.study.search.plan import look_up, retraining_notes, side_by_side
+from cltune.study.search.protocols import arm_rounds
+from cltune.study.search.trial import Rounds, Trial
+from cltune.study.search.verdict_stage import verdict_rounds
+
+
+@dataclass(frozen=True)
+class Summary:
+    """trained, reused: runs with a result. failed: the others' keys, FWT references included.
+    waiting: the arms that were not asked for, and lack runs.
+    """
+
+    results: StudyResults
+    trained: int
+    reused: int
+    failed: list[str]
+    waiting: list[str]
+
+
+class Driver:
+    """row, identity: as `study_row` gives them, once the store has begun the study."""
+
+    def __init__(
+        self, study: Study, row: StudyRow, identity: str, trainer: Trainer, mirror: Mirror, asked: set[str]
+    ) -> None:
+        self._study, self._row, self._identity, self._asked = study, row, identity, asked
+        self._store, self._trainer, self._mirror = trainer.store, trainer, mirror
+        self._describer = TrialDescriber(study)
+        # Settled for this start. A failure from an earlier one is not in it, and so is tried again.
+        self._outcomes: dict[str, Outcome] = {}
+        self._trained: set[str] = set()
+        self._recorded: dict[str, list[Trial]] = {arm.name: [] for arm in study.arms}
+        self._probe_numbers = {arm.name: count(-1, -1) for arm in study.arms}
+        # The arms that were not asked for, and whose stored runs have stopped answering their search.
+        self._waiting: set[str] = set()
+
+    def run(self, progress: tqdm, standing: Standing) -> Summary:
+        study, store, self._standing = self._study, self._store, standing
+        for trials in self._rounds():
+            self._record(trials)
+            self._finish(trials, progress)
+        if not self._waiting:
+            for name, own in self._recorded.items():
+                store.trim_trials(self._row, name, len(own))
+            self._row = replace(self._row, finished=True)
+            store.save_study(self._row, self._identity)
+            self._trainer.clean()
+        progress.total = progress.n
+        failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
+        results = read_results(store, study.name)
+        self._mirror.annotate(results, but=self._waiting)
+        results = replace(results, warnings=tuple(shrinking(store, self._row)))
+        waiting = dict.fromkeys(arm.contender for arm in study.arms if arm.name in self._waiting)
+        trained, reused = len(self._trained) - len(failed), len(self._outcomes) - len(self._trained)
+        return Summary(results, trained, reused, failed, list(waiting))
+
+    def _rounds(self) -> Iterator[list[tuple[Arm, Trial]]]:
+        study = self._study
+        yield from side_by_side((arm, self._search(arm)) for arm in study.arms)
+        if study.verdict and not self._waiting:
+            read = partial(read_results, self._store, study.name)
+            tell_open = partial(setattr, self._standing, "open")
+            for trials in verdict_rounds(study.arms, study.verdict, self._recorded, read, tell_open):
+                yield trials
+                if self._waiting:
+                    return
+
+    def _search(self, arm: Arm) -> Rounds[None]:
+        for trials in arm_rounds(arm):
+            yield trials
+            if arm.name in self._waiting:
+                return
+
+    def _record(self, trials: list[tuple[Arm, Trial]]) -> None:
+        rows = []
+        for _, pairs in groupby(trials, lambda pair: pair[0].name):
+            (arm, *_), own = zip(*pairs, strict=True)
+            if probes := [trial for trial in own if trial.stage == "probe"]:
+                rows.append(self._describer.probes(arm, next(self._probe_numbers[arm.name]), probes))
+            for trial in (trial for trial in own if trial.stage != "probe"):
+                trial.number = len(self._recorded[arm.name])
+                self._recorded[arm.name].append(trial)
+                rows.append(self._describer.row(arm, trial))
+        self._store.save_trials(self._row, rows)
+
+    def _finish(self, trials: list[tuple[Arm, Trial]], progress: tqdm) -> None:
+        runs = _runs_of(trials)
+        stored, faults = look_up(
+            self._store, (run for key, run in runs.items() if key not in self._outcomes), writing=True
+        )
+        self._outcomes |= stored
+        self._store.supersede(faults)
+        for note in retraining_notes(faults):
+            logging.getLogger("cltune").warning(note)
+        self._mirror.expect(trials)
+        asked = [(arm, trial) for arm, trial in trials if arm.name in self._asked]
+        wanted_models = {
+            run.key for arm, trial in asked for run in trial.runs if self._lacks_model(arm, trial, run)
+        }
+        missing = [
+            run for key, run in _runs_of(asked).items() if key not in self._outcomes or key in wanted_models
+        ]
+        progress.total = max(progress.total, len(self._trained) + len(missing))
+        waiting = self._hand_over(trials)
+        timeouts = {
+            run.key: arm.timeout
+            for arm, trial in trials
+            for run in (*trial.runs, *trial.references)
+            if arm.timeout
+        }
+        for keys in self._trainer.train(missing, wanted_models, timeouts) if missing else ():
+            self._outcomes |= self._store.outcomes(keys)  # another study may have stored one of them first
+            self._trained.update(keys)
+            waiting = self._hand_over(waiting)
+            self._standing.show(waiting, self._outcomes, len(keys))
+            self._mirror.show_progress(waiting, self._outcomes, self._trainer.busy)
+        self._waiting |= {
+            arm.name for arm, trial in trials if not self._outcomes.keys() >= _runs_of([(arm, trial)]).keys()
+        }
+
+    def _hand_over(self, trials: list[tuple[Arm, Trial]]) -> list[tuple[Arm, Trial]]:
+        """Completes each arm's trials in order, so that Optuna numbers them as we do. Returns the rest."""
+        waiting: list[tuple[Arm, Trial]] = []
+        blocked: set[str] = set()
+        for arm, trial in trials:
+            if arm.name not in blocked and all(run.key in self._outcomes for run in trial.runs):
+                trial.outcomes = [self._outcomes[run.key] for run in trial.runs]
+                self._mirror.add(arm, trial)
+                self._standing.add(arm, trial)
+            else:
+                blocked.add(arm.name)
+                waiting.append((arm, trial))
+        return waiting
+
+    def _lacks_model(self, arm: Arm, trial: Trial, run: RunSpec) -> bool:
+        if not arm.keep_models or not trial.is_result:
+            return False
+        if (outcome := self._outcomes.get(run.key)) is None:
+            return True  # a file that is there is from a training whose result was never stored
+        return outcome.status == "complete" and not self._store.location.model_file(run.key).exists()
+
+
+def _runs_of(trials: list[tuple[Arm, Trial]]) -> dict[str, RunSpec]:
+    return {run.key: run for _, trial in trials for run in (*trial.runs, *trial.references)}
