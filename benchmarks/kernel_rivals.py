@@ -1,76 +1,69 @@
-"""Sets the C kernels beside what torch offers, on a ResNet's forward and backward pass on one thread.
+"""Sets the C kernels beside what torch offers, on an ER update of each ResNet on one thread.
 
 torch.compile needs a C++ compiler, and about a minute for each model.
 """
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import argparse
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from measuring import cpu_seconds, medians
-from torch import Tensor, nn
+from measuring import Setup, cpu_seconds, medians, step_seconds
+from run_cases import resnet_spec, slim_spec, without_evaluation
+from torch import nn
 
 from cltune.kernels import library
 from cltune.kernels.batch_norm import NormReLU
-from cltune.kernels.convolution import _ByPatches, _Conv, _Winograd
+from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.library import torch_kernels
-from cltune.models.backbones import resnet, slim_resnet18
+from cltune.spec import RunSpec
 from cltune.study.running.worker import keep_freed_memory
 
-MODELS: dict[str, tuple[Callable[..., nn.Module], int]] = {
-    "Slim ResNet-18, batch 20": (slim_resnet18, 20),
-    "ResNet-32, batch 64": (resnet, 64),
-}
 Context = Callable[[], AbstractContextManager[Any]]
+IN_THE_TRAINER: dict[str, Context] = {
+    "cltune's kernels": nullcontext,
+    "without its convolutions": partial(patch.object, Conv3x3, "forward", nn.Conv2d.forward),
+    "without its batch norm": partial(patch.object, NormReLU, "_fits", lambda *_: False),
+    "oneDNN with channels last": torch_kernels,
+}
 
 
-@contextmanager
-def bfloat16() -> Iterator[None]:
-    with torch.autocast("cpu", torch.bfloat16):
-        yield
+def in_the_trainer(spec: RunSpec, context: Context) -> float:
+    with context(), without_evaluation():
+        return step_seconds(spec)[1]
 
 
-def _with_torch(x: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
-    return nn.functional.conv2d(x, weight, stride=stride, padding=weight.shape[-1] // 2)
+def compiled(spec: RunSpec) -> Callable[[], float]:
+    """A bare loop on one batch, which spares it the work on data that the trainer's figures include."""
+    model = spec.model.build((3, 32, 32)).to(memory_format=torch.channels_last)
+    x = torch.rand(2 * spec.train.batch_size, 3, 32, 32).contiguous(memory_format=torch.channels_last)
+    forward, optimizer = torch.compile(model), torch.optim.SGD(model.parameters(), 0.01)
+
+    def updates(count: int) -> None:
+        with torch_kernels():
+            for _ in range(count):
+                optimizer.zero_grad()
+                forward(x).square().mean().backward()
+                optimizer.step()
+
+    updates(2)
+    return lambda: cpu_seconds(partial(updates, 8))[0] / 8
 
 
-def step(model: Callable[[Tensor], Tensor], x: Tensor, context: Context) -> float:
-    def both_passes() -> None:
-        with context():
-            loss = model(x).float().square().mean()
-        loss.backward()
-
-    return cpu_seconds(both_passes)[0]
-
-
-def compare(make: Callable[..., nn.Module], batch: int) -> dict[str, str]:
-    model, x = make((3, 32, 32)), torch.rand(batch, 3, 32, 32)
-    last = x.contiguous(memory_format=torch.channels_last)
-    strided = make((3, 32, 32)).to(memory_format=torch.channels_last)
-    ways: dict[str, tuple[Any, Tensor, Context]] = {
-        "cltune's kernels": (model, last, nullcontext),
-        "without either convolution": (
-            strided,
-            last,
-            partial(patch.object, _Conv, "forward", nn.Conv2d.forward),
-        ),
-        "without Winograd's": (model, last, partial(patch.object, _Winograd, "apply", _with_torch)),
-        "without that by patches": (model, last, partial(patch.object, _ByPatches, "apply", _with_torch)),
-        "without the batch norm": (model, last, lambda: patch.object(NormReLU, "_fits", lambda *_: False)),
-        "torch, channels first": (model, x, torch_kernels),
-        "torch, channels last": (strided, last, torch_kernels),
-        "torch.compile": (torch.compile(strided), last, torch_kernels),
-        "bfloat16, channels last": (strided, last, bfloat16),
+def compare(spec: RunSpec) -> dict[str, str]:
+    ways: dict[str, Callable[[], float]] = {
+        name: partial(in_the_trainer, spec, context) for name, context in IN_THE_TRAINER.items()
     }
-    steps = [partial(step, *way) for way in ways.values()]
-    start = time.perf_counter()
-    medians(1, *steps)
-    print(f"Start-up, nearly all of it torch.compile's: {time.perf_counter() - start:.0f} s", flush=True)
-    seconds = medians(9, *steps)
+    ways["`torch.compile`"] = compiled(spec)
+    if torch.cpu._is_avx512_bf16_supported():
+        lowered = replace(spec, train=replace(spec.train, precision="bf16"))
+        ways["bfloat16"] = partial(in_the_trainer, lowered, nullcontext)
+    seconds = medians(5, *ways.values())
     return {
         name: f"{1e3 * own:.0f} ms, {own / seconds[0]:.2f}×" for name, own in zip(ways, seconds, strict=True)
     }
@@ -98,11 +91,15 @@ def first_layer() -> str:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="CIFAR-10's")
+    folder = parser.parse_args().folder
+    setup = Setup(folder, folder, avalanche=None, quick=False)
     torch.set_num_threads(1)
     keep_freed_memory()
     print(f"The MLP's first layer, forward and backward: {first_layer()}")
-    columns = [compare(*given) for given in MODELS.values()]
-    print(f"\n| | {' | '.join(MODELS)} |\n|---|--:|--:|")
+    columns = [compare(slim_spec(setup, 30)), compare(resnet_spec(setup, 5))]
+    print("\n| | Slim ResNet-18, batch 10 + 10 | ResNet-32, batch 32 + 32 |\n|---|--:|--:|")
     for name in columns[0]:
         print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
 

@@ -2,7 +2,8 @@
 
     python benchmarks/live_cost.py
 
-The study is a fresh process that times its own writes. The report is opened in Chromium.
+The study is a fresh process that times its own writes. The report is opened in a fresh Chromium.
+The two waits are short and noisy, so each is taken several times.
 """
 
 import shutil
@@ -11,12 +12,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from statistics import median
 
 from playwright.sync_api import sync_playwright
 
 ARMS = 6
+TRIES = 5
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 STUDY = """
 import sys, time
@@ -63,24 +67,36 @@ def seconds_to_open(report: Path) -> tuple[float, float]:
         return opened - start, time.perf_counter() - opened
 
 
+def seconds_to_arms() -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        with subprocess.Popen(
+            [sys.executable, "-m", "cltune.study"], cwd=folder, stderr=subprocess.DEVNULL
+        ) as study:
+            while arms_shown(Path(folder, "storage", "cltune.db")) < ARMS:
+                if study.poll() is not None:
+                    sys.exit("The study failed.")
+                time.sleep(0.05)
+            seconds = time.perf_counter() - start
+            study.terminate()
+    return seconds
+
+
+def summary(seconds: Sequence[float]) -> str:
+    return f"{median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder, start = Path(name), time.perf_counter()
-        with subprocess.Popen([sys.executable, "-c", STUDY], cwd=folder, stdout=subprocess.PIPE) as study:
-            while study.poll() is None and arms_shown(folder / "storage" / "cltune.db") < ARMS:
-                time.sleep(0.1)
-            shown = time.perf_counter() - start
-            printed = study.communicate()[0]
+    print(f"All arms are in the dashboard after {summary([seconds_to_arms() for _ in range(TRIES)])}.")
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        live = float(subprocess.check_output([sys.executable, "-c", STUDY], cwd=folder).split()[-1])
         whole = time.perf_counter() - start
-        if study.returncode:
-            sys.exit("The study failed.")
-        live = float(printed.split()[-1])
-        print(f"All arms are in the dashboard after {shown:.1f} s.")
         print(f"Trials and the progress line take {live:.2f} s of {whole:.0f} s: {live / whole:.1%}.")
-        opened, figure = seconds_to_open(next(folder.rglob("index.html")))
-        print(
-            f"The report opens in {opened:.2f} s. The first figure that is scrolled to takes {figure:.2f} s."
-        )
+        report = next(Path(folder).rglob("index.html"))
+        opened, figure = zip(*(seconds_to_open(report) for _ in range(TRIES)), strict=True)
+    print(f"The report opens in {summary(opened)}.")
+    print(f"The first figure that is scrolled to takes {summary(figure)}.")
 
 
 if __name__ == "__main__":

@@ -84,9 +84,10 @@ def _cifar(setup: Setup) -> dict[str, object]:
     return {"data.name": "cifar10", "data.root": setup.cifar, "data.validation": 0.001, "method.name": "er"}
 
 
-def _resnet_spec(setup: Setup, **settings: object) -> RunSpec:
-    model = {"model.name": "resnet", "model.depth": 8 if setup.quick else 32}
-    return make_spec(_cifar(setup) | model | settings)
+def resnet_spec(setup: Setup, updates: int, weighting: str = "fixed") -> RunSpec:
+    settings = {"model.name": "resnet", "model.depth": 8 if setup.quick else 32, "weighting.name": weighting}
+    settings |= {"data.per_class": 16 * updates + 1, "train.lr": 0.01}
+    return make_spec(_cifar(setup) | settings).stopped_after(2)
 
 
 def _plain_resnet(spec: RunSpec) -> nn.Module:
@@ -141,9 +142,8 @@ def slim_step(setup: Setup) -> Iterator[Figure]:
 def resnet_step(setup: Setup) -> Iterator[Figure]:
     """The second task's updates. Evaluation is left out on both sides."""
     steps = 2 if setup.quick else 8
-    fixed = _resnet_spec(setup, **{"data.per_class": 16 * steps + 1, "train.lr": 0.01}).stopped_after(2)
-    lunch = _resnet_spec(setup, **{"weighting.name": "uncertainty"})
-    lunch = replace(fixed, weighting=lunch.weighting, train=replace(fixed.train, ema=0.99))
+    fixed, lunch = (resnet_spec(setup, steps, weighting) for weighting in ("fixed", "uncertainty"))
+    lunch = replace(lunch, train=replace(lunch.train, ema=0.99))
     data = plain_data(fixed)
     plain_step = partial(_plain_step, fixed, data, partial(_plain_resnet, fixed))
     with without_evaluation():

@@ -69,9 +69,9 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
     from cltune.store.database import Database
     from cltune.store.location import Location
     from cltune.study.running.coordinator import Resources, coordinate
-    from cltune.study.running.worker import keep_freed_memory
+    from cltune.study.running.worker import tune_own_process
 
-    keep_freed_memory()  # as the command line does
+    tune_own_process()  # as the command line does
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         # Every use of SQL and of Optuna's storage goes through `attempt`.
         watched = [

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cltune.errors import OptionError
 from cltune.kernels.batch_norm import NormReLU
-from cltune.kernels.convolution import Conv1x1, Conv3x3
+from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.linear import Linear
 from cltune.options import Count
 
@@ -52,7 +52,7 @@ class ProjectingBlock(nn.Module):
         self.conv2, self.bn2 = Conv3x3(outputs, outputs, 1, False), NormReLU(outputs)
         self.shortcut = nn.Sequential()
         if halves:
-            self.shortcut.extend([Conv1x1(inputs, outputs, 2, False), nn.BatchNorm2d(outputs)])
+            self.shortcut.extend([nn.Conv2d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm2d(outputs)])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.bn2(self.conv2(self.bn1(self.conv1(x))), self.shortcut(x))

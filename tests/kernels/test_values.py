@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from cltune.kernels.batch_norm import NormReLU
-from cltune.kernels.convolution import Conv1x1, Conv3x3
+from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.linear import Linear
 
 CHANNELS = st.sampled_from([8, 12, 16, 20, 32, 40, 48, 64, 80, 132])
@@ -57,24 +57,12 @@ def test_convolution_and_its_gradients(called, batch, inputs, outputs, rows, col
     assert {"convolve", "filter_gradient"} <= called
 
 
-@pytest.mark.usefixtures("avx512")
-@with_fixture
-@given(
-    st.sampled_from([(Conv3x3, 1), (Conv3x3, 2), (Conv3x3, 3), (Conv1x1, 1), (Conv1x1, 2)]),
-    st.tuples(st.integers(1, 5), st.integers(1, 21), st.sampled_from([1, 2, 5, 6]), st.integers(1, 12)),
-    CHANNELS,
-    LAYOUTS,
-)
-def test_any_other_convolution_and_its_gradients(called, kind, shape, outputs, layout):
-    called.clear()
-    (make, stride), x = kind, images(*shape, layout=layout)
-    layer = make(shape[1], outputs, stride, True)
-    plain = twin(layer, nn.Conv2d(shape[1], outputs, make.side, stride, make.side // 2))
-    gradient = images(*plain(x.double()).shape, layout=layout)
-    assert_close(
-        with_gradients(layer, layer, [x], gradient), with_gradients(plain, plain, [x], gradient.double())
-    )
-    assert called == {"unfold", "linear", "linear_gradients", "fold"}
+@pytest.mark.usefixtures("registers")
+@pytest.mark.parametrize(("inputs", "side", "stride"), [(3, 8, 1), (16, 6, 1), (16, 8, 2)])
+def test_any_other_convolution_is_torchs(called, inputs, side, stride):
+    layer, x = Conv3x3(inputs, 16, stride, True), torch.randn(2, inputs, side, side)
+    assert torch.equal(layer(x), nn.Conv2d.forward(layer, x))
+    assert not called
 
 
 @pytest.mark.usefixtures("avx512")
