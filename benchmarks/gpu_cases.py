@@ -20,13 +20,14 @@ DEVICE = "cuda:0"
 TARGET = "10×"
 
 
-def studies(setup: Setup) -> Iterator[Figure]:
-    if not torch.cuda.is_available():
-        yield Figure("64 runs on one GPU, against the plain loop", TARGET, "not measured", "no GPU")
-        return
-    yield from _study("MLP", setup.example, lambda: plain_loop.mlp(784, (100, 100)), plain_runs=3)
+def mlp_study(setup: Setup) -> Iterator[Figure]:
+    yield from _study("MLP", setup.example, lambda: plain_loop.mlp(784, (100, 100)), plain_runs=2)
+
+
+def slim_study(setup: Setup) -> Iterator[Figure]:
     slim = {"data.name": "cifar10", "data.root": setup.cifar, "data.per_class": 200 if setup.quick else 2000}
     slim |= {"method.name": "er", "model.name": "slim-resnet18", "train.batch_size": 10}
+    slim |= {"train.precision": "tf32"}  # which the plain loop's convolutions use, as torch's default
     yield from _study(
         "slim ResNet-18",
         slim,
@@ -38,7 +39,10 @@ def studies(setup: Setup) -> Iterator[Figure]:
 def _study(
     name: str, settings: Mapping[str, Any], model: Callable[[], nn.Module], plain_runs: int
 ) -> Iterator[Figure]:
-    """Four λ, seeds and orders. The plain loop keeps torch's defaults, which allow TF32 in convolutions."""
+    """Four λ, seeds and orders."""
+    if not torch.cuda.is_available():
+        yield Figure(f"64 {name} runs on one GPU, against the plain loop", TARGET, "not measured", "no GPU")
+        return
     specs = [
         make_spec({**settings, "lambda.replay": weight, "train.lr": 0.03}, seed, order)
         for seed in range(4)

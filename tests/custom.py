@@ -86,6 +86,18 @@ class Peeking(ER):
 
 
 @dataclass(frozen=True)
+class Polling(ER):
+    """Asks CUDA what it may not be asked during a capture, past torch's own check."""
+
+    capturable = True
+
+    def loss(self, net, batch, state):
+        if batch.x.is_cuda:
+            torch.cuda.current_stream().query()
+        return super().loss(net, batch, state)
+
+
+@dataclass(frozen=True)
 class Counting(ER):
     """Claims to be capturable, but its loss depends on a counter in Python."""
 

@@ -1,6 +1,8 @@
 """Replaces an update with a recording of it, once the two have been seen to agree."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -92,9 +94,28 @@ def _prepare_graph(update: Update) -> Callable[[], Update]:
 
     def record() -> Update:
         graph = torch.cuda.CUDAGraph()
-        # On the lane's own stream: graphs from one stream share cuBLAS's workspace, and must not run at once.
-        with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-            update()
+        try:
+            # On the lane's own stream: graphs from one stream share cuBLAS's workspace, and cannot overlap.
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()), _no_waiting():
+                update()
+        except RuntimeError:
+            # A capture that CUDA breaks off leaves the generator believing that it goes on.
+            for generator in torch.cuda.default_generators:
+                generator.graphsafe_set_state(generator.clone_state())
+            raise
         return graph.replay
 
     return record
+
+
+@contextmanager
+def _no_waiting() -> Iterator[None]:
+    """Has torch refuse to read a value, before CUDA does: torch does not clean up after CUDA's refusal."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -61,8 +61,10 @@ def device_name(device: torch.device) -> str:
 
 
 def release_memory() -> None:
-    """Also what only reference cycles hold, as a plug-in's might."""
+    """Also what only reference cycles hold, as a plug-in's might. No CUDA graph may outlive this."""
     gc.collect()
+    if torch.cuda.is_initialized():
+        torch._C._cuda_clearCublasWorkspaces()  # 64 MiB for each lane on an H100
     torch.cuda.empty_cache()
 
 

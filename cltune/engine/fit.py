@@ -155,7 +155,7 @@ def _updates(
     for chunks in zip(*(feed.chunks(rows_at_once) for feed in feeds), strict=True):
         size = chunks[0].size
         if size not in prepared:
-            inputs = _fixed_inputs(chunks[0], len(feed_of), first.traits.channels_last)
+            inputs = _fixed_inputs(chunks[0], len(feed_of), first.channels_last)
             update: Callable[[], None] = partial(step, inputs, {"new": size} | dict(timetable.replay))
             if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
                 update = Captured(update, list(leaves(step.mutable())), len(feed_of))

@@ -79,6 +79,12 @@ class Run:
             and library.available(threads)
         )
 
+    @property
+    def channels_last(self) -> bool:
+        """On a GPU it suits only the tensor cores. Without them, cuDNN takes 1.7 times as long."""
+        suits = self.device.type != "cuda" or self.spec.train.precision in ("tf32", "bf16")
+        return self.traits.channels_last and suits
+
     def begin(self, task: int) -> None:
         self.train = self.spec.during(task).train
         self.lambdas = task_lambdas(self.spec, task)
@@ -141,7 +147,7 @@ class Run:
 
     def inputs(self, examples: Examples, rows: np.ndarray) -> Tensor:
         """In the layout that the network trains on, whichever the data is stored in."""
-        layout = torch.channels_last if self.traits.channels_last else torch.contiguous_format
+        layout = torch.channels_last if self.channels_last else torch.contiguous_format
         return self.data.inputs(examples, rows).contiguous(memory_format=layout)
 
     def batches(

@@ -80,7 +80,8 @@ class Graphs:
     def __init__(self, monkeypatch, fault):
         self.fault, self.made = fault, []
         monkeypatch.setattr(capture, "_prepare_tape", capture._prepare_graph)
-        monkeypatch.setattr(torch.cuda, "current_stream", Mock())
+        for name in ("current_stream", "get_sync_debug_mode", "set_sync_debug_mode"):
+            monkeypatch.setattr(torch.cuda, name, Mock())
         monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
         monkeypatch.setattr(torch.cuda, "graph", self.graph)
 

@@ -59,10 +59,11 @@ def test_runs_that_do_not_fit_are_halved_and_go_on(gpu, together, caplog):
     torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-6)
 
 
-def test_a_step_that_cannot_be_captured_runs_plainly_and_spoils_nothing(gpu, caplog):
-    peeking, plain = make_spec({"method.name": "custom.py:Peeking"}), make_spec()
+@pytest.mark.parametrize("method", ["Peeking", "Polling"])
+def test_a_step_that_cannot_be_captured_runs_plainly_and_spoils_nothing(gpu, method, caplog):
+    faulty, plain = make_spec({"method.name": f"custom.py:{method}"}), make_spec()
     (expected,) = trained(plain)
-    torch.testing.assert_close(everything(trained(peeking, device=gpu)[0]), everything(expected))
+    torch.testing.assert_close(everything(trained(faulty, device=gpu)[0]), everything(expected))
     assert "runs uncaptured" in caplog.text
     caplog.clear()
     assert torch.rand(2, device=gpu).isfinite().all()

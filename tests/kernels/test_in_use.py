@@ -113,7 +113,7 @@ def test_a_recording_has_the_kernels_and_changes_no_bit(model, name, called, mon
     record = Tape.record
     monkeypatch.setattr(Tape, "record", lambda *given: recorded.add(given[1]) or record(*given))
     (captured,), (plain,) = trained(spec), trained(spec, capture=False)
-    assert "linear_gradients" in recorded and caplog.text == ""
+    assert ("linear_gradients" if model is MLP else "filter_gradient") in recorded and caplog.text == ""
     assert torch.equal(everything(captured), everything(plain))
 
 
