@@ -86,8 +86,8 @@ def _cifar(setup: Setup) -> dict[str, object]:
 
 def resnet_spec(setup: Setup, updates: int, weighting: str = "fixed") -> RunSpec:
     settings = {"model.name": "resnet", "model.depth": 8 if setup.quick else 32, "weighting.name": weighting}
-    settings |= {"data.per_class": 16 * updates + 1, "train.lr": 0.01}
-    return make_spec(_cifar(setup) | settings).stopped_after(2)
+    amount = {"data.per_class": 16 * updates + 1, "train.lr": 0.01}
+    return make_spec(_cifar(setup) | settings | amount).stopped_after(2)
 
 
 def _plain_resnet(spec: RunSpec) -> nn.Module:

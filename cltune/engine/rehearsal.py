@@ -62,7 +62,7 @@ def rehearse(spec: RunSpec) -> Rehearsal:
                         found.unnamed_draws |= not parts.keys() <= set(run.state.task.terms)
                         found.auxiliary |= bool(phase.auxiliary)
                         found.in_update = True
-                        fit([run], [replace(phase, epochs=None)], capture=False)
+                        fit([run], [replace(phase, epochs=None)], stack=1, capture=False)
                         found.in_update = False
         except Exception as error:
             cause = error.cause if isinstance(error, OptionError) else f"it raised {describe(error)}"

@@ -25,14 +25,14 @@ def pack(
 ) -> list[Job]:
     """In the order of `runs`. Neighbours differ in seed, so two workers rarely train one first task."""
     groups: dict[Any, list[Training]] = {}
-    sizes: dict[Any, tuple[int, int]] = {}
+    sizes: dict[Any, tuple[int, int]] = {}  # of a stack, and the number of lanes
     for training in trainings_of(runs):
         spec = training.spec
         shape = load_benchmark(spec.data).input_shape
-        size = stack_size(spec, shape, device, stack), 1 if stack else lane_count(spec, shape, device)
-        group = _likeness(training) if math.prod(size) > 1 else spec.key
+        shares = stack_size(spec, shape, device, stack), 1 if stack else lane_count(spec, shape, device)
+        group = _likeness(training) if math.prod(shares) > 1 else spec.key
         groups.setdefault(group, []).append(training)
-        sizes[group] = size
+        sizes[group] = shares
     # Tasks differ in length from order to order, so independent draws would each make a group of their own.
     # In one job, those whose tasks are equally long still find each other, task by task, and the
     # more so the larger the job.
