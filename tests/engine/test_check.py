@@ -36,7 +36,7 @@ def test_a_way_that_differs_and_one_that_falls_back_both_fail(verdicts, monkeypa
 
     monkeypatch.setattr(check, "_rerun_fault", lambda _: None)
     monkeypatch.setattr(fit, "Step", TooFastInAStack)
-    monkeypatch.setattr(capture.Captured, "_agree", lambda *_: False)
+    monkeypatch.setattr(capture.Tape, "player", lambda _: lambda: None)
     status, rows = verdicts()
     assert status == 1
     assert "the difference is above 1e-06" in rows.pop("mlp stacked")
