@@ -30,6 +30,7 @@ class Way:
     model: str
     precision: str = "float64"
     stacked: bool = False
+    in_lanes: bool = False
     captured: bool = False
     kernels: bool = False
     condition: Callable[["Way", Sequence[RunSpec], str], AbstractContextManager[None]] | None = None
@@ -47,6 +48,7 @@ def ways_of(device: str) -> list[Way]:
         ways += [
             Way("captured", "resnet", captured=True),
             Way("stacked", "resnet", stacked=True, captured=True),
+            Way("in lanes", "resnet", in_lanes=True, captured=True),
         ]
         ways += [Way("TF32", "resnet", "tf32"), Way("streamed data", "resnet", condition=_streamed)]
         ways += [Way("short of memory", "resnet", stacked=True, condition=_short_of_memory)]
@@ -64,14 +66,16 @@ def difference(way: Way, specs: Sequence[RunSpec], device: str, exact: Sequence[
 
 def updates_per_second(way: Way, specs: Sequence[RunSpec], device: str) -> float:
     timed = replace(way, precision="float32") if way.precision == "float64" else way
-    traces = [run.trace for run in trained(timed, specs if way.stacked else specs[:1], device)]
+    together = specs if way.stacked or way.in_lanes else specs[:1]
+    traces = [run.trace for run in trained(timed, together, device)]
     return sum(trace.steps for trace in traces) / sum(trace.seconds for trace in traces)
 
 
 def trained(way: Way, specs: Sequence[RunSpec], device: str) -> list[Run]:
     precision: dict = {"precision": way.precision}
     specs = [replace(spec, train=replace(spec.train, **precision)) for spec in specs]
-    job = Job(tuple(trainings_of(specs)), len(specs) if way.stacked else 1, capture=way.captured)
+    stack, lanes = (len(specs) if asked else 1 for asked in (way.stacked, way.in_lanes))
+    job = Job(tuple(trainings_of(specs)), stack, capture=way.captured, lanes=lanes)
     with (
         nullcontext() if way.kernels else library.torch_kernels(),
         way.condition(replace(way, condition=None), specs, device) if way.condition else nullcontext(),
