@@ -14,6 +14,7 @@ from cltune.options import Count
 
 # A smaller network is stacked, and its runs are over before the kernels would have been compiled.
 _WEIGHTS_WORTH_KERNELS = 2**15
+_CHANNELS_IN_A_REGISTER = 16
 
 
 class ConvNet(nn.Sequential):
@@ -42,6 +43,19 @@ class ResidualBlock(nn.Module):
         return self.bn2(residual, x)
 
 
+class Projection(nn.Conv2d):
+    """A 1×1 convolution of every other row and column."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 1, stride=2, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.in_channels >= _CHANNELS_IN_A_REGISTER:
+            return super().forward(x)
+        # With fewer, a stride and channels-last, oneDNN crashes or gives a wrong gradient (oneDNN#6035).
+        return F.conv2d(F.avg_pool2d(x, 1, stride=2), self.weight)
+
+
 class ProjectingBlock(nn.Module):
     """Two 3×3 convolutions around a shortcut that has a 1×1 convolution where the size halves (option B)."""
 
@@ -52,7 +66,7 @@ class ProjectingBlock(nn.Module):
         self.conv2, self.bn2 = Conv3x3(outputs, outputs, 1, False), NormReLU(outputs)
         self.shortcut = nn.Sequential()
         if halves:
-            self.shortcut.extend([nn.Conv2d(inputs, outputs, 1, 2, bias=False), nn.BatchNorm2d(outputs)])
+            self.shortcut.extend([Projection(inputs, outputs), nn.BatchNorm2d(outputs)])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.bn2(self.conv2(self.bn1(self.conv1(x))), self.shortcut(x))

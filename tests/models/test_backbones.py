@@ -6,7 +6,7 @@ from torch.func import functional_call, stack_module_state, vmap
 from torchvision.models import resnet18
 
 from cltune.errors import OptionError
-from cltune.models.backbones import ResidualBlock, mlp, resnet, slim_resnet18, zenke
+from cltune.models.backbones import ProjectingBlock, ResidualBlock, mlp, resnet, slim_resnet18, zenke
 
 CIFAR = (3, 32, 32)
 
@@ -91,3 +91,20 @@ def test_the_smallest_images_train_in_a_batch_of_one(make, side, features):
 def test_an_impossible_depth_is_refused(depth):
     with pytest.raises(OptionError, match=r"model\.depth: must be 6n \+ 2"):
         resnet(CIFAR, depth)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("width", [2, 7, 12, 20])
+def test_a_narrow_shortcut_has_the_right_gradient_in_channels_last(width, threads):
+    torch.manual_seed(0)
+    shortcut = ProjectingBlock(width, 2 * width).shortcut[0]
+    x = torch.randn(10, width, 32, 32).contiguous(memory_format=torch.channels_last)
+    exact = shortcut.weight.detach().double().requires_grad_()
+    torch.nn.functional.conv2d(x.double(), exact, stride=2).square().mean().backward()
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        shortcut(x).square().mean().backward()
+    finally:
+        torch.set_num_threads(before)
+    torch.testing.assert_close(shortcut.weight.grad, exact.grad.float())
