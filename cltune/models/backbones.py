@@ -38,8 +38,7 @@ class ResidualBlock(nn.Module):
         residual = self.conv2(self.bn1(self.conv1(x)))
         if self.padding:
             before = self.padding // 2
-            # Pooling one pixel is x[:, :, ::2, ::2], but its gradient stays channels-last.
-            x = F.pad(F.avg_pool2d(x, 1, stride=2), (0, 0, 0, 0, before, self.padding - before))
+            x = F.pad(_every_other_pixel(x), (0, 0, 0, 0, before, self.padding - before))
         return self.bn2(residual, x)
 
 
@@ -53,7 +52,7 @@ class Projection(nn.Conv2d):
         if self.in_channels >= _CHANNELS_IN_A_REGISTER:
             return super().forward(x)
         # With fewer, a stride and channels-last, oneDNN crashes or gives a wrong gradient (oneDNN#6035).
-        return F.conv2d(F.avg_pool2d(x, 1, stride=2), self.weight)
+        return F.conv2d(_every_other_pixel(x), self.weight)
 
 
 class ProjectingBlock(nn.Module):
@@ -151,6 +150,11 @@ def image_shape(input_shape: tuple[int, ...], model: str, smallest: int = 1) -> 
             "Enlarge them with data.size, or choose another model.",
         )
     return channels, height, width
+
+
+def _every_other_pixel(x: Tensor) -> Tensor:
+    """x[:, :, ::2, ::2], but with a gradient that stays channels-last."""
+    return F.avg_pool2d(x, 1, stride=2)
 
 
 def _he_conv(inputs: int, outputs: int, bias: bool, stride: int = 1) -> nn.Conv2d:

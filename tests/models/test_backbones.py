@@ -5,6 +5,7 @@ import torch
 from torch.func import functional_call, stack_module_state, vmap
 from torchvision.models import resnet18
 
+from cltune.engine.devices import configured
 from cltune.errors import OptionError
 from cltune.models.backbones import ProjectingBlock, ResidualBlock, mlp, resnet, slim_resnet18, zenke
 
@@ -101,10 +102,6 @@ def test_a_narrow_shortcut_has_the_right_gradient_in_channels_last(width, thread
     x = torch.randn(10, width, 32, 32).contiguous(memory_format=torch.channels_last)
     exact = shortcut.weight.detach().double().requires_grad_()
     torch.nn.functional.conv2d(x.double(), exact, stride=2).square().mean().backward()
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
+    with configured(x.device, "float32", threads):
         shortcut(x).square().mean().backward()
-    finally:
-        torch.set_num_threads(before)
     torch.testing.assert_close(shortcut.weight.grad, exact.grad.float())
