@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,6 +62,7 @@ def accepts(factory: Callable[..., Any], name: str) -> bool:
     return name in options_of(factory) or (takes_any and name not in SUPPLIED)
 
 
+@lru_cache(maxsize=1024)
 def bare(name: str) -> str:
     """Without letter case and punctuation, so that "Fashion_MNIST" answers to "fashion-mnist"."""
     return re.sub(r"[-_+/. ]", "", name.lower())

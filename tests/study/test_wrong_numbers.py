@@ -124,13 +124,14 @@ def test_plan_tries_later_tasks_and_failed_runs_are_not_counted_as_trained(
 
 
 CALLER = """
-import ctypes, json, logging, os, random, signal, socket, numpy, torch
+import ctypes, gc, json, logging, os, random, signal, socket, numpy, torch
 
 def state():
     parts = torch.backends.cuda.matmul, torch.backends.mkldnn
     flags = [getattr(part, "fp32_precision", None) for part in parts]
     generators = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     settings = torch.get_num_threads(), torch.is_grad_enabled(), socket.getdefaulttimeout(), flags
+    settings += gc.get_threshold(), gc.get_freeze_count()
     return repr([settings, generators, logging.root.handlers, signal.getsignal(15), own_variables()])
 
 def own_variables():

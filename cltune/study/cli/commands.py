@@ -1,5 +1,6 @@
 """What each command does. Imports are local: `--help` needs none, and few commands need torch."""
 
+import gc
 import os
 import shlex
 import sys
@@ -26,7 +27,12 @@ def _study(arguments: Namespace) -> "Study":
 
         return earlier_code(Location.of(arguments.storage), name)
 
-    return load_study(arguments.file, arguments.set, earlier)
+    def spare_libraries() -> None:
+        """Collecting torch's objects at exit is slow. A plug-in's must be collected, to flush its files."""
+        if arguments.own_process:
+            gc.freeze()
+
+    return load_study(arguments.file, arguments.set, earlier, spare_libraries)
 
 
 def run(arguments: Namespace) -> int:

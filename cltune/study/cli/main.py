@@ -183,7 +183,8 @@ def _terminate(*_: object) -> NoReturn:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args((sys.argv[1:] if argv is None else argv) or ["run"])
-    if argv is None:  # the process is cltune's own, and no caller's
+    arguments.own_process = argv is None  # and no caller's
+    if arguments.own_process:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads would spin on the workers' cores
         tune_own_process()
         if hasattr(sys.stdout, "reconfigure"):

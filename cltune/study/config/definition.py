@@ -54,18 +54,24 @@ class Study:
 
 
 def load_study(
-    path: Path | None = None, overrides: Sequence[str] = (), earlier: Earlier = lambda name: ()
+    path: Path | None = None,
+    overrides: Sequence[str] = (),
+    earlier: Earlier = lambda name: (),
+    after_imports: Callable[[], None] = lambda: None,
 ) -> Study:
-    """Relative paths start from the study file's folder, or for the built-in study from the current one."""
+    """Relative paths start from the study file's folder, or for the built-in study from the current one.
+
+    after_imports: called when torch is loaded, and the user's code not yet.
+    """
     folder = Path(path).expanduser().parent if path else Path()
     path = Path(path).expanduser() if path else BUILT_IN_STUDY
     try:
-        return _load(read_study_file(path, overrides), folder.resolve(), earlier)
+        return _load(read_study_file(path, overrides), folder.resolve(), earlier, after_imports)
     except CltuneError as error:
         raise CltuneError(f"{path}: {error}") from error.__cause__
 
 
-def _load(file: StudyFile, folder: Path, earlier: Earlier) -> Study:
+def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callable[[], None]) -> Study:
     labels = {
         ".".join(key[1:]): value for key, value in file.values.items() if key[0] == "labels" and value != {}
     }
@@ -85,6 +91,7 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier) -> Study:
     from cltune.study.config.settings import Reader
     from cltune.study.config.trainer import forget_files
 
+    after_imports()
     load_benchmark.cache_clear()  # the files may have changed since this process last read them
     forget_files()
     catalogue = Catalogue(partial(earlier, name))
