@@ -19,9 +19,9 @@ from torchvision.models import VisionTransformer
 
 from cltune import registry
 from cltune.data import Benchmark
+from cltune.engine.fast.stack import leaves
 from cltune.engine.keys import trainings_of
 from cltune.engine.runner import Job, train
-from cltune.engine.stack import leaves
 from cltune.spec import RunSpec
 
 TOLERANCE = 1e-6

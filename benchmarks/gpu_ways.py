@@ -21,8 +21,8 @@ from measuring import make_spec
 
 from cltune.data import Benchmark
 from cltune.engine import fit
+from cltune.engine.fast.lanes import side_by_side
 from cltune.engine.keys import trainings_of
-from cltune.engine.lanes import side_by_side
 from cltune.engine.runner import Job, train
 
 UPDATES = 48

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from measuring import Setup, make_spec, run_alone
 from run_cases import slim_spec, without_evaluation
 
-from cltune.engine import tape
+from cltune.engine.fast import tape
 from cltune.spec import RunSpec
 
 

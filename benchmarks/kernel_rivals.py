@@ -22,7 +22,7 @@ from cltune.kernels.batch_norm import NormReLU
 from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.library import torch_kernels
 from cltune.spec import RunSpec
-from cltune.study.running.worker import keep_freed_memory
+from cltune.study.workers.worker import keep_freed_memory
 
 Context = Callable[[], AbstractContextManager[Any]]
 IN_THE_TRAINER: dict[str, Context] = {

@@ -25,7 +25,7 @@ PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 STUDY = """
 import sys, time
 from cltune.study.__main__ import main
-from cltune.study.running.mirror import Mirror
+from cltune.study.view.mirror import Mirror
 from cltune.study.running.standing import Standing
 
 spent = []

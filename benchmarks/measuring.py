@@ -19,7 +19,7 @@ from cltune.data.tasks import make_tasks
 from cltune.engine import tasks
 from cltune.engine.keys import Training
 from cltune.engine.runner import Job, run_job
-from cltune.records import RunRecord
+from cltune.results.records import RunRecord
 from cltune.spec import Order, RunSpec
 from cltune.study.config.data_fit import with_data
 from cltune.study.config.settings import Reader

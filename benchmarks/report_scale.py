@@ -36,8 +36,8 @@ def fill(storage: Path, runs: int) -> None:
     """Four arms on a grid of λ and learning rate, with full traces of ten tasks."""
     import numpy as np
 
-    from cltune.records import RunRecord, TaskTrace
-    from cltune.results import ArmInfo
+    from cltune.results.records import RunRecord, TaskTrace
+    from cltune.results.study import ArmInfo
     from cltune.spec import CORRECTIONS
     from cltune.store.location import Location
     from cltune.store.queries import Store

@@ -13,7 +13,7 @@ import study_cases
 import torch
 from measuring import Setup, peak_flops
 
-from cltune.study.running.worker import keep_freed_memory
+from cltune.study.workers.worker import keep_freed_memory
 
 CASES = {
     "run": run_cases.one_run,

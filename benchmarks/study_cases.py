@@ -69,7 +69,7 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
     from cltune.store.database import Database
     from cltune.store.location import Location
     from cltune.study.running.coordinator import Resources, coordinate
-    from cltune.study.running.worker import tune_own_process
+    from cltune.study.workers.worker import tune_own_process
 
     tune_own_process()  # as the command line does
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:

@@ -12,12 +12,12 @@ import numpy as np
 from verdict_errors import is_false
 
 from cltune.analysis.stats.verdicts import comparisons
-from cltune.results import DRAW_BLOCK
+from cltune.results.study import DRAW_BLOCK
 from cltune.spec import RunSpec
 from cltune.study.api import load_results
 from cltune.study.config.definition import load_study
-from cltune.study.running.execute import LocalExecutor, cores
-from cltune.study.running.jobs import pack
+from cltune.study.workers.execute import LocalExecutor, cores
+from cltune.study.workers.jobs import pack
 
 
 def scores(winners: dict[str, RunSpec], draws: int) -> dict[str, np.ndarray]:

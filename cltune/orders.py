@@ -8,7 +8,7 @@ from typing import Any
 from numpy.random import RandomState
 
 from cltune.errors import OptionError, suggest
-from cltune.randomness import shuffled
+from cltune.support.randomness import shuffled
 
 
 def class_order(order: str | int | Sequence[int | str], classes: int | Sequence[Any]) -> list[Any]:

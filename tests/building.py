@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 
 from cltune import registry
+from cltune.engine.fast.stack import leaves
 from cltune.engine.keys import trainings_of
 from cltune.engine.runner import Job, run_job, train
-from cltune.engine.stack import leaves
 from cltune.study.config.data_fit import with_data
 from cltune.study.config.settings import Reader
 

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from cltune.data import Benchmark
-from cltune.data.standard import digits
+from cltune.data.sources.standard import digits
 from cltune.methods import Method, Phase, Replay
-from cltune.methods.replay import ER
+from cltune.methods.replaying.replay import ER
 
 
 def normalised(input_shape, dropout=0.25):

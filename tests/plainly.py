@@ -6,10 +6,10 @@ import pytest
 import torch
 from building import make_spec, trained
 
-from cltune.engine import objective
-from cltune.engine.stack import tree_map
-from cltune.engine.step import Step
-from cltune.engine.traits import build_network
+from cltune.engine.fast.stack import tree_map
+from cltune.engine.fast.traits import build_network
+from cltune.engine.update import objective
+from cltune.engine.update.step import Step
 
 
 class Repeat:

@@ -58,7 +58,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from cltune.methods.replay import ER
+from cltune.methods.replaying.replay import ER
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def free_port():
 
 def write_digits(path):
     """As a file, which spares each worker the import of scikit-learn."""
-    from cltune.data.standard import digits
+    from cltune.data.sources.standard import digits
 
     data = digits()
     np.savez(path, x_train=data.x_train, y_train=data.y_train, x_test=data.x_test, y_test=data.y_test)
@@ -281,7 +281,7 @@ def undisturbed_export(folder, study=STUDY):
 
 def _is_worker(process):
     with suppress(psutil.NoSuchProcess):
-        return "cltune.study.running.worker" in process.cmdline()
+        return "cltune.study.workers.worker" in process.cmdline()
     return False
 
 

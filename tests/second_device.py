@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cltune.engine.step import Step
+from cltune.engine.update.step import Step
 
 aten = torch.ops.aten
 META, CPU = torch.device("meta"), torch.device("cpu")

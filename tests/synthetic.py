@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cltune.conditions import condition_cells, name_under
-from cltune.records import RunRecord, TaskTrace
-from cltune.results import ArmInfo, StudyResults
+from cltune.results.conditions import condition_cells, name_under
+from cltune.results.records import RunRecord, TaskTrace
+from cltune.results.study import ArmInfo, StudyResults
 
 LAMBDA = "lambda.replay"
 GRID = [0.0625, 0.25, 1, 4, 16]

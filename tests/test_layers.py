@@ -10,14 +10,17 @@ import cltune
 
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
-FOUNDATION = (
-    "errors conditions files network notices randomness orders registry options checking plugins spec"
-)
+SUPPORT = "files downloads notices randomness coercion"
+RESULTS = "conditions scores ranking records study"
 TRAINING = "kernels models data weighting methods engine"
-ANALYSIS = "arms groups samples stats escaping labels wording figures report export notebook"
-STUDY = "config search running api cli __main__"
+ANALYSIS = "arms groups samples stats escaping labels wording figures tables sentences report export notebook"
+STUDY = "config search workers view running api cli __main__"
 LAYERS = [
-    *f"{FOUNDATION} metrics scores ranking records outside results store".split(),
+    *["errors", "moved", "options"],
+    *(f"support.{name}" for name in SUPPORT.split()),
+    *["orders", "registry", "plugins", "spec", "metrics"],
+    *(f"results.{name}" for name in RESULTS.split()),
+    *["outside", "store"],
     *(f"analysis.{name}" for name in ANALYSIS.split()),
     "importing",
     *TRAINING.split(),
@@ -29,7 +32,7 @@ TRAINING_LIBRARIES = {"torch", "torchvision", "numpy", "PIL", "filelock"}
 
 def layer_of(module):
     parts = module.split(".")
-    return ".".join(parts[: 2 if parts[0] in ("study", "analysis") else 1])
+    return ".".join(parts[: 2 if parts[0] in ("support", "results", "analysis", "study") else 1])
 
 
 def imports(node, in_functions):

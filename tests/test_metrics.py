@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from cltune import metrics
-from cltune.records import RunRecord, TaskTrace
+from cltune.results.records import RunRecord, TaskTrace
 
 FULL = [[90, 12, 8], [60, 80, 18], [70, 50, 85]]
 EXPECTED = {"faa": 205 / 3, "aaa": (160 + 205 / 3) / 3, "wca": 65, "bwt": -25, "forgetting": 25}

@@ -17,7 +17,7 @@ from PIL import Image
 
 import cltune
 from cltune import registry
-from cltune.data.cifar import CIFAR10, CIFAR100
+from cltune.data.sources.cifar import CIFAR10, CIFAR100
 from cltune.study.__main__ import main
 from cltune.study.config.definition import load_study
 

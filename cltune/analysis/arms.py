@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cltune.ranking import best_first, ranking_value
-from cltune.results import ArmInfo
-from cltune.scores import COLUMNS, score_of, validation_column
+from cltune.results.ranking import best_first, ranking_value
+from cltune.results.scores import COLUMNS, score_of, validation_column
+from cltune.results.study import ArmInfo
 
 DRAW = ["seed", "order"]
 Level = float | str

@@ -14,20 +14,20 @@ from cltune.analysis.arms import count_status, finished
 from cltune.analysis.escaping import as_csv, for_latex, for_markdown
 from cltune.analysis.groups import group_arms, reported_score, unlike
 from cltune.analysis.labels import relabelled
-from cltune.analysis.report.columns import Column, columns_of
-from cltune.analysis.report.layout import Table, as_latex, as_markdown
-from cltune.analysis.report.methods import methods_text
-from cltune.analysis.report.paper import hyperparameter_frame, hyperparameter_table, main_frame, main_table
-from cltune.analysis.report.tables import scores_table
-from cltune.analysis.report.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
+from cltune.analysis.sentences.methods import methods_text
+from cltune.analysis.sentences.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
 from cltune.analysis.stats.cost import total_cost
 from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.tables.arms import scores_table
+from cltune.analysis.tables.columns import Column, columns_of
+from cltune.analysis.tables.layout import Table, as_latex, as_markdown
+from cltune.analysis.tables.paper import hyperparameter_frame, hyperparameter_table, main_frame, main_table
 from cltune.analysis.wording import ABSENT, benchmark_text, choice, condition_name, number
-from cltune.conditions import CONDITION, condition_cells, condition_text
 from cltune.errors import CltuneError, OptionError
-from cltune.records import RunRecord, TaskTrace
-from cltune.results import ABOUT, CHOSEN, ArmInfo, StudyResults, VerdictPlan
-from cltune.scores import TESTED, score_of
+from cltune.results.conditions import CONDITION, condition_cells, condition_text
+from cltune.results.records import RunRecord, TaskTrace
+from cltune.results.scores import TESTED, score_of
+from cltune.results.study import ABOUT, CHOSEN, ArmInfo, StudyResults, VerdictPlan
 
 Format = Literal["csv", "json", "markdown", "latex"]
 Kind = Literal["runs", "tasks", "orders", "summary", "verdicts"]

@@ -7,10 +7,16 @@ from functools import cached_property
 import pandas as pd
 
 from cltune.analysis.arms import ArmRuns, Level, level
-from cltune.conditions import CONDITION, OUTSIDE_RESOURCES, Condition, condition_text, is_budget_or_data
-from cltune.ranking import best_first, ranking_value
-from cltune.results import NUMBERS, StudyResults
-from cltune.scores import TESTED, VALIDATED
+from cltune.results.conditions import (
+    CONDITION,
+    OUTSIDE_RESOURCES,
+    Condition,
+    condition_text,
+    is_budget_or_data,
+)
+from cltune.results.ranking import best_first, ranking_value
+from cltune.results.scores import TESTED, VALIDATED
+from cltune.results.study import NUMBERS, StudyResults
 
 _RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize", "data.features")
 _TOLD = {True: "given", False: "not given"}

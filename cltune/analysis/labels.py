@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 from types import MappingProxyType
 
-from cltune.conditions import name_under
-from cltune.results import StudyResults
+from cltune.results.conditions import name_under
+from cltune.results.study import StudyResults
 
 KEY_LABELS: ContextVar[Mapping[str, str]] = ContextVar("key labels", default=MappingProxyType({}))
 

@@ -11,19 +11,19 @@ from cltune.analysis import export
 from cltune.analysis.figures.canvas import hover
 from cltune.analysis.groups import group_arms
 from cltune.analysis.labels import relabelled
-from cltune.analysis.report.across import across
-from cltune.analysis.report.answers import answers
-from cltune.analysis.report.cautions import study_cautions
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
-from cltune.analysis.report.tables import overview_table
 from cltune.analysis.report.terminal import comparison_text
-from cltune.analysis.report.verdicts import COLUMNS, sentence, verdict_notes
 from cltune.analysis.samples import Samples
+from cltune.analysis.sentences.across import across
+from cltune.analysis.sentences.answers import answers
+from cltune.analysis.sentences.cautions import study_cautions
+from cltune.analysis.sentences.verdicts import COLUMNS, sentence, verdict_notes
 from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.tables.arms import overview_table
 from cltune.analysis.wording import group_title
-from cltune.conditions import CONDITION, condition_text
-from cltune.results import StudyResults
+from cltune.results.conditions import CONDITION, condition_text
+from cltune.results.study import StudyResults
 
 
 class Analysis:

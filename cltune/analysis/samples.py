@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import ArmRuns, finished
-from cltune.records import RunRecord
-from cltune.results import StudyResults
+from cltune.results.records import RunRecord
+from cltune.results.study import StudyResults
 
 MOST_HEADLINE_RUNS = 60
 MOST_OTHER_RUNS = 10

@@ -9,7 +9,7 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns, Level, in_order, level
 from cltune.analysis.groups import Group, unlike
 from cltune.analysis.labels import KEY_LABELS
-from cltune.conditions import OUTSIDE_RESOURCES, Condition, level_text
+from cltune.results.conditions import OUTSIDE_RESOURCES, Condition, level_text
 
 ABSENT = "–"
 _ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")

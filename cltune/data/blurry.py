@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cltune.randomness import shuffled, stream
 from cltune.spec import Order, Split
+from cltune.support.randomness import shuffled, stream
 
 DEFAULT_DISJOINT = 0.5
 

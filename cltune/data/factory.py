@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from cltune.data.benchmark import Benchmark
-from cltune.data.images import Shape, Whites, common_shape, deep_white, header, to_array
 from cltune.data.labels import class_list, label_names, positions, quoted
 from cltune.data.parts import Part, from_parts, own_tasks, warned
 from cltune.data.pixels import channels_first, standard_form
 from cltune.data.scale import survey
+from cltune.data.sources.images import Shape, Whites, common_shape, deep_white, header, to_array
 from cltune.data.spill import collect
 from cltune.errors import CltuneError, OptionError
 from cltune.spec import Reading

@@ -18,8 +18,8 @@ from cltune.data.spill import collect
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
 from cltune.models.network import Network
-from cltune.notices import notice
 from cltune.spec import Features, digest
+from cltune.support.notices import notice
 
 # Each piece is stored by itself, so an interrupted pass goes on, and several workers share one pass.
 _PIECE = 1000

@@ -12,8 +12,8 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.blurry import blurred, blurry_classes
 from cltune.errors import DataError, OptionError
 from cltune.orders import class_order
-from cltune.randomness import shuffled
 from cltune.spec import Order, Split
+from cltune.support.randomness import shuffled
 
 Classes = tuple[tuple[int, ...], ...]
 Members = list[np.ndarray]  # for each task, positions in the benchmark's arrays

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from cltune import __version__
-from cltune.files import write_atomically
-from cltune.notices import notice
+from cltune.support.files import write_atomically
+from cltune.support.notices import notice
 
 
 def to_bytes(content: dict[str, Any]) -> bytes:

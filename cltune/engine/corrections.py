@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
+from cltune.engine.checks.rehearsal import rehearse, stand_in
 from cltune.engine.evaluate import collapsed, pooled_scores
-from cltune.engine.rehearsal import rehearse, stand_in
-from cltune.records import Outcome, RunRecord
+from cltune.results.records import Outcome, RunRecord
 from cltune.spec import CORRECTIONS, OutsideSpec, RunSpec
 from cltune.weighting.balanced import Balanced
 

@@ -11,8 +11,8 @@ import torch
 
 from cltune import __version__
 from cltune.errors import OptionError, suggest
-from cltune.notices import first_line, notice
-from cltune.randomness import derive_seed
+from cltune.support.notices import first_line, notice
+from cltune.support.randomness import derive_seed
 
 
 def devices_for(choice: str) -> list[str]:

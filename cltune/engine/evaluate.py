@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cltune.data.tasks import Examples, TaskSequence
-from cltune.engine.hooks import hook
 from cltune.engine.run import Accuracies, Run
+from cltune.engine.update.hooks import hook
 from cltune.errors import OptionError
 from cltune.methods.base import Method, State
 from cltune.models.network import Net

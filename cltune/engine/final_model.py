@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from cltune.engine.checkpoints import from_bytes, to_bytes
-from cltune.engine.hooks import hook
+from cltune.engine.fast.stack import tree_map
+from cltune.engine.fast.traits import build_network
 from cltune.engine.run import Run
-from cltune.engine.stack import tree_map
-from cltune.engine.traits import build_network
+from cltune.engine.update.hooks import hook
 from cltune.errors import CltuneError
 from cltune.methods.base import Method, State, Task
 from cltune.models.network import Net, Network, Tensors
@@ -140,7 +140,7 @@ def _component(kind: str, facts: dict) -> Component:
     plugin = find_plugin(name, Path(), f"{kind}.name") if ":" in name else None
     if plugin and plugin.digest != facts["source"]:
         logging.getLogger("cltune").warning("%s has been edited since this model was trained.", name)
-    from cltune.checking import resolve  # here, so that the trainer runs without pydantic
+    from cltune.support.coercion import resolve  # here, so that the trainer runs without pydantic
 
     options = resolve(Component(kind, name, (), plugin).factory, facts["options"], kind, Path())
     return Component(kind, name, tuple(options.items()), plugin, integers=facts.get("integers", False))

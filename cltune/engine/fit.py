@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cltune.engine.capture import Captured, may_be_captured
+from cltune.engine.checks.watch import random_state
 from cltune.engine.devices import seeded
-from cltune.engine.draws import Chunk, Feed, Timetable
 from cltune.engine.evaluate import at_chance, evaluate
-from cltune.engine.lanes import side_by_side
+from cltune.engine.fast.capture import Captured, may_be_captured
+from cltune.engine.fast.lanes import side_by_side
+from cltune.engine.fast.stack import layout, leaves
+from cltune.engine.replay.sampling import Chunk, Feed, Timetable
 from cltune.engine.run import Accuracies, Run
-from cltune.engine.stack import layout, leaves
-from cltune.engine.step import Step
-from cltune.engine.watch import random_state
+from cltune.engine.update.step import Step
 from cltune.errors import OptionError
 from cltune.methods.base import Phase
 from cltune.models.network import Tensors

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltune.engine.keys import Training
-from cltune.records import RunRecord
+from cltune.results.records import RunRecord
 from cltune.spec import RunSpec, digest
 
 if TYPE_CHECKING:

@@ -13,18 +13,18 @@ from torch import Tensor
 
 from cltune.data.resident import load_benchmark, resident_tasks
 from cltune.data.tasks import Examples, make_tasks
+from cltune.engine.checks.watch import Watch
+from cltune.engine.fast.stack import tree_map
+from cltune.engine.fast.traits import build_network, traits_of
 from cltune.engine.keys import Training, task_lambdas
-from cltune.engine.memory import Reservoir, first_of_each
-from cltune.engine.stack import tree_map
-from cltune.engine.traits import build_network, traits_of
-from cltune.engine.watch import Watch
+from cltune.engine.replay.memory import Reservoir, first_of_each
 from cltune.errors import CltuneError, OptionError
 from cltune.kernels import library
 from cltune.methods.base import Method, State, Task
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
-from cltune.randomness import shuffled
-from cltune.records import Status, TaskTrace
+from cltune.results.records import Status, TaskTrace
+from cltune.support.randomness import shuffled
 
 Accuracies = tuple[list[float], list[float]]  # validation, test
 _CARRIED = ("params", "buffers", "kept", "auxiliary", "running")

@@ -19,16 +19,16 @@ from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured, device_name, release_memory
 from cltune.engine.evaluate import pooled_scores
+from cltune.engine.fast.tape import Tape
 from cltune.engine.final_model import export_model
 from cltune.engine.job import Job, JobResult
 from cltune.engine.run import Run
-from cltune.engine.tape import Tape
 from cltune.engine.tasks import learn_task
 from cltune.kernels import library
-from cltune.notices import notice
-from cltune.plugins.importer import private_module
-from cltune.records import RunRecord, TaskTrace
+from cltune.plugins.private_modules import private_module
+from cltune.results.records import RunRecord, TaskTrace
 from cltune.spec import CORRECTIONS, RunSpec
+from cltune.support.notices import notice
 
 
 @cache

@@ -12,7 +12,7 @@ from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task
 from cltune.engine.fit import fit, stack_signature
 from cltune.engine.run import Accuracies, Run
 from cltune.methods.base import Phase
-from cltune.notices import first_line, notice
+from cltune.support.notices import first_line, notice
 
 
 def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: bool) -> None:

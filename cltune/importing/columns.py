@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from cltune.conditions import CONDITION
 from cltune.errors import CltuneError, suggest
 from cltune.options import bare
-from cltune.results import ABOUT, CHOSEN, NUMBERS
+from cltune.results.conditions import CONDITION
+from cltune.results.study import ABOUT, CHOSEN, NUMBERS
 
 ROLES: tuple[str, ...] = (
     "arm",

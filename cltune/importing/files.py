@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from cltune.errors import CltuneError
-from cltune.files import as_text, find_header
+from cltune.support.files import as_text, find_header
 
 MOST_BYTES = 500_000_000
 MOST_ROWS = 500_000

@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from cltune.analysis.wording import counted, listed
-from cltune.conditions import MAX_CELLS, condition_text, contender_of, name_under
 from cltune.errors import CltuneError
 from cltune.importing.cells import Numbers, cleaned, fault
 from cltune.importing.columns import MOST_HYPERPARAMETERS, Layout, axes_of, key_of, roles_of, settings_of
 from cltune.importing.files import check_size
-from cltune.results import ABOUT, NUMBERS, UNNAMED_BENCHMARK
-from cltune.scores import score_of
+from cltune.results.conditions import MAX_CELLS, condition_text, contender_of, name_under
+from cltune.results.scores import score_of
+from cltune.results.study import ABOUT, NUMBERS, UNNAMED_BENCHMARK
 
 MOST_ARMS = 200
 _STAGES = {"search", "pruned", "tuning", "final", "confirm", "verdict"}

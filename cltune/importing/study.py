@@ -10,9 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from cltune.errors import CltuneError, suggest
 from cltune.importing.runs import Runs, varying
-from cltune.records import Outcome, RunRecord
-from cltune.results import ABOUT, NUMBERS, ArmInfo, StudyResults, VerdictPlan
-from cltune.scores import SCORES
+from cltune.results.records import Outcome, RunRecord
+from cltune.results.scores import SCORES
+from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults, VerdictPlan
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.loading import joined
 from cltune.store.rows import StudyRow, TrialRow

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
-from cltune.notices import first_line, notice
+from cltune.support.notices import first_line, notice
 
 FLAGS = ("-O3", "-mavx2", "-mfma", "-shared", "-fPIC")
 _WIDE_FLAGS = ("-mavx512f", "-mavx512dq", "-mavx512vl")

@@ -3,7 +3,7 @@
 from cltune.methods.base import Learner, Method, Phase, Replay, State, Task, Terms, Update, flat
 from cltune.methods.batch import Batch
 from cltune.methods.prototypes import class_means, herd, nearest_mean
-from cltune.methods.sensitivity import importance
+from cltune.methods.regularising.sensitivity import importance
 from cltune.models.network import Net, Network
 
 __all__ = [

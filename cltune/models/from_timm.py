@@ -7,8 +7,8 @@ from torch import nn
 
 from cltune.errors import OptionError, suggest
 from cltune.models.vision import VisionBackbone, colour_or_grey
-from cltune.network import NOT_NOW, may_download
-from cltune.notices import first_line
+from cltune.support.downloads import NOT_NOW, may_download
+from cltune.support.notices import first_line
 
 
 def timm_model(input_shape: tuple[int, ...], arch: str, pretrained: bool = False) -> nn.Module:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from cltune.errors import OptionError
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 _NAMES = (
     "features",

@@ -13,8 +13,8 @@ from torchvision import models
 
 from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape
-from cltune.network import NOT_NOW, impatient, may_download
 from cltune.options import bare
+from cltune.support.downloads import NOT_NOW, impatient, may_download
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

@@ -21,8 +21,8 @@ from cltune import __version__
 from cltune.errors import CltuneError
 from cltune.outside.command import filled
 from cltune.outside.returned import EXPECTED, checked_results
-from cltune.plugins.importer import private_module
-from cltune.records import RunRecord
+from cltune.plugins.private_modules import private_module
+from cltune.results.records import RunRecord
 from cltune.spec import OutsideSpec, by_content
 
 _MOST_RESULT_BYTES = 20_000_000

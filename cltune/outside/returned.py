@@ -7,7 +7,7 @@ from typing import Any
 
 from cltune.errors import CltuneError
 from cltune.metrics import faa
-from cltune.scores import COLUMNS, score_of
+from cltune.results.scores import COLUMNS, score_of
 
 EXPECTED = 'Return {"val": matrix, "test": matrix} or {"val_faa": number, "faa": number}, in percent.'
 _ROUNDING = 0.051

@@ -9,7 +9,7 @@ from typing import Any
 
 from cltune.errors import CltuneError, OptionError, suggest
 from cltune.plugins.guard import describe
-from cltune.plugins.importer import installed_module, private_module
+from cltune.plugins.private_modules import installed_module, private_module
 from cltune.plugins.sources import Sources, digest_of, installed_sources, texts_of, with_imports
 
 

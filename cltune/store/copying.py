@@ -10,11 +10,11 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from cltune.errors import CltuneError
-from cltune.files import remove_partials
 from cltune.store.location import Location
 from cltune.store.queries import Store, in_parts, keys_in_use, study_values, superseded, trial_values, upsert
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.store.schema import runs, studies, trials
+from cltune.support.files import remove_partials
 
 
 @dataclass

@@ -14,11 +14,11 @@ from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError, InterfaceError, NoSuchModuleError, OperationalError
 
 from cltune.errors import CltuneError
-from cltune.notices import notice
 from cltune.store import schema
 from cltune.store.location import Location
 from cltune.store.locks import AdvisoryLock, Lock, LockFile
 from cltune.store.sqlite_files import connect_read_only, is_read_only, network_file_system
+from cltune.support.notices import notice
 
 _RECONNECT_SECONDS = 300
 _SQLITE = {"timeout": 60}

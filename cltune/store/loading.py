@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from cltune import metrics
-from cltune.conditions import condition_cells
-from cltune.records import Outcome, RunRecord
-from cltune.results import NUMBERS, ArmInfo, StudyResults, VerdictPlan
-from cltune.scores import COSTS
+from cltune.results.conditions import condition_cells
+from cltune.results.records import Outcome, RunRecord
+from cltune.results.scores import COSTS
+from cltune.results.study import NUMBERS, ArmInfo, StudyResults, VerdictPlan
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow
 

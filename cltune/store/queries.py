@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, Table, bindparam, exists, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cltune.errors import CltuneError, suggest
-from cltune.records import Outcome, Place, RunRecord, TaskTrace
+from cltune.results.records import Outcome, Place, RunRecord, TaskTrace
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.database import Database
 from cltune.store.rows import StudyRow, TrialRow

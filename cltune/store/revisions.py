@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from cltune.results import override_flags
+from cltune.results.study import override_flags
 from cltune.spec import CORRECTIONS
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow

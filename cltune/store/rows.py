@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cltune.plugins.plugin import Plugin
-from cltune.results import VerdictPlan
+from cltune.results.study import VerdictPlan
 
 
 @dataclass(frozen=True)

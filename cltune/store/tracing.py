@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cltune.errors import CltuneError
-from cltune.records import RunRecord
+from cltune.results.records import RunRecord
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow
 

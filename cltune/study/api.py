@@ -13,15 +13,15 @@ import pandas as pd
 
 from cltune.analysis.escaping import for_terminal
 from cltune.analysis.export import finished_runs, verdicts
-from cltune.checking import coerce
 from cltune.errors import CltuneError
 from cltune.options import Count, Positive
-from cltune.results import UNSET, StudyResults
+from cltune.results.study import UNSET, StudyResults
 from cltune.store.loading import read_results
 from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.store.revisions import warnings_about
 from cltune.store.stored_code import earlier_code
+from cltune.support.coercion import coerce
 
 if TYPE_CHECKING:
     from cltune.analysis.notebook import Analysis

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from cltune.errors import OptionError
-from cltune.notices import notice
 from cltune.options import Positive
+from cltune.support.notices import notice
 from cltune.weighting.base import Weighting
 
 # Terms of these names are mean cross-entropies, so their values can be compared.

@@ -6,8 +6,8 @@ import pytest
 from synthetic import LAMBDA, Planted, peak, study
 
 from cltune.analysis.groups import group_arms
-from cltune.analysis.report.answers import answers
 from cltune.analysis.samples import Samples
+from cltune.analysis.sentences.answers import answers
 from cltune.analysis.stats.transfer import transfer_loss
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0}

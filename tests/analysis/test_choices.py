@@ -8,12 +8,12 @@ import pytest
 from synthetic import CHANCE, LAMBDA, Planted, peak, study
 
 from cltune.analysis.groups import group_arms
-from cltune.analysis.report.cautions import cautions
-from cltune.analysis.report.tables import robustness_table
 from cltune.analysis.report.terminal import comparison_text
+from cltune.analysis.sentences.cautions import cautions
 from cltune.analysis.stats.cost import expected_best, pareto_front, total_cost
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.variance import variance_shares
+from cltune.analysis.tables.arms import robustness_table
 from cltune.analysis.wording import choice
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}

@@ -7,12 +7,12 @@ from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
 
 from cltune.analysis.export import export_text
 from cltune.analysis.groups import group_arms
-from cltune.analysis.report.cautions import cautions
 from cltune.analysis.report.chapters import chapters
-from cltune.analysis.report.differences import verdict
-from cltune.analysis.report.layout import TERMINAL_WIDTH
 from cltune.analysis.report.terminal import comparison_text
+from cltune.analysis.sentences.cautions import cautions
+from cltune.analysis.sentences.differences import verdict
 from cltune.analysis.stats.comparisons import ablations, pairwise
+from cltune.analysis.tables.layout import TERMINAL_WIDTH
 
 
 def compared(*arms):

@@ -9,7 +9,7 @@ from synthetic import Planted, peak, study
 
 from cltune.analysis.export import paper_text
 from cltune.analysis.groups import group_arms
-from cltune.analysis.report.across import ONE_SETTING, RANKING, across
+from cltune.analysis.sentences.across import ONE_SETTING, RANKING, across
 
 
 def under(buffer, name, score, **more):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cltune.data import spill
-from cltune.data.arrays import npz
+from cltune.data.sources.arrays import npz
 from cltune.errors import OptionError
 
 X = np.random.default_rng(0).integers(0, 256, (12, 3, 6, 8), dtype=np.uint8)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cltune.data.features import FrozenBackbone
 from cltune.data.resident import load_benchmark, resident_inputs
-from cltune.data.standard import digits
+from cltune.data.sources.standard import digits
 from cltune.errors import OptionError
 from cltune.metrics import faa
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cltune.data import images
 from cltune.data.factory import as_benchmark
-from cltune.data.folders import folders
-from cltune.data.standard import imagenet_r, mini_imagenet
+from cltune.data.sources import images
+from cltune.data.sources.folders import folders
+from cltune.data.sources.standard import imagenet_r, mini_imagenet
 from cltune.errors import CltuneError, OptionError
 
 
@@ -169,7 +169,7 @@ def test_images_are_decoded_again_only_after_a_change(tmp_path, cache, monkeypat
 
 
 def test_processes_that_start_together_agree(tmp_path, cache):
-    code = "import sys, cltune.data.folders as f; print(f.folders(f.Path(sys.argv[1]), 128).digest)"
+    code = "import sys, cltune.data.sources.folders as f; print(f.folders(f.Path(sys.argv[1]), 128).digest)"
     command = [sys.executable, "-c", code, tree(tmp_path, count=60)]
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     assert {worker.communicate()[0].strip() for worker in workers} == {folders(tmp_path, 128).digest}

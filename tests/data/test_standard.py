@@ -17,10 +17,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cltune import checking, options, registry
-from cltune.data import standard
+from cltune import options, registry
 from cltune.data.factory import as_benchmark
+from cltune.data.sources import standard
 from cltune.errors import OptionError
+from cltune.support import coercion
 
 MNIST_LABELS = [5, 0, 4, 1, 9, 2, 1, 3, 1, 4]
 FASHION_LABELS = [9, 0, 0, 3, 0, 2, 7, 2, 5, 5]
@@ -96,7 +97,7 @@ def assert_is_small_cifar10(data):
 
 
 def test_sources_import_no_torch():
-    code = "import sys, cltune.data.standard, cltune.data.factory; sys.exit('torch' in sys.modules)"
+    code = "import sys, cltune.data.sources.standard, cltune.data.factory; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -104,9 +105,9 @@ def test_sources_import_no_torch():
 def test_every_source_checks_its_size(reference, tmp_path):
     source = registry.import_attribute(reference)
     given = {"root": "here"} if options.accepts(source, "root") else {}
-    assert checking.resolve(source, given | {"size": "16"}, "data", tmp_path)["size"] == 16
+    assert coercion.resolve(source, given | {"size": "16"}, "data", tmp_path)["size"] == 16
     with pytest.raises(OptionError, match=r"data\.size: must be from 1"):
-        checking.resolve(source, given | {"size": 0}, "data", tmp_path)
+        coercion.resolve(source, given | {"size": 0}, "data", tmp_path)
 
 
 def test_digits_holds_out_a_fifth_of_every_class():
@@ -283,7 +284,7 @@ def test_a_bad_cifar_download_leaves_nothing_in_the_way_of_the_next(tmp_path, se
 
 def test_a_silent_server_ends_in_advice(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("cltune.network.PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr("cltune.support.downloads.PATIENCE_SECONDS", 0.1)
     with create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}/"
         monkeypatch.setattr("torchvision.datasets.FashionMNIST.mirrors", [address])

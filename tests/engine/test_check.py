@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from cltune.engine import capture, fit
-from cltune.engine.step import Step
+from cltune.engine import fit
+from cltune.engine.fast import capture
+from cltune.engine.update.step import Step
 from cltune.study.__main__ import main
 from cltune.study.cli import check
 

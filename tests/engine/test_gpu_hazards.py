@@ -10,16 +10,17 @@ import torch
 from building import everything, make_spec, records, trained
 from torch import nn
 
-from cltune.engine import capture, fit
+from cltune.engine import fit
 from cltune.engine.devices import configured
-from cltune.engine.stack import stack
-from cltune.engine.step import Step
-from cltune.engine.tape import Tape
+from cltune.engine.fast import capture
+from cltune.engine.fast.stack import stack
+from cltune.engine.fast.tape import Tape
+from cltune.engine.update.step import Step
 from cltune.methods.batch import Batch
-from cltune.methods.sensitivity import importance
+from cltune.methods.regularising.sensitivity import importance
 from cltune.models.network import Net, Network
 from cltune.models.vision import VisionBackbone
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 CUDA = torch.device("cuda:0")
 

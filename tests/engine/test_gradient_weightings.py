@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.keys import Training
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 NAMES = ["gradnorm", "dwa", "rlw", "imtl-g", "pcgrad", "famo", "auto"]
 LAMBDAS = torch.tensor([1, 0.4, 0.7]).double()

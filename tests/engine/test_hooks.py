@@ -10,9 +10,9 @@ from cltune.errors import OptionError
 HEADER = """
 from dataclasses import dataclass
 import torch
-from cltune.data.standard import digits
+from cltune.data.sources.standard import digits
 from cltune.methods import *
-from cltune.methods.replay import DER
+from cltune.methods.replaying.replay import DER
 from cltune.weighting import Weighting
 """
 

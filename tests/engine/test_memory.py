@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from cltune.engine.memory import (
+from cltune.engine.replay.memory import (
     MemoryTimeline,
     Reservoir,
     balanced_slots,

@@ -12,8 +12,8 @@ from torch.func import functional_call
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.devices import seeded
-from cltune.engine.traits import CPU, build_network
-from cltune.randomness import shuffled, stream
+from cltune.engine.fast.traits import CPU, build_network
+from cltune.support.randomness import shuffled, stream
 
 
 class Oracle:

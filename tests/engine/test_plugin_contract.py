@@ -7,7 +7,7 @@ import torch
 from building import everything, make_spec, records, trained, weights
 
 from cltune.metrics import faa
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 HEADER = """
 import random
@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 from cltune.methods import Method, Phase, Replay
-from cltune.methods.replay import ER
+from cltune.methods.replaying.replay import ER
 from cltune.weighting import Weighting
 from cltune.weighting.balanced import Balanced
 

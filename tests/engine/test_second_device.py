@@ -8,12 +8,12 @@ from building import EVERY_PART, everything, make_spec, trained, with_extras
 from second_device import second_device
 
 from cltune.data import resident
-from cltune.engine import optim
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.final_model import export_model, import_model
 from cltune.engine.keys import Training, trainings_of
 from cltune.engine.runner import Job, train
-from cltune.notices import notice
+from cltune.engine.update import optim
+from cltune.support.notices import notice
 
 SHORT = {"data.per_class": 8, "train.batch_size": 16, "train.lr": 0.003, "data.augment": True}
 

@@ -13,9 +13,9 @@ from building import TESTS, everything, make_spec, records, trained, weights
 from plainly import Repeat
 
 import cltune
-from cltune.data.standard import digits
+from cltune.data.sources.standard import digits
 from cltune.data.tasks import make_tasks
-from cltune.engine.traits import build_network
+from cltune.engine.fast.traits import build_network
 from cltune.errors import OptionError
 from cltune.spec import OutsideSpec, Split, Trainer
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cltune.engine.tape import Tape
+from cltune.engine.fast.tape import Tape
 
 PROGRAMS = {
     "nested joins": lambda x: torch.cat([torch.stack([x.sum(), x.max()]), x.exp().flatten()]),

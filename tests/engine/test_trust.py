@@ -8,11 +8,11 @@ import pytest
 import torch
 from building import TESTS, everything, make_spec, records, trained, weights
 
-from cltune.engine import draws
+from cltune.engine.fast.stack_rule import stack_size, why_unstackable
 from cltune.engine.keys import Training, trainings_of
-from cltune.engine.stack_rule import stack_size, why_unstackable
+from cltune.engine.replay import sampling as draws
 from cltune.metrics import faa
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 
 @pytest.fixture(autouse=True)

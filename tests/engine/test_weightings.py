@@ -5,7 +5,7 @@ import torch
 from building import everything, make_spec, records, trained
 
 from cltune.metrics import faa
-from cltune.notices import notice
+from cltune.support.notices import notice
 from cltune.weighting.balanced import Balanced
 
 

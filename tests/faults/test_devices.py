@@ -10,9 +10,10 @@ from processes import assert_same
 
 import cltune
 from cltune.engine.devices import devices_for
-from cltune.notices import notice
 from cltune.study.config.definition import load_study
-from cltune.study.running import coordinator, execute
+from cltune.study.running import coordinator
+from cltune.study.workers import execute
+from cltune.support.notices import notice
 
 BUSY = "import torch\nif run.device.index == 0: raise torch.OutOfMemoryError('no room')"
 # As in CUDA, the error outlasts the run that caused it.

@@ -5,7 +5,7 @@ from processes import assert_same
 
 import cltune
 from cltune.study.api import load_results
-from cltune.study.running import process
+from cltune.study.workers import process
 
 STACKS_OF_TWO = """
 import torch

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 
 @pytest.fixture(scope="session")

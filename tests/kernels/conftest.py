@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cltune.engine.devices import configured
-from cltune.engine.traits import CPU
+from cltune.engine.fast.traits import CPU
 from cltune.kernels import library
 
 _compiled_for_avx2 = cache(library.compiled.__wrapped__)

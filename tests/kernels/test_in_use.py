@@ -10,14 +10,14 @@ from building import METHODS, everything, make_spec, records, trained, weights
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from cltune.engine.contracts import check_first_loss
+from cltune.engine.checks.contracts import check_first_loss
 from cltune.engine.devices import configured
-from cltune.engine.tape import Tape
-from cltune.engine.traits import CPU, traits_of
+from cltune.engine.fast.tape import Tape
+from cltune.engine.fast.traits import CPU, traits_of
 from cltune.kernels import library
 from cltune.kernels.linear import Linear
 from cltune.models.backbones import ProjectingBlock, ResidualBlock, resnet
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 FROZEN = ("simplecil", "ridge", "ranpac", "l2p")
 RESNET = {

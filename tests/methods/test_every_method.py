@@ -8,10 +8,10 @@ from building import METHODS, everything, make_spec, method_class, records, trai
 
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.evaluate import evaluate
+from cltune.engine.fast.tape import Tape
 from cltune.engine.keys import Training
-from cltune.engine.tape import Tape
 from cltune.metrics import faa
-from cltune.notices import notice
+from cltune.support.notices import notice
 
 TERMS = [(name, term) for name in METHODS for term in list(method_class(name)().terms(2))[1:]]
 WEIGHTED = list(dict(TERMS))

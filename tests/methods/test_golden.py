@@ -9,10 +9,10 @@ from torch import nn
 
 from cltune import metrics
 from cltune.methods import Batch, Net, State, Task
-from cltune.methods.distill import LwF
-from cltune.methods.guidance import fit_embedding, target_distances
-from cltune.methods.penalty import EWC
-from cltune.methods.sensitivity import fisher_diagonal
+from cltune.methods.per_task.guidance import fit_embedding, target_distances
+from cltune.methods.regularising.distill import LwF
+from cltune.methods.regularising.penalty import EWC
+from cltune.methods.regularising.sensitivity import fisher_diagonal
 from cltune.models.hypernetwork import Hypernetwork
 from cltune.models.network import Network
 

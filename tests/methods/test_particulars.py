@@ -11,9 +11,9 @@ from building import everything, make_spec, records, trained
 
 from cltune.engine.keys import task_lambdas
 from cltune.methods import Batch, Net
-from cltune.methods.guidance import fit_embedding, target_distances
-from cltune.methods.replay import MIR
-from cltune.methods.sensitivity import fisher_diagonal
+from cltune.methods.per_task.guidance import fit_embedding, target_distances
+from cltune.methods.regularising.sensitivity import fisher_diagonal
+from cltune.methods.replaying.replay import MIR
 from cltune.metrics import bwt, faa
 from cltune.models.backbones import mlp, resnet, zenke
 from cltune.models.hypernetwork import Hypernetwork

@@ -16,10 +16,10 @@ from torchvision.models import VisionTransformer
 
 from cltune import registry
 from cltune.errors import OptionError
-from cltune.methods.l2p import L2P, Prompted
-from cltune.methods.scr import distorted
+from cltune.methods.pretrained.l2p import L2P, Prompted
+from cltune.methods.replaying.scr import distorted
 from cltune.models.from_timm import timm_model
-from cltune.randomness import shuffled
+from cltune.support.randomness import shuffled
 
 NORMALISED = {"model.name": "custom.py:normalised", "model.dropout": 0.0}
 

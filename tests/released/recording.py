@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Literal
 
 from cltune import CltuneError, options, registry
-from cltune.checking import resolve
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
+from cltune.support.coercion import resolve
 
 PUBLIC = ("cltune", *(f"cltune.{name}" for name in ("metrics", "methods", "weighting", "data", "options")))
 COMMANDS = ("run", "plan", "status", "report", "export", "dashboard")

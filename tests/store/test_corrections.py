@@ -22,7 +22,7 @@ def old_study(tmp_path, monkeypatch):
 
 
 def test_reading_it_warns_and_writes_nothing(caplog):
-    cltune.notices.notice.cache_clear()
+    cltune.support.notices.notice.cache_clear()
     assert len(cltune.load_runs("old", storage=".")) == 16
     assert "from an earlier cltune" in caplog.text
     with closing(sqlite3.connect("cltune.db")) as database:

@@ -12,10 +12,10 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import cltune
-from cltune.data.arrays import npz, tensors
-from cltune.data.folders import folders
-from cltune.data.standard import mini_imagenet
-from cltune.data.table import table
+from cltune.data.sources.arrays import npz, tensors
+from cltune.data.sources.folders import folders
+from cltune.data.sources.standard import mini_imagenet
+from cltune.data.sources.table import table
 from cltune.errors import OptionError
 from cltune.spec import Reading
 

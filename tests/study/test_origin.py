@@ -15,7 +15,7 @@ RUN = ("--workers", 1, "--no-report")
 PLUGIN = """from dataclasses import dataclass
 from pathlib import Path
 
-from cltune.methods.replay import ER
+from cltune.methods.replaying.replay import ER
 
 Path("imported").touch()
 

@@ -14,7 +14,7 @@ import pytest
 from processes import Lab, wait_for
 
 import cltune
-from cltune.data.standard import digits
+from cltune.data.sources.standard import digits
 from cltune.data.tasks import make_tasks
 from cltune.outside.command import filled
 from cltune.outside.returned import checked_results

@@ -19,7 +19,7 @@ from pathlib import Path
 import torch
 from torch import nn
 from cltune.methods import Method, Phase
-from cltune.methods.replay import ER
+from cltune.methods.replaying.replay import ER
 from cltune.weighting import Weighting
 """
 
@@ -27,7 +27,7 @@ from cltune.weighting import Weighting
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
     """On a busy machine, the threads of a small convolution spend their time waiting for each other."""
-    monkeypatch.setattr("cltune.study.running.execute.cores", lambda: 1)
+    monkeypatch.setattr("cltune.study.workers.execute.cores", lambda: 1)
 
 
 def best_by_arm(example, storage, overrides):

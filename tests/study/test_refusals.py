@@ -134,6 +134,6 @@ def test_equal_budgets_count_towards_the_limit(refusal):
 
 def test_a_plug_in_too_large_is_refused_before_it_is_initialised(tmp_path, refusal, monkeypatch):
     (tmp_path / "wide.py").write_text("from torch import nn\ndef wide():\n    return nn.Linear(64, 1000)\n")
-    monkeypatch.setattr("cltune.engine.sizes.MAX_PARAMETERS", 50_000)
+    monkeypatch.setattr("cltune.engine.checks.sizes.MAX_PARAMETERS", 50_000)
     monkeypatch.setattr(nn.Linear, "reset_parameters", lambda _: pytest.fail("the memory was touched"))
     assert refusal("", "model={name='wide.py:wide'}").startswith("model: has at least 64,000 parameters")

@@ -5,7 +5,7 @@ import pytest
 
 import cltune
 from cltune.study.api import load_results
-from cltune.study.running import training
+from cltune.study.workers import dispatch as training
 
 STUDY = """
 name = "s"

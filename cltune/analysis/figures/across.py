@@ -12,8 +12,8 @@ from cltune.analysis.figures.marks import colour, heat_map, series, whiskers
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.across import Family, families, shared_keys
 from cltune.analysis.wording import key_name, level_name
-from cltune.conditions import Condition
-from cltune.scores import split_name
+from cltune.results.conditions import Condition
+from cltune.results.scores import split_name
 
 MOST_ROWS = 24
 

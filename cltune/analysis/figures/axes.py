@@ -10,7 +10,7 @@ from cltune.analysis.arms import Level, in_order, is_weight
 from cltune.analysis.escaping import for_plotly
 from cltune.analysis.figures.canvas import LEVELS, Spec, label
 from cltune.analysis.wording import key_name, value_text
-from cltune.scores import COSTS, score_of, split_name
+from cltune.results.scores import COSTS, score_of, split_name
 
 MOST_TICKS = 9
 

@@ -11,7 +11,7 @@ from cltune.analysis.figures.learning import Records
 from cltune.analysis.figures.marks import heat_map, on_one_scale
 from cltune.analysis.samples import square
 from cltune.analysis.wording import choice, counted
-from cltune.records import RunRecord
+from cltune.results.records import RunRecord
 
 
 def hypernet_maps(records: Records) -> Iterator[Figure]:

@@ -14,8 +14,8 @@ from cltune.analysis.figures.canvas import LEVELS, Figure, Spec, file_name, labe
 from cltune.analysis.figures.marks import band, heat_map, in_time, legend_key, marker, series, twin_dash
 from cltune.analysis.samples import fractions, over_time, square
 from cltune.analysis.wording import choice, counted
-from cltune.records import RunRecord, TaskTrace
-from cltune.scores import score_name
+from cltune.results.records import RunRecord, TaskTrace
+from cltune.results.scores import score_name
 
 Records = dict[ArmRuns, list[RunRecord]]
 AT_CHANCE = "Diverged runs count at chance."

@@ -13,7 +13,7 @@ from cltune.analysis.figures.marks import bars, colour, legend_key, marker, seri
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.cost import default_steps, expected_best, pareto_front, total_cost
 from cltune.analysis.wording import chosen_on, counted, number, setting_text
-from cltune.scores import score_name, validation_column
+from cltune.results.scores import score_name, validation_column
 
 
 def total_cost_plot(group: Group) -> Iterator[Figure]:

@@ -21,7 +21,7 @@ from cltune.analysis.figures.marks import (
 )
 from cltune.analysis.groups import Group
 from cltune.analysis.wording import choice, chosen_on, counted, key_name, number, setting_text
-from cltune.scores import split_name
+from cltune.results.scores import split_name
 
 MOST_PAIRS = 6
 MOST_CELLS = 2500

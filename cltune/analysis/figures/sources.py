@@ -10,7 +10,7 @@ from cltune.analysis.figures.marks import bars, colour, series
 from cltune.analysis.stats.surrogate import Surrogate
 from cltune.analysis.stats.variance import VarianceShares, variance_sources
 from cltune.analysis.wording import key_name
-from cltune.scores import score_name
+from cltune.results.scores import score_name
 
 SMALLEST_SHARE = 0.005
 

@@ -23,7 +23,7 @@ from cltune.analysis.figures.marks import (
 from cltune.analysis.groups import Group
 from cltune.analysis.samples import Samples, fractions, over_time
 from cltune.analysis.wording import choice, key_name, value_text
-from cltune.records import RunRecord
+from cltune.results.records import RunRecord
 
 MOST_STARTS = 5
 SURVIVORS = "Medians over the runs still finite."

@@ -10,22 +10,24 @@ from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.intervals import Interval, interval_plot
 from cltune.analysis.figures.marks import on_one_scale
 from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.report import across, findings, glance, tables
-from cltune.analysis.report.answers import QUESTIONS, answers
-from cltune.analysis.report.columns import columns_of
-from cltune.analysis.report.differences import contrast_table
-from cltune.analysis.report.layout import Table
-from cltune.analysis.report.paper import hyperparameter_table
+from cltune.analysis.report import glance
 from cltune.analysis.samples import MOST_HEADLINE_RUNS, Samples
+from cltune.analysis.sentences import across, findings
+from cltune.analysis.sentences.answers import QUESTIONS, answers
+from cltune.analysis.sentences.differences import contrast_table
 from cltune.analysis.stats.comparisons import ablations, pairwise
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
 from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.analysis.tables import arms as tables
+from cltune.analysis.tables.columns import columns_of
+from cltune.analysis.tables.layout import Table
+from cltune.analysis.tables.paper import hyperparameter_table
 from cltune.analysis.wording import counted, group_title, held_text, listed
-from cltune.conditions import Condition, level_text
-from cltune.results import StudyResults
-from cltune.scores import score_name
+from cltune.results.conditions import Condition, level_text
+from cltune.results.scores import score_name
+from cltune.results.study import StudyResults
 
 BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
 PARTS = (BETTER, *QUESTIONS, COST, TRAINING)

@@ -17,16 +17,17 @@ from cltune.analysis.escaping import for_markdown
 from cltune.analysis.figures import sensitivity
 from cltune.analysis.figures.canvas import Figure, Spec, hover
 from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.report import findings, tables
-from cltune.analysis.report.answers import answers
-from cltune.analysis.report.cautions import cautions
-from cltune.analysis.report.layout import Table, as_markdown
-from cltune.analysis.report.verdicts import sentence, verdict_notes
 from cltune.analysis.samples import Samples
+from cltune.analysis.sentences import findings
+from cltune.analysis.sentences.answers import answers
+from cltune.analysis.sentences.cautions import cautions
+from cltune.analysis.sentences.verdicts import sentence, verdict_notes
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.tables import arms as tables
+from cltune.analysis.tables.layout import Table, as_markdown
 from cltune.analysis.wording import group_title
-from cltune.results import StudyResults
+from cltune.results.study import StudyResults
 
 # Holds a digest of each graph as last written, since each costs several commits.
 WRITTEN = "cltune:graphs"

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.intervals import Interval
 from cltune.analysis.groups import Group, unlike
-from cltune.analysis.report.answers import QUESTIONS, edge_text
-from cltune.analysis.report.differences import standing
-from cltune.analysis.report.layout import Table
-from cltune.analysis.report.verdicts import claim
+from cltune.analysis.sentences.answers import QUESTIONS, edge_text
+from cltune.analysis.sentences.differences import standing
+from cltune.analysis.sentences.verdicts import claim
 from cltune.analysis.stats.comparisons import Contrast
 from cltune.analysis.stats.leads import CAVEATS
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.transfer import transfer_loss, worst_order
 from cltune.analysis.stats.verdicts import Comparison
+from cltune.analysis.tables.layout import Table
 from cltune.analysis.wording import ABSENT, choice, counted, listed, mean_and_sd, value_text
-from cltune.scores import score_of
+from cltune.results.scores import score_of
 
 MOST_COMPARISONS = 10
 MOST_ARMS = 6

@@ -16,23 +16,24 @@ from cltune.analysis.figures.images import write_images
 from cltune.analysis.figures.intervals import Interval
 from cltune.analysis.groups import group_arms, reported_score
 from cltune.analysis.labels import relabelled
-from cltune.analysis.report import answers, glance
+from cltune.analysis.report import glance
 from cltune.analysis.report.abbreviations import MEANINGS, Explainer
-from cltune.analysis.report.across import across_sentences
-from cltune.analysis.report.cautions import study_cautions
 from cltune.analysis.report.chapters import PARTS, chapters
-from cltune.analysis.report.columns import columns_of
-from cltune.analysis.report.layout import Table
-from cltune.analysis.report.methods import methods_text
-from cltune.analysis.report.paper import main_table
-from cltune.analysis.report.verdicts import sentence, verdict_notes
+from cltune.analysis.sentences import answers
+from cltune.analysis.sentences.across import across_sentences
+from cltune.analysis.sentences.cautions import study_cautions
+from cltune.analysis.sentences.methods import methods_text
+from cltune.analysis.sentences.verdicts import sentence, verdict_notes
 from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.tables.columns import columns_of
+from cltune.analysis.tables.layout import Table
+from cltune.analysis.tables.paper import main_table
 from cltune.analysis.wording import ABSENT, counted
 from cltune.errors import CltuneError
-from cltune.files import write_atomically
-from cltune.results import StudyResults, override_flags
-from cltune.scores import score_of
+from cltune.results.scores import score_of
+from cltune.results.study import StudyResults, override_flags
 from cltune.spec import digest
+from cltune.support.files import write_atomically
 
 
 def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) -> Path:

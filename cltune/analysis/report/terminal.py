@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.report import answers
-from cltune.analysis.report.across import TITLE, across_sentences
-from cltune.analysis.report.cautions import cautions, study_cautions
-from cltune.analysis.report.columns import columns_of
-from cltune.analysis.report.differences import contrast_table
-from cltune.analysis.report.layout import as_text, paragraph
-from cltune.analysis.report.paper import main_table
-from cltune.analysis.report.tables import overview_table
-from cltune.analysis.report.verdicts import bare_sentence, sentence, verdict_notes
 from cltune.analysis.samples import Samples
+from cltune.analysis.sentences import answers
+from cltune.analysis.sentences.across import TITLE, across_sentences
+from cltune.analysis.sentences.cautions import cautions, study_cautions
+from cltune.analysis.sentences.differences import contrast_table
+from cltune.analysis.sentences.verdicts import bare_sentence, sentence, verdict_notes
 from cltune.analysis.stats.comparisons import ablations, pairwise
 from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.analysis.tables.arms import overview_table
+from cltune.analysis.tables.columns import columns_of
+from cltune.analysis.tables.layout import as_text, paragraph
+from cltune.analysis.tables.paper import main_table
 from cltune.analysis.wording import group_title
-from cltune.results import StudyResults
+from cltune.results.study import StudyResults
 
 MOST_PAIRS = 6
 

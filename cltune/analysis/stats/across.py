@@ -11,8 +11,8 @@ from cltune.analysis.arms import ArmRuns, Level, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.intervals import Estimate, estimate_of
 from cltune.analysis.stats.leads import Leads
-from cltune.ranking import best_first, ranking_value
-from cltune.scores import score_of, validation_column
+from cltune.results.ranking import best_first, ranking_value
+from cltune.results.scores import score_of, validation_column
 
 # One arm of the study file, under each condition.
 Family = Sequence[ArmRuns]

@@ -13,7 +13,7 @@ from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
 from cltune.analysis.groups import Group
 from cltune.analysis.stats import intervals
 from cltune.analysis.stats.intervals import ALPHA, Estimate, crossed_estimate, full_block, holm
-from cltune.ranking import ranking_value
+from cltune.results.ranking import ranking_value
 
 # A label, the arms, and the weight of each.
 Planned = tuple[str, tuple[ArmRuns, ...], tuple[float, ...]]

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import gammaln
 
 from cltune.analysis.arms import ArmRuns, count_status, finished
-from cltune.scores import score_of, validation_column
+from cltune.results.scores import score_of, validation_column
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from cltune.analysis.groups import Group
 from cltune.analysis.stats.comparisons import Contrast, pairwise
 from cltune.analysis.stats.sequential import Judgement, Rule
 from cltune.analysis.stats.verdicts import Comparison, at_hand
-from cltune.scores import score_of
+from cltune.results.scores import score_of
 
 CAVEATS = {"typical run": "in a typical run", "mean without rare collapses": "barring rare collapses"}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import ArmRuns, finished, is_weight, level
-from cltune.scores import score_of, validation_column
+from cltune.results.scores import score_of, validation_column
 
 PAPER_FACTOR = 4.0
 # The part of a sampled range, at either end, that counts as its edge.

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import bdtr, chdtri, ndtr, stdtrit
 
 from cltune.analysis.stats.intervals import ALPHA
-from cltune.results import MOST_DRAWS
+from cltune.results.study import MOST_DRAWS
 
 # With fewer draws than this, the skew of real differences has often not shown itself.
 FEWEST = 48

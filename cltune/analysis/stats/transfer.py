@@ -4,8 +4,8 @@ import numpy as np
 
 from cltune.analysis.arms import DRAW, ArmRuns, comparable, finished
 from cltune.analysis.stats.intervals import Estimate
-from cltune.ranking import best_first, ranking_value
-from cltune.scores import score_of, validation_column
+from cltune.results.ranking import best_first, ranking_value
+from cltune.results.scores import score_of, validation_column
 
 MOST_GROUPS = 200  # the pairs of them grow with the square
 

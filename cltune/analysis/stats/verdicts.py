@@ -15,9 +15,9 @@ from cltune.analysis.groups import Group, group_arms
 from cltune.analysis.stats.comparisons import Planned, ablation_effects
 from cltune.analysis.stats.intervals import estimate_of, unpaired_difference
 from cltune.analysis.stats.sequential import RAREST_COLLAPSE, Collapse, Judgement, Rule, judge, verdict_of
-from cltune.conditions import condition_text
-from cltune.results import DRAW_BLOCK, StudyResults
-from cltune.scores import score_of
+from cltune.results.conditions import condition_text
+from cltune.results.scores import score_of
+from cltune.results.study import DRAW_BLOCK, StudyResults
 
 FEWEST_AT_HAND = 3
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cltune import registry
 from cltune.options import REQUIRED, options_of
-from cltune.results import VerdictPlan
+from cltune.results.study import VerdictPlan
 from cltune.spec import Reading, Split, Train
 from cltune.study.config.features import feature_keys
 from cltune.study.config.space import Search

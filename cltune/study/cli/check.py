@@ -10,7 +10,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cltune.notices import first_line, notice
+from cltune.support.notices import first_line, notice
 
 if TYPE_CHECKING:
     from cltune.engine.run import Run
@@ -73,8 +73,8 @@ def check(arguments: Namespace) -> int:
 
 
 def _rows(device: str) -> Iterator[_Row]:
-    from cltune.engine import checkup
-    from cltune.study.running.device_faults import UnusableDevice
+    from cltune.engine.checks import ways
+    from cltune.study.workers.device_faults import UnusableDevice
 
     try:
         yield _Row("resnet", "rerun in a worker", _rerun_fault(device))
@@ -82,15 +82,15 @@ def _rows(device: str) -> Iterator[_Row]:
         yield _Row("resnet", "a worker", str(fault))
         return
     plain: dict[str, float] = {}
-    for way in checkup.ways_of(device):
+    for way in ways.ways_of(device):
         try:
             with _fallbacks() as fallbacks:
-                apart = checkup.difference(way, _specs(way.model), device, _exact(way.model))
-                rate = checkup.updates_per_second(way, _specs(way.model, _MODELS[way.model][2]), device)
+                apart = ways.difference(way, _specs(way.model), device, _exact(way.model))
+                rate = ways.updates_per_second(way, _specs(way.model, _MODELS[way.model][2]), device)
         except RuntimeError as error:
             yield _Row(way.model, way.name, first_line(error))
             continue
-        allowed = checkup.TOLERANCES[way.precision]
+        allowed = ways.TOLERANCES[way.precision]
         faults = [] if apart <= allowed else [f"the difference is above {allowed:g}"]
         faults += [] if way.condition else [record.getMessage() for record in fallbacks]
         figures = f"{apart:.0e}", f"{rate:,.0f}", f"{rate / plain.setdefault(way.model, rate):.1f}×"
@@ -101,8 +101,8 @@ def _rerun_fault(device: str) -> str | None:
     """The worker goes first, as a GPU may admit one process at a time."""
     from cltune.engine.job import Job, JobResult
     from cltune.engine.keys import trainings_of
-    from cltune.study.running.process import Worker
-    from cltune.study.running.worker import answer
+    from cltune.study.workers.process import Worker
+    from cltune.study.workers.worker import answer
 
     job, worker = Job(tuple(trainings_of(_specs("resnet")[:1]))), Worker(device, threads=1)
     try:
@@ -128,7 +128,7 @@ def _specs(model: str, updates: int = _UPDATES_COMPARED) -> list["RunSpec"]:
 
 @cache
 def _exact(model: str) -> list["Run"]:
-    from cltune.engine.checkup import Way, trained
+    from cltune.engine.checks.ways import Way, trained
 
     return trained(Way("plain", model), _specs(model), "cpu")
 

@@ -40,9 +40,9 @@ def run(arguments: Namespace) -> int:
     study = _study(arguments)
 
     from cltune.analysis.escaping import for_terminal
-    from cltune.notices import notice
     from cltune.store.location import Location
     from cltune.study.running.coordinator import Resources, coordinate
+    from cltune.support.notices import notice
 
     location = Location.of(arguments.storage, arguments.files)
     flags = arguments.device, arguments.workers, arguments.stack, arguments.scheduler
@@ -82,7 +82,7 @@ def run(arguments: Namespace) -> int:
 
 def plan(arguments: Namespace) -> None:
     """Check a study file, and count the runs that it needs and that are stored."""
-    from cltune.network import without_downloads
+    from cltune.support.downloads import without_downloads
 
     with without_downloads():
         study = _study(arguments)
@@ -105,9 +105,9 @@ def report(arguments: Namespace) -> None:
     """Write a study's HTML report, and its figures as files."""
     from cltune.analysis.figures.images import figure_formats
     from cltune.analysis.report.page import holds_another, write_report
-    from cltune.notices import notice
     from cltune.store.location import Location
     from cltune.study.api import load_results
+    from cltune.support.notices import notice
 
     formats = figure_formats(arguments.format)
     results = load_results(arguments.name, arguments.storage, arguments.revision)
@@ -127,7 +127,7 @@ def report(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     """Print a study's runs, summary or verdicts, or a paper's main table, hyperparameters or methods."""
     from cltune.analysis.export import FOR_A_PAPER, export_text, paper_text
-    from cltune.results import labelled_together
+    from cltune.results.study import labelled_together
     from cltune.study.api import load_results
 
     names, table = list(dict.fromkeys(arguments.name)), arguments.table
@@ -142,41 +142,6 @@ def export(arguments: Namespace) -> None:
     else:
         text = export_text(studies[0], arguments.format, table, arguments.tuning)
     print(text.rstrip("\n"))
-
-
-def import_table(arguments: Namespace) -> None:
-    """Make a study of a CSV or Parquet table with a row for each run."""
-    from cltune.analysis.report.terminal import comparison_text
-    from cltune.checking import coerce
-    from cltune.importing.columns import Layout
-    from cltune.importing.files import read_table
-    from cltune.importing.runs import read_runs
-    from cltune.importing.study import imported
-    from cltune.options import Positive
-    from cltune.store.location import Location
-    from cltune.study.config.layers import checked_name
-
-    path, location = arguments.file.expanduser(), Location.of(arguments.storage)
-    name = checked_name(arguments.name or path.stem, "--name")
-    margin = arguments.margin and coerce(arguments.margin, Positive, "--margin")
-    layout = Layout(
-        {role.lower(): column for role, column in arguments.column},
-        arguments.hyperparameters,
-        arguments.ignore,
-        arguments.unit,
-    )
-    try:
-        study = imported(
-            read_runs(read_table(path, layout.is_header), layout), name, margin, arguments.against
-        )
-    except CltuneError as error:
-        raise CltuneError(f"{path}: {error}") from None
-
-    from cltune.study.running.imports import store_import
-
-    print(comparison_text(store_import(study, location)))
-    where = [] if arguments.storage == "storage" else ["--storage", str(location)]
-    print(f"Next: {shlex.join(['cltune', 'report', name, *where])}")
 
 
 def dashboard(arguments: Namespace) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from cltune.analysis.escaping import for_terminal
-from cltune.analysis.report.layout import paragraph
+from cltune.analysis.tables.layout import paragraph
 from cltune.data.benchmark import Benchmark
 from cltune.data.labels import quoted
 from cltune.data.resident import load_benchmark

@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 from cltune import __version__
 from cltune.errors import CltuneError, OptionError
 from cltune.options import NonNegative
-from cltune.study.cli import commands, keeping
+from cltune.study.cli import commands, stored
 from cltune.study.cli.check import check
-from cltune.study.running.worker import tune_own_process
+from cltune.study.cli.import_table import import_table
+from cltune.study.workers.worker import tune_own_process
 
 BAD_INPUT = 2
 
@@ -31,7 +32,7 @@ def _count(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
-    from cltune.checking import coerce
+    from cltune.support.coercion import coerce
 
     try:
         return coerce(text, NonNegative, "")
@@ -44,7 +45,7 @@ def _names(text: str) -> list[str]:
 
 
 def _unset(key: str) -> str:
-    from cltune.results import UNSET
+    from cltune.results.study import UNSET
 
     return UNSET + key
 
@@ -145,13 +146,13 @@ _COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "status": (commands.status, _STORED | _FILES | {"name": _option("NAME", "one study in full", nargs="?")}),
     "report": (commands.report, _BY_NAME | _REPORT),
     "export": (commands.export, _BY_NAME | _EXPORT),
-    "import": (commands.import_table, _IMPORT | _STORED),
-    "show": (keeping.show, _SHOW | _STORED),
-    "rerun": (keeping.rerun, _RERUN | _STORED),
-    "rename": (keeping.rename, _NAME | {"new": _option("NEW", "its new name")} | _STORED | _FILES),
-    "remove": (keeping.remove, _REMOVE | _STORED | _FILES),
-    "pack": (keeping.pack, _PACK | _STORED),
-    "merge": (keeping.merge, _MERGE | _STORED),
+    "import": (import_table, _IMPORT | _STORED),
+    "show": (stored.show, _SHOW | _STORED),
+    "rerun": (stored.rerun, _RERUN | _STORED),
+    "rename": (stored.rename, _NAME | {"new": _option("NEW", "its new name")} | _STORED | _FILES),
+    "remove": (stored.remove, _REMOVE | _STORED | _FILES),
+    "pack": (stored.pack, _PACK | _STORED),
+    "merge": (stored.merge, _MERGE | _STORED),
     "dashboard": (commands.dashboard, _STORED | _ADDRESS),
     "init": (commands.init, {"file": _option("FILE", "to write", Path("study.toml"), nargs="?", type=Path)}),
     "list": (commands.catalogue, {}),

@@ -2,10 +2,9 @@
 
 from contextlib import closing, nullcontext
 
-from cltune.analysis.report.layout import Table, as_text, paragraph
-from cltune.engine.rehearsal import rehearse, stand_in
+from cltune.analysis.tables.layout import Table, as_text, paragraph
+from cltune.engine.checks.rehearsal import rehearse, stand_in
 from cltune.errors import CltuneError
-from cltune.notices import notice
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
 from cltune.store.queries import Store
@@ -14,6 +13,7 @@ from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
 from cltune.study.search.plan import configurations, plan_arm, retraining_notes
 from cltune.study.search.samplers import quiet_optuna
+from cltune.support.notices import notice
 
 _REHEARSALS_PER_ARM = 8
 

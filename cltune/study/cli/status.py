@@ -12,10 +12,10 @@ from pathlib import Path
 from sqlalchemy import text
 
 from cltune.analysis.escaping import for_terminal
-from cltune.analysis.report.layout import Table, as_text
-from cltune.conditions import condition_text
+from cltune.analysis.tables.layout import Table, as_text
 from cltune.plugins.catalogue import edits_between
-from cltune.results import ArmInfo, override_flags
+from cltune.results.conditions import condition_text
+from cltune.results.study import ArmInfo, override_flags
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
 from cltune.store.queries import Store

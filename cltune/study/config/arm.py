@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from cltune.conditions import Condition, contender_of
 from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
-from cltune.scores import SCORES
+from cltune.results.conditions import Condition, contender_of
+from cltune.results.scores import SCORES
 from cltune.spec import Component, OutsideSpec, RunSpec, digest
 from cltune.study.config.data_fit import with_data
 from cltune.study.config.layers import overlaid

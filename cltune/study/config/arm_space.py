@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from cltune.conditions import Condition
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
 from cltune.plugins.guard import guarded
+from cltune.results.conditions import Condition
 from cltune.spec import OutsideSpec, RunSpec
 from cltune.study.config.arm import Arm
 from cltune.study.config.outline import Outline

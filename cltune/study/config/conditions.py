@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
 
-from cltune.conditions import MAX_CELLS, Condition, is_budget_or_data, level_text
 from cltune.errors import OptionError
+from cltune.results.conditions import MAX_CELLS, Condition, is_budget_or_data, level_text
 from cltune.study.config.file import Key, StudyFile
 from cltune.study.config.layers import SECTIONS, Layer, checked_name, home_of, inherited, pin
 

@@ -7,15 +7,15 @@ from typing import Any
 from cltune.data.benchmark import Benchmark
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
-from cltune.engine.contracts import check_first_loss
-from cltune.engine.rehearsal import stand_in
-from cltune.engine.sizes import bounded_traits, check_extension, check_hypernet_size
-from cltune.engine.traits import Traits
+from cltune.engine.checks.contracts import check_first_loss
+from cltune.engine.checks.rehearsal import stand_in
+from cltune.engine.checks.sizes import bounded_traits, check_extension, check_hypernet_size
+from cltune.engine.fast.traits import Traits
 from cltune.errors import OptionError
-from cltune.network import may_download
-from cltune.notices import notice
 from cltune.plugins.guard import guarded
 from cltune.spec import Component, Order, OutsideSpec, RunSpec, Split, order_text
+from cltune.support.downloads import may_download
+from cltune.support.notices import notice
 
 
 def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:

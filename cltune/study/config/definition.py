@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cltune.conditions import condition_text, is_budget_or_data, name_under
 from cltune.errors import CltuneError, OptionError
 from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.plugin import Plugin
-from cltune.results import VerdictPlan, checked_labels
+from cltune.results.conditions import condition_text, is_budget_or_data, name_under
+from cltune.results.study import VerdictPlan, checked_labels
 from cltune.study.config.conditions import Cell, read_cells
 from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
 from cltune.study.config.layers import read_layers, read_verdict

@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from cltune.checking import read_float
 from cltune.errors import CltuneError, OptionError, suggest
-from cltune.results import UNSET
+from cltune.results.study import UNSET
 from cltune.study.config.toml_text import decode, parse, read_limited, refuse_decimal_commas
+from cltune.support.coercion import read_float
 
 _DEEPEST = 9
 TEMPLATES = Path(__file__).parent / "templates"

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cltune.checking import coerce, resolve
 from cltune.errors import OptionError, suggest
 from cltune.options import Index, options_of
-from cltune.results import VerdictPlan
+from cltune.results.study import VerdictPlan
 from cltune.spec import Order, Split, Train
 from cltune.study.config.file import Key, StudyFile
 from cltune.study.config.space import Search
+from cltune.support.coercion import coerce, resolve
 
 SECTIONS = ("data", "model", "train", "method", "weighting", "lambda", "trainer")
 _TABLES = (*SECTIONS, "search", "confirm", "verdict")

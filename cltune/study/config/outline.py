@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cltune.checking import coerce, resolve
 from cltune.errors import OptionError
 from cltune.options import Positive
 from cltune.spec import Order, RunSpec
 from cltune.study.config.layers import SECTIONS, Layer, inherited, read_orders, read_seeds, under
 from cltune.study.config.space import Axis, Search, grid_size, read_axis
+from cltune.support.coercion import coerce, resolve
 
 MAX_CONFIGURATIONS = 20_000
 MAX_RUNS = 500_000

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from cltune.conditions import condition_text
 from cltune.errors import OptionError
+from cltune.results.conditions import condition_text
 from cltune.study.config.conditions import Cell
 from cltune.study.config.file import StudyFile
 from cltune.study.config.layers import Layer, sets_axis

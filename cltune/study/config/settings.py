@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from cltune import registry
-from cltune.checking import coerce, resolve
 from cltune.data.benchmark import MAX_TASKS
 from cltune.data.resident import load_benchmark
-from cltune.engine.contracts import check_factory, check_weights, checked_terms
-from cltune.engine.sizes import check_layers
+from cltune.engine.checks.contracts import check_factory, check_weights, checked_terms
+from cltune.engine.checks.sizes import check_layers
 from cltune.errors import OptionError, suggest
 from cltune.methods.base import Method
 from cltune.options import Count, NonNegative, accepts, bare, options_of, parameters_of
@@ -33,6 +32,7 @@ from cltune.spec import (
 from cltune.study.config.features import feature_keys
 from cltune.study.config.layers import SECTIONS, home_of
 from cltune.study.config.trainer import read_trainer
+from cltune.support.coercion import coerce, resolve
 from cltune.weighting import Weighting
 
 _DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}

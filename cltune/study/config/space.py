@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cltune.checking import resolve
 from cltune.errors import OptionError
 from cltune.options import Count, Positive, Rule
-from cltune.results import GRIDDED
-from cltune.scores import COSTS, VALIDATED
+from cltune.results.scores import COSTS, VALIDATED
+from cltune.results.study import GRIDDED
+from cltune.support.coercion import resolve
 
 _CORNERS_CHECKED = 256
 

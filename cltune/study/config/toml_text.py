@@ -5,9 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from cltune.checking import read_float
 from cltune.errors import CltuneError
-from cltune.files import as_text
+from cltune.support.coercion import read_float
+from cltune.support.files import as_text
 
 MAX_BYTES = 1_000_000
 _STRING_OR_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|#.*""")

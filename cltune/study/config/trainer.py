@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from cltune.checking import coerce, resolve
 from cltune.errors import OptionError, suggest
 from cltune.options import accepts, options_of, parameters_of
 from cltune.outside.command import OWN, filled, placeholders
@@ -18,6 +17,7 @@ from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.guard import guarded
 from cltune.plugins.sources import with_imports
 from cltune.spec import Component, Trainer, by_content
+from cltune.support.coercion import coerce, resolve
 
 _CODE = (
     ".py",

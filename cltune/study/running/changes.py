@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from cltune.conditions import level_text
 from cltune.plugins.catalogue import edits_between
-from cltune.results import ArmInfo
+from cltune.results.conditions import level_text
+from cltune.results.study import ArmInfo
 from cltune.spec import order_text
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow

@@ -18,14 +18,14 @@ from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
-from cltune.study.running.cluster import DaskExecutor
 from cltune.study.running.describe import study_row
-from cltune.study.running.execute import Executor, LocalExecutor, cores
-from cltune.study.running.janitor import watched
-from cltune.study.running.mirror import Mirror
-from cltune.study.running.training import Trainer
 from cltune.study.search.plan import ArmPlan, expected_runs, plan_arm
 from cltune.study.search.samplers import quiet_optuna
+from cltune.study.view.janitor import watched
+from cltune.study.view.mirror import Mirror
+from cltune.study.workers.cluster import DaskExecutor
+from cltune.study.workers.dispatch import Trainer
+from cltune.study.workers.execute import Executor, LocalExecutor, cores
 
 if TYPE_CHECKING:
     from cltune.study.running.driving import Summary

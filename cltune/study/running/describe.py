@@ -10,7 +10,7 @@ from typing import Any
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.errors import CltuneError
-from cltune.results import UNNAMED_BENCHMARK, ArmInfo
+from cltune.results.study import UNNAMED_BENCHMARK, ArmInfo
 from cltune.spec import CORRECTIONS, LATER_SPLIT_KEYS, RunSpec, Split, digest, order_text
 from cltune.store.location import Location
 from cltune.store.rows import StudyRow, TrialRow

@@ -8,8 +8,8 @@ from itertools import count, groupby
 
 from tqdm import tqdm
 
-from cltune.records import Outcome
-from cltune.results import StudyResults
+from cltune.results.records import Outcome
+from cltune.results.study import StudyResults
 from cltune.spec import RunSpec
 from cltune.store.loading import read_results
 from cltune.store.revisions import shrinking
@@ -17,13 +17,13 @@ from cltune.store.rows import StudyRow
 from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
 from cltune.study.running.describe import TrialDescriber
-from cltune.study.running.mirror import Mirror
 from cltune.study.running.standing import Standing
-from cltune.study.running.training import Trainer
 from cltune.study.search.plan import look_up, retraining_notes, side_by_side
 from cltune.study.search.protocols import arm_rounds
 from cltune.study.search.trial import Rounds, Trial
 from cltune.study.search.verdict_stage import verdict_rounds
+from cltune.study.view.mirror import Mirror
+from cltune.study.workers.dispatch import Trainer
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from cltune.analysis.groups import group_arms
 from cltune.analysis.report.dashboard import annotate, verdicts_by_arm
 from cltune.errors import OptionError
 from cltune.importing.study import Imported
-from cltune.results import ArmInfo, StudyResults
-from cltune.scores import SCORES
+from cltune.results.scores import SCORES
+from cltune.results.study import ArmInfo, StudyResults
 from cltune.store.location import Location
 from cltune.store.optuna_tables import optuna_storage
 from cltune.store.queries import Store
-from cltune.study.running.optuna_trials import ON_TEST, distribution, name_objectives, parameters
+from cltune.study.view.optuna_trials import ON_TEST, distribution, name_objectives, parameters
 
 # Optuna stores a trial at a time, and slowly.
 MOST_TRIALS_SHOWN = 160

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cltune.conditions import name_under
 from cltune.engine.devices import devices_for
 from cltune.engine.job import Job, JobResult
 from cltune.engine.keys import trainings_of
 from cltune.errors import CltuneError, OptionError
 from cltune.plugins.catalogue import Catalogue
-from cltune.records import RunRecord
+from cltune.results.conditions import name_under
+from cltune.results.records import RunRecord
 from cltune.spec import OutsideSpec, RunSpec
 from cltune.store.location import Location
 from cltune.store.stored_code import edits_since, folder_now, moved, write_files
@@ -25,8 +25,8 @@ from cltune.study.config.file import parse_override, parsed_study_file
 from cltune.study.config.layers import SECTIONS, read_layers, read_orders
 from cltune.study.config.outline import read_outline
 from cltune.study.config.settings import Reader
-from cltune.study.running.execute import LocalExecutor
-from cltune.study.running.worker import answer
+from cltune.study.workers.execute import LocalExecutor
+from cltune.study.workers.worker import answer
 
 _MOST_THREADS = 256
 

@@ -11,11 +11,11 @@ from tqdm import tqdm
 from cltune.analysis.arms import level
 from cltune.analysis.escaping import for_terminal
 from cltune.analysis.wording import setting_text
-from cltune.conditions import condition_text
-from cltune.files import write_atomically
-from cltune.records import Outcome
+from cltune.results.conditions import condition_text
+from cltune.results.records import Outcome
 from cltune.study.config.arm import Arm
 from cltune.study.search.trial import Trial
+from cltune.support.files import write_atomically
 
 _MOST_NAMED = 3
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from cltune.engine.corrections import fault_of, is_suspect, lacks_pooled_scores, with_pooled_scores
-from cltune.records import Outcome
+from cltune.results.records import Outcome
 from cltune.spec import RunSpec
 from cltune.store.queries import Store
 from cltune.study.config.arm import Arm

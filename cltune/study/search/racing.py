@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 
-from cltune.ranking import ranking_value
-from cltune.scores import score_of, validation_column
+from cltune.results.ranking import ranking_value
+from cltune.results.scores import score_of, validation_column
 from cltune.spec import Order, RunSpec
 from cltune.study.config.arm import Arm, Point
 from cltune.study.search.trial import Rounds, Stage, Trial

@@ -15,7 +15,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from cltune.scores import SCORES
+from cltune.results.scores import SCORES
 from cltune.spec import RunSpec
 from cltune.study.config.arm import Arm, Point
 from cltune.study.config.outline import MAX_CONFIGURATIONS

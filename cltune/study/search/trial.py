@@ -4,9 +4,9 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from cltune.ranking import best_first, ranking_value
-from cltune.records import Outcome
-from cltune.scores import validation_column
+from cltune.results.ranking import best_first, ranking_value
+from cltune.results.records import Outcome
+from cltune.results.scores import validation_column
 from cltune.spec import RunSpec
 
 # As in `StudyResults`. A "probe" is a step on the way, whose runs are stored but belong to no trial.

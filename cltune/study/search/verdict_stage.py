@@ -8,9 +8,9 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
 from cltune.analysis.stats.sequential import FEWEST, looks
 from cltune.analysis.stats.verdicts import Comparison, comparisons
-from cltune.conditions import name_under
 from cltune.engine.keys import Training
-from cltune.results import DRAW_BLOCK, StudyResults, VerdictPlan
+from cltune.results.conditions import name_under
+from cltune.results.study import DRAW_BLOCK, StudyResults, VerdictPlan
 from cltune.spec import Order
 from cltune.study.config.arm import Arm
 from cltune.study.search.plan import side_by_side

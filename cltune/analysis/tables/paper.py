@@ -1,0 +1,175 @@
+"""A paper's main table and its table of chosen hyperparameters: methods as rows, conditions as columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from cltune.analysis.arms import ArmRuns, count_status, in_order
+from cltune.analysis.groups import unlike
+from cltune.analysis.stats.robustness import beyond_edge
+from cltune.analysis.tables.columns import Column
+from cltune.analysis.tables.layout import Table
+from cltune.analysis.wording import ABSENT, chosen_on, key_name, listed, mean_and_sd, span, value_text
+from cltune.results.conditions import CONDITION, condition_cells, level_text
+from cltune.results.scores import score_of
+
+_LESSER, _DIVERGED, _INCOMPLETE, _EDGE = "†", "‡", "§", "†"
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """behind: None unless it is shown to be worse than its column's best; then that claim's caveat."""
+
+    column: Column
+    row: str
+    arm: ArmRuns
+    best: bool
+    behind: str | None
+
+    @property
+    def scores(self) -> pd.Series:
+        return self.arm.headline[self.arm.score].dropna()
+
+    @property
+    def bold(self) -> bool:
+        return self.behind is None and len(self.scores) > 0 and len(self.column.group.ranked) > 1
+
+    @property
+    def diverged(self) -> int:
+        return count_status(self.arm.headline, "diverged")
+
+    @property
+    def lacking(self) -> int:
+        return count_status(self.arm.rows, "failed") + count_status(self.arm.rows, "pending")
+
+    @property
+    def marks(self) -> str:
+        return (
+            _LESSER * bool(self.behind) + _DIVERGED * bool(self.diverged) + _INCOMPLETE * bool(self.lacking)
+        )
+
+
+def _cells(columns: Sequence[Column]) -> Iterator[_Cell]:
+    for column in columns:
+        ranked = column.group.ranked
+        for row, arm in column.arms.items():
+            behind = column.leads.shown(ranked[0], arm) if arm in ranked[1:] else None
+            yield _Cell(column, row, arm, arm in ranked[:1], behind)
+
+
+def main_table(columns: Sequence[Column], emphasis: str = "Bold") -> Table:
+    cells = list(_cells(columns))
+    names = list(dict.fromkeys(cell.row for cell in cells))
+    rows, bold = [[name, *[ABSENT] * len(columns)] for name in names], set()
+    for cell in cells:
+        row, column = names.index(cell.row), 1 + columns.index(cell.column)
+        rows[row][column] = mean_and_sd(cell.scores, ".1f") + cell.marks
+        bold |= {(row, column)} if cell.bold else set()
+    score = score_of(columns[0].group.score).full_name if columns else "score"
+    title = f"Test {score} (%)"
+    return _table(title, ["method"], columns, rows, " ".join(_notes(cells, emphasis)), frozenset(bold))
+
+
+def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
+    if not (scored := [cell for cell in cells if len(cell.scores)]):
+        yield "No run has a score yet."
+        return
+    arms = [cell.arm for cell in scored]
+    kind = " on fresh seeds" * all(arm.confirmed for arm in arms)
+    yield f"Mean ± standard deviation over {span([len(cell.scores) for cell in scored], 'run')}{kind}."
+    if tuned := [cell for cell in scored if cell.arm.keys]:
+        yield f"Hyperparameters are chosen for each column on {chosen_on(cell.arm for cell in tuned)}."
+    if any(not cell.arm.confirmed for cell in tuned):
+        yield "The same seeds and orders choose and score, which may flatter a tuned method."
+    if any(cell.bold for cell in scored):
+        yield f"{emphasis}: the best of a column, and all not shown to be worse, at 5% for each column."
+    if caveats := dict.fromkeys(cell.behind for cell in scored if cell.behind):
+        yield f"{_LESSER} Shown to be worse only {' or '.join(caveats)}."
+    if diverged := [cell.diverged for cell in scored if cell.diverged]:
+        yield f"{_DIVERGED} Includes {span(diverged, 'diverged run')}, scored at chance."
+    if any(cell.lacking for cell in cells):
+        yield f"{_INCOMPLETE} Some of its runs failed or are still to come."
+    groups = dict.fromkeys(cell.column.group for cell in scored)
+    if keys := dict.fromkeys(key for group in groups for key in unlike(group.arms)):
+        yield f"Within a column, the methods also differ in {listed(map(key_name, keys))}."
+
+
+def main_frame(columns: Sequence[Column]) -> pd.DataFrame:
+    """A row for each cell, unrounded."""
+    rows = [
+        _naming(cell.column, cell.row)
+        | {"score": cell.arm.score, "mean": cell.scores.mean(), "sd": cell.scores.std()}
+        | {"runs": len(cell.scores), "diverged": cell.diverged, "lacking": cell.lacking}
+        | {"confirmed": cell.arm.confirmed, "best": cell.best, "bold": cell.bold, "caveat": cell.behind or ""}
+        | {"run_keys": " ".join(cell.arm.headline["run"])}
+        for cell in _cells(columns)
+    ]
+    return _in_order(rows)
+
+
+def hyperparameter_table(columns: Sequence[Column]) -> Table:
+    rows: dict[tuple[str, str], list[str]] = {}
+    for place, column in enumerate(columns):
+        for name, arm in column.arms.items():
+            for key in arm.keys:
+                text = _chosen(arm, key) + _EDGE * _on_edge(arm, key)
+                rows.setdefault((name, key), [ABSENT] * len(columns))[place] = text
+    cells = [[name, key_name(key), *values] for (name, key), values in rows.items()]
+    tuned = [arm for column in columns for arm in column.arms.values() if arm.keys]
+    note = f"Each is the best on {chosen_on(tuned)}." if tuned else "Nothing was tuned."
+    if any(value.endswith(_EDGE) for values in rows.values() for value in values):
+        note += f" {_EDGE} At an edge of the values tried."
+    return _table("Chosen hyperparameters", ["method", "hyperparameter"], columns, cells, note)
+
+
+def hyperparameter_frame(columns: Sequence[Column]) -> pd.DataFrame:
+    rows = [
+        _naming(column, name)
+        | {"key": key, "chosen": _chosen(arm, key, exact=True), "on_edge": _on_edge(arm, key)}
+        | {"tried": level_text(arm.info.space[key])}
+        for column in columns
+        for name, arm in column.arms.items()
+        for key in arm.keys
+    ]
+    return _in_order(rows)
+
+
+def _chosen(arm: ArmRuns, key: str, exact: bool = False) -> str:
+    """A protocol that chooses for each order may have several."""
+    if arm.info.protocol == "per-task":
+        return "per task"
+    return " or ".join(map(level_text if exact else value_text, in_order(arm.headline[key]))) or ABSENT
+
+
+def _on_edge(arm: ArmRuns, key: str) -> bool:
+    return arm.winner is not None and beyond_edge(arm, key) is not None
+
+
+def _naming(column: Column, row: str) -> dict[str, Any]:
+    group = column.group
+    study = column.studies[column.arms[row]]
+    place = {"benchmark": group.benchmark, "task_identity": group.task_identity}
+    return {"study": study, "arm": row} | condition_cells(group.condition) | place
+
+
+def _in_order(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    """The columns of a later study's conditions stand with the first one's."""
+    frame = pd.DataFrame(rows)
+    return frame[sorted(frame, key=lambda name: not name.startswith(("study", "arm", CONDITION)))]
+
+
+def _table(
+    title: str,
+    stubs: list[str],
+    columns: Sequence[Column],
+    rows: list[list[str]],
+    note: str,
+    bold: frozenset[tuple[int, int]] = frozenset(),
+) -> Table:
+    names = list(columns[0].headings) if columns else []
+    tiers = [[*[""] * (len(stubs) - 1), name, *(own.headings[name] for own in columns)] for name in names]
+    header = [*stubs, *(", ".join(filter(None, column.headings.values())) for column in columns)]
+    title += f", by {listed(name.strip() for name in names)}" if names else ""
+    return Table(title, header, rows, tuple(stubs), note, bold, tiers)

@@ -1,0 +1,1 @@
+"""Readers for the layouts and file formats in which data comes."""

@@ -1,0 +1,1 @@
+"""Checks on plug-ins, on sizes and on the machine."""

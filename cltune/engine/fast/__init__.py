@@ -1,0 +1,1 @@
+"""Ways to train faster that leave the mathematics as it is."""

@@ -1,0 +1,121 @@
+"""Replaces an update with a recording of it, once the two have been seen to agree."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from cltune.engine.fast.tape import Tape
+from cltune.engine.fast.traits import Traits
+from cltune.kernels.library import switched_off
+from cltune.spec import RunSpec
+from cltune.support.notices import first_line, notice
+
+Update = Callable[[], None]
+
+
+def may_be_captured(spec: RunSpec, traits: Traits) -> bool:
+    """A recording would miss a plug-in's state in Python, so a plug-in must say that it has none."""
+    parts = (spec.method, spec.weighting)
+    declared = all(getattr(part.factory, "capturable", part.plugin is None) for part in parts)
+    return declared and traits.capturable and not switched_off("CLTUNE_CAPTURE")
+
+
+class Captured:
+    """Each call makes one update. The first prepares a recording, and the second checks it.
+
+    mutable: every tensor that the update changes. runs: the length of their leading axis, or 1.
+    It holds no reference to itself, so its memory is freed as soon as its phase ends or fails.
+    """
+
+    def __init__(self, update: Update, mutable: list[Tensor], runs: int) -> None:
+        self._update, self._mutable, self._runs = update, mutable, runs
+        self._record: Callable[[], Update] | None = None
+        self._settled: Update | None = None
+
+    def __call__(self) -> None:
+        if self._settled:
+            self._settled()
+        elif self._record:
+            self._settled = self._checked(self._record) or self._update
+            self._record = None
+        else:
+            self._record = (_prepare_graph if self._mutable[0].is_cuda else _prepare_tape)(self._update)
+
+    def _checked(self, record: Callable[[], Update]) -> Update | None:
+        """The plain update comes first, since beside a CUDA graph's memory it would need as much again."""
+        before = self._copies()
+        self._update()
+        eager = self._copies()
+        self._restore(before)
+        try:
+            replay = record()
+            replay()
+            # Read back together, as each reading makes a GPU wait.
+            same = torch.stack([(a == b).all() for a, b in zip(self._mutable, eager, strict=True)]).tolist()
+            agreed = all(
+                same[at] or self._close(before[at], self._mutable[at], eager[at]) for at in range(len(same))
+            )
+            obstacle = None if agreed else "its recording gave other numbers"
+        except RuntimeError as error:
+            obstacle = first_line(error)
+        self._restore(eager)
+        if obstacle:
+            notice(f"A training step runs uncaptured, and so more slowly: {obstacle}.")
+        return None if obstacle else replay
+
+    def _close(self, before: Tensor, replayed: Tensor, eager: Tensor) -> bool:
+        """For each run within 1% of what the update changed: GPU kernels add in any order."""
+        rows = self._runs if eager.shape[:1] == (self._runs,) else 1
+        before, replayed, eager = (value.reshape(rows, -1).double() for value in (before, replayed, eager))
+        change, error = (eager - before).norm(dim=1), (eager - replayed).norm(dim=1)
+        return bool(((error <= 0.01 * change + 1e-7 * eager.norm(dim=1)) | ~change.isfinite()).all())
+
+    def _copies(self) -> list[Tensor]:
+        return [value.clone() for value in self._mutable]
+
+    def _restore(self, copies: list[Tensor]) -> None:
+        for value, copy in zip(self._mutable, copies, strict=True):
+            value.copy_(copy)
+
+
+def _prepare_tape(update: Update) -> Callable[[], Update]:
+    """Records this update, so that the check is on other inputs: on a CPU, code can read them unseen."""
+    with Tape() as tape:
+        update()
+    return tape.player
+
+
+def _prepare_graph(update: Update) -> Callable[[], Update]:
+    """A plain update comes first, so that cuDNN and cuBLAS set up outside the graph."""
+    update()
+
+    def record() -> Update:
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # On the lane's own stream: graphs from one stream share cuBLAS's workspace, and cannot overlap.
+            with torch.cuda.graph(graph, stream=torch.cuda.current_stream()), _no_waiting():
+                update()
+        except RuntimeError:
+            # A capture that CUDA breaks off leaves the generator believing that it goes on.
+            for generator in torch.cuda.default_generators:
+                generator.graphsafe_set_state(generator.clone_state())
+            raise
+        return graph.replay
+
+    return record
+
+
+@contextmanager
+def _no_waiting() -> Iterator[None]:
+    """Has torch refuse to read a value, before CUDA does: torch does not clean up after CUDA's refusal."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

@@ -1,0 +1,83 @@
+"""How many runs of a network to stack, and how many stacks to give a GPU at once."""
+
+from functools import lru_cache
+from math import prod
+
+import torch
+from torch import Tensor
+
+from cltune.engine.devices import seeded
+from cltune.engine.fast.capture import may_be_captured
+from cltune.engine.fast.stack import leaves, lift, stack, tree_map
+from cltune.engine.fast.traits import CPU, build_network, traits_of
+from cltune.models.dropout import KeyedDropout
+from cltune.models.network import Net, Network, Tensors
+from cltune.spec import Component, RunSpec
+from cltune.support.notices import first_line, notice
+
+# The tests compare these stacked and alone, so they need no probe.
+_KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
+
+
+def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: int | None) -> int:
+    """By a fixed rule and never by timing, so that a rerun stacks the same runs and repeats exactly."""
+    traits = traits_of(spec.model, input_shape)
+    if asked:
+        size = asked
+    elif getattr(spec.method.factory, "runs_alone", False):
+        size = 1
+    elif device == "cpu":
+        size = 32 if traits.small and traits.parameters * spec.train.batch_size <= 2**20 else 1
+    else:
+        size = 64 if traits.small else 1
+    if (
+        size > 1
+        and spec.model.name not in _KNOWN_TO_STACK
+        and (reason := why_unstackable(spec.model, input_shape))
+    ):
+        notice(f"The model {spec.model.name} trains one run at a time: {reason}")
+        return 1
+    return size
+
+
+def lane_count(spec: RunSpec, input_shape: tuple[int, ...], device: str) -> int:
+    """An uncaptured step keeps the host busy, and a large one fills the GPU by itself."""
+    traits = traits_of(spec.model, input_shape)
+    brief = traits.parameters < 2**24 and prod(input_shape) * spec.train.batch_size <= 2**18
+    own = spec.model.name in _KNOWN_TO_STACK and may_be_captured(spec, traits)
+    return 8 if device.startswith("cuda") and brief and own and not traits.small else 1
+
+
+@lru_cache
+def why_unstackable(model: Component, input_shape: tuple[int, ...]) -> str | None:
+    """Compares the outputs, gradients and buffers of two runs, stacked and alone."""
+    networks = [build_network(model, input_shape, 2, seed).double() for seed in (0, 1)]
+    with seeded(CPU, "probe"):
+        runs = [
+            dict(zip(("params", "buffers"), network.tensors(), strict=True))
+            | {"x": torch.rand(4, *input_shape).double(), "key": torch.tensor(seed)}
+            for seed, network in enumerate(networks)
+        ]
+        try:
+            stacked = _one_pass(networks[0], runs)
+            alone = stack([_one_pass(network, [run]) for network, run in zip(networks, runs, strict=True)])
+        except Exception as error:
+            return f"it cannot be stacked ({first_line(error)})."
+    if all(torch.allclose(a, b, atol=1e-7) for a, b in zip(leaves(stacked), leaves(alone), strict=True)):
+        return None
+    return "stacking changes its results."
+
+
+def _one_pass(network: Network, runs: list[dict[str, Tensors | Tensor]]) -> dict[str, Tensors | Tensor]:
+    def logits(run: dict) -> Tensor:
+        return Net(network, run["params"], run["buffers"], True, KeyedDropout(run["key"]))(run["x"])
+
+    joined = stack(runs)
+    params = tree_map(Tensor.requires_grad_, joined["params"])
+    outputs = lift(logits, len(runs))(joined)
+    gradients = torch.autograd.grad(outputs.square().sum(), list(params.values()), materialize_grads=True)
+    return {
+        "outputs": outputs,
+        "gradients": dict(zip(params, gradients, strict=True)),
+        "buffers": joined["buffers"],
+    }

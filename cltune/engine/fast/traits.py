@@ -1,0 +1,69 @@
+"""What the trainer needs to know about a network."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import nn
+
+from cltune.engine.devices import seeded
+from cltune.engine.update.hooks import hook
+from cltune.kernels.batch_norm import NormReLU
+from cltune.kernels.library import torch_kernels
+from cltune.kernels.linear import Linear
+from cltune.methods.base import Method
+from cltune.models.dropout import KeyedDropout
+from cltune.models.network import Net, Network
+from cltune.spec import Component
+
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Traits:
+    """capturable: its forward pass does the same for all values, and keeps no state in Python."""
+
+    parameters: int
+    convolutional: bool
+    dropout: bool
+    channels_last: bool
+    normalizes_input: bool
+    capturable: bool
+    has_kernels: bool
+    embeds: bool
+
+    @property
+    def small(self) -> bool:
+        """Its steps are bound by the cost of calls, and more threads would only wait."""
+        return not self.convolutional and self.parameters < 1_000_000
+
+
+def build_network(
+    model: Component, input_shape: tuple[int, ...], outputs: int, seed: int, method: Method | None = None
+) -> Network:
+    with seeded(CPU, seed, "initial weights"):
+        network = Network(model.build(input_shape), input_shape, outputs, model.integers)
+        if method and (extend := hook(method, "extend_network")):
+            extend(network)
+            network.settle()
+    return network
+
+
+@lru_cache
+def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
+    network = build_network(model, input_shape, 2, seed=0)
+    dropout = KeyedDropout(torch.tensor(0))
+    with torch.no_grad(), seeded(CPU, "traits"), torch_kernels():
+        Net(network, *network.tensors(), training=True, dropout=dropout)(torch.rand(2, *input_shape))
+    return Traits(
+        parameters=sum(value.numel() for value in network.parameters()),
+        convolutional=any(isinstance(part, nn.Conv1d | nn.Conv2d | nn.Conv3d) for part in network.modules()),
+        dropout=dropout.calls > 0,
+        channels_last=getattr(network.backbone, "channels_last", False) and len(input_shape) == 3,
+        normalizes_input=getattr(network.backbone, "normalizes_input", False),
+        capturable=getattr(network.backbone, "capturable", model.plugin is None),
+        has_kernels=any(
+            isinstance(part, NormReLU | Linear) and part.has_kernels for part in network.modules()
+        ),
+        embeds=any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in network.modules()),
+    )

@@ -1,0 +1,1 @@
+"""Which examples each update gets, new and remembered."""

@@ -1,0 +1,41 @@
+"""Which of the optional hooks a method or weighting has."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from cltune.methods.base import Method
+from cltune.support.notices import notice
+from cltune.weighting import Weighting
+
+
+def hook(part: Method | Weighting, name: str) -> Callable[..., Any] | None:
+    """None where the default stands, which then costs nothing."""
+    return getattr(part, name) if _cached_overrides(type(part), name) else None
+
+
+def references_of(method: Method, task: int) -> tuple[str, ...]:
+    return tuple(method.references(task)) if hook(method, "references") else ()
+
+
+def overrides(kind: type, name: str) -> bool:
+    """A plug-in that is older than a hook may have an option or a helper of its own under that name."""
+    base = Method if issubclass(kind, Method) else Weighting
+    own, default = inspect.getattr_static(kind, name), getattr(base, name)
+    if (
+        own is default
+        or name in getattr(kind, "__dataclass_fields__", ())
+        or not callable(getattr(kind, name))
+    ):
+        return False
+    wanted = list(inspect.signature(default).parameters)
+    try:
+        inspect.signature(getattr(kind, name)).bind(*wanted[isinstance(own, staticmethod | classmethod) :])
+    except TypeError:
+        notice(f"cltune does not call {kind.__name__}.{name}, as it does not take ({', '.join(wanted)}).")
+        return False
+    return True
+
+
+_cached_overrides: Callable[[type, str], bool] = cache(overrides)

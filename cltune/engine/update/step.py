@@ -1,0 +1,266 @@
+"""One update of a stack of runs.
+
+It reads its inputs from fixed tensors, writes all its results in place and never looks at a value,
+so that it can be captured and replayed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cltune.engine.fast.stack import Flat, stack, tree_map, unstack
+from cltune.engine.run import Run
+from cltune.engine.update.objective import Objective
+from cltune.engine.update.optim import Optimizer
+from cltune.engine.update.weights import LossWeights
+from cltune.methods.base import Phase, State, Terms
+from cltune.models.network import HEAD, Tensors
+from cltune.spec import Train
+
+
+class Step:
+    """Works on copies, so the runs are unharmed if it fails. `write_back` hands the result over.
+
+    sums: the losses and the weights, (2, runs, terms), added up since it was last zeroed.
+    """
+
+    def __init__(self, runs: Sequence[Run], phases: Sequence[Phase]) -> None:
+        self._runs, self._phases, self._first, self._phase = runs, phases, runs[0], phases[0]
+        first = self._first
+        self._model = Flat([run.state.params for run in runs])
+        rates = [self._model.values.new_tensor([self._phase.lr or run.train.lr]) for run in runs]
+        self._initial_lr, lr = stack(rates), stack(rates)
+        self._optimizer = Optimizer(
+            self._model.values, lr, first.train, self._decay(), self._trainable(phases)
+        )
+        self._objective = Objective(first, self._phase, len(runs))
+        self.kept = stack([run.state.kept for run in runs], copy=False)
+        self._tensors: dict[str, Any] = {
+            "params": self._model.variables(self._model.values),
+            "buffers": stack([run.state.buffers for run in runs]),
+            "kept": self.kept,
+            "running": stack([run.state.running for run in runs]),
+            "lr": lr[..., 0],
+            "auxiliary": {},
+        }
+        self._auxiliary: tuple[Flat, Optimizer] | None = None
+        if self._phase.auxiliary:
+            flat = Flat([phase.auxiliary for phase in phases])
+            rate = torch.full_like(lr, self._phase.auxiliary_lr)
+            self._auxiliary = flat, Optimizer(flat.values, rate, Train(optimizer="adam"))
+            self._tensors["auxiliary"] = flat.variables(flat.values)
+        self.weights = LossWeights(runs, lr, self._curvature)
+        wanted = {"noise": self._phase.noise, "weighting noise": self.weights.noise}
+        self.noise = {name: count for name, count in wanted.items() if count}
+        self._floating = {
+            k: value for k, value in self._tensors["buffers"].items() if value.is_floating_point()
+        }
+        self._averages = {ema: self._average(ema) for ema in first.emas}
+        self._logits = stack([self._remembered(run) for run in runs])
+        self.sums = torch.zeros_like(self.weights.current).expand(2, *self.weights.current.shape).clone()
+
+    def __call__(self, inputs: Tensors, parts: dict[str, int]) -> None:
+        objective, weights = self._objective, self.weights
+        if "read" in inputs:
+            inputs = inputs | {"recalled": self._logits.gather(-2, self._slots(inputs["read"]))}
+        terms, stored = objective.terms(self._tensors, inputs, parts)
+        apart = (
+            objective.combines
+            or weights.needs_gram
+            or bool((weights.reweighs or weights.noise) and self._phase.lookahead)
+        )
+        gradients = self._gradients_apart if apart else self._gradients_together
+        gradient, auxiliary, losses = gradients(terms, inputs.get("weighting noise"))
+        gradient = weights.direction(gradient, losses)
+        before = self._model.values.clone() if objective.follows_steps else None
+        self._optimizer.step(gradient)
+        if self._auxiliary:
+            self._auxiliary[1].step(self._auxiliary[0].joined(auxiliary))
+        losses_after = self._losses_again(inputs, parts) if weights.needs_losses_after else None
+        if before is not None:
+            named = dict(zip(self._first.state.task.terms, losses.unbind(-1), strict=True))
+            objective.after_step(self._tensors, inputs, parts, named, gradient, self._model.values - before)
+        if stored:
+            self._logits.scatter_(-2, self._slots(inputs["write"]), stored["logits"])
+        for ema, average in self._averages.items():
+            average["params"].lerp_(self._model.values, 1 - ema)
+            if self._floating:
+                torch._foreach_lerp_(
+                    list(average["buffers"].values()), list(self._floating.values()), 1 - ema
+                )
+        self.sums[0].add_(losses)
+        self.sums[1].add_(weights.current)
+        weights.update(losses, losses_after)
+
+    def scale_rate(self, factor: float) -> None:
+        torch.mul(self._initial_lr, factor, out=self._optimizer.lr)
+
+    def mutable(self) -> dict[str, Any]:
+        """Everything that an update changes, each with the stack's leading axis first if it has one."""
+        optimizers = [self._optimizer, *([self._auxiliary[1]] if self._auxiliary else [])]
+        return {
+            "optimizers": {place: {"values": o.values} | o.state for place, o in enumerate(optimizers)},
+            "buffers": self._tensors["buffers"],
+            "running": self._tensors["running"],
+            "averages": self._averages,
+            "weights": self.weights.mutable(),
+            "logits": self._logits[..., 1:, :],
+            "sums": dict(enumerate(self.sums)),
+        }
+
+    def unstacked(self, position: int) -> tuple[State, dict[str, dict[str, Tensors]]]:
+        """Copies of one run's state and averages."""
+        averages = {
+            str(ema): average | {"params": self._model.views(average["params"])}
+            for ema, average in self._averages.items()
+        }
+        tensors = {"params": self._model.views(self._model.values), "buffers": self._tensors["buffers"]}
+        tensors["running"] = self._tensors["running"]
+        tensors["auxiliary"] = self._auxiliary[0].views(self._auxiliary[0].values) if self._auxiliary else {}
+        state = replace(self._runs[position].state, **unstack(tensors, position, len(self._runs)))
+        return state, unstack(averages, position, len(self._runs))
+
+    def write_back(self) -> None:
+        self._logits[..., 0, :] = 0  # the row of discarded writes, whose winner a GPU picks at random
+        for position, run in enumerate(self._runs):
+            state, run.averages = self.unstacked(position)
+            run.state.params, run.state.buffers = state.params, state.buffers
+            run.state.running = state.running
+            run.state.auxiliary = self._phases[position].auxiliary
+            for name, value in state.auxiliary.items():
+                run.state.auxiliary[name].detach().copy_(value)
+            run.logits = unstack(self._logits, position, len(self._runs))
+            run.weighted = unstack(self.weights.learned, position, len(self._runs))
+
+    def _gradients_together(self, terms: Terms, noise: Tensor | None) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The model's gradient, those of the auxiliary tensors, and the losses, from one backward pass."""
+        params, weights = list(self._tensors["params"].values()), self.weights
+        if weights.reweighs or noise is not None:
+            weights.reweigh(self._objective.ordered(terms), noise)
+        found = _gradients(terms, weights.by_term(), [*params, *self._tensors["auxiliary"].values()])
+        gradient = self._model.joined(found[: len(params)])
+        if self._phase.lookahead:
+            penalties, ahead = self._ahead(gradient)
+            gradient += self._model.joined(_gradients(penalties, weights.by_term(), ahead))
+            terms = terms | penalties
+        return gradient, found[len(params) :], self._objective.ordered(terms)
+
+    def _gradients_apart(self, terms: Terms, noise: Tensor | None) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The same from a pass for each term. A lookahead goes by the weights before they are revised."""
+        objective, weights, names = self._objective, self.weights, self._first.state.task.terms
+        each = self._each(terms, list(self._tensors["params"].values()))
+
+        def weighted() -> Tensors:
+            return {
+                name: each[name] * weight[..., None]
+                for name, weight in weights.by_term().items()
+                if name in each
+            }
+
+        penalties: Terms = {}
+        if self._phase.lookahead:
+            penalties, ahead = self._ahead(torch.stack(list(weighted().values())).sum(0))
+            each |= self._each(penalties, ahead)
+        losses, gram = objective.ordered(terms | penalties), None
+        if weights.needs_gram:
+            rows = torch.stack([each[name] for name in names], dim=-2)
+            gram = rows @ rows.mT
+        weights.reweigh(losses, noise, gram)
+        others = list(self._tensors["auxiliary"].values())
+        auxiliary = _gradients(terms, weights.by_term(), others) if others else []
+        if objective.combines:
+            return objective.combined(self._tensors, each | weighted()), auxiliary, losses
+        return torch.stack(list(weighted().values())).sum(0), auxiliary, losses
+
+    def _each(self, terms: Terms, variables: list[Tensor]) -> Tensors:
+        """Each term's own gradient, with zeros where a parameter may not change."""
+        one, mask, each = torch.ones_like(self._tensors["lr"]), self._optimizer.trainable, {}
+        for name, value in terms.items():
+            found = self._model.joined(_gradients({name: value}, {name: one}, variables, again=True))
+            each[name] = found if mask is None else found * mask
+        return each
+
+    def _curvature(self) -> Tensors:
+        """From how the penalties' gradients change along two directions, which agree if it is diagonal."""
+
+        def slopes(shift: Tensor | float) -> Tensors:
+            params = self._model.variables(self._model.values + shift)
+            return self._each(
+                self._objective.penalties(self._tensors | {"params": params}), [*params.values()]
+            )
+
+        values = self._model.values
+        uneven = torch.arange(values.shape[-1], device=values.device).to(values.dtype).sin()
+        here, along_ones, along_uneven = slopes(0.0), slopes(1.0), slopes(uneven)
+        found = {}
+        for name, slope in here.items():
+            diagonal = along_ones[name] - slope
+            error = (along_uneven[name] - slope - diagonal * uneven).abs().sum(-1, keepdim=True)
+            found[name] = torch.where(error <= 1e-3 * diagonal.abs().sum(-1, keepdim=True), diagonal, 0)
+        return found
+
+    def _ahead(self, gradient: Tensor) -> tuple[Terms, list[Tensor]]:
+        ahead = self._model.variables(self._optimizer.preview(self.weights.limit(gradient)))
+        return self._objective.penalties(self._tensors | {"params": ahead}), list(ahead.values())
+
+    @torch.no_grad()
+    def _losses_again(self, inputs: Tensors, parts: dict[str, int]) -> Tensor:
+        """On copies, so that the batch counts once in batch norm's statistics."""
+        copies = {name: tree_map(torch.clone, self._tensors[name]) for name in ("buffers", "running")}
+        terms = self._objective.terms(self._tensors | copies, inputs, parts)[0]
+        return self._objective.ordered(
+            terms | (self._objective.penalties(self._tensors) if self._phase.lookahead else {})
+        )
+
+    def _slots(self, slots: Tensor) -> Tensor:
+        return slots[..., None].expand(*slots.shape, self._logits.shape[-1])
+
+    def _remembered(self, run: Run) -> Tensor:
+        replay, sequence = self._phase.replay, run.data.sequence
+        if len(run.logits) > 1:
+            return run.logits
+        slots = min(replay.capacity, len(sequence.train.index)) if replay and replay.logits else 0
+        return run.logits.new_zeros(slots + 1, sequence.outputs)
+
+    def _average(self, ema: float) -> dict[str, Any]:
+        states = [run.averaged(ema, run.state, run.averages) for run in self._runs]
+        buffers = [{name: state.buffers[name] for name in self._floating} for state in states]
+        return {
+            "params": self._model.joined_from([state.params for state in states]),
+            "buffers": stack(buffers),
+        }
+
+    def _trainable(self, phases: Sequence[Phase]) -> Tensor | None:
+        if not self._phase.trainable:
+            return None
+        free = {
+            name: torch.ones_like(value, dtype=torch.bool) for name, value in self._first.state.params.items()
+        }
+        return self._model.joined_from([free | phase.trainable for phase in phases]).to(self._first.dtype)
+
+    def _decay(self) -> Tensor | None:
+        """Other tasks' heads do not decay: with no gradient to oppose it, Adam would erase them."""
+        first = self._first
+        if not first.train.weight_decay:
+            return None
+        decay = {
+            name: torch.full_like(value, first.train.weight_decay)
+            for name, value in first.state.params.items()
+        }
+        for name in decay.keys() & HEAD if not self._phase.all_tasks and self._phase.rows is None else ():
+            decay[name].zero_()[first.state.task.outputs] = first.train.weight_decay
+        return self._model.joined_from([decay])
+
+
+def _gradients(terms: Terms, weights: Tensors, variables: list[Tensor], again: bool = False) -> list[Tensor]:
+    """Of Σ weight · term. Runs share no variable, so each gets its own gradient alone."""
+    names = [name for name, value in terms.items() if value.requires_grad and name in weights]
+    outputs, scales = [terms[name] for name in names], [weights[name] for name in names]
+    if not names:
+        return [torch.zeros_like(variable) for variable in variables]
+    # Old versions of torch give an unused variable zeros that require a gradient themselves.
+    found = torch.autograd.grad(outputs, variables, scales, retain_graph=again, materialize_grads=True)
+    return [gradient.detach() if gradient.requires_grad else gradient for gradient in found]

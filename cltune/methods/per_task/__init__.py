@@ -1,0 +1,1 @@
+"""Methods that have a network for each task."""

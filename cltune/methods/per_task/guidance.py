@@ -1,0 +1,118 @@
+"""Hypernets whose hidden layer must, from the third task on, decode to a target embedding ê."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cltune.methods.base import Learner, State, Task, Terms
+from cltune.methods.batch import Batch
+from cltune.methods.per_task.hypernet import Hypernet
+from cltune.metrics import h_score
+from cltune.models.network import Net, Tensors
+from cltune.options import Count
+
+Distance = Literal["direct", "reciprocal", "paper"]
+EPSILON = 0.1
+
+
+@dataclass(frozen=True)
+class RandomEmbedding(Hypernet):
+    """A hypernet guided towards a random ê: the control for the H-embedding.
+
+    The term "guidance" is 1 − cos(decoded, ê), L_e of the paper's Eq. 8, and its λ is β_e.
+    """
+
+    decoder_hidden: Count = 512
+    guidance_schedule: Literal["constant", "growing"] = "constant"
+
+    def terms(self, task: int) -> dict[str, float]:
+        return super().terms(task) | ({"guidance": 0.05} if task >= 2 else {})
+
+    def rescheduled(self, lambdas: dict[str, float], task: int) -> dict[str, float]:
+        if self.guidance_schedule == "growing" and "guidance" in lambdas:
+            return lambdas | {"guidance": min(lambdas["guidance"] * task, 1.0)}
+        return lambdas
+
+    def guide(self, run: Learner, task: Task) -> Tensors:
+        if "guidance" not in task.terms:
+            return {}
+        encoded = self.encoded(run.state).numel()
+        layers = {
+            "first": nn.Linear(encoded, self.decoder_hidden),
+            "second": nn.Linear(self.decoder_hidden, self.task_embedding),
+        }
+        run.state.kept["target"] = run.place(self.target(run, task))
+        return {name: run.place(value.detach()) for name, value in nn.ModuleDict(layers).named_parameters()}
+
+    def target(self, run: Learner, task: Task) -> Tensor:
+        return torch.randn(self.task_embedding)
+
+    def encoded(self, state: State) -> Tensor:
+        return self.hypernetwork(state).encode(state.params, state.params["embedding"][None]).flatten(1)
+
+    def loss(self, net: Net, batch: Batch, state: State) -> Terms:
+        terms = batch.cross_entropy(net(batch.x))
+        if decoder := state.auxiliary:
+            hidden = F.linear(self.encoded(state), decoder["first.weight"], decoder["first.bias"]).relu()
+            decoded = F.linear(hidden, decoder["second.weight"], decoder["second.bias"])[0]
+            terms["guidance"] = 1 - F.cosine_similarity(decoded, state.kept["target"], dim=0)
+        return terms
+
+
+@dataclass(frozen=True)
+class HEmbedding(RandomEmbedding):
+    """A hypernet guided towards the ê whose distances to old embeddings follow their H-scores."""
+
+    distance: Distance = "direct"
+    h_samples: Count = 1000
+    fit_steps: Count = 2000
+
+    def target(self, run: Learner, task: Task) -> Tensor:
+        scores = np.array([self.transferability(run, old) for old in range(task.index)])
+        distances = target_distances(scores, self.distance)
+        run.note("h_scores", scores.tolist())
+        run.note("target_distances", distances.tolist())
+        old = self.old_embeddings(run.state).double().cpu().numpy()
+        start = torch.rand(self.task_embedding).double().numpy()
+        return torch.from_numpy(
+            fit_embedding(old, distances, start, self.fit_steps, self.distance == "paper")[0]
+        )
+
+    def transferability(self, run: Learner, old: int) -> float:
+        net = run.net(old)
+        pairs = [(net.logits_and_features(b.x)[1].cpu(), b.y.cpu()) for b in run.batches(self.h_samples)]
+        features, labels = (torch.cat(column).numpy() for column in zip(*pairs, strict=True))
+        return h_score(features, labels)
+
+
+def target_distances(scores: np.ndarray, distance: Distance) -> np.ndarray:
+    """The authors' code puts transferable tasks near. Their Eq. 12, "paper", puts them far away."""
+    if distance == "direct":
+        return scores.max() + scores.min() + EPSILON - scores
+    return 1 / (scores - scores.min() + EPSILON) if distance == "reciprocal" else scores
+
+
+def fit_embedding(
+    old: np.ndarray, distances: np.ndarray, start: np.ndarray, steps: int, squared: bool = False
+) -> tuple[np.ndarray, float]:
+    """ê and γ after Adam at 1e-3 on Σ |‖ê − e_n‖ − γ d_n|, or on its squares. γ starts at 1.
+
+    Written out in NumPy: thousands of torch steps on a few numbers would outlast a small task.
+    """
+    point = np.append(start, 1.0)
+    gradient, mean, square = (np.zeros_like(point) for _ in range(3))
+    for step in range(1, steps + 1):
+        offsets = point[:-1] - old
+        lengths = np.sqrt((offsets * offsets).sum(axis=1))
+        errors = lengths - point[-1] * distances
+        slopes = 2 * errors if squared else np.sign(errors)
+        gradient[:-1] = (slopes / lengths) @ offsets
+        gradient[-1] = -slopes @ distances if len(old) > 1 else 0
+        mean += 0.1 * (gradient - mean)
+        square += 0.001 * (gradient * gradient - square)
+        point -= 1e-3 / (1 - 0.9**step) * mean / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    return point[:-1], float(point[-1])

@@ -1,0 +1,1 @@
+"""Methods that build on a frozen, pretrained backbone."""

@@ -1,0 +1,1 @@
+"""Methods that hold the network near its earlier self."""

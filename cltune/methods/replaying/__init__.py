@@ -1,0 +1,1 @@
+"""Methods that keep a memory of earlier examples."""

@@ -1,0 +1,1 @@
+"""What runs leave behind, and the table of them that the analysis reads."""

@@ -1,0 +1,41 @@
+"""`cltune import`. Imports are local, for `--help`."""
+
+import shlex
+from argparse import Namespace
+
+from cltune.errors import CltuneError
+
+
+def import_table(arguments: Namespace) -> None:
+    """Make a study of a CSV or Parquet table with a row for each run."""
+    from cltune.analysis.report.terminal import comparison_text
+    from cltune.importing.columns import Layout
+    from cltune.importing.files import read_table
+    from cltune.importing.runs import read_runs
+    from cltune.importing.study import imported
+    from cltune.options import Positive
+    from cltune.store.location import Location
+    from cltune.study.config.layers import checked_name
+    from cltune.support.coercion import coerce
+
+    path, location = arguments.file.expanduser(), Location.of(arguments.storage)
+    name = checked_name(arguments.name or path.stem, "--name")
+    margin = arguments.margin and coerce(arguments.margin, Positive, "--margin")
+    layout = Layout(
+        {role.lower(): column for role, column in arguments.column},
+        arguments.hyperparameters,
+        arguments.ignore,
+        arguments.unit,
+    )
+    try:
+        study = imported(
+            read_runs(read_table(path, layout.is_header), layout), name, margin, arguments.against
+        )
+    except CltuneError as error:
+        raise CltuneError(f"{path}: {error}") from None
+
+    from cltune.study.running.imports import store_import
+
+    print(comparison_text(store_import(study, location)))
+    where = [] if arguments.storage == "storage" else ["--storage", str(location)]
+    print(f"Next: {shlex.join(['cltune', 'report', name, *where])}")

@@ -1,0 +1,1 @@
+"""Packs runs into jobs, and has worker processes or a cluster train them."""
