@@ -64,7 +64,7 @@ def accepts(factory: Callable[..., Any], name: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def bare(name: str) -> str:
-    """Without letter case and punctuation, so that "Fashion_MNIST" answers to "fashion-mnist"."""
+    """The name without letter case and punctuation, so that "Fashion_MNIST" answers to "fashion-mnist"."""
     return re.sub(r"[-_+/. ]", "", name.lower())
 
 

@@ -16,14 +16,14 @@ from cltune.support.notices import notice
 
 
 def to_bytes(content: dict[str, Any]) -> bytes:
-    """With a checksum in front, because torch would load a damaged tensor without a word."""
+    """The content as bytes, after a checksum: torch would load a damaged tensor without a word."""
     buffer = io.BytesIO()
     torch.save(content, buffer)
     return zlib.crc32(buffer.getbuffer()).to_bytes(4) + buffer.getvalue()
 
 
 def from_bytes(content: bytes) -> dict[str, Any] | None:
-    """None if it is damaged. Runs no pickled code."""
+    """The content of `to_bytes`, or None if it is damaged. Runs no pickled code."""
     if len(content) <= 4 or zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
         return None
     try:
@@ -34,7 +34,7 @@ def from_bytes(content: bytes) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """shared: stages that other jobs will start from. seconds: the most work to leave unsaved."""
+    """A folder of states. shared: those that other jobs start from. seconds: the most work left unsaved."""
 
     folder: Path
     shared: frozenset[str] = frozenset()
@@ -63,7 +63,7 @@ class Checkpoints:
             self._path(name).unlink()
 
     def keep_only(self, names: Container[str]) -> None:
-        """Also removes the half-written files of a process that was killed."""
+        """Removes all other files, also the half-written ones of a process that was killed."""
         for path in self.folder.glob("*"):
             if path.stem not in names:
                 with contextlib.suppress(OSError):

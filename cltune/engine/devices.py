@@ -31,7 +31,7 @@ def devices_for(choice: str) -> list[str]:
 
 
 def _gpus() -> list[str]:
-    """The driver's tools count a GPU even where the driver is too old for torch to use it."""
+    """The usable GPUs. The driver's tools count one even where the driver is too old for torch."""
     counted = torch.cuda.device_count()
     if counted and not torch.cuda.is_available():
         notice(
@@ -42,7 +42,7 @@ def _gpus() -> list[str]:
 
 
 def why_unusable(device: str) -> str | None:
-    """Asks it for a little work, which a GPU refuses if it is broken, full or reserved."""
+    """The device's error on a little work, which a GPU refuses if it is broken, full or reserved."""
     try:
         ones = torch.ones(8, 8, device=device)
         (ones @ ones).sum().item()
@@ -61,7 +61,7 @@ def device_name(device: torch.device) -> str:
 
 
 def release_memory() -> None:
-    """Also what only reference cycles hold, as a plug-in's might. No CUDA graph may outlive this."""
+    """Frees unused memory, also what only reference cycles hold. No CUDA graph may outlive this."""
     gc.collect()
     if torch.cuda.is_initialized():
         torch._C._cuda_clearCublasWorkspaces()  # 64 MiB for each lane on an H100
@@ -98,13 +98,13 @@ def configured(device: torch.device, precision: str, threads: int) -> Iterator[N
 
 
 def _repeatable(device: torch.device) -> list[tuple[Any, str, Any]]:
-    """cuDNN would otherwise be free to pick its algorithms by timing, and to add in any order."""
+    """The flags that keep cuDNN from picking its algorithms by timing, and from adding in any order."""
     cudnn = torch.backends.cudnn
     return [(cudnn, "deterministic", True), (cudnn, "benchmark", False)] if device.type == "cuda" else []
 
 
 def _precision_flags(device: torch.device, tf32: bool) -> list[tuple[Any, str, Any]]:
-    """cuDNN would use TF32 for "float32" unless told otherwise."""
+    """The flags for a precision. cuDNN would use TF32 for "float32" unless told otherwise."""
     backends: Any = torch.backends
     if not hasattr(backends, "fp32_precision"):  # before torch 2.9
         parts = (backends.cuda.matmul, backends.cudnn) if device.type == "cuda" else ()

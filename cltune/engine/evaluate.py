@@ -47,7 +47,7 @@ def lead_on_next_task(run: Run, state: State) -> float:
 def pooled_scores(
     sequence: TaskSequence, validation: list[list[float]], test: list[list[float]]
 ) -> dict[str, float]:
-    """Over all examples of the tasks so far, where the other scores take the mean over tasks."""
+    """Accuracies over all examples of the tasks so far, where other scores take the mean over tasks."""
     scores: dict[str, float] = {}
     for prefix, matrix, examples in (("val_", validation, sequence.validation), ("", test, sequence.test)):
         curve = [float(np.average(row, weights=np.diff(examples.starts)[: len(row)])) for row in matrix]
@@ -77,7 +77,7 @@ def at_chance(run: Run) -> Accuracies:
 
 
 def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: list[float]) -> bool:
-    """A loss can explode, kill every ReLU and so never overflow: the run ends at chance with finite weights.
+    """Whether a loss exploded, killed every ReLU and so left the run at chance with finite weights.
 
     Such a network sometimes revives on a later task, so this is judged only after the last one.
     """

@@ -46,7 +46,7 @@ def timetable_of(run: Run, phase: Phase) -> Timetable:
 
 
 def stack_signature(run: Run, phase: Phase) -> Any:
-    """Equal for runs that can take this phase together. λ and the rate are tensors, so they may differ."""
+    """A value that is equal for runs that can take this phase together, whatever their λ and rate."""
     spec, state = run.spec, run.state
     tensors = (
         state.params,
@@ -72,7 +72,7 @@ def stack_signature(run: Run, phase: Phase) -> Any:
 
 
 def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool) -> None:
-    """Changes the runs only at the very end, so after an error they can be tried again."""
+    """Trains runs through a phase. They change only at the very end, so an error leaves them as they were."""
     first = runs[0]
     stacks = [_Stack(runs[at : at + stack], phases[at : at + stack]) for at in range(0, len(runs), stack)]
     generators = partial(random_state, first.device) if len(runs) > 1 else tuple
@@ -97,7 +97,7 @@ class _Stack:
         self._evaluations: dict[int, list[dict[str, Accuracies]]] = {}
 
     def train(self, capture: bool) -> Iterator[bool]:
-        """Yields after each update."""
+        """Makes the phase's updates, and yields after each."""
         runs, first, timetable, step = self._runs, self._runs[0], self._timetable, self.step
         stretch = max(4, math.ceil(timetable.updates / _STRETCHES))
         factor, every, last_end = 1.0, first.train.eval_every, 0
@@ -130,7 +130,7 @@ class _Stack:
 def _feeds(
     runs: Sequence[Run], phases: Sequence[Phase], timetable: Timetable, noise: dict[str, int]
 ) -> tuple[list[Feed], list[int]]:
-    """Runs with the same seed, order, examples and memory get the same input, which is prepared once."""
+    """The feeds, and each run's. Runs with the same seed, order, examples and memory share one."""
     feeds: dict[Any, Feed] = {}
     names = []
     for run, phase in zip(runs, phases, strict=True):
@@ -214,7 +214,7 @@ def _evaluate_now(run: Run, step: Step, position: int) -> dict[str, Accuracies]:
 def _log(
     run: Run, ends: list[int], trajectory: Tensor, evaluations: dict[int, dict[str, Accuracies]]
 ) -> None:
-    """trajectory: (2, terms, stretches). A diverged run's ends where it would have stopped alone."""
+    """Adds a phase to the trace, up to where the run would stop alone. trajectory: (2, terms, stretches)."""
     trace = run.trace
     finite = trajectory[0].isfinite().all(dim=0).tolist()
     if not all(finite):

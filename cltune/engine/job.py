@@ -1,4 +1,4 @@
-"""What a worker is given, and what it gives back. Another trainer's worker gets by without torch."""
+"""What a worker is given, and what it gives back. An outside trainer's worker needs no torch."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ class Job:
     """Trainings for one worker, all in one precision, of which up to `stack` go through a phase as one.
 
     lanes: how many such stacks a GPU works on at once. It changes no result.
-    timeout: the seconds for each training. log: takes another trainer's output.
+    timeout: the seconds for each training. log: takes an outside trainer's output.
     marker: a file that lists the job's runs for as long as they are being trained.
     """
 
@@ -37,11 +37,11 @@ class Job:
         return [run for training in self.trainings for run in training.runs]
 
     def checkpoint_name(self, training: Training, task: int) -> str:
-        """A stack's first task belongs to that stack, or rounding would depend on which job ran first."""
-        stage = training.stages[task]
-        if task or self.stack == 1 or (self.checkpoints and stage in self.checkpoints.shared):
-            return stage
-        return digest([stage, [other.spec.key for other in self.trainings]])
+        """The name of the state after a task. A first task is its stack's own, so that rounding repeats."""
+        key = training.stages[task]
+        if task or self.stack == 1 or (self.checkpoints and key in self.checkpoints.shared):
+            return key
+        return digest([key, [other.spec.key for other in self.trainings]])
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class JobResult:
 
     @classmethod
     def of(cls, job: Job, answer: "JobResult | str") -> "JobResult":
-        """From a job's results, or from the text of the error that kept it from giving any."""
+        """A job's results, or failed records from the text of the error that kept it from giving any."""
         if not isinstance(answer, str):
             return answer
         return cls([RunRecord.of(run, "failed", error=answer) for run in job.runs], {})

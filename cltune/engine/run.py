@@ -31,7 +31,7 @@ _CARRIED = ("params", "buffers", "kept", "auxiliary", "running")
 
 
 class Run:
-    """It is the `Learner` that methods see.
+    """A training in progress, and the `Learner` that methods see.
 
     averages: by EMA decay, as text, the averaged "params" and "buffers".
     logits: what the memory's examples remember. Row 0 takes the writes of those that do not enter.
@@ -81,7 +81,7 @@ class Run:
 
     @property
     def channels_last(self) -> bool:
-        """On a GPU it suits only the tensor cores. Without them, cuDNN takes 1.7 times as long."""
+        """Whether channels come last. On a GPU, that takes 1.7 times as long without the tensor cores."""
         suits = self.device.type != "cuda" or self.spec.train.precision in ("tf32", "bf16")
         return self.traits.channels_last and suits
 
@@ -146,7 +146,7 @@ class Run:
         return Net(self.module, params, buffers, bf16=self.spec.train.precision == "bf16")
 
     def inputs(self, examples: Examples, rows: np.ndarray) -> Tensor:
-        """In the layout that the network trains on, whichever the data is stored in."""
+        """The examples' inputs in the layout that the network trains on, whichever they are stored in."""
         layout = torch.channels_last if self.channels_last else torch.contiguous_format
         return self.data.inputs(examples, rows).contiguous(memory_format=layout)
 

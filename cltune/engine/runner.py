@@ -33,7 +33,7 @@ from cltune.support.notices import notice
 
 @cache
 def warm_up(device: str) -> None:
-    """torch loads much of itself on first use, which would be charged to whichever run came first."""
+    """Has torch load what it loads on first use, which would be charged to whichever run came first."""
     with configured(torch.device(device), "float32", 1), Tape() if device == "cpu" else nullcontext():
         x = torch.ones(2, 2, 2, device=device, requires_grad=True)
         labels = torch.zeros(2, 2, dtype=torch.long, device=device)
@@ -42,13 +42,13 @@ def warm_up(device: str) -> None:
 
 
 def load_inputs(spec: RunSpec, device: str, threads: int) -> None:
-    """Ahead of a job, so that a frozen backbone's pass has every thread and no run's precision."""
+    """Loads data ahead of a job, so that a frozen backbone's pass has every thread and no run's precision."""
     with configured(torch.device(device), "float32", threads):
         resident_inputs(load_benchmark(spec.data), torch.device(device))
 
 
 def run_job(job: Job, device: str = "cpu", threads: int = 1) -> JobResult:
-    """A phase that runs out of memory halves its stack. Outside a phase only a smaller job helps."""
+    """A job's results. It is halved if it runs out of memory outside a phase, which halves its own stack."""
     if len(job.trainings) == 1:
         return _results(job, device, threads)
     try:

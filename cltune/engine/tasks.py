@@ -41,7 +41,7 @@ def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: 
 
 
 def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, capture: bool) -> None:
-    """An error must cost only the run that caused it."""
+    """Fits the runs, and after an error their parts, so that it costs only the run that caused it."""
     try:
         with _timed(runs):
             fit(runs, [phases[run] for run in runs], stack, capture)
@@ -66,7 +66,7 @@ def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, captur
 
 
 def _close(run: Run) -> None:
-    """The trained weights decide whether training goes on. Each evaluated model is judged by itself."""
+    """Evaluates the task's models, each by itself. The trained weights decide whether training goes on."""
     scores: dict[str, Accuracies | None] = dict.fromkeys(map(str, run.scored))
     leads: dict[str, float] = {}
     losses = [*(next(iter(task.values()))["trace"]["losses"] for task in run.history), run.trace.losses]

@@ -11,7 +11,7 @@ from cltune.kernels import library
 
 
 class NormReLU(nn.BatchNorm2d):
-    """relu(batch_norm(x) + shortcut)"""
+    """A layer that computes relu(batch_norm(x) + shortcut)."""
 
     running_mean: Tensor
     running_var: Tensor

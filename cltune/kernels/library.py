@@ -32,7 +32,7 @@ class Recorder(TorchDispatchMode):
 
 @contextmanager
 def torch_kernels() -> Iterator[None]:
-    """Uses torch's instead. A pass that only checks a model is not worth compiling for."""
+    """Uses torch's kernels meanwhile. A pass that only checks a model is not worth compiling for."""
     token = _WANTED.set(False)
     try:
         yield
@@ -41,7 +41,7 @@ def torch_kernels() -> Iterator[None]:
 
 
 def available(threads: int) -> bool:
-    """The kernels have one thread, so with more, torch's are left to use them."""
+    """Whether the kernels can be used. They have one thread, so with more, torch's are used."""
     return (
         threads == 1
         and _WANTED.get()
@@ -73,7 +73,7 @@ def applies(x: Tensor, *others: Tensor | None) -> bool:
 
 
 def _plain_eager() -> bool:
-    """Whatever maps, records or recasts torch's operations could not see a kernel."""
+    """Whether nothing maps, records or recasts torch's operations, which could not see a kernel."""
     return not (
         torch.compiler.is_compiling()
         or torch.jit.is_tracing()
@@ -96,13 +96,13 @@ def _plain_float(value: Tensor) -> bool:
 
 @cache
 def compiled() -> ctypes.CDLL | None:
-    """Built afresh by each process, in a few seconds, so that no stored copy can be stale or damaged."""
+    """The kernels, built by each process in a few seconds, so that no stored copy can be stale or damaged."""
     sources = sorted(Path(__file__).parent.glob("*.c"))
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             target = Path(folder, "kernels.so")
             compiler = shlex.split(os.environ.get("CC") or "cc")
-            flags = FLAGS + _WIDE_FLAGS * wide_registers()
+            flags = FLAGS + _WIDE_FLAGS if wide_registers() else FLAGS
             subprocess.run([*compiler, *flags, *sources, "-o", target], check=True, capture_output=True)
             return ctypes.CDLL(str(target))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
@@ -118,7 +118,7 @@ def call(name: str, *arguments: Argument) -> int:
 
 
 def bound(name: str, *arguments: Argument) -> Callable[[], int]:
-    """Tensors go as pointers, so each must have the layout that the C function expects, and must be kept."""
+    """A call to C. Tensors go as pointers, so each needs the layout it expects, and must be kept."""
     return partial(
         getattr(compiled(), name),
         *(
@@ -135,7 +135,7 @@ def channels_last(images: Tensor) -> Tensor:
 
 
 def needs_torch_gradients(gradient: Tensor) -> bool:
-    """In a backward pass that is itself being differentiated or mapped."""
+    """Whether this backward pass is itself being differentiated or mapped."""
     return torch.is_grad_enabled() or not applies(gradient)
 
 

@@ -16,7 +16,7 @@ GRID_FACTORS = (1 / 16, 1 / 4, 1, 4, 16)
 
 @dataclass(frozen=True)
 class Task:
-    """index: from 0. terms: those to compute, without any whose λ is 0. heads: of tasks 0..index.
+    """A task. index: from 0. terms: those to compute, without any whose λ is 0. heads: of tasks 0..index.
 
     growing: train.head is "growing", so the outputs of later tasks are left out of training.
     """
@@ -105,8 +105,8 @@ class Phase:
     """A stretch of training with a fresh optimiser. Two phases are equal if they can share a stack.
 
     epochs, lr: replace those of [train]; this rate has no schedule.
-    repeats: updates for each incoming batch, each with new replay draws and augmentation.
-    transform: a further augmentation, (images in [0, 1], uniform draws) -> images.
+    repeats: updates for each incoming batch, each with new replayed examples and augmentation.
+    transform: a further augmentation, (images in [0, 1], uniform numbers) -> images.
     all_tasks: train on every task so far.
     lookahead: compute `Method.penalty` where the other terms' update alone would lead.
     trainable: by parameter, True where it may change. Parameters left out are free.
@@ -114,7 +114,7 @@ class Phase:
     rows: train on these examples, in place of the task's.
     views: this many copies of each batch, each augmented by itself, in `Batch.views`. They get `transform`,
         and `Batch.x` then does not.
-    noise: this many uniform draws for each update, in `Batch.noise`.
+    noise: this many uniform numbers for each update, in `Batch.noise`.
     """
 
     epochs: int | None = None
@@ -155,7 +155,7 @@ class Learner(Protocol):
         """At most `capacity` of `rows`: the first ones of each class, in numbers as equal as can be."""
 
     def place(self, tensor: Tensor) -> Tensor:
-        """On the run's device and in its precision. Draw on the CPU, so all devices get the same draws."""
+        """The tensor on the run's device and in its precision. Sample on the CPU, so all devices agree."""
 
     def reinitialize(self) -> None:
         """Forgets everything: the network gets its initial weights back."""
@@ -166,7 +166,7 @@ class Learner(Protocol):
 
 @dataclass(frozen=True)
 class Method:
-    """Subclass as a frozen dataclass, whose fields are the keys of [method].
+    """A method. Subclass it as a frozen dataclass, whose fields are the keys of [method].
 
     `loss`, `penalty`, `weights`, `combine` and `after_step` may be mapped over several runs. They must not
     call `.item()`, branch on a tensor's value, index with booleans or draw random numbers. `learn` may

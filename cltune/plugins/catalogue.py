@@ -13,8 +13,8 @@ MOST_SCRIPT_BYTES = 1_000_000
 
 
 class Catalogue:
-    """earlier: the plug-ins of stored studies. It is asked only if this study has any.
-    found: by the name that the study gives it; a script of another trainer by its path.
+    """A study's plug-ins. earlier: those of stored studies, asked for only if this study has any.
+    found: by the name that the study gives it; an outside trainer's script by its path.
     """
 
     def __init__(self, earlier: Callable[[], Iterable[Plugin]] = tuple) -> None:
@@ -27,7 +27,7 @@ class Catalogue:
         return self.found[reference]
 
     def script(self, path: Path, content: str) -> str:
-        """What stands in a run's key for a file of another trainer, given the hash of its content."""
+        """What stands in a run's key for an outside trainer's file, given the hash of its content."""
         if str(path) not in self.found:
             if path.stat().st_size > MOST_SCRIPT_BYTES:
                 return content

@@ -12,7 +12,7 @@ _MOST_NAMED = 5
 
 
 def same_code(first: Sources, second: Sources) -> bool:
-    """Both are parsed here and now, as Python's syntax trees differ from version to version."""
+    """Whether they do the same. Both are parsed now, as syntax trees differ between Python's versions."""
     return [_meaning(*source) for source in first] == [_meaning(*source) for source in second]
 
 
@@ -22,8 +22,8 @@ def edit_text(path: str, old: str, new: str) -> str:
         return ""
     before, after = (_parts(tree) if (tree := _tree(path, text)) else {} for text in (old, new))
     names = [name for name in after | before if before.get(name) != after.get(name)]
-    named = ", ".join(names[:_MOST_NAMED]) + ", …" * (len(names) > _MOST_NAMED)
-    return Path(path).name + f" ({named})" * bool(before and after and names)
+    named = ", ".join([*names[:_MOST_NAMED], "…"] if len(names) > _MOST_NAMED else names)
+    return f"{Path(path).name} ({named})" if before and after and names else Path(path).name
 
 
 @lru_cache(maxsize=256)
@@ -32,7 +32,7 @@ def _meaning(path: str, text: str) -> str:
 
 
 def _tree(path: str, text: str) -> ast.Module | None:
-    """Without docstrings, unless the code reads them. None for what is not Python."""
+    """The syntax tree, without docstrings unless the code reads them. None for what is not Python."""
     if not path.lower().endswith(".py"):
         return None
     try:

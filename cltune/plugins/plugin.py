@@ -15,7 +15,7 @@ from cltune.plugins.sources import Sources, digest_of, installed_sources, texts_
 
 @dataclass(frozen=True)
 class Plugin:
-    """Holds the source text, so a worker elsewhere runs the very code that the run key names.
+    """The user's code as text, so a worker elsewhere runs the very code that the run key names.
 
     sources: (path, text) of the neighbouring files that it imports, and last of the file itself.
     module: set for an installed module, which workers import themselves.

@@ -15,7 +15,7 @@ from cltune.plugins.sources import Sources, digest_of, installed_sources, texts_
 
 @cache
 def installed_module(name: str) -> tuple[ModuleType, list[str]]:
-    """With its text at the time, as Python will not import it again after an edit."""
+    """The module with its text at the time, as Python will not import it again after an edit."""
     return importlib.import_module(name), texts_of(installed_sources(name))
 
 

@@ -56,7 +56,7 @@ def _imported_names(tree: ast.AST, package: tuple[str, ...]) -> Iterator[list[st
 
 
 def installed_sources(name: str) -> Sources:
-    """For a library, its version stands for the rest of it. A package under development is followed."""
+    """A module's texts. A library's version stands for its rest, and a package in development is followed."""
     found = importlib.util.find_spec(name) if name else None
     if found is None or not found.origin:
         return ()
@@ -69,10 +69,10 @@ def installed_sources(name: str) -> Sources:
 
 
 def imported_packages(sources: Sources) -> set[str]:
-    """Those outside Python's own library."""
+    """The packages that the texts import, outside Python's own library."""
     names = set()
     for path, text in sources:
-        with suppress(SyntaxError, ValueError):  # another trainer's script may be for another Python
+        with suppress(SyntaxError, ValueError):  # an outside trainer's script may be for another Python
             tree = ast.parse(text if path.lower().endswith(".py") else "")
             names |= {parts[0] for parts in _imported_names(tree, ())}
     return names - sys.stdlib_module_names

@@ -27,7 +27,7 @@ _adapters: dict[str, TypeAdapter[Any]] = {}
 
 
 class _MaybeThousands(float):
-    """Written like 2.000, which is two thousand in much of the world. Refused as a whole number."""
+    """A number written like 2.000, which is two thousand in much of the world. Refused as a whole number."""
 
 
 def read_float(text: str) -> float:
@@ -53,7 +53,7 @@ def resolve(
 
 @cache
 def _default(factory: Callable[..., Any], name: str, key: str) -> Any:
-    """A large grid asks for each thousands of times."""
+    """An option's checked default. A large grid asks for each thousands of times."""
     option = options_of(factory)[name]
     return coerce(option.default, option.annotation, key)
 
@@ -103,7 +103,7 @@ def _obeyed(rule: Rule, value: Any) -> Any:
 
 
 def _off(kinds: tuple[Any, ...], value: Any) -> Any:
-    """TOML has no null, so these switch an inherited setting off."""
+    """None for the words that switch an inherited setting off, as TOML has no null."""
     return None if _word(value) in ("none", "off") or (value is False and bool not in kinds) else value
 
 

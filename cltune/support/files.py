@@ -13,7 +13,7 @@ _TITLE_ROWS, _HEADER_WITHIN = 50, 2_000_000
 
 
 def as_text(content: bytes) -> str:
-    """From UTF-8 or UTF-16, with or without a byte-order mark. A byte that is neither becomes U+FFFD."""
+    """The text of UTF-8 or UTF-16, with or without a byte-order mark. A byte of neither becomes U+FFFD."""
     return content.decode(json.detect_encoding(content), errors="replace")
 
 
@@ -27,7 +27,7 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[list
         reader = csv.reader(
             io.StringIO(text[:_HEADER_WITHIN], newline=""), delimiter=separator, skipinitialspace=True
         )
-        with contextlib.suppress(csv.Error):  # the wrong separator makes one cell of a long line
+        with contextlib.suppress(csv.Error):  # the wrong separator makes one field of a long line
             for row in islice(reader, _TITLE_ROWS):
                 tops.append(
                     (len(row) > 1 and is_header(row), sum(map(bool, row)), -reader.line_num, row, separator)

@@ -18,5 +18,5 @@ def stream(*name: int | str) -> np.random.Generator:
 
 
 def shuffled(count: int, *name: int | str) -> np.ndarray:
-    """A permutation made from uniform draws alone, since NumPy may change `permutation` in a release."""
+    """A permutation made from uniform numbers alone, since NumPy may change `permutation` in a release."""
     return np.argsort(stream(*name).random(count))

@@ -56,7 +56,7 @@ def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
 
 
 def _check_fields(cls: type, options: set[str], key: str) -> None:
-    """Python would silently keep the inherited default in both of these cases."""
+    """Refuses the two ways to declare an option in which Python silently keeps the inherited default."""
     annotated = {name for name, kind in inspect.get_annotations(cls).items() if "ClassVar" not in str(kind)}
     if annotated and "__dataclass_fields__" not in vars(cls):
         raise OptionError(key, f"{cls.__name__} has options, so it needs @dataclass(frozen=True).")

@@ -16,7 +16,7 @@ from cltune.spec import RunSpec, Train
 
 @dataclass
 class Rehearsal:
-    """fault: why it stopped. in_update: and not in `learn`, which may only want more data.
+    """What a rehearsal found. fault: why it stopped. in_update: and not in `learn`, which may want more data.
     unnamed_draws: a part of a batch had no active term of its name.
     """
 
@@ -47,7 +47,7 @@ def stand_in(spec: RunSpec) -> RunSpec:
 
 @lru_cache
 def rehearse(spec: RunSpec) -> Rehearsal:
-    """Goes on until the terms have stopped changing."""
+    """Trains the first tasks, until the terms have stopped changing."""
     found = Rehearsal()
     with configured(CPU, "float32", 1), seeded(CPU, "rehearsal"), torch_kernels():
         run = Run(Training((spec,)), CPU)

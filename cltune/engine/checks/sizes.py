@@ -21,7 +21,7 @@ MAX_WIDTH = 1_000_000
 
 
 def check_layers(kind: str, options: Mapping[str, Any]) -> None:
-    """For built-in components, whose options have these meanings."""
+    """Refuses too many or too wide layers of a built-in component, whose options have these meanings."""
     hidden = options.get("hidden", ())
     for name, size, limit, unit in (
         ("depth", options.get("depth", 0), MAX_LAYERS, "layers"),
@@ -57,7 +57,7 @@ def _counted(key: str) -> RemovableHandle:
 
 @lru_cache
 def check_extension(method: Component, model: Component, input_shape: tuple[int, ...]) -> None:
-    """A method may refuse a network when it is about to change it."""
+    """Lets a method change the network once, which it may refuse to do."""
     if hook(built := method.build(), "extend_network"):
         with _counted("method"):
             build_network(model, input_shape, 2, 0, built)

@@ -18,7 +18,7 @@ _BY_VALUE = (int, float, str, bytes, np.generic, np.random.Generator, np.random.
 
 
 class Watch:
-    """found: what a plug-in of the run was first seen to change. Built-in parts are not watched."""
+    """A watch on a run's plug-ins, and on no built-in part. found: what one was first seen to change."""
 
     def __init__(self, spec: RunSpec) -> None:
         plugins = [part.plugin for part in (spec.method, spec.weighting, spec.model) if part.plugin]
@@ -46,7 +46,7 @@ class Watch:
         return [self._picture(part, seen) for part in parts]
 
     def _parts(self, value: Any) -> list[Any] | None:
-        """None for a library's own objects, whose caches change all the time."""
+        """What a value holds, or None for a library's own objects, whose caches change all the time."""
         if isinstance(value, Mapping):
             return [*value.keys(), *value.values()]
         if isinstance(value, list | tuple | set | deque):
@@ -66,6 +66,6 @@ class Watch:
 
 
 def random_state(device: torch.device) -> tuple[Any, ...]:
-    """Of the generators that all runs of a stack would draw from together."""
+    """The state of the generators that all runs of a stack would share."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
     return [state.numpy() for state in states], np.random.get_state(), pickle.dumps(random.getstate())

@@ -24,7 +24,7 @@ TOLERANCES = {"float64": 1e-6, "float32": 0.05, "tf32": 0.25, "bf16": 0.5}
 
 @dataclass(frozen=True)
 class Way:
-    """precision: in which it is compared. A way that is compared in float64 is timed in float32."""
+    """A way to train. precision: in which it is compared. One compared in float64 is timed in float32."""
 
     name: str
     model: str
@@ -37,12 +37,13 @@ class Way:
 
 
 def ways_of(device: str) -> list[Way]:
-    """Each model's first is the plain one."""
+    """The ways that a device has. Each model's first is the plain one."""
     ways = [Way("plain", model, "float32") for model in ("mlp", "resnet")]
     ways += [Way("captured", "mlp", captured=True), Way("stacked", "mlp", stacked=True, captured=True)]
     ways += [Way("bfloat16", "resnet", "bf16")]
     if device == "cpu":
-        ways += [Way("C kernels", "resnet", "float32", kernels=True)] * library.available(threads=1)
+        if library.available(threads=1):
+            ways += [Way("C kernels", "resnet", "float32", kernels=True)]
     else:
         ways += [Way("plain", "zenke"), Way("stacked", "zenke", stacked=True, captured=True)]
         ways += [
@@ -56,7 +57,7 @@ def ways_of(device: str) -> list[Way]:
 
 
 def difference(way: Way, specs: Sequence[RunSpec], device: str, exact: Sequence[Run]) -> float:
-    """The largest of any run. exact: what `trained` gives for a plain way on the CPU."""
+    """The largest error of any run. exact: what `trained` gives for a plain way on the CPU."""
     shares = []
     for run, reference in zip(trained(way, specs, device), exact, strict=True):
         change = _weights(reference) - flat(reference.module.tensors()[0])
@@ -106,7 +107,7 @@ def _streamed(way: Way, specs: Sequence[RunSpec], device: str) -> Iterator[None]
 
 @contextmanager
 def _short_of_memory(way: Way, specs: Sequence[RunSpec], device: str) -> Iterator[None]:
-    """Allows half-way between what the runs need alone and as a stack."""
+    """Limits the GPU's memory to half-way between what the runs need alone and as a stack."""
     peaks = []
     for stacked in (False, True):
         release_memory()

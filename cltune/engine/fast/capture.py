@@ -17,14 +17,14 @@ Update = Callable[[], None]
 
 
 def may_be_captured(spec: RunSpec, traits: Traits) -> bool:
-    """A recording would miss a plug-in's state in Python, so a plug-in must say that it has none."""
+    """Whether updates may be recorded. A plug-in must say that it has no state in Python, which they miss."""
     parts = (spec.method, spec.weighting)
     declared = all(getattr(part.factory, "capturable", part.plugin is None) for part in parts)
     return declared and traits.capturable and not switched_off("CLTUNE_CAPTURE")
 
 
 class Captured:
-    """Each call makes one update. The first prepares a recording, and the second checks it.
+    """An update that each call makes once. The first call prepares a recording, and the second checks it.
 
     mutable: every tensor that the update changes. runs: the length of their leading axis, or 1.
     It holds no reference to itself, so its memory is freed as soon as its phase ends or fails.
@@ -45,7 +45,7 @@ class Captured:
             self._record = (_prepare_graph if self._mutable[0].is_cuda else _prepare_tape)(self._update)
 
     def _checked(self, record: Callable[[], Update]) -> Update | None:
-        """The plain update comes first, since beside a CUDA graph's memory it would need as much again."""
+        """The recording, if it agrees. The plain update comes first, as beside a graph it may not fit."""
         before = self._copies()
         self._update()
         eager = self._copies()
@@ -67,7 +67,7 @@ class Captured:
         return None if obstacle else replay
 
     def _close(self, before: Tensor, replayed: Tensor, eager: Tensor) -> bool:
-        """For each run within 1% of what the update changed: GPU kernels add in any order."""
+        """Whether each run is within 1% of what the update changed: GPU kernels add in any order."""
         rows = self._runs if eager.shape[:1] == (self._runs,) else 1
         before, replayed, eager = (value.reshape(rows, -1).double() for value in (before, replayed, eager))
         change, error = (eager - before).norm(dim=1), (eager - replayed).norm(dim=1)
@@ -89,7 +89,7 @@ def _prepare_tape(update: Update) -> Callable[[], Update]:
 
 
 def _prepare_graph(update: Update) -> Callable[[], Update]:
-    """A plain update comes first, so that cuDNN and cuBLAS set up outside the graph."""
+    """Makes a plain update, so that cuDNN and cuBLAS set up outside the graph that is recorded later."""
     update()
 
     def record() -> Update:

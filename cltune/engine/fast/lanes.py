@@ -31,5 +31,5 @@ def _advanced(stream: torch.cuda.Stream, work: Iterator[bool]) -> bool:
 
 @cache
 def _stream(device: torch.device, place: int) -> torch.cuda.Stream:
-    """Kept, as cuBLAS holds a workspace for each stream that it has met."""
+    """A lane's stream. It is kept, as cuBLAS holds a workspace for each stream that it has met."""
     return torch.cuda.Stream(device)

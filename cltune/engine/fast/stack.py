@@ -29,7 +29,7 @@ def leaves(tree: Tree) -> Iterator[Tensor]:
 
 
 def layout(tree: Tree) -> Any:
-    """Equal for trees that can be stacked."""
+    """The names, shapes and types, which are equal for trees that can be stacked."""
     if isinstance(tree, dict):
         return tuple((name, layout(branch)) for name, branch in tree.items())
     return tree.shape, tree.dtype
@@ -47,7 +47,7 @@ def unstack(tree: Tree, position: int, size: int) -> Tree:
 
 
 def check_changes(kind: str, running: Tree, changed: Tree) -> None:
-    """What `after_step` returns must fit into the tensors that it replaces."""
+    """Refuses what `after_step` returns unless it fits into the tensors that it replaces."""
     if not isinstance(changed, dict):
         raise OptionError(f"{kind}.name", "`after_step` must return a dict of new values for `running`.")
     for name, value in changed.items():
@@ -61,7 +61,7 @@ def check_changes(kind: str, running: Tree, changed: Tree) -> None:
 
 
 def overwrite(running: Tree, changed: Tree) -> None:
-    """From copies, since a new value may be another entry's old one."""
+    """Writes the changes in place, from copies, since a new value may be another entry's old one."""
     tree_map(lambda value, target: target.copy_(value), tree_map(torch.clone, changed), running)
 
 

@@ -20,7 +20,7 @@ _KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
 
 
 def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: int | None) -> int:
-    """By a fixed rule and never by timing, so that a rerun stacks the same runs and repeats exactly."""
+    """How many runs to stack, by a fixed rule and never by timing, so that a rerun repeats exactly."""
     traits = traits_of(spec.model, input_shape)
     if asked:
         size = asked
@@ -41,7 +41,7 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
 
 
 def lane_count(spec: RunSpec, input_shape: tuple[int, ...], device: str) -> int:
-    """An uncaptured step keeps the host busy, and a large one fills the GPU by itself."""
+    """How many stacks a GPU takes. An uncaptured step keeps the host busy, and a large one fills the GPU."""
     traits = traits_of(spec.model, input_shape)
     brief = traits.parameters < 2**24 and prod(input_shape) * spec.train.batch_size <= 2**18
     own = spec.model.name in _KNOWN_TO_STACK and may_be_captured(spec, traits)
@@ -50,7 +50,7 @@ def lane_count(spec: RunSpec, input_shape: tuple[int, ...], device: str) -> int:
 
 @lru_cache
 def why_unstackable(model: Component, input_shape: tuple[int, ...]) -> str | None:
-    """Compares the outputs, gradients and buffers of two runs, stacked and alone."""
+    """The reason, if two runs' outputs, gradients or buffers differ between stacked and alone."""
     networks = [build_network(model, input_shape, 2, seed).double() for seed in (0, 1)]
     with seeded(CPU, "probe"):
         runs = [

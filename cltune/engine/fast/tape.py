@@ -29,7 +29,7 @@ _JOINS = (aten.cat, aten.stack)
 
 @dataclass(frozen=True, eq=False)
 class _Kernel:
-    """func: torch's, or the name of one in C. outputs: the new tensors that it made, so none if in place."""
+    """A call. func: torch's, or the name of one in C. outputs: the tensors it made, so none if in place."""
 
     func: Any
     args: list[Any]
@@ -132,7 +132,7 @@ def _without_joins(kernels: list[_Kernel], made: set[int]) -> list[_Kernel]:
     aliases, last_user = _uses(kernels)
 
     def is_spare(join: _Kernel) -> bool:
-        """Its parts lie end to end in its output, each is a whole buffer, and nothing reads them later."""
+        """Whether the parts lie end to end in the output, are whole buffers, and are not read later."""
         parts, (whole,) = join.args[0], join.outputs
         axis = (join.args[1] if join.args[1:] else 0) % whole.ndim
         return (

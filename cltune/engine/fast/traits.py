@@ -21,7 +21,7 @@ CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Traits:
-    """capturable: its forward pass does the same for all values, and keeps no state in Python."""
+    """Facts of a network. capturable: its forward pass ignores the values, and keeps no state in Python."""
 
     parameters: int
     convolutional: bool
@@ -34,7 +34,7 @@ class Traits:
 
     @property
     def small(self) -> bool:
-        """Its steps are bound by the cost of calls, and more threads would only wait."""
+        """Whether its steps are bound by the cost of calls, so that more threads would only wait."""
         return not self.convolutional and self.parameters < 1_000_000
 
 

@@ -11,7 +11,7 @@ NOWHERE = -1
 
 @dataclass(frozen=True)
 class Reservoir:
-    """rows: the training example in each filled slot. seen: examples offered. tasks: tasks offered."""
+    """A memory. rows: the example in each filled slot. seen: examples offered. tasks: tasks offered."""
 
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     seen: int = 0
@@ -19,14 +19,14 @@ class Reservoir:
 
 
 def reservoir_slots(start: Reservoir, capacity: int, uniform: np.ndarray) -> np.ndarray:
-    """The m-th example takes a uniform slot among m, and so enters with probability capacity / m."""
+    """Each example's slot. The m-th takes a uniform one among m, so enters with probability capacity / m."""
     arrival = np.arange(len(uniform))
     free, drawn = len(start.rows) + arrival, (uniform * (start.seen + arrival + 1)).astype(np.int64)
     return np.where(free < capacity, free, np.where(drawn < capacity, drawn, NOWHERE))
 
 
 def balanced_slots(held: int, capacity: int, classes: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Once it is full, the largest class gives up its smallest key. The first `held` entries are in it."""
+    """The slots of all but the first `held`. Once it is full, the largest class gives up its smallest key."""
     heaps: dict[int, list[tuple[float, int]]] = defaultdict(list)
     slots, largest = [], 0
     for position, (label, key) in enumerate(zip(classes.tolist(), keys.tolist(), strict=True)):

@@ -34,12 +34,12 @@ class Timetable:
     @classmethod
     def of(cls, examples: int, held: int, train: Train, phase: Phase, task: Task) -> "Timetable":
         whole, rest = divmod(examples, train.batch_size)
-        sizes = [train.batch_size] * whole + [rest] * (rest > 0)
+        sizes = [train.batch_size] * whole + ([rest] if rest else [])
         if rest == 1 and whole:  # batch norm cannot train on one example
             sizes[-2:] = [train.batch_size + 1]
         batches = (phase.epochs or 0) * len(sizes) or train.steps or train.epochs * len(sizes)
-        draws = phase.replay.draws if phase.replay and held else ()
-        due = [(part, size) for part, size in draws if task.index or part in task.terms]
+        parts = phase.replay.draws if phase.replay and held else ()
+        due = [(part, size) for part, size in parts if task.index or part in task.terms]
         replay = tuple((part, min(size or train.batch_size, held)) for part, size in due)
         return cls(tuple(sizes), batches, phase.repeats, replay)
 
@@ -68,7 +68,7 @@ class Feed:
     """The input of one phase for one seed and order. `memory` moves on as the chunks are taken.
 
     name: (seed, task, phase), which with a purpose and an epoch names each random stream.
-    rows: the examples to train on. noise: uniform draws for each update, by who asked for them.
+    rows: the examples to train on. noise: uniform numbers for each update, by who asked for them.
     """
 
     data: ResidentTasks
@@ -111,12 +111,12 @@ class Feed:
                 updates = np.arange(start, min(start + stride, end))
                 positions = starts[batch[updates], None] + np.arange(size)
                 counts = {"new": size} | parts
-                draws = [
+                uniform = [
                     rng.random((len(updates), counts[part], DRAWS), np.float32)
                     for part, rng in augmenters.items()
                 ]
                 chosen = np.hstack([rows[positions], replayed[updates]])
-                tensors = self._examples(chosen, draws)
+                tensors = self._examples(chosen, uniform)
                 if viewer:
                     tensors["views"] = self._views(chosen, viewer)
                 if self.phase.replay and self.phase.replay.logits:
@@ -169,10 +169,10 @@ class Feed:
             len(held), max(replay.capacity, len(held)), self.data.sequence.class_numbers(rows), keys
         )
 
-    def _examples(self, rows: np.ndarray, draws: list[np.ndarray]) -> Tensors:
+    def _examples(self, rows: np.ndarray, uniform: list[np.ndarray]) -> Tensors:
         examples, flat, augment = self.data.sequence.train, rows.ravel(), None
-        if draws:
-            uploaded = self.data.upload(np.hstack(draws).reshape(-1, DRAWS))
+        if uniform:
+            uploaded = self.data.upload(np.hstack(uniform).reshape(-1, DRAWS))
             augment = partial(self._augment, uploaded, not self.phase.views)
         tensors = {"x": self.data.inputs(examples, flat, augment)}
         if (masks := self.data.masks(examples, flat, self.task.outputs)) is not None:
@@ -183,14 +183,14 @@ class Feed:
 
     def _views(self, rows: np.ndarray, generator: np.random.Generator) -> Tensor:
         copies = np.repeat(rows[:, None], self.phase.views, axis=1)
-        draws = self.data.upload(generator.random((copies.size, VIEW_DRAWS), np.float32))
-        x = self.data.inputs(self.data.sequence.train, copies.ravel(), partial(self._augment, draws, True))
+        uniform = self.data.upload(generator.random((copies.size, VIEW_DRAWS), np.float32))
+        x = self.data.inputs(self.data.sequence.train, copies.ravel(), partial(self._augment, uniform, True))
         return x.unflatten(0, copies.shape)
 
-    def _augment(self, draws: Tensor, transformed: bool, x: Tensor) -> Tensor:
+    def _augment(self, uniform: Tensor, transformed: bool, x: Tensor) -> Tensor:
         if self.data.sequence.split.augment:
-            x = flip_crop(x, draws)
-        return self.phase.transform(x, draws) if self.phase.transform and transformed else x
+            x = flip_crop(x, uniform)
+        return self.phase.transform(x, uniform) if self.phase.transform and transformed else x
 
     def _stream(self, purpose: str, epoch: int) -> np.random.Generator:
         return stream(*self.name, purpose, epoch)

@@ -11,7 +11,7 @@ from cltune.weighting import Weighting
 
 
 def hook(part: Method | Weighting, name: str) -> Callable[..., Any] | None:
-    """None where the default stands, which then costs nothing."""
+    """The part's own hook, or None where the default stands, which then costs nothing."""
     return getattr(part, name) if _cached_overrides(type(part), name) else None
 
 
@@ -20,7 +20,7 @@ def references_of(method: Method, task: int) -> tuple[str, ...]:
 
 
 def overrides(kind: type, name: str) -> bool:
-    """A plug-in that is older than a hook may have an option or a helper of its own under that name."""
+    """Whether a class has a hook. An older plug-in may have an option or a helper of that name."""
     base = Method if issubclass(kind, Method) else Weighting
     own, default = inspect.getattr_static(kind, name), getattr(base, name)
     if (

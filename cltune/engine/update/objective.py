@@ -41,7 +41,7 @@ def active_terms(source: str, terms: Terms, run: Run) -> Terms:
 
 
 class Objective:
-    """first: stands for all `size` runs of the stack, in what they have in common."""
+    """A method's code for a stack. first: stands for all `size` runs, in what they have in common."""
 
     def __init__(self, first: Run, phase: Phase, size: int) -> None:
         self._first, self._phase, self._size = first, phase, size
@@ -50,7 +50,7 @@ class Objective:
         self.references = references_of(first.method, first.state.task.index)
 
     def terms(self, tensors: StateTensors, inputs: Tensors, parts: dict[str, int]) -> tuple[Terms, Tensors]:
-        """And the logits to remember. With a lookahead, the penalties are left out."""
+        """The loss terms, and the logits to remember. With a lookahead, the penalties are left out."""
 
         def of_one(tensors: StateTensors, inputs: Tensors) -> tuple[Terms, Tensors]:
             first, batch = self._first, _batch(inputs, parts)
@@ -77,7 +77,7 @@ class Objective:
         return lift(of_one, self._size)(tensors)
 
     def ordered(self, terms: Terms) -> Tensor:
-        """(runs, terms), without the references."""
+        """The terms as (runs, terms), without the references."""
         names = self._first.state.task.terms
         if missing := [name for name in (*names, *self.references) if name not in terms]:
             raise OptionError(
@@ -99,7 +99,7 @@ class Objective:
 
     @torch.no_grad()
     def after_step(self, tensors: StateTensors, inputs: Tensors, parts: dict[str, int], *made: Any) -> None:
-        """made: the losses, gradient and change of `Update`."""
+        """Calls the method's `after_step`. made: the losses, gradient and change of `Update`."""
 
         def of_one(tensors: StateTensors, inputs: Tensors, *made: Any) -> dict[str, Any]:
             with self._state(tensors) as state:
@@ -111,7 +111,7 @@ class Objective:
 
     @contextmanager
     def _state(self, tensors: StateTensors) -> Iterator[State]:
-        """In a stack it holds copies, so whatever is assigned in it would be lost."""
+        """The state to give the method. In a stack it holds copies, so what is assigned in it is lost."""
         state = replace(self._first.state, **tensors)
         named = (state.params, state.buffers, state.auxiliary, state.running)
         with self._first.watch.over(

@@ -22,7 +22,7 @@ from cltune.spec import Train
 
 
 class Step:
-    """Works on copies, so the runs are unharmed if it fails. `write_back` hands the result over.
+    """An update, made on copies so that a failure leaves the runs unharmed. `write_back` hands it over.
 
     sums: the losses and the weights, (2, runs, terms), added up since it was last zeroed.
     """
@@ -184,7 +184,7 @@ class Step:
         return each
 
     def _curvature(self) -> Tensors:
-        """From how the penalties' gradients change along two directions, which agree if it is diagonal."""
+        """The penalties' curvature, from gradients along two directions, which agree if it is diagonal."""
 
         def slopes(shift: Tensor | float) -> Tensors:
             params = self._model.variables(self._model.values + shift)
@@ -208,7 +208,7 @@ class Step:
 
     @torch.no_grad()
     def _losses_again(self, inputs: Tensors, parts: dict[str, int]) -> Tensor:
-        """On copies, so that the batch counts once in batch norm's statistics."""
+        """The losses after the update, on copies so that batch norm's statistics count the batch once."""
         copies = {name: tree_map(torch.clone, self._tensors[name]) for name in ("buffers", "running")}
         terms = self._objective.terms(self._tensors | copies, inputs, parts)[0]
         return self._objective.ordered(
@@ -242,7 +242,7 @@ class Step:
         return self._model.joined_from([free | phase.trainable for phase in phases]).to(self._first.dtype)
 
     def _decay(self) -> Tensor | None:
-        """Other tasks' heads do not decay: with no gradient to oppose it, Adam would erase them."""
+        """Each value's weight decay. Other tasks' heads get none: with no gradient, Adam would erase them."""
         first = self._first
         if not first.train.weight_decay:
             return None
@@ -256,7 +256,7 @@ class Step:
 
 
 def _gradients(terms: Terms, weights: Tensors, variables: list[Tensor], again: bool = False) -> list[Tensor]:
-    """Of Σ weight · term. Runs share no variable, so each gets its own gradient alone."""
+    """The gradients of Σ weight · term. Runs share no variable, so each gets its own alone."""
     names = [name for name, value in terms.items() if value.requires_grad and name in weights]
     outputs, scales = [terms[name] for name in names], [weights[name] for name in names]
     if not names:

@@ -17,7 +17,7 @@ from cltune.weighting import Observed, Weighting
 
 
 class LossWeights:
-    """`current` is (runs, terms), and is updated in place. `lr` is the model's."""
+    """A stack's loss weights. `current` is (runs, terms), and is updated in place. `lr` is the model's."""
 
     def __init__(self, runs: Sequence[Run], lr: Tensor, curvature: Callable[[], Tensors]) -> None:
         first, self._size = runs[0], len(runs)
@@ -55,7 +55,7 @@ class LossWeights:
             self.weighting.needs_gram,
             self.weighting.needs_losses_after,
         )
-        self.noise = len(self._terms) ** 2 * self.weighting.needs_noise
+        self.noise = len(self._terms) ** 2 if self.weighting.needs_noise else 0
         self.current = self._weights().clone()
         self._optimizer = None
         if self.weighting.learned:
@@ -105,7 +105,7 @@ class LossWeights:
             self.current.copy_(self._vector("reweigh", losses))
 
     def update(self, losses: Tensor, losses_after: Tensor | None) -> None:
-        """Every hook sees the state from before any of them."""
+        """Moves the weights on by one update. Every hook sees the state from before any of them."""
         changed = {}
         if hook(self.weighting, "after_step"):
             changed = self._observing(self.weighting.after_step, losses, losses_after)
