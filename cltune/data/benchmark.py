@@ -3,17 +3,22 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import numpy as np
 
 from cltune.spec import digest
 
-if TYPE_CHECKING:
-    from cltune.data.features import FrozenBackbone
-
-
 MAX_TASKS = 1000
+
+
+class Encoder(Protocol):
+    """What turns the training and the test examples into `width` features each."""
+
+    width: int
+    digest: str
+
+    def encoded(self, device: Any) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Benchmark:
     classes: tuple[str, ...]
     leading: int = 0
     digest: str | None = None
-    frozen: "FrozenBackbone | None" = None
+    frozen: Encoder | None = None
     task_train: np.ndarray | None = None
     task_test: np.ndarray | None = None
     task_names: tuple[str, ...] = ()
@@ -64,12 +69,12 @@ class Benchmark:
 
     @property
     def fingerprint(self) -> str:
-        """Of what the network gets."""
+        """A hash of what the network gets."""
         return digest([self.content, self.frozen.digest]) if self.frozen else self.content
 
     @cached_property
     def content(self) -> str:
-        """Depends on the content alone, so a copy in another folder reuses the stored runs."""
+        """A hash of the content alone, so a copy in another folder reuses the stored runs."""
         layout = (self.x_train.shape, self.x_test.shape, str(self.x_train.dtype), self.leading, self.digest)
         hashed = hashlib.sha256(repr(layout).encode())
         pixels = () if self.digest else (self.x_train, self.x_test)

@@ -37,12 +37,8 @@ def as_benchmark(made: object, reading: Reading = Reading()) -> Benchmark:
     reading = Reading(255) if pictures and pictures[1] else reading  # deep images have had their scale
     data = from_parts(parts[:1], parts[1] if len(parts) > 1 else None, None, "the factory's data", reading)
     first = next(iter(datasets.values()))
-    longer = len(next(_items(first))) > 2
-    return warned(
-        data,
-        ["Only the input and the label of each example are used. For tasks of your own, return a Benchmark."]
-        * longer,
-    )
+    note = "Only the input and the label of each example are used. For tasks of your own, return a Benchmark."
+    return warned(data, [note]) if len(next(_items(first))) > 2 else data
 
 
 def _checked(data: Benchmark, reading: Reading) -> Benchmark:
@@ -67,19 +63,14 @@ def _checked(data: Benchmark, reading: Reading) -> Benchmark:
         (x_train, x_test), stored, warnings = standard_form(inputs, reading)
         data = warned(replace(data, stored=stored), warnings)
     if data.task_train is not None or data.task_test is not None:
-        data = _with_tasks(
-            data,
-            [
-                replace(part, task=task)
-                for part, task in zip(parts, (data.task_train, data.task_test), strict=True)
-            ],
-        )
+        train, test = parts
+        data = _with_tasks(data, [replace(train, task=data.task_train), replace(test, task=data.task_test)])
     y_train, y_test = (positions(names, classes) for names in labels)
     return replace(data, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, classes=classes)
 
 
 def _with_tasks(data: Benchmark, parts: list[Part]) -> Benchmark:
-    """Its tasks are positions in `task_names` or, without those, any labels."""
+    """The data with its tasks checked: positions in `task_names` or, without those, any labels."""
     tasks, names = own_tasks(parts, "the Benchmark")
     if data.task_names and list(names) != [str(place) for place in range(len(data.task_names))]:
         raise OptionError(

@@ -27,7 +27,7 @@ _VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**24}
 
 
 class FrozenBackbone:
-    """digest: of the architecture, the weights and the preprocessing. width: the number of features."""
+    """A backbone that is never trained. Its digest covers the architecture, weights and preprocessing."""
 
     def __init__(self, features: Features, data: Benchmark) -> None:
         self._features, self._data = features, data
@@ -87,7 +87,7 @@ class FrozenBackbone:
 
 
 def with_features(data: Benchmark, features: Features) -> Benchmark:
-    """Nothing is computed yet, so a study can be planned without the pass."""
+    """The data behind a frozen backbone. Nothing is computed yet, so a study is planned without the pass."""
     try:
         return replace(data, frozen=FrozenBackbone(features, data))
     except OptionError as error:  # the backbone's own keys are not the user's here

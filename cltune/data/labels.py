@@ -99,7 +99,7 @@ def _is_one_hot(array: np.ndarray) -> bool:
 
 
 def name_of(label: object) -> str:
-    """Empty for a missing label."""
+    """A label as text, which is empty if the label is missing."""
     if label is None or (isinstance(label, float) and not math.isfinite(label)):
         return ""
     if isinstance(label, bool) or (isinstance(label, float) and label.is_integer()):

@@ -54,17 +54,16 @@ def from_parts(
         )
     classes = class_list(names, labels[-1], where)
     y, (tasks, task_names) = positions(names, classes), own_tasks(parts, where)
-    warnings += ["The label 'None' counts as a class. If it marks missing labels, drop those examples."] * (
-        "None" in classes
-    )
+    if "None" in classes:
+        warnings += ["The label 'None' counts as a class. If it marks missing labels, drop those examples."]
     if test:
         refuse_test_share(share, where)
         data = Benchmark(x, y, inputs[-1], positions(labels[-1], classes), classes, test_source=test.x_name)
         kept, held = np.arange(len(y)), np.arange(len(y), len(y) + len(labels[-1]))
     else:
         # Where there are tasks, each gives up its share of each class.
-        cells = [f"{name} in {task_names[task]}" for name, task in zip(names, tasks, strict=False)]
-        kept, held = hold_out(cells or names, share, where)
+        groups = [f"{name} in {task_names[task]}" for name, task in zip(names, tasks, strict=False)]
+        kept, held = hold_out(groups or names, share, where)
         data = Benchmark(
             take(x, kept), y[kept], take(x, held), y[held], classes, test_source=held_out_text(share)
         )
@@ -84,7 +83,7 @@ def _per_example(part: Part, labels: Any, where: str) -> list[str]:
 
 
 def own_tasks(parts: list[Part], where: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Those of all parts in a row, and their names."""
+    """Each example's task, for all parts in a row, and the tasks' names."""
     if not (lacking := [part.x_name for part in parts if part.task is None]):
         tasks = [
             name

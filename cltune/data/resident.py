@@ -27,7 +27,7 @@ def load_benchmark(source: Component) -> Benchmark:
 
 @lru_cache(maxsize=4)
 def resident_inputs(benchmark: Benchmark, device: torch.device) -> tuple[Tensor, Tensor]:
-    """On the GPU if they fit well. Otherwise they stay where they are, a memory map included."""
+    """The training and test inputs: on the GPU if they fit well, or else where they are, even on disk."""
     arrays = benchmark.frozen.encoded(device) if benchmark.frozen else (benchmark.x_train, benchmark.x_test)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -102,7 +102,7 @@ class ResidentTasks:
         return mean, deviation
 
     def _first_task_statistics(self) -> tuple[Tensor, Tensor]:
-        """By channel or feature. A continual learner has only the first task when it must fix these."""
+        """Each channel's mean and deviation. A continual learner has only the first task to fix them by."""
         rows = self.sequence.train.rows(0, 0)
         rows = rows[:: -(-len(rows) // _STATISTICS_EXAMPLES)]
         shape = self.sequence.benchmark.input_shape

@@ -17,7 +17,7 @@ _FEWEST_TO_COMPARE = 100
 
 @dataclass(frozen=True)
 class Values:
-    """size: the mean absolute value. negative: the share below zero."""
+    """A summary of an array. size: the mean absolute value. negative: the share below zero."""
 
     low: float
     high: float
@@ -29,7 +29,7 @@ class Values:
 
 
 def survey(x: np.ndarray, where: str) -> Values:
-    """Names the first value that is not finite."""
+    """A summary of the values, or a refusal that names the first which is not finite."""
     low, high, whole, start, sums = np.inf, -np.inf, True, 0, np.zeros(3)
     for chunk in chunks(x):
         if x.dtype.kind == "f":
@@ -64,7 +64,7 @@ def white_level(high: float, whole: bool) -> int:
 
 
 def check_alike(train: Values, other: Values, ratio: float, names: tuple[str, str]) -> None:
-    """ratio: of what `other` is divided by, to what `train` is."""
+    """Refuses splits that were prepared in two ways. ratio: of `other`'s divisor to `train`'s."""
     if min(train.count, other.count) < _FEWEST_TO_COMPARE:
         return
     shares, sizes = sorted((train.negative, other.negative)), sorted((train.size, other.size / ratio))

@@ -38,7 +38,9 @@ class Examples:
 
 @dataclass(frozen=True, eq=False)
 class TaskSequence:
-    """heads: each task's range of network outputs, and classes: those that they stand for.
+    """A benchmark divided into tasks, in one order.
+
+    heads: each task's range of network outputs, and classes: those that they stand for.
     permutations: (tasks, values), where permuted. names: of the data's own tasks, in this order.
     """
 
@@ -81,7 +83,8 @@ class TaskSequence:
 
     def class_numbers(self, rows: np.ndarray) -> np.ndarray:
         """One for each training row's class. A class that returns in a later domain counts as another."""
-        return self.train.task[rows] * (self.split.scenario == "domain") * 2**32 + self.train.label[rows]
+        labels = self.train.label[rows]
+        return self.train.task[rows] * 2**32 + labels if self.split.scenario == "domain" else labels
 
 
 @lru_cache(maxsize=16)
@@ -164,7 +167,7 @@ def _made_up_tasks(benchmark: Benchmark, split: Split, order: Order) -> tuple[Cl
 
 
 def _own_tasks(benchmark: Benchmark, split: Split, names: Sequence[str]) -> tuple[Classes, list[Members]]:
-    """In the class scenario, a task's head has the classes that it is the first to bring."""
+    """The data's own tasks. In the class scenario, a head has the classes that its task brings first."""
     assert benchmark.task_train is not None and benchmark.task_test is not None
     count, places = len(benchmark.classes), [benchmark.task_names.index(name) for name in names]
     training, testing = (
@@ -208,7 +211,7 @@ def _task_classes(benchmark: Benchmark, split: Split, order: Order) -> Classes:
     fewest = 1 if split.scenario == "class" else 2
     if sizes := split.task_sizes:
         if sum(sizes) != count or min(sizes) < fewest or leading not in (0, sizes[0]):
-            first = f", and the first task {leading}" * bool(leading)
+            first = f", and the first task {leading}" if leading else ""
             raise OptionError(
                 "data.tasks",
                 f"lists {sum(sizes)} classes. The tasks must have {count} in all, each at least "
@@ -234,7 +237,7 @@ def _by_class(labels: np.ndarray, count: int) -> list[np.ndarray]:
 def _hold_out(
     by_class: list[np.ndarray], split: Split, *task: str
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Each class is split alone, and alike for every seed and order."""
+    """Each class's training and validation rows. It is split alone, and alike for every seed and order."""
     train, validation = [], []
     for label, members in enumerate(by_class):
         members = members[shuffled(len(members), split.split_seed, "validation", label, *task)]
@@ -247,7 +250,7 @@ def _hold_out(
 
 
 def _examples(members: Members, labels: np.ndarray, outputs: np.ndarray) -> Examples:
-    """outputs: by task and class."""
+    """The tasks' examples in a row. outputs: by task and class."""
     counts = [len(rows) for rows in members]
     index, task = np.concatenate(members), np.repeat(np.arange(len(members)), counts)
     return Examples(index, outputs[task, labels[index]], task, tuple(accumulate(counts, initial=0)))

@@ -26,9 +26,7 @@ class Network(nn.Module):
     def __init__(
         self, backbone: nn.Module, input_shape: tuple[int, ...], outputs: int, integers: bool = False
     ) -> None:
-        """integers: the trainer holds all inputs as floats, and this backbone gets them back as whole
-        numbers.
-        """
+        """Adds the head. integers: the backbone gets whole numbers, which the trainer holds as floats."""
         super().__init__()
         if not isinstance(backbone, nn.Module):
             raise OptionError("model.name", f"must give an nn.Module, not {type(backbone).__name__}.")
@@ -52,7 +50,7 @@ class Network(nn.Module):
         self.settle()
 
     def settle(self) -> None:
-        """To be called once its modules are final."""
+        """Notes whether any tensors are tied. To be called once its modules are final."""
         tensors = [
             *self.named_parameters(remove_duplicate=False),
             *self.named_buffers(remove_duplicate=False),
@@ -129,13 +127,13 @@ class Net:
         return result
 
     def probe(self, params: Tensors) -> "Net":
-        """For trying out weights: it leaves the buffers alone, and repeats its dropout masks."""
+        """The network for trying out weights: it leaves the buffers alone, and repeats its dropout masks."""
         return replace(self, params=params, probing=True)
 
     def using(self, params: Tensors, buffers: Tensors) -> "Net":
-        """In the same mode, with other weights."""
+        """The network in the same mode, with other weights."""
         return replace(self, params=params, buffers=buffers)
 
     def frozen(self, params: Tensors | None = None, buffers: Tensors | None = None) -> "Net":
-        """In evaluation mode, with other weights if given."""
+        """The network in evaluation mode, with other weights if given."""
         return replace(self, params=params or self.params, buffers=buffers or self.buffers, training=False)

@@ -23,7 +23,7 @@ _NAMES = (
 
 
 def feature_picker(result: Any, chosen: str | int | None) -> Callable[[Any], Any]:
-    """From one example of the module's result. chosen: its attribute `feature_output`."""
+    """What picks the features from results like this one. chosen: the module's `feature_output`."""
     if not (entries := _entries(result)):
         return partial(_picked, None)
     tensors = [key for key, value in entries.items() if isinstance(value, Tensor) and value.ndim > 1]

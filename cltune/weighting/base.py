@@ -74,7 +74,7 @@ class Weighting:
         raise NotImplementedError
 
     def descent(self, seen: Observed) -> Tensor:
-        """In place of `gradient`, where that sees too little."""
+        """The gradient of `s`, in place of `gradient` where that sees too little."""
         return self.gradient(seen.weights, seen.s, seen.losses)
 
     def reweigh(self, seen: Observed) -> Tensor:
@@ -98,7 +98,7 @@ class Weighting:
         return None, None
 
     def optimizer(self) -> tuple[Literal["sgd", "adam"] | None, float | None]:
-        """For `s`: "sgd" or "adam", and the rate. None means the model's. There is no weight decay."""
+        """The optimiser of `s` and its rate. None means the model's. There is no weight decay."""
         return None, None
 
     def scale(self, sgd_rate: float | None) -> float:

@@ -21,7 +21,7 @@ _TUPLES = {2: ("x", "y"), 3: ("x", "y", "task"), 4: ("x_train", "y_train", "x_te
 
 
 def read_arrays(root: Path) -> dict[str, Any]:
-    """By lower-case name, with None for what is pickled. In a folder, a file's name leads those within it."""
+    """The arrays by lower-case name, or None if pickled. In a folder, a file's name leads those in it."""
     if not root.exists():
         raise DataError(
             f"there is no file {root}. Give the path of the .npz file itself, or of a .pt file or a folder."

@@ -13,21 +13,11 @@ from cltune.errors import DataError
 from cltune.options import Fraction
 from cltune.spec import Reading
 
+_DOMAIN = ("domain", "domains", "domain_id", "domain_labels")
 SPELLINGS = {
     "x": ("x", "images", "data", "features", "feats", "embeddings", "inputs", "input_ids", "tokens"),
     "y": ("y", "labels", "targets", "label", "target"),
-    "task": (
-        "task",
-        "tasks",
-        "t",
-        "task_id",
-        "task_ids",
-        "task_labels",
-        "domain",
-        "domains",
-        "domain_id",
-        "domain_labels",
-    ),
+    "task": ("task", "tasks", "t", "task_id", "task_ids", "task_labels", *_DOMAIN),
 }
 
 
@@ -55,7 +45,7 @@ def npz(
     data = from_parts(parts[:-1] or parts, parts[-1] if parts[1:] else None, test, str(root), cltune_reading)
     if arrays.get("classes") is not None:
         data = _named(data, label_names(arrays.pop("classes"), f"classes in {root}"), root)
-    return resized(warned(data, [f"Not used in {root}: {quoted(list(arrays), 10)}."] * bool(arrays)), size)
+    return resized(warned(data, [f"Not used in {root}: {quoted(list(arrays), 10)}."] if arrays else []), size)
 
 
 def tensors(
@@ -77,13 +67,13 @@ def _named(data: Benchmark, names: list[str], root: Path) -> Benchmark:
         )
     if all(name.isdecimal() for name in data.classes):
         return replace(data, classes=tuple(names))
-    return warned(
-        data, [f"Not used in {root}: 'classes', as the labels are names."] * (set(names) != set(data.classes))
-    )
+    if set(names) == set(data.classes):
+        return data
+    return warned(data, [f"Not used in {root}: 'classes', as the labels are names."])
 
 
 def _take_part(arrays: dict[str, Any], split: str, path: Path) -> Part | None:
-    """Removes its arrays from `arrays`."""
+    """The examples of one split, whose arrays are removed from `arrays`."""
     found = {}
     for role, words in SPELLINGS.items():
         names = (name.strip("_") for word in words for name in (f"{word}_{split}", f"{split}_{word}"))

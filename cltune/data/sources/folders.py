@@ -38,7 +38,7 @@ def folders(
 
 @dataclass
 class Splits:
-    """listings: under "train" and, if there are such, "val" and "test". source: of the last of them."""
+    """The images of "train" and, if there are such, "val" and "test". source: of the last of them."""
 
     listings: dict[str, Listing]
     source: str = ""
@@ -46,7 +46,7 @@ class Splits:
 
 
 def find_splits(root: Path, listed: bool = True) -> Splits:
-    """By folders, or else, if `listed`, by text files in or beside the root."""
+    """The splits, by folders or else, if `listed`, by text files in or beside the root."""
     root, found = _unwrapped(root), Splits({})
     subfolders = _subfolders(root)
     # A class may be called "train", as in CIFAR-100. A split differs in having classes inside it.
@@ -89,7 +89,7 @@ def find_splits(root: Path, listed: bool = True) -> Splits:
 def from_splits(
     splits: Splits, root: Path, size: int | None, share: float | None, scale: float | None = None
 ) -> Benchmark:
-    """Tests on "test", else on "val", else on `share` of every class, and trains on the rest."""
+    """The decoded images. The test data is "test", else "val", else `share` of every class."""
     train, *others = (splits.listings[split] for split in SPLIT_WORDS if split in splits.listings)
     source = splits.source if others else held_out_text(share)
     if others:

@@ -21,7 +21,9 @@ FILES = tuple(
 
 @dataclass(frozen=True)
 class IdxSet:
-    """folders: where it may lie under the root; the first is torchvision's name for it.
+    """A data set in idx files.
+
+    folders: where it may lie under the root; the first is torchvision's name for it.
     first_labels: how its training labels begin. The sets share file names, so only this tells them apart.
     """
 

@@ -48,7 +48,7 @@ def text_of(value: Any) -> str:
 
 
 def few_shot_part(path: Path) -> Part:
-    """From `image_data` and `class_dict`, or from `data`, `labels` and perhaps `catname2label`."""
+    """The images in `image_data` and `class_dict`, or in `data`, `labels` and perhaps `catname2label`."""
     if path.stat().st_size > MOST_BYTES:
         raise DataError(f"{path} is larger than the limit of {MOST_BYTES:,} bytes.")
     try:

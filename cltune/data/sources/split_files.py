@@ -20,16 +20,12 @@ _OPT_OUT = "Or set data.own_split = false to let cltune hold out its own test da
 
 def own_split(folder: Path, listing: Listing, warnings: list[str]) -> tuple[dict[str, Listing], str]:
     """The splits that files in or beside the folder give, and those files' names. Empty if there are none."""
-    find, splits, sources = (
-        _Finder(folder, [path for _, path in listing]),
-        dict[Path, str](),
-        dict[str, Path](),
-    )
+    find = _Finder(folder, [path for _, path in listing])
+    splits, sources = dict[Path, str](), dict[str, Path]()
     for file in _candidates(folder):
         if file.suffix.lower() not in _TEXT:
-            warnings += [f"{file} may hold a split, in a format that cltune does not read."] * (
-                file.suffix.lower() in (".mat", ".xlsx", ".json", ".pkl")
-            )
+            if file.suffix.lower() in (".mat", ".xlsx", ".json", ".pkl"):
+                warnings.append(f"{file} may hold a split, in a format that cltune does not read.")
             continue
         if not file.stat().st_size:
             warnings.append(f"{file} is empty, so it gives no split.")
@@ -43,9 +39,7 @@ def own_split(folder: Path, listing: Listing, warnings: list[str]) -> tuple[dict
     if not sources.keys() - {"train"}:
         warnings += [f"{file} names no test data, and is not used." for file in sources.values()]
         return {}, ""
-    rest = (
-        "train" if "train" not in sources else ""
-    )  # a list of test images alone leaves the others for training
+    rest = "" if "train" in sources else "train"  # a list of test images leaves the others for training
     divided: dict[str, Listing] = {}
     for entry in listing:
         divided.setdefault(splits.get(entry[1], rest), []).append(entry)
@@ -139,11 +133,11 @@ def _assigned(file: Path, find: _Finder) -> Iterator[tuple[int, Path, str]]:
 
 
 def _numbered(file: Path, index: Path, find: _Finder) -> Iterator[tuple[int, Path, str]]:
-    """As CUB-200 and NABirds have it: an id and a path in one file, and an id and 1 for training in the
-    other.
-    """
+    """The split of CUB-200 and NABirds: id and path in one file, and id and 1 for training in the other."""
     images = {cells[0]: find(" ".join(cells[1:])) for _, cells in _lines(index)}
-    for line, cells in _lines(file) if any(images.values()) else ():
+    if not any(images.values()):
+        return
+    for line, cells in _lines(file):
         if cells[0] not in images and not cells[0].isdecimal():
             continue  # a heading
         if cells[1:] not in (["0"], ["1"]) or not (image := images.get(cells[0])):

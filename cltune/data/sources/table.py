@@ -46,8 +46,8 @@ def table(
                 raise OptionError("data.label", f"{path} has no labels in a column {label!r}. {hint}")
             warnings.append(f"{path} has no labels, and is left out.")
             continue
-        for name in ignore if split == "train" else ():
-            if bare(name) not in map(bare, columns):
+        for name in ignore:
+            if split == "train" and bare(name) not in map(bare, columns):
                 raise OptionError("data.ignore", f"{path} has no column {name!r}. {suggest(name, columns)}")
         y = _take(columns, [label])
         columns = {name: cells for name, cells in columns.items() if bare(name) not in map(bare, ignore)}
@@ -80,7 +80,7 @@ def table(
 
 
 def _files(root: Path) -> dict[str, Path]:
-    """Beside a file such as train.csv, those that differ from it only in that word are the other splits."""
+    """Each split's file. Beside train.csv, they are those that differ from it only in that word."""
     if not root.exists():
         raise DataError(f"there is no file {root}.")
     if root.is_file() and split_of(root.stem) != "train":
@@ -170,7 +170,7 @@ def _take(columns: dict[str, Any], names: Sequence[str]) -> Any:
 
 
 def _texts(cells: Any, name: str, rows: np.ndarray, path: Path) -> np.ndarray:
-    """3 and 3.0 are one label."""
+    """A column as text, in which 3 and 3.0 are one label."""
     texts = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_of(cell)) for cell in cells.to_pylist()]
     if "" in texts:
         raise DataError(
@@ -204,7 +204,7 @@ def _numbers(cells: Any, name: str, rows: np.ndarray, path: Path) -> np.ndarray:
 
 def _divided(part: Part, splits: np.ndarray, rows: np.ndarray) -> dict[str, Part]:
     meanings = {word: split_of(word) for word in map(str, np.unique(splits))}
-    for word in [word for word, split in meanings.items() if not split]:
+    if word := next((word for word, split in meanings.items() if not split), None):
         raise DataError(
             f"{part.x_name}, row {rows[splits == word][0]}: the split {word!r} is not train, val or test."
         )

@@ -7,13 +7,7 @@ import torch
 from torch import Tensor
 
 from cltune.errors import OptionError
-from cltune.methods import (
-    Learner,
-    Net,
-    Phase,
-    State,
-    Task,
-)
+from cltune.methods import Learner, Net, Phase, State, Task
 from cltune.methods.pretrained.ridge import Ridge
 from cltune.options import Count
 

@@ -7,14 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltune.methods import (
-    Learner,
-    Method,
-    Net,
-    Phase,
-    State,
-    Task,
-)
+from cltune.methods import Learner, Method, Net, Phase, State, Task
 from cltune.options import Positive
 
 PENALTIES = tuple(10.0**power for power in range(-8, 9))
@@ -66,7 +59,7 @@ def _gram(h: Tensor) -> Tensor:
 
 
 def _solved(gram: Tensor, targets: Tensor, ridge: float) -> Tensor | None:
-    """None if the matrix is not positive definite in this precision."""
+    """The ridge solution, or None if the matrix is not positive definite in this precision."""
     if not gram.diagonal().isfinite().all():
         return torch.full_like(targets, torch.nan)  # the run then counts as diverged
     shifted = gram.clone()
@@ -76,7 +69,7 @@ def _solved(gram: Tensor, targets: Tensor, ridge: float) -> Tensor | None:
 
 
 def _best_penalty(h: Tensor, y: Tensor) -> float:
-    """By squared error on the last fifth. It is solved over features or examples, whichever are fewer."""
+    """The ρ with the least squared error on the last fifth, solved over features or examples if fewer."""
     cut = max(1, int(0.8 * len(h)))
     if cut < h.shape[1]:
         gram, targets, held = _gram(h[:cut].T), y[:cut], h[cut:] @ h[:cut].T

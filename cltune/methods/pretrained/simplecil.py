@@ -5,16 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from cltune.methods import (
-    Learner,
-    Method,
-    Net,
-    Phase,
-    State,
-    Task,
-    class_means,
-    nearest_mean,
-)
+from cltune.methods import Learner, Method, Net, Phase, State, Task, class_means, nearest_mean
 
 
 @dataclass(frozen=True)

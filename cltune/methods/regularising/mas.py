@@ -6,16 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltune.methods import (
-    Learner,
-    Method,
-    Phase,
-    State,
-    Task,
-    Terms,
-    flat,
-    importance,
-)
+from cltune.methods import Learner, Method, Phase, State, Task, Terms, flat, importance
 from cltune.options import Count
 
 

@@ -6,16 +6,7 @@ from typing import Any
 
 import torch
 
-from cltune.methods import (
-    Learner,
-    Method,
-    Phase,
-    State,
-    Task,
-    Terms,
-    Update,
-    flat,
-)
+from cltune.methods import Learner, Method, Phase, State, Task, Terms, Update, flat
 from cltune.options import Positive
 
 

@@ -6,17 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cltune.methods import (
-    Batch,
-    Learner,
-    Method,
-    Net,
-    Phase,
-    Replay,
-    State,
-    Task,
-    Terms,
-)
+from cltune.methods import Batch, Learner, Method, Net, Phase, Replay, State, Task, Terms
 from cltune.options import Count, Size
 
 

@@ -8,18 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltune.methods import (
-    Batch,
-    Learner,
-    Method,
-    Net,
-    Phase,
-    Replay,
-    State,
-    Task,
-    Terms,
-    Update,
-)
+from cltune.methods import Batch, Learner, Method, Net, Phase, Replay, State, Task, Terms, Update
 from cltune.options import Count, Fraction, Share, Size
 
 

@@ -5,12 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from cltune.methods import (
-    Learner,
-    Method,
-    Phase,
-    Task,
-)
+from cltune.methods import Learner, Method, Phase, Task
 from cltune.options import Count
 
 

@@ -40,7 +40,7 @@ class ER(Method):
         return lambdas if self.buffer else {k: v for k, v in lambdas.items() if k not in ("replay", "logits")}
 
     def _phase(self, task: Task, size: int | None, *parts: str, **options: bool) -> Phase:
-        """Without a part that no term needs, so that λ = 0 gives the simpler method, batch norm included."""
+        """A phase that draws no part which no term needs, so that λ = 0 gives exactly the simpler method."""
         off = self.terms(task.index).keys() - task.terms if set(task.terms) <= {"new", *parts} else set()
         draws = tuple((part, size) for part in parts if part not in off)
         replay = Replay(self.buffer, draws, balanced=self.memory == "class-balanced", **options)

@@ -39,7 +39,7 @@ def _summary(spec: RunSpec, orders: list[Order]) -> str:
         f"Test data: {data.test_source}.",
         *_inputs(spec, data),
         f"{len(data.classes):,} classes: "
-        f"{', '.join(data.classes[:_MOST_NAMES])}{', …' * bool(data.classes[_MOST_NAMES:])}",
+        f"{', '.join(data.classes[:_MOST_NAMES])}{', …' if data.classes[_MOST_NAMES:] else ''}",
     ]
     for order in orders[:_MOST_ORDERS]:
         names = make_tasks(data, spec.split, order).order_names()
@@ -48,7 +48,7 @@ def _summary(spec: RunSpec, orders: list[Order]) -> str:
         lines.append(
             f"{len(orders) - _MOST_ORDERS:,} more orders, which `export --table orders` lists after a run."
         )
-    own = " of its own" * bool(data.task_names)
+    own = " of its own" if data.task_names else ""
     title = f"Data: {spec.data.name}, {spec.split.scenario}-incremental, {spec.split.tasks} tasks{own}"
     warnings = [*data.warnings, *_on_test_data(data)]
     return "\n".join(
@@ -68,17 +68,14 @@ def _inputs(spec: RunSpec, data: Benchmark) -> Iterator[str]:
     divisor = 255.0 if x.dtype == np.uint8 else 1.0
     if stored:
         came, divisor = f"{stored.dtype} from {stored.low:g} to {stored.high:g}", stored.divisor
-    why = (
-        "as data.scale says"
-        if spec.data.reading.scale
-        else "their white level" + "; data.scale changes that" * bool(stored)
-    )
+    rule = "their white level; data.scale changes that" if stored else "their white level"
+    why = "as data.scale says" if spec.data.reading.scale else rule
     scaled = f"divided by {divisor:g}, {why}" if divisor != 1 else "not scaled"
     kind = "int64" if spec.model.integers else "floats"
     gets = f"{kind} of shape {x.shape[1:]} from {low:.4g} to {high:.4g}"
     yield (
         f"Inputs: {came}, {scaled}. The {'backbone' if data.frozen else 'model'} gets "
-        f"{gets}{', then standardised' * bool(spec.split.normalize)}."
+        f"{gets}{', then standardised' if spec.split.normalize else ''}."
     )
     if data.frozen and spec.data.features:
         yield f"Features: {data.frozen.width:,} from {spec.data.features.name}."

@@ -29,7 +29,7 @@ def plan_text(study: Study, location: Location) -> str:
         plans, changed = list(by_arm.values()), changes(study, by_arm, store) if store else []
     header, rows = ["arm", "searches", "configurations", "runs", "stored", "to train"], []
     for arm, plan in zip(study.arms, plans, strict=True):
-        about, left = "~" * bool(plan.undecided), len(plan.missing) + plan.undecided
+        about, left = "~" if plan.undecided else "", len(plan.missing) + plan.undecided
         counts = [f"{about}{len(plan.stored) + left}", str(len(plan.stored)), f"{about}{left}"]
         tried = str(configurations(arm) or f"{arm.search.minutes:g} min")
         rows.append([arm.name, ", ".join(arm.space) or "-", tried, *counts])
@@ -37,7 +37,8 @@ def plan_text(study: Study, location: Location) -> str:
     undecided = sum(plan.undecided for plan in plans)
     left = len({key for plan in plans for key in plan.missing}) + undecided
     total = f"{study.name}: {stored + left} runs needed, {stored} already stored, {left} to train."
-    total += " ~ marks estimates: those arms choose as they go." * bool(undecided)
+    if undecided:
+        total += " ~ marks estimates: those arms choose as they go."
     notes = retraining_notes({key: fault for plan in plans for key, fault in plan.faults.items()})
     return "\n\n".join(
         [
@@ -54,7 +55,7 @@ def plan_text(study: Study, location: Location) -> str:
 def _verdict_note(study: Study) -> list[str]:
     if not (plan := study.verdict):
         return []
-    limits = [f"{plan.draws:,} draws for each arm"] * bool(plan.runs or not plan.minutes)
+    limits = [f"{plan.draws:,} draws for each arm"] if plan.runs or not plan.minutes else []
     limits += [f"{plan.minutes:g} minutes of training"] if plan.minutes else []
     return [
         f"The verdicts come on top of that. They stop once decided, and take at most {' or '.join(limits)}."

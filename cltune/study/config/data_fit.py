@@ -23,8 +23,9 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     if not spec.data.name:  # another trainer, which need not say what it trains on
         return spec
     benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
-    for warning in benchmark.warnings if may_download.get() else ():  # `plan` has a place for them
-        notice(warning)
+    if may_download.get():  # `plan` has a place of its own for them
+        for warning in benchmark.warnings:
+            notice(warning)
     if spec.model.plugin and benchmark.stored and not benchmark.frozen:
         spec = _as_the_model_takes_it(spec, benchmark)
         benchmark = guarded("data.name", lambda: load_benchmark(spec.data))

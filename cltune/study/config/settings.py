@@ -42,7 +42,7 @@ _SAME_FOR_ALL_TASKS = {"ema", "precision", "eval_every", "eval_ahead"}
 
 @dataclass(frozen=True)
 class Configuration:
-    """spec: with no seed, order or fingerprint yet. unused: keys that have no effect on it, and why."""
+    """A spec with no seed, order or fingerprint yet. unused: keys that have no effect on it, and why."""
 
     spec: RunSpec
     unused: dict[str, str]
@@ -161,7 +161,7 @@ class Reader:
         return self._plugins[kind, name]
 
     def _train(self, given: dict[str, Any], unused: dict[str, str]) -> tuple[Train, Pairs]:
-        """And the values of `first_KEY`, which hold during the first task."""
+        """The keys of [train], and the values of `first_KEY`, which hold during the first task."""
         changeable = options_of(Train).keys() - _SAME_FOR_ALL_TASKS
         first = {name: given.pop(f"first_{name}") for name in sorted(changeable) if f"first_{name}" in given}
         idle: dict[str, str] = {}
@@ -182,7 +182,7 @@ class Reader:
     def _data(
         self, given: dict[str, Any], of_split: dict[str, Any], unused: dict[str, str]
     ) -> tuple[Component, Split]:
-        """A plug-in that has an argument of the same name as a key keeps it."""
+        """The source and its split. A plug-in that has an argument of the same name as a key keeps it."""
         spare: dict[str, str] = {}
         source = self._component("data", dict(given), spare)
 
