@@ -18,7 +18,7 @@ _MOST_CHARACTERS = 10_000
 
 
 def cleaned(cell: Any) -> Any:
-    """None, a bool, a number or text without the space round it."""
+    """A cell's content: None, a bool, a number, or text without the space round it."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, str):
         text = cell.strip()
@@ -34,7 +34,7 @@ def fault(row: Any, column: str, cause: str) -> CltuneError:
 
 
 class Numbers:
-    """Knows the table's decimal mark, from cells in which it can be nothing else."""
+    """A reader of numbers. It takes the table's decimal mark from cells in which it can be nothing else."""
 
     def __init__(self, scores: Iterable[Any]) -> None:
         texts = {cell.rstrip("% ") for cell in scores if isinstance(cell, str)}

@@ -69,7 +69,8 @@ def roles_of(names: list[str], layout: Layout) -> dict[str, str]:
                 f"the columns {found[0]!r} and {found[1]!r} could both be {role}. Say which: --column "
                 f"{role}=NAME."
             )
-        roles |= dict.fromkeys([role], found[0]) if found else {}
+        if found:
+            roles[role] = found[0]
     if "faa" not in roles:
         raise CltuneError(
             "has no column faa, the final test accuracy. Name it with --column faa=NAME. "
@@ -106,7 +107,7 @@ def settings_of(table: pd.DataFrame, roles: dict[str, str], layout: Layout) -> t
 
 
 def key_of(name: str) -> str:
-    """Apart from the names that the analysis gives its own columns."""
+    """A setting's key: its column's name, kept apart from the names of the analysis's own columns."""
     key = _PREFIX.sub("", name)
     own = (*ROLES, "run", "runs", "sd", "diverged", "whole", "score", "group", "x", "full_steps")
     return f"param.{key}" if key in own else key
@@ -126,5 +127,5 @@ def _matching(wanted: str, names: list[str]) -> list[str]:
 
 
 def _measured(column: pd.Series) -> bool:
-    """A column called loss may also name a loss function, and one called kd_loss its weight."""
+    """Whether most values differ. A column called loss may name a function, and kd_loss its weight."""
     return 2 * column.nunique() > column.count()

@@ -17,7 +17,7 @@ MOST_COLUMNS = 1000
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> pd.DataFrame:
-    """The separator is the one that gives a header, which need not be the first row."""
+    """A file's table. The separator is the one that gives a header, which need not be the first row."""
     if not path.is_file():
         raise CltuneError("there is no such file.")
     if path.stat().st_size > MOST_BYTES:
@@ -56,7 +56,7 @@ def _parquet(content: bytes) -> pd.DataFrame:
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    """A named index holds columns too."""
+    """The frame with its rows numbered from 1. A named index holds columns too."""
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
     return frame.set_axis(range(1, len(frame) + 1))
 

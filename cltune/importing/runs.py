@@ -35,7 +35,9 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Runs:
-    """rows: by the user's row number. keys: its settings. about: by arm, from cltune's own export.
+    """A checked table.
+
+    rows: by the user's row number. keys: its settings. about: by arm, from cltune's own export.
     conditions: by arm, whose name includes it.
     """
 
@@ -87,16 +89,21 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
 
 
 def varying(rows: pd.DataFrame, keys: list[str]) -> list[str]:
-    """Those that differ within an arm. A failed run may have logged none of them."""
+    """The keys that differ within an arm. A failed run may have logged none of them."""
     scored = rows[rows["status"] != "failed"]
     return [key for key in keys if scored[key].groupby(scored["arm"]).nunique(dropna=False).max() > 1]
+
+
+def _first(where: pd.Series) -> Any:
+    """The first row in which something holds, or None."""
+    return next(iter(where.index[where]), None)
 
 
 def _labels(role: str, table: pd.DataFrame, roles: dict[str, str], numbers: Numbers) -> Any:
     if role not in roles:
         return _DEFAULTS[role]
     cells = table[roles[role]]
-    for row in cells.index[cells.isna()][:1]:
+    if (row := _first(cells.isna())) is not None:
         raise fault(
             row, roles[role], f"is empty. Give every run its {role}, and remove rows that are no runs."
         )
@@ -129,7 +136,7 @@ def _under_conditions(
     if not axes:
         return arms, {}
     for column in axes.values():
-        for row in table.index[table[column].isna()][:1]:
+        if (row := _first(table[column].isna())) is not None:
             raise fault(row, column, "is empty. Give every run its condition.")
     levels = zip(*(numbers.column(table[column]) for column in axes.values()), strict=True)
     own = [dict(zip(axes, values, strict=True)) for values in levels]
@@ -153,15 +160,18 @@ def _scores(
         wrong = [row for row, value in values.items() if isinstance(value, str | bool)]
         if wrong and kind == "cost":
             continue  # such as "1h 3m", and nothing rests on it
-        for row in wrong[:1]:
-            raise fault(row, roles[role], f"{cells[row]!r} is not a number. Each row must be one run.")
+        if wrong:
+            raise fault(
+                wrong[0], roles[role], f"{cells[wrong[0]]!r} is not a number. Each row must be one run."
+            )
         values = values.astype(float)
         if kind != "cost":
             values = values.where(marked | (unit != "fraction"), (100 * values).round(10))
-            for row in values.index[(values > 100.0001) | (values < (0 if kind == "accuracy" else -100))][:1]:
+            lowest = 0 if kind == "accuracy" else -100
+            if (row := _first((values > 100.0001) | (values < lowest))) is not None:
                 raise fault(row, roles[role], f"{values[row]:g} percent is out of range.")
         best = values.mask(marked, 100).groupby(arms).transform("max")
-        for row in values.index[(best <= 1) & (values > 0)][:1] if kind == "accuracy" and not unit else ():
+        if kind == "accuracy" and not unit and (row := _first((best <= 1) & (values > 0))) is not None:
             raise fault(
                 row,
                 roles[role],
@@ -177,7 +187,7 @@ def _statuses(table: pd.DataFrame, roles: dict[str, str]) -> pd.Series:
         return pd.Series("complete", table.index)
     cells = table[roles["status"]]
     statuses = cells.map(lambda cell: _STATUSES.get(str(cell).lower()) if cell else "complete")
-    for row in cells.index[statuses.isna()][:1]:
+    if (row := _first(statuses.isna())) is not None:
         raise fault(
             row,
             roles["status"],
@@ -199,7 +209,7 @@ def _about(
 
 
 def _refuse_unknown_metrics(rows: pd.DataFrame, keys: dict[str, str]) -> None:
-    """As a hyperparameter, a measurement would make each run a setting, and the luckiest the winner."""
+    """Refuses a column that may be a measurement: as a setting, it would let the luckiest run win."""
     for _, own in rows[rows["status"] != "failed"].groupby("arm", sort=False):
         unique = [key for key in keys if own[key].nunique() > max(1, 0.8 * own[key].count())]
         others = ["seed", "order", "benchmark", "stage", *(key for key in keys if key not in unique)]
@@ -213,15 +223,15 @@ def _refuse_unknown_metrics(rows: pd.DataFrame, keys: dict[str, str]) -> None:
 
 
 def _without_duplicates(rows: pd.DataFrame, keys: list[str]) -> tuple[pd.DataFrame, int]:
-    """A failed attempt gives way to another of the same run."""
-    cell = ["arm", "benchmark", "task_identity", "stage", "trial", "seed", "order", *keys]
+    """The rows less failed attempts at a run that was tried again, and the number of those."""
+    naming = ["arm", "benchmark", "task_identity", "stage", "trial", "seed", "order", *keys]
     ranked = rows.iloc[(rows["status"] == "failed").argsort(kind="stable")]
-    cells = pd.Series(list(ranked[cell].itertuples(index=False, name=None)), ranked.index).pipe(
+    runs = pd.Series(list(ranked[naming].itertuples(index=False, name=None)), ranked.index).pipe(
         lambda s: pd.Series(pd.factorize(s)[0], s.index)
     )
-    again = cells.duplicated()
-    for row in ranked.index[again & (ranked["status"] != "failed")][:1]:
-        first, run = cells.index[cells == cells[row]][0], rows.loc[row]
+    again = runs.duplicated()
+    if (row := _first(again & (ranked["status"] != "failed"))) is not None:
+        first, run = runs.index[runs == runs[row]][0], rows.loc[row]
         raise CltuneError(
             f"rows {first} and {row} are the same run: the arm {run['arm']!r} with seed {run['seed']}, "
             f"order {run['order']} and the same {listed(keys) if keys else 'setting'}. Remove one, or name "
@@ -240,7 +250,7 @@ def _notes(
 ) -> Iterator[str]:
     arms = {contender_of(name, conditions.get(name, {})) for name in rows["arm"].unique()}
     under = len(set(map(condition_text, conditions.values())))
-    within = f" in {counted(under, 'condition')}" * bool(under)
+    within = f" in {counted(under, 'condition')}" if under else ""
     yield f"Imported: {counted(len(rows), 'run')} of {counted(len(arms), 'arm')}{within}."
     yield f"Hyperparameters: {listed(searched) if searched else 'none'}."
     if renamed := [

@@ -37,7 +37,7 @@ class Imported:
 
 @dataclass(frozen=True)
 class _About:
-    """As `export` writes it."""
+    """What the rows do not say about an arm, as `export` writes it."""
 
     arm: ArmInfo
     verdict: VerdictPlan | None
@@ -115,7 +115,7 @@ def _span(values: list[Any]) -> Any:
 def _trials(
     rows: pd.DataFrame, keys: list[str], chance: dict[str, float], records: dict[str, RunRecord]
 ) -> Iterator[TrialRow]:
-    """Adds their runs to `records`, under keys that no trained run can have."""
+    """An arm's trials. Adds their runs to `records`, under keys that no trained run can have."""
     trials: dict[tuple[Any, ...], TrialRow] = {}
     numbers: set[int] = set()
     columns = {name: rows[name].tolist() for name in rows.columns}

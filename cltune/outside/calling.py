@@ -49,7 +49,7 @@ def run_outside(spec: OutsideSpec, log: Path, device: str) -> RunRecord:
 
 
 def import_libraries(spec: OutsideSpec) -> None:
-    """Once for each worker, so that its first run is not charged for them."""
+    """Imports a function's libraries once for each worker, so that its first run is not charged for them."""
     if (function := spec.trainer.function) and function.plugin and function.plugin.digest not in _imported:
         _imported.add(function.plugin.digest)
         with (
@@ -62,7 +62,7 @@ def import_libraries(spec: OutsideSpec) -> None:
 
 
 def with_output(log: Path, cause: str) -> str:
-    """The cause comes last, as in a traceback."""
+    """The end of a run's log and then the cause, as in a traceback."""
     with contextlib.suppress(OSError), log.open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
         if lines := file.read().decode(errors="replace").splitlines()[-_TAIL_LINES:]:
@@ -99,7 +99,7 @@ def _call_function(spec: OutsideSpec) -> Any:
 
 
 def _seed_globals(seed: int) -> None:
-    """A trainer that forgets one of them would depend on which runs came before it."""
+    """Seeds the global generators. A trainer that forgets one would depend on the runs before it."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
@@ -149,7 +149,7 @@ def _run_command(spec: OutsideSpec, device: str) -> Any:
 
 @contextlib.contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    """By descriptor, so that it also catches compiled code and child processes."""
+    """Sends all output to a log. It goes by descriptor, to catch compiled code and child processes too."""
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     streams = sys.stdout, sys.stderr
     with log.open("wb") as file:

@@ -14,12 +14,15 @@ _PLACEHOLDER = re.compile(r"\{(\{[\w:-]+\})\}|\{([A-Za-z_][\w-]*)(?::([^{}\s]*))
 
 
 def placeholders(command: Sequence[str]) -> list[tuple[str, str]]:
-    """Each one's name in lower case, and what follows its colon."""
+    """Each placeholder's name in lower case, and what follows its colon."""
     return [(name.lower(), more) for part in command for _, name, more in _PLACEHOLDER.findall(part) if name]
 
 
 def filled(command: Sequence[str], values: Mapping[str, Any]) -> list[str]:
-    """An option that is a list, and is a whole argument, becomes several. Unknown names stay as they are."""
+    """The command with values in its placeholders. Unknown names stay as they are.
+
+    An option that is a list, and is a whole argument, becomes several.
+    """
 
     def text(found: re.Match[str]) -> str:
         name = (found[2] or "").lower()

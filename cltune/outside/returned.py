@@ -49,7 +49,7 @@ def _plain(value: Any) -> Any:
 
 
 def _matrix(rows: Any, name: str) -> Matrix:
-    """Its lower triangle. What stands above the diagonal is never read."""
+    """A matrix's lower triangle. What stands above the diagonal is never read."""
     layout = "Row t must hold the accuracy on tasks 1 to t, or on all tasks, after task t."
     if not isinstance(rows, list) or not rows or not all(isinstance(row, list) for row in rows):
         raise CltuneError(f"{name!r} must be a matrix, as a list of rows. {layout}")

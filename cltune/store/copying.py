@@ -19,7 +19,9 @@ from cltune.support.files import remove_partials
 
 @dataclass
 class Copied:
-    """differing: of the runs that both had, by how many points each that differs does so in its FAA.
+    """What a merge did.
+
+    differing: of the runs that both had, by how many points each that differs does so in its FAA.
     revisions: each that was added, with its number in the source.
     """
 
@@ -37,7 +39,7 @@ class _Revision:
 
 
 def merge(source: Store, target: Store, names: Sequence[str] = ()) -> Copied:
-    """The named studies with their runs, or else everything. One transaction, which only reads `source`."""
+    """Copies the named studies with their runs, or else everything, in one transaction."""
     wanted = list(dict.fromkeys(names)) or [study.name for study in source.latest_studies()]
     with ExitStack() as locks:
         for name in sorted(wanted):
@@ -67,7 +69,7 @@ def merge(source: Store, target: Store, names: Sequence[str] = ()) -> Copied:
 
 
 def pack(source: Store, names: Sequence[str], file: Path) -> Copied:
-    """A packed file is a database with these studies alone. It appears whole or not at all."""
+    """Writes a database with these studies alone. It appears whole or not at all."""
     for name in names:
         source.study(name)
     if file.exists():
@@ -132,7 +134,7 @@ def _further(own: _Revision, other: _Revision) -> _Revision:
 
 
 def _copy_runs(rows: list[dict[str, Any]], db: Connection, copied: Copied) -> None:
-    """As everywhere, the first result stands, unless it is a failure or from before a correction."""
+    """Copies runs. The first result stands, unless it is a failure or from before a correction."""
     query = select(runs).where(runs.c.key.in_([row["key"] for row in rows]))
     present = {row["key"]: dict(row) for row in db.execute(query).mappings()}
     replacing, added = [], []

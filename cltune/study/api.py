@@ -90,7 +90,7 @@ def analyse(
     margin: float | None = None,
     against: str | None = None,
 ) -> "Analysis":
-    """The same for a table with a row for each run. The arguments are the flags of `cltune import`."""
+    """The verdicts, answers and figures of a table of runs. The arguments are the flags of `import`."""
     from cltune.analysis.notebook import Analysis
     from cltune.importing.columns import Layout
     from cltune.importing.files import numbered

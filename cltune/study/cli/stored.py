@@ -75,7 +75,7 @@ def rename(arguments: Namespace) -> None:
         keeping.rename(store, arguments.name, new)
         imported = store.study(new).imported is not None
     advice = " Change `name` in its study file too, or the next `run` stores the old name again."
-    print(f"{arguments.name} is now {new}.{advice * (not imported)}")
+    print(f"{arguments.name} is now {new}.{'' if imported else advice}")
 
 
 def remove(arguments: Namespace) -> None:
@@ -85,7 +85,7 @@ def remove(arguments: Namespace) -> None:
     name = arguments.name
     with _opened(arguments, writing=True) as store, store.coordinating(name):
         own, shared = keeping.own_runs(store, name)
-        kept = f" {len(shared):,} more stay, as another study uses them." * bool(shared)
+        kept = f" {len(shared):,} more stay, as another study uses them." if shared else ""
         _confirm(
             f"This removes {name} for good: {len(store.revisions(name))} revision(s) and {len(own):,} runs."
             + kept,

@@ -47,7 +47,7 @@ def read_trainer(given: Mapping[str, Any], folder: Path, code: Catalogue, unused
     )
     if name is not None and command is not None:
         raise OptionError("trainer.command", "cannot go with trainer.name. Give one of them.")
-    for key in options.keys() & {"seed", "order"}:
+    if key := min(options.keys() & {"seed", "order"}, default=None):
         raise OptionError(
             f"trainer.{key}", f"is given by cltune. List the values as {key}s = […] at the top of the file."
         )
@@ -81,7 +81,9 @@ def _function_options(
 ) -> dict[str, Any]:
     if missing := [name for name in ("seed", "order") if not accepts(function.factory, name)]:
         raise OptionError("trainer.name", f"{function.name} must take the argument {missing[0]!r}.")
-    for name in sorted({"name", "command", "depends", "timeout"} & options_of(function.factory).keys()):
+    if name := min(
+        {"name", "command", "depends", "timeout"} & options_of(function.factory).keys(), default=None
+    ):
         raise OptionError(
             "trainer.name",
             f"{function.name} would never get its {name!r}, as trainer.{name} is cltune's. Rename it.",
@@ -102,7 +104,10 @@ def _function_options(
 
 @cache
 def _without_draw(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Its other arguments. Only annotations are checked: a script's `alpha=1` does not mean whole numbers."""
+    """A stand-in with the function's other arguments.
+
+    Only annotations are checked: a script's `alpha=1` does not mean whole numbers.
+    """
 
     def stand_in() -> None: ...
 
@@ -133,7 +138,7 @@ def _command_options(
     command: tuple[str, ...], given: dict[str, Any], unused: dict[str, str]
 ) -> dict[str, Any]:
     wanted = placeholders(command)
-    for key in given.keys() & set(OWN):
+    if key := min(given.keys() & set(OWN), default=None):
         raise OptionError(f"trainer.{key}", f"cltune fills in {{{key}}} itself. Rename this option.")
     for name, more in wanted:
         if name not in given and name not in OWN:
@@ -177,7 +182,9 @@ def _named_files(arguments: tuple[str, ...], folder: Path) -> Iterator[Path]:
         is_code = text.lower().endswith(_CODE) or (
             not before and "/" in text and not Path(text).is_absolute()
         )
-        for name in module or [text] * is_code:
+        if not module and not is_code:
+            continue
+        for name in module or [text]:
             if os.path.isfile(path := folder / name):  # noqa: PTH113  (it does not raise for a name that is too long)
                 yield from _imported(
                     path.resolve(), folder if module else path.resolve().parent, by_content(path)
@@ -209,5 +216,5 @@ def _dependencies(patterns: tuple[str, ...], folder: Path) -> Iterator[Path]:
 
 
 def forget_files() -> None:
-    """What a script imports may have changed since this process last looked."""
+    """Forgets what scripts import, which may have changed since this process last looked."""
     _imported.cache_clear()
