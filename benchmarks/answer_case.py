@@ -13,7 +13,7 @@ from measuring import Figure, Setup
 from study_cases import EXAMPLE, example_overrides, plain_sample, specs_of
 
 if TYPE_CHECKING:
-    from cltune.analysis.stats.verdicts import Comparison
+    from cltune.analysis.stats.comparisons import Comparison
 
 POWER = 0.8
 
@@ -34,7 +34,7 @@ def fixed_draws(found: "Comparison") -> int:
 def time_to_answer(setup: Setup) -> Iterator[Figure]:
     """The plain loop trains the whole grid, and then each arm's winner a fixed number of times."""
     # Here, so that the cases for a GPU need none of the study's libraries.
-    from cltune.analysis.stats.verdicts import comparisons
+    from cltune.analysis.study import StudyAnalysis
     from cltune.study.api import load_results
 
     overrides = example_overrides(setup)
@@ -47,7 +47,7 @@ def time_to_answer(setup: Setup) -> Iterator[Figure]:
         subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
         ours = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
         results = load_results("fashion-er", folder)
-        planned, stages = comparisons(results), results.runs["stage"]
+        planned, stages = StudyAnalysis(results).comparisons, results.runs["stage"]
     decided = [found for found in planned if found.judgement.verdict != "undecided"]
     draws, grid = max(map(fixed_draws, decided), default=0), specs_of(EXAMPLE, overrides)
     plain_runs = len(grid) + draws * results.runs["arm"].nunique()

@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import DRAW, count_status
+from cltune.analysis.rows import DRAW, count_status
 from cltune.analysis.stats.intervals import crossed_estimate, full_block
 
 FOLDER = Path(__file__).parents[1] / "studies" / "results"

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 from verdict_errors import is_false
 
-from cltune.analysis.stats.verdicts import comparisons
-from cltune.results.study import DRAW_BLOCK
+from cltune.analysis.study import StudyAnalysis
+from cltune.results.verdict_plan import DRAW_BLOCK
 from cltune.spec import RunSpec
 from cltune.study.api import load_results
 from cltune.study.config.definition import load_study
@@ -41,7 +41,7 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "cltune.study"], cwd=folder, check=True)
         print(f"The study took {time.perf_counter() - start:.0f} s.\n", flush=True)
         results = load_results("digits", f"{folder}/storage")
-        judged = comparisons(results)
+        judged = StudyAnalysis(results).comparisons
     chosen = {arm.name: arm.winner for found in judged for arm in found.arms}
     further = scores({arm.name: arm.grid[chosen[arm.name] or 0].spec for arm in load_study().arms}, draws)
     print(f"| Comparison | Verdict | Draws | Difference | Interval | {draws} further draws | Agrees |")

@@ -1,5 +1,6 @@
 """Which order of the classes a study's `order` stands for."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from json import loads
@@ -42,3 +43,11 @@ def _listed(classes: list[str], names: list[str]) -> list[int]:
     if unknown := [name for name in names if name not in classes and not name.isdigit()]:
         cause = f"there is no class {unknown[0]!r}. {suggest(unknown[0], classes)}"
     raise OptionError("orders", cause)
+
+
+def orders_in_existence(class_order: list[list[str]]) -> float:
+    """The ways to deal these classes into such tasks. Tasks that share classes permute pixels instead."""
+    classes = [name for task in class_order for name in task]
+    if len(set(classes)) < len(classes):
+        return math.inf
+    return math.factorial(len(classes)) // math.prod(math.factorial(len(task)) for task in class_order)

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from cltune import registry
 from cltune.errors import OptionError
@@ -186,6 +186,12 @@ class RunSpec:
     schedule: tuple[Pairs, ...] = ()
     until: int | None = None
     first: Pairs = ()
+    built_in: ClassVar[bool] = True
+
+    @property
+    def has_data(self) -> bool:
+        """Whether it names its data, which an outside trainer need not."""
+        return bool(self.data.name)
 
     @property
     def tasks(self) -> int:
@@ -265,7 +271,7 @@ class RunSpec:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class OutsideTrainer:
     """The keys of [trainer]: a function or a command, and the options that it is given.
 
     folder: where it runs. files: those that stand for its code, each with a hash of its content.
@@ -286,10 +292,13 @@ class OutsideSpec(RunSpec):
     they say which benchmark it claims to use.
     """
 
-    trainer: Trainer
+    trainer: OutsideTrainer
+    built_in = False
 
     @classmethod
-    def of(cls, trainer: Trainer, data: Component | None = None, split: Split | None = None) -> "OutsideSpec":
+    def of(
+        cls, trainer: OutsideTrainer, data: Component | None = None, split: Split | None = None
+    ) -> "OutsideSpec":
         unset = Component("", "")
         return cls(data or unset, "", split or Split(), unset, unset, unset, Train(), (), trainer=trainer)
 
@@ -299,9 +308,7 @@ class OutsideSpec(RunSpec):
             "trainer": trainer.function.identity()[0] if trainer.function else trainer.command,
             "files": trainer.keyed_as,
             "options": {name: by_content(value) for name, value in trainer.options},
-            "benchmark": [self.fingerprint, self.split.scenario, self.split.tasks]
-            if self.data.name
-            else None,
+            "benchmark": [self.fingerprint, self.split.scenario, self.split.tasks] if self.has_data else None,
             "seed": self.seed,
             "order": self.order,
         }
@@ -311,6 +318,11 @@ class OutsideSpec(RunSpec):
         called = {"name": trainer.function.name} if trainer.function else {"command": trainer.command}
         settings = {f"trainer.{name}": value for name, value in (called | dict(trainer.options)).items()}
         return json.loads(json.dumps(settings, default=str))
+
+
+def is_built_in(settings: Mapping[str, Any]) -> bool:
+    """`RunSpec.built_in`, for settings as they are stored."""
+    return "weighting.name" in settings and "method.name" in settings
 
 
 def order_text(order: Order) -> str:

@@ -2,6 +2,9 @@
 
 import ast
 import sys
+from collections import Counter
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,10 +13,12 @@ import cltune
 
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
-SUPPORT = "files downloads notices randomness coercion"
-RESULTS = "conditions scores ranking records study"
+SUPPORT = "files downloads notices randomness coercion text quiet"
+RESULTS = "stages conditions scores ranking records verdict_plan study labels"
 TRAINING = "kernels models data weighting methods engine"
-ANALYSIS = "arms groups samples stats escaping labels wording figures tables sentences report export notebook"
+ANALYSIS = (
+    "rows arms groups samples stats study escaping wording figures tables sentences report export notebook"
+)
 STUDY = "config search workers view running api cli __main__"
 LAYERS = [
     *["errors", "moved", "options"],
@@ -46,6 +51,7 @@ def imports(node, in_functions):
     return set().union(*(imports(child, in_functions) for child in ast.iter_child_nodes(node)))
 
 
+@cache
 def imports_of(layer, in_functions=True):
     """The layers and the libraries that a layer names."""
     path = layer.replace(".", "/")
@@ -56,9 +62,27 @@ def imports_of(layer, in_functions=True):
     return layers - {layer, "__version__"}, libraries
 
 
+@cache
 def libraries_reached(layer, in_functions=True):
     layers, libraries = imports_of(layer, in_functions)
     return libraries.union(*(libraries_reached(other, in_functions) for other in layers))
+
+
+def test_no_modules_import_each_other():
+    """Not even inside a function, or for type checkers alone."""
+    files = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {}
+    for module, path in files.items():
+        names = imports(ast.parse(path.read_bytes()), in_functions=True)
+        graph[module] = (names | {name.rpartition(".")[0] for name in names}) & files.keys()
+    assert len(list(TopologicalSorter(graph).static_order())) == len(files)
+
+
+def test_no_folder_is_crowded():
+    assert max(Counter(path.parent for path in PACKAGE.rglob("[!_]*.py")).values()) <= 16
 
 
 def test_every_layer_has_a_place():

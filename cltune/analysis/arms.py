@@ -1,59 +1,22 @@
 """One arm in one group: its trials, the one chosen on validation data, and the runs that speak for it."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cltune.analysis.rows import DRAW, Level, comparable, finished, is_weight, level
 from cltune.results.ranking import best_first, ranking_value
 from cltune.results.scores import COLUMNS, score_of, validation_column
+from cltune.results.stages import DRAWN, TRIED
 from cltune.results.study import ArmInfo
+from cltune.results.verdict_plan import DRAW_BLOCK
 
-DRAW = ["seed", "order"]
-Level = float | str
-
-
-def level(value: Any) -> Level:
-    """A setting as something to group and sort by: 1 and 1.0 are one level, and an unset key is one too."""
-    if isinstance(value, bool | np.bool_):
-        return str(bool(value)).lower()
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(f'"{item}"' if isinstance(item, str) else str(item) for item in value) + "]"
-    if pd.isna(value):
-        return "none"
-    return float(value) if isinstance(value, Real) else str(value)
-
-
-def in_order(levels: Iterable[Level]) -> list[Level]:
-    """The distinct levels: words as they came, then numbers ascending."""
-    distinct = list(dict.fromkeys(levels))
-    words: list[Level] = [value for value in distinct if isinstance(value, str)]
-    return words + sorted(value for value in distinct if not isinstance(value, str))
-
-
-def is_weight(key: str) -> bool:
-    return key.startswith("lambda.")
-
-
-def finished(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows with scores. Diverged runs are among them, at chance."""
-    return rows[rows["status"].isin(("complete", "diverged"))]
-
-
-def comparable(rows: pd.DataFrame, column: str) -> pd.Series:
-    """Scores by seed and order. Chance would flatter a change in accuracy, so there it counts as worst."""
-    score, values = score_of(column), rows.set_index(DRAW)[column]
-    diverged = (rows["status"] == "diverged").to_numpy()
-    return values.mask(diverged, -100.0 * score.direction) if score.kind == "change" else values
-
-
-def count_status(rows: pd.DataFrame, status: str) -> int:
-    return int((rows["status"] == status).sum())
+_RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize", "data.features")
+_UNDER_STUDY = ("method.name", "train.ema", "train.eval_every", "train.eval_ahead")
 
 
 def _draw_effects(rows: pd.DataFrame, column: str) -> np.ndarray:
@@ -72,11 +35,13 @@ def _draw_effects(rows: pd.DataFrame, column: str) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class ArmRuns:
-    """index: its place in the study, which fixes its colour.
+    """An arm with its runs on one benchmark.
+
+    index: its place in the study, which fixes its colour.
     rows: its rows of `StudyResults.runs`, with each searched key as a `Level`.
     score: the column that is reported, which is a test score except in the dashboard.
     on_test: it has no validation scores, so its `val_` columns hold the test scores.
-    ragged: it is from a table whose gaps are accidents, and do not mark settings that were dropped.
+    ragged, winners, labels: as in `StudyResults`.
     """
 
     info: ArmInfo
@@ -85,6 +50,8 @@ class ArmRuns:
     score: str
     on_test: bool = False
     ragged: bool = False
+    winners: tuple[int, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -96,7 +63,7 @@ class ArmRuns:
 
     @property
     def weights(self) -> list[str]:
-        """The keys that may be loss weights. Of another trainer's, that is any that takes amounts."""
+        """The keys that may be loss weights. Of an outside trainer's, that is any that takes amounts."""
         if self.info.built_in:
             return list(filter(is_weight, self.keys))
         return [k for k in self.keys if all(not isinstance(v, str) and v >= 0 for v in self.trials[k])]
@@ -109,8 +76,8 @@ class ArmRuns:
     def learns_weights(self) -> bool:
         return self.info.settings.get("weighting.name", "fixed") != "fixed"
 
-    def stage(self, name: str) -> pd.DataFrame:
-        return self.rows[self.rows["stage"] == name]
+    def stage(self, *names: str) -> pd.DataFrame:
+        return self.rows[self.rows["stage"].isin(names)]
 
     @cached_property
     def search(self) -> pd.DataFrame:
@@ -132,12 +99,18 @@ class ArmRuns:
         )
 
     @cached_property
+    def uneven(self) -> bool:
+        """Whether some trials were given fewer draws than others, for being behind."""
+        return not self.ragged and self.search.groupby("trial").size().nunique() > 1
+
+    @cached_property
     def ranking(self) -> pd.DataFrame:
-        """The trials that may win, best on validation data first, ties in trial order."""
+        """The winner, and then the other trials that could have won, best on validation data first."""
         trials = self.trials
         enough = 2 * trials["runs"] > trials["runs"].max() if self.ragged else trials["whole"]
-        trials = trials[enough] if enough.any() else trials
-        return trials.loc[best_first(self.objective, self.values(self.objective)[trials.index].to_dict())]
+        able = trials.index[enough] if enough.any() else trials.index
+        ranked = best_first(self.objective, self.values(self.objective)[able].to_dict())
+        return trials.loc[list(dict.fromkeys([*trials.index.intersection(self.winners), *ranked]))]
 
     def values(self, score: str) -> pd.Series:
         """By trial, what it is ranked by, from validation data."""
@@ -152,8 +125,17 @@ class ArmRuns:
 
     @cached_property
     def compared(self) -> pd.DataFrame:
-        """The trials that can be set beside the winner. In a race, each has the draws that it got."""
-        return self.trials if self.info.sampler == "race" else self.ranking
+        """The trials that can be set beside the winner, each on the draws that it was given."""
+        return self.trials if self.uneven else self.ranking
+
+    def behind(self, score: str) -> pd.Series:
+        """By trial, how far it is behind the winner on validation data, on the draws that both have."""
+        column, runs = validation_column(score), finished(self.search)
+        pairs = zip(runs["status"], runs[column], strict=True)
+        runs = runs.assign(merit=[ranking_value(column, [pair]) for pair in pairs])
+        table = score_of(score).direction * runs.pivot_table("merit", DRAW, "trial")
+        table = table.reindex(columns=self.trials.index)
+        return table.rsub(table[self.winner], axis=0).mean()
 
     def losses(self, trial: int, column: str) -> pd.Series:
         """By seed and order, the points by which a trial's runs are worse than the winner's."""
@@ -164,6 +146,16 @@ class ArmRuns:
     @cached_property
     def winner(self) -> int | None:
         return None if self.ranking.empty else int(self.ranking.index[0])
+
+    @cached_property
+    def resources(self) -> dict[str, Level]:
+        """What it was given beside its method and weights, such as epochs, as set or as tuned."""
+        tuned = dict.fromkeys(self.keys, "tuned") if self.winner is None else self.setting(self.winner)
+        given = self.info.settings | tuned
+        if not self.info.built_in:
+            return {key: level(value) for key, value in given.items() if self.info.is_budget(key)}
+        given = {"method.buffer": None} | given
+        return {k: level(v) for k, v in given.items() if k.startswith(_RESOURCES) and k not in _UNDER_STUDY}
 
     def setting(self, trial: int) -> dict[str, Level]:
         return {key: level(self.trials.at[trial, key]) for key in self.keys}
@@ -182,14 +174,20 @@ class ArmRuns:
 
     @property
     def without_draws(self) -> pd.DataFrame:
-        """For rates of divergence, which a verdict's many draws would water down."""
-        return self.rows[self.rows["stage"] != "verdict"]
+        """The rows for rates of divergence, which a verdict's many draws would water down."""
+        return self.rows[~self.rows["stage"].isin(DRAWN)]
 
     @cached_property
     def draws(self) -> pd.DataFrame:
         return self.fresh("verdict")
 
-    @property
+    @cached_property
+    def drawn(self) -> pd.DataFrame:
+        """Its draws in their own order, up to the first that has no score."""
+        rows = finished(self.draws).drop_duplicates("seed").sort_values("seed")
+        return rows[rows["seed"].to_numpy() % DRAW_BLOCK == np.arange(len(rows))]
+
+    @cached_property
     def has_draws(self) -> bool:
         return bool((self.headline["stage"] == "verdict").any())
 
@@ -202,11 +200,11 @@ class ArmRuns:
     def seconds_per_draw(self) -> float:
         """What scoring the choice on one more draw takes. A choice that belongs to an order is made again."""
         again = self.info.protocol in ("first-k", "per-task")
-        rows = self.rows[self.rows["stage"].isin(("tuning", "final"))] if again else self.chosen_runs
+        rows = self.stage("tuning", "final") if again else self.chosen_runs
         return float(rows["cost_seconds"].sum()) / len(self.chosen_runs)
 
     def fresh(self, stage: str) -> pd.DataFrame:
-        """Without any that are of another setting than the winner."""
+        """A stage's runs, without any that are of another setting than the winner."""
         rows = self.stage(stage)
         if self.winner is not None:
             for key, value in self.setting(self.winner).items():
@@ -222,7 +220,7 @@ class ArmRuns:
         """The finished runs behind the arm's headline figure."""
         return finished(self.confirmation if self.confirmed else self.chosen_runs)
 
-    @property
+    @cached_property
     def headline_score(self) -> float:
         return float(self.headline[self.score].mean())
 
@@ -243,9 +241,9 @@ class ArmRuns:
 
     @property
     def search_scores(self) -> dict[str, float]:
-        """At the default setting, over all trials, and at the trial that is worst on validation data."""
+        """The score at the default setting, over all trials, and at the worst trial on validation data."""
         scores = self.ranking[self.score]
-        if self.info.sampler == "race":  # only the best were given the winner's draws
+        if self.uneven:  # only the best were given the winner's draws
             scores = scores.where(scores.index == self.default_trial)
             return {"default": scores.max(), "average": math.nan, "worst": math.nan}
         worst = scores.iloc[-1] if len(scores) else math.nan
@@ -254,7 +252,7 @@ class ArmRuns:
     @cached_property
     def budget(self) -> int:
         """The configurations that it tried. Restricted protocols try theirs again for each order."""
-        rows = self.rows[self.rows["stage"].isin(("search", "pruned", "tuning"))]
+        rows = self.stage(*TRIED)
         if not self.keys or rows.empty:
             return int(not self.keys)
         if self.info.protocol == "per-task":

@@ -23,7 +23,7 @@ _LATEX = {
     "×": r"$\times$",
     "–": "--",
     "−": "$-$",
-    **{mark: rf"$^\{name}$" for mark, name in (("†", "dagger"), ("‡", "ddagger"), ("§", "S"))},
+    **{mark: rf"$^\{name}$" for mark, name in (("†", "dagger"), ("‡", "ddagger"), ("§", "S"), ("°", "circ"))},
     "ß": r"\ss{}",
     "ø": r"\o{}",
 }
@@ -59,7 +59,7 @@ def as_csv(frame: "pd.DataFrame") -> str:
 
 def for_latex(text: str) -> str:
     """ASCII that compiles with no package. A character that the default font lacks becomes U+XXXX."""
-    if re.fullmatch(r"-\d+\.\d+( ± \d+\.\d+)?[†‡§]*", text):
+    if re.fullmatch(r"-\d+\.\d+( ± \d+\.\d+)?[°†‡§]*", text):
         text = "−" + text[1:]
     spelt = for_terminal(unicodedata.normalize("NFC", text))
     return "".join(map(_latex_character, re.sub("-(?=-)", "-\0", spelt))).replace("\0", "{}")

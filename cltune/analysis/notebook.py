@@ -9,78 +9,66 @@ import plotly.graph_objects as go
 
 from cltune.analysis import export
 from cltune.analysis.figures.canvas import hover
-from cltune.analysis.groups import group_arms
-from cltune.analysis.labels import relabelled
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
 from cltune.analysis.report.terminal import comparison_text
-from cltune.analysis.samples import Samples
 from cltune.analysis.sentences.across import across
 from cltune.analysis.sentences.answers import answers
 from cltune.analysis.sentences.cautions import study_cautions
 from cltune.analysis.sentences.verdicts import COLUMNS, sentence, verdict_notes
-from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import overview_table
 from cltune.analysis.wording import group_title
 from cltune.results.conditions import CONDITION, condition_text
-from cltune.results.study import StudyResults
 
 
 class Analysis:
     """What `cltune.analyse` and `cltune.load_study` return. Each part is worked out when first asked for."""
 
-    def __init__(self, results: StudyResults) -> None:
-        self._results = results
+    def __init__(self, analysis: StudyAnalysis) -> None:
+        self._analysis = analysis
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        return export.finished_runs(self._results)
+        return export.finished_runs(self._analysis)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return export.summary(self._results)
+        return export.summary(self._analysis)
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
-        """Empty for a study that was run without [verdict]."""
-        results = self._results
+        """The verdicts. Empty for a study that was run without [verdict] or `confirm`."""
         return (
-            export.verdicts(results) if results.verdict or results.imported else pd.DataFrame(columns=COLUMNS)
+            export.verdicts(self._analysis) if self._analysis.has_verdicts else pd.DataFrame(columns=COLUMNS)
         )
 
     @cached_property
     def answers(self) -> pd.DataFrame:
-        """Those about all conditions come last, with no benchmark or condition."""
-        results, samples, groups = self._results, Samples(self._results), group_arms(self._results)
+        """Each arm's answers. Those about all conditions come last, with no benchmark or condition."""
         rows: list[tuple[str, ...]] = [
             (arm.name, group.benchmark, question, answer, condition_text(group.condition))
-            for group in groups
+            for group in self._analysis.groups
             for arm in group.ranked
-            for question, answer in answers(arm, results.margin, samples).items()
+            for question, answer in answers(arm, self._analysis).items()
         ]
         rows += [(arm, "", *said, "") for arm, *said in self._across]
         table = pd.DataFrame(rows, columns=["arm", "benchmark", "question", "answer", CONDITION])
-        return table if results.has_conditions else table.drop(columns=CONDITION)
+        return table if self._analysis.results.has_conditions else table.drop(columns=CONDITION)
 
     @cached_property
     def _across(self) -> list[tuple[str, str, str]]:
-        results = self._results
-        return (
-            across(group_arms(results), comparisons(results), results.margin)
-            if results.has_conditions
-            else []
-        )
+        return across(self._analysis)
 
     @cached_property
     def cautions(self) -> list[str]:
-        return study_cautions(group_arms(self._results))
+        return study_cautions(self._analysis.groups)
 
     @cached_property
     def figures(self) -> dict[str, go.Figure]:
-        """By the names in the report, each with its caption below it."""
+        """The figures by their names in the report, each with its caption below it."""
         found = {}
-        with relabelled(self._results) as shown:
-            content = chapters(shown)
+        content = chapters(self._analysis.labelled)
         for figure in (figure for chapter in content for figure in chapter.figures):
             spec, caption = figure.for_screen(), hover(figure.caption, 95)
             room = 75 + 15 * (caption.count("<br>") + 1)
@@ -93,18 +81,18 @@ class Analysis:
 
     def report(self, folder: str | Path = "report") -> Path:
         """Writes the HTML report, and returns its path."""
-        return write_report(self._results, Path(folder).expanduser())
+        return write_report(self._analysis, Path(folder).expanduser())
 
     def __repr__(self) -> str:
-        return comparison_text(self._results)
+        return comparison_text(self._analysis)
 
     def _repr_html_(self) -> str:
-        results, judged = self._results, comparisons(self._results)
+        results, judged = self._analysis.results, self._analysis.comparisons
         parts = [f"<h3>{escape(results.name)}</h3>", _bullets([sentence(found, results) for found in judged])]
         parts.append(
-            f"<p>{escape(' '.join([*verdict_notes(judged, results), *(results.imported or ())]))}</p>"
+            f"<p>{escape(' '.join([*verdict_notes(self._analysis), *(results.imported or ())]))}</p>"
         )
-        for group in group_arms(results):
+        for group in self._analysis.groups:
             table = overview_table(group)
             parts += [
                 f"<h4>{escape(group_title(group))}</h4>",
@@ -113,7 +101,7 @@ class Analysis:
             said = self.answers[self.answers["benchmark"] == group.benchmark]
             said = said[said[CONDITION] == condition_text(group.condition)] if group.condition else said
             parts.append(_bullets([f"{row.arm}: {row.question} {row.answer}" for row in said.itertuples()]))
-        parts += [_bullets([" ".join(said).strip() for said in self._across])] * results.has_conditions
+        parts.append(_bullets([" ".join(said).strip() for said in self._across]))
         return "\n".join([*parts, _bullets([f"Caution: {text}" for text in self.cautions])])
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, finished
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.rows import finished
 from cltune.results.records import RunRecord
 from cltune.results.study import StudyResults
 

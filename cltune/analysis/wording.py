@@ -6,20 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, Level, in_order, level
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group, unlike
-from cltune.analysis.labels import KEY_LABELS
-from cltune.results.conditions import OUTSIDE_RESOURCES, Condition, level_text
+from cltune.analysis.rows import Level, in_order, level
+from cltune.results.conditions import level_text
+from cltune.results.scores import score_of
 
 ABSENT = "–"
 _ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
 
 
-def key_name(key: str) -> str:
-    """Also for a source of variance, such as "lambda.replay × seed"."""
-    return " × ".join(
-        KEY_LABELS.get().get(part) or re.sub(r"^lambda\.", "λ ", part) for part in key.split(" × ")
-    )
+Labels = Mapping[str, str]
+
+
+def key_name(key: str, labels: Labels) -> str:
+    """The name to show for a key, or for a source of variance such as "lambda.replay × seed"."""
+    return " × ".join(labels.get(part) or re.sub(r"^lambda\.", "λ ", part) for part in key.split(" × "))
 
 
 def value_text(value: Level) -> str:
@@ -29,8 +31,8 @@ def value_text(value: Level) -> str:
     return f"{value:.8g}" if float(f"{value:.8g}") == value else f"{value:.4g}"
 
 
-def setting_text(setting: Mapping[str, Level]) -> str:
-    return ", ".join(f"{key_name(key)} = {value_text(value)}" for key, value in setting.items())
+def setting_text(setting: Mapping[str, Level], labels: Labels) -> str:
+    return ", ".join(f"{key_name(key, labels)} = {value_text(value)}" for key, value in setting.items())
 
 
 def choice(arm: ArmRuns) -> str:
@@ -41,7 +43,7 @@ def choice(arm: ArmRuns) -> str:
     if arm.info.protocol == "per-task":
         return "anew at each task"
     chosen = {key: " or ".join(map(value_text, in_order(arm.headline[key]))) for key in arm.keys}
-    return setting_text(chosen) + ", chosen on test data" * arm.on_test
+    return setting_text(chosen, arm.labels) + (", chosen on test data" if arm.on_test else "")
 
 
 def chosen_on(arms: Iterable[ArmRuns]) -> str:
@@ -60,17 +62,18 @@ def benchmark_text(benchmark: str, task_identity: bool | None) -> str:
     return f"{benchmark}; task identity {given} at test time"
 
 
-def level_name(value: object) -> str:
-    return KEY_LABELS.get().get(text := level_text(value), text)
+def level_name(value: object, labels: Labels) -> str:
+    return labels.get(text := level_text(value), text)
 
 
-def condition_name(condition: Condition) -> str:
-    return ", ".join(f"{key_name(axis)} = {level_name(value)}" for axis, value in condition.items())
+def condition_name(arm: ArmRuns) -> str:
+    levels = {axis: level_name(value, arm.labels) for axis, value in arm.info.condition.items()}
+    return setting_text(levels, arm.labels)
 
 
 def group_title(group: Group) -> str:
     benchmark = benchmark_text(group.benchmark, group.task_identity)
-    return f"{condition_name(group.condition)}: {benchmark}" if group.condition else benchmark
+    return f"{condition_name(group.arms[0])}: {benchmark}" if group.condition else benchmark
 
 
 def unlike_text(arms: Sequence[ArmRuns]) -> str:
@@ -85,12 +88,16 @@ def unlike_text(arms: Sequence[ArmRuns]) -> str:
 def held_text(arms: Sequence[ArmRuns], benchmark: str) -> str:
     """What a figure of these arms does not vary, so that two figures can be told apart."""
     condition, differing = arms[0].info.condition, unlike(arms)
-    held = [*filter(None, [condition_name(condition)]), benchmark]
+    held = [*filter(None, [condition_name(arms[0])]), benchmark]
     for key, value in arms[0].info.settings.items():
-        named = key in _ALWAYS_NAMED or (not arms[0].info.built_in and OUTSIDE_RESOURCES.search(key))
+        named = key in _ALWAYS_NAMED or (not arms[0].info.built_in and arms[0].info.is_budget(key))
         if named and key not in (*differing, *condition) and not any(key in arm.keys for arm in arms):
-            held.append(setting_text({key: level(value)}))
+            held.append(setting_text({key: level(value)}, arms[0].labels))
     return f"Held fixed: {'; '.join(held)}."
+
+
+def diverged_as(score: str) -> str:
+    return "at chance" if score_of(score).kind == "accuracy" else "as 100 points lost"
 
 
 def number(value: float, form: str = ".2f") -> str:
@@ -112,9 +119,13 @@ def counted(count: float, noun: str) -> str:
 
 
 def span(counts: Sequence[int], noun: str) -> str:
-    return f"{min(counts):,} to " * (min(counts) < max(counts)) + counted(max(counts), noun)
+    return (f"{min(counts):,} to " if min(counts) < max(counts) else "") + counted(max(counts), noun)
 
 
 def listed(words: Iterable[str]) -> str:
     *rest, last = words
     return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]

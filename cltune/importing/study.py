@@ -12,7 +12,8 @@ from cltune.errors import CltuneError, suggest
 from cltune.importing.runs import Runs, varying
 from cltune.results.records import Outcome, RunRecord
 from cltune.results.scores import SCORES
-from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults, VerdictPlan
+from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults
+from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.loading import joined
 from cltune.store.rows import StudyRow, TrialRow

@@ -1,9 +1,10 @@
 """A condition is what arms are tuned and compared within, such as one data set at one buffer size."""
 
 import json
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
+
+from cltune.options import bare
 
 # By axis, which is a key or a named group of keys: the key's value, or the name of one of the group's levels.
 Condition = Mapping[str, Any]
@@ -11,18 +12,23 @@ Condition = Mapping[str, Any]
 CONDITION = "condition"
 # The most arms × conditions.
 MAX_CELLS = 1000
-# Options of another trainer that, by their names, set a budget or a benchmark.
-OUTSIDE_RESOURCES = re.compile("(?i)epoch|buffer|mem(ory)?_?size|data_?set|backbone|tasks|scenario")
-_BUDGETS = ("method.buffer", "train.epochs", "train.steps")
-_BENCHMARK = ("name", "root", "scenario", "tasks", "per_class", "imbalance", "blurry", "permute")
+_BUDGETS = {
+    "train.steps",
+    "data.name",
+    "data.root",
+    "data.per_class",
+    "data.imbalance",
+    "data.blurry",
+    "data.permute",
+}
+# What the field's trainers call their budgets and benchmarks. A study declares any others.
+_USUAL = {"buffer", "buffersize", "memsize", "memorysize", "epochs", "nepochs", "numepochs", "trainepochs"}
+_USUAL |= {"dataset", "backbone", "scenario", "tasks", "ntasks", "numtasks"}
 
 
-def is_budget_or_data(key: str) -> bool:
-    """Tuning such a key only finds the easiest problem."""
-    section, _, name = key.partition(".")
-    if section == "trainer":
-        return bool(OUTSIDE_RESOURCES.search(name))
-    return key in _BUDGETS or (section == "data" and name in _BENCHMARK)
+def is_budget(key: str, declared: Collection[str] = ()) -> bool:
+    """Whether the key sets a budget or the benchmark, so that tuning it only finds the easiest problem."""
+    return key.lower() in declared or key in _BUDGETS or bare(key.rpartition(".")[2]) in _USUAL
 
 
 def level_text(value: Any) -> str:
@@ -36,7 +42,7 @@ def condition_text(condition: Condition) -> str:
 
 
 def condition_cells(condition: Condition) -> dict[str, Any]:
-    """What names it in a row of a table. Lists are JSON text."""
+    """The cells that name it in a row of a table. Lists are JSON text."""
     axes = {
         f"{CONDITION}.{axis}": level_text(value) if isinstance(value, list) else value
         for axis, value in condition.items()
@@ -45,7 +51,7 @@ def condition_cells(condition: Condition) -> dict[str, Any]:
 
 
 def name_under(contender: str, condition: Condition) -> str:
-    """Each contender is an arm of its own under each condition, and is stored by this name."""
+    """The name of the arm that a contender is under one condition."""
     return f"{contender} [{condition_text(condition)}]" if condition else contender
 
 

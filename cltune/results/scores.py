@@ -1,5 +1,6 @@
 """The one table of scores. A new entry is stored, exported, reported and offered as an objective."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -60,3 +61,8 @@ def split_name(score: str) -> str:
     """The name with the data that it is measured on, such as "test FAA"."""
     data = "validation " if score.startswith("val_") else "" if score in COSTS else "test "
     return data + score_name(score)
+
+
+def directions(objectives: Sequence[str]) -> list[Literal["minimize", "maximize"]]:
+    """Their directions, as Optuna names them."""
+    return ["maximize" if SCORES[name].direction > 0 else "minimize" for name in objectives]

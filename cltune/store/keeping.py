@@ -38,7 +38,7 @@ def _named(study: StudyRow, name: str) -> StudyRow:
     """Its file gives the old name, so the command that repeats it needs one more override."""
     arms = [arm | {"optuna_study": f"{name}/{arm['name']}"} for arm in study.arms]
     kept = [override for override in study.overrides if not override.startswith("name=")]
-    override = [f"name={dumps(name, ensure_ascii=False)}"] * (study.imported is None)
+    override = [f"name={dumps(name, ensure_ascii=False)}"] if study.imported is None else []
     return replace(study, name=name, arms=arms, overrides=kept + override)
 
 

@@ -12,7 +12,8 @@ from cltune import metrics
 from cltune.results.conditions import condition_cells
 from cltune.results.records import Outcome, RunRecord
 from cltune.results.scores import COSTS
-from cltune.results.study import NUMBERS, ArmInfo, StudyResults, VerdictPlan
+from cltune.results.study import NUMBERS, ArmInfo, StudyResults
+from cltune.results.verdict_plan import VerdictPlan
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow
 
@@ -48,6 +49,13 @@ def joined(
     columns += ["trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
     rows = [row for trial in trials for row in _rows(named[trial.arm], trial, outcomes, matrices)]
     runs = pd.DataFrame(rows, columns=[*columns, *NUMBERS, "run"]).astype(dict.fromkeys(NUMBERS, float))
+    winners: dict[str, list[int]] = {}
+    for trial in (trial for trial in trials if trial.chosen):
+        winners.setdefault(trial.arm, []).append(trial.number)
+    # A table that cltune exported from its own trainer or from a race has no accidental gaps.
+    tabled = [
+        arm for arm in arms if study.imported is not None and not arm.built_in and arm.sampler != "race"
+    ]
     environments = {json.dumps(o.environment): o.environment for o in outcomes.values() if o.environment}
     return StudyResults(
         name=study.name,
@@ -65,6 +73,9 @@ def joined(
         chance={trial.benchmark: trial.chance for trial in trials},
         labels=study.labels or {},
         imported=None if study.imported is None else tuple(study.imported),
+        winners=winners,
+        ragged=frozenset(arm.name for arm in tabled),
+        benchmarks={trial.benchmark: trial.parts for trial in trials if trial.parts},
     )
 
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from cltune.results.stages import PARTIAL
 from cltune.results.study import override_flags
 from cltune.spec import CORRECTIONS
 from cltune.store.queries import Store
@@ -17,7 +18,7 @@ _OUTDATED = (
 
 def exported_runs(store: Store, study: StudyRow) -> int:
     """The rows of its export."""
-    shown = [trial for trial in store.trials(study) if trial.stage not in ("tuning", "pruned")]
+    shown = [trial for trial in store.trials(study) if trial.stage not in PARTIAL]
     keys = [cell[0] for trial in shown for cell in trial.cells]
     stored = store.stored_keys(keys, study.corrections)
     return sum(key in stored for key in keys)
@@ -41,10 +42,10 @@ def shrinking(store: Store, study: StudyRow) -> Iterator[str]:
     before = store.study(study.name, study.revision - 1)
     if (now := exported_runs(store, study)) < (then := exported_runs(store, before)):
         flags = override_flags(one for one in before.overrides if one not in study.overrides)
-        name, so_far = shlex.quote(study.name), " so far" * (not study.finished)
+        name, so_far = shlex.quote(study.name), "" if study.finished else " so far"
         yield (
             f"{study.name}: revision {study.revision} has {now:,} runs{so_far}, and "
-            f"revision {before.revision} had {then:,}{' with ' * bool(flags)}{shlex.join(flags)}. Those are "
-            f"kept: `cltune export {name} --revision {before.revision}` prints them, and "
+            f"revision {before.revision} had {then:,}{' with ' if flags else ''}{shlex.join(flags)}. Those "
+            f"are kept: `cltune export {name} --revision {before.revision}` prints them, and "
             f"`cltune status {name}` lists every revision."
         )

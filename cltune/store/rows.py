@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from cltune.plugins.plugin import Plugin
-from cltune.results.study import VerdictPlan
+from cltune.results.verdict_plan import VerdictPlan
 
 
 @dataclass(frozen=True)
 class TrialRow:
-    """values: of every key that any arm searches. cells: for each run [key, seed, order, FWT reference].
+    """One configuration of an arm, with its runs.
 
+    values: of every key that any arm searches. cells: for each run [key, seed, order, FWT reference].
+    parts: of the benchmark, in words. chosen: it is its arm's winner on that benchmark.
     A row with a negative number holds the probes of one round: runs that a search needs, and no table shows.
     """
 
@@ -24,6 +26,8 @@ class TrialRow:
     reused: int
     cells: list[list[Any]]
     chance: float = 0.0
+    parts: dict[str, str] | None = None
+    chosen: bool = False
 
     @property
     def keys(self) -> list[str]:
@@ -48,7 +52,9 @@ class Origin:
 
 @dataclass(frozen=True)
 class StudyRow:
-    """arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end.
+    """One revision of a study.
+
+    arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end.
     corrections: `spec.CORRECTIONS` when it was run. It goes on showing the runs that later ones replaced.
     imported: for a study from a table, what was made of that table, in sentences.
     origin: None for such a study, and before format 3.

@@ -13,6 +13,7 @@ import pandas as pd
 
 from cltune.analysis.escaping import for_terminal
 from cltune.analysis.export import finished_runs, verdicts
+from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
 from cltune.options import Count, Positive
 from cltune.results.study import UNSET, StudyResults
@@ -57,26 +58,26 @@ def run_study(
     location = Location.of(storage, files)
     study = definition.load_study(Path(file) if file else None, settings, partial(earlier_code, location))
     resources = Resources(device, workers, stack, scheduler, progress=progress, arms=_names(arms))
-    results = coordinate(study, location, resources).results
-    _warn(results.warnings)
-    return finished_runs(results)
+    analysis = coordinate(study, location, resources).analysis
+    _warn(analysis.results.warnings)
+    return finished_runs(analysis)
 
 
 def load_runs(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
     """The finished runs of a stored study, as `run_study` returns them. Does not import torch."""
-    return finished_runs(load_results(name, storage, revision))
+    return finished_runs(StudyAnalysis(load_results(name, storage, revision)))
 
 
 def load_verdicts(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
     """The table that `export --table verdicts` prints, with a row for each pair of arms."""
-    return verdicts(load_results(name, storage, revision))
+    return verdicts(StudyAnalysis(load_results(name, storage, revision)))
 
 
 def load_study(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> "Analysis":
     """A stored study's verdicts, answers and figures. Does not import torch."""
     from cltune.analysis.notebook import Analysis
 
-    return Analysis(load_results(name, storage, revision))
+    return Analysis(StudyAnalysis(load_results(name, storage, revision)))
 
 
 def analyse(
@@ -104,7 +105,7 @@ def analyse(
     margin = None if margin is None else coerce(margin, Positive, "margin")
     layout = Layout(columns or {}, hyperparameters, _names(ignore), unit)
     labelled = frame if frame.index.is_unique and not any(frame.index.names) else numbered(frame)
-    return Analysis(imported(read_runs(labelled, layout), name, margin, against).results())
+    return Analysis(StudyAnalysis(imported(read_runs(labelled, layout), name, margin, against).results()))
 
 
 def load_model(

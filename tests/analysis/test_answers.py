@@ -6,9 +6,9 @@ import pytest
 from synthetic import LAMBDA, Planted, peak, study
 
 from cltune.analysis.groups import group_arms
-from cltune.analysis.samples import Samples
 from cltune.analysis.sentences.answers import answers
 from cltune.analysis.stats.transfer import transfer_loss
+from cltune.analysis.study import StudyAnalysis
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0}
 
@@ -18,7 +18,8 @@ def arm_of(results):
 
 
 def said(results):
-    return list(answers(arm_of(results), 1.0, Samples(results)).values())
+    analysis = StudyAnalysis(results)
+    return list(answers(analysis.groups[0].arms[0], analysis).values())
 
 
 def test_the_winner_its_plateau_and_the_losses_around_it():
@@ -55,7 +56,7 @@ def with_one_odd_order(validation, test):
     runs = results.runs.copy()
     odd = (runs["order"] == "2") & (runs[LAMBDA] == 4)
     runs.loc[odd, ["val_faa", "faa"]] += [validation, test]
-    runs.loc[runs["order"] == "1", "faa"] -= 5
+    runs.loc[runs["order"] == "1", ["val_faa", "faa"]] -= 5
     return replace(results, runs=runs)
 
 

@@ -19,6 +19,7 @@ from synthetic import HOSTILE, Planted, hostile, peak, study
 
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
+from cltune.analysis.study import StudyAnalysis
 from cltune.study.api import load_results
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -178,7 +179,7 @@ def test_twenty_arms_fit_every_width(tmp_path):
     arms = [
         Planted(f"a rather long name {n}", peak(80 - n / 2, 2.0 ** (n % 5 - 2)), **draws) for n in range(20)
     ]
-    assert_fits_every_width(write_report(study(*arms), tmp_path))
+    assert_fits_every_width(write_report(StudyAnalysis(study(*arms)), tmp_path))
 
 
 def test_a_running_study_is_shown_everywhere_and_a_killed_one_leaves_no_trial_running(tmp_path):
@@ -232,7 +233,7 @@ def test_the_dashboard_shows_each_arms_figures_and_note(dashboard):
 
 
 def test_hostile_names_stay_text(tmp_path):
-    with drawn_report(write_report(hostile(), tmp_path)) as page:
+    with drawn_report(write_report(StudyAnalysis(hostile()), tmp_path)) as page:
         assert page.locator("h1").inner_text() == HOSTILE[0]
         assert page.locator("img").count() == 0
         legend = page.locator(f"{SENSITIVITY} .legendtext").all_text_contents()
@@ -250,8 +251,8 @@ def silent_network(monkeypatch):
 
 def test_figure_files_fit_a_column_and_need_no_network(tmp_path, silent_network):
     results = study(Planted("only", tasks=1, seeds=[0], orders=["0"]))
-    write_report(results, tmp_path, ["png", "svg", "pdf"])
-    names = [figure.name for figure in chapters(results)[0].figures]
+    write_report(StudyAnalysis(results), tmp_path, ["png", "svg", "pdf"])
+    names = [figure.name for figure in chapters(StudyAnalysis(results))[0].figures]
     forms = ["csv", *(f"{width}{form}" for width in ("", "wide.") for form in ("png", "svg", "pdf"))]
     expected = {f"{name}.{form}" for name in names for form in forms}
     assert {file.name for file in (tmp_path / "figures").iterdir()} == expected | {"captions.txt"}

@@ -13,6 +13,7 @@ from cltune.analysis.sentences.cautions import cautions
 from cltune.analysis.stats.cost import expected_best, pareto_front, total_cost
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.variance import variance_shares
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import robustness_table
 from cltune.analysis.wording import choice
 
@@ -116,9 +117,9 @@ def test_the_table_around_the_chosen_weight():
     (found,) = robustness(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
     assert found.factor == 4
     assert [runs["faa"].mean() for runs in found.neighbours] == pytest.approx([79.2, 80, 79.2])
-    assert robustness_table([found]).rows[0][-1] == "0.25 to 4 (16×)"
+    assert robustness_table([found], 1).rows[0][-1] == "0.25 to 4 (16×)"
     (edge,) = robustness(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
-    assert (edge.factor, len(edge.neighbours[2]), robustness_table([edge]).rows[0][-1]) == (
+    assert (edge.factor, len(edge.neighbours[2]), robustness_table([edge], 1).rows[0][-1]) == (
         10,
         0,
         "1 to 10 (10×+)",
@@ -176,7 +177,7 @@ def test_a_sound_study_and_a_best_weight_of_zero_earn_no_warning():
 
 
 def test_arms_with_and_without_task_identity_are_never_compared():
-    text = comparison_text(study(Planted("blind"), Planted("told", task_identity=True)))
+    text = comparison_text(StudyAnalysis(study(Planted("blind"), Planted("told", task_identity=True))))
     first, second = text.split("task identity given")
     assert "task identity not given" in first
     assert ("blind" in first, "told" in first, "blind" in second, "told" in second) == (

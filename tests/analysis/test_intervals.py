@@ -9,9 +9,10 @@ from cltune.analysis.stats.intervals import (
     ALPHA,
     crossed_estimate,
     full_block,
-    holm,
     unpaired_difference,
 )
+from cltune.analysis.stats.one_look import look_once
+from cltune.analysis.stats.sequential import Rule
 
 # Standard deviations of the seed's and the order's effect, where the rest has 1.
 EFFECTS = [(0, 0), (1, 1), (3, 0), (0, 3), (3, 3)]
@@ -42,7 +43,8 @@ def test_intervals_cover_the_truth(design, effects):
 def test_four_equal_arms_are_rarely_called_different(effects):
     studies = tables(4 * 1000, 5, 3, *effects, draw=1).reshape(-1, 4, 5, 3)
     pairs = list(zip(*np.triu_indices(4, 1), strict=True))
-    called = [min(holm([crossed_estimate(s[a] - s[b]).p_value() for a, b in pairs])) < ALPHA for s in studies]
+    found = ([crossed_estimate(s[a] - s[b]) for a, b in pairs] for s in studies)
+    called = [any(abs(e.mean) > e.half_width(ALPHA / len(pairs)) for e in own) for own in found]
     print(f"\n{effects}: some pair of four equal arms is called different in {np.mean(called):.1%}")
     assert np.mean(called) <= ALPHA
 
@@ -51,21 +53,22 @@ def test_four_equal_arms_are_rarely_called_different(effects):
 def test_one_seed_or_order_is_students_t(shape):
     table = tables(1, *shape, 1, 1)[0] + 1
     estimate, reference = crossed_estimate(table), stats.ttest_1samp(table.ravel(), 0)
-    assert estimate.p_value() == pytest.approx(reference.pvalue)
+    assert estimate.half_width(reference.pvalue) == pytest.approx(abs(estimate.mean))
     assert estimate.mean + estimate.half_width() == pytest.approx(reference.confidence_interval().high)
 
 
 def test_the_interval_ends_where_the_test_turns():
     for table in tables(20, 5, 3, 1, 1):
         estimate = crossed_estimate(table)
-        shifted = crossed_estimate(table - estimate.mean + estimate.half_width())
-        assert shifted.p_value() == pytest.approx(ALPHA)
+        for share, verdict in ((0.999, "undecided"), (1.001, "better")):
+            shifted = dict(np.ndenumerate(table - estimate.mean + share * estimate.half_width()))
+            assert look_once([shifted], [1], Rule(margin=0.01)).verdict == verdict
 
 
 def test_one_run_gives_no_interval_and_constant_runs_no_width():
     single = crossed_estimate(np.array([[3.0]]))
-    assert np.isnan([single.half_width(), single.p_value()]).all()
-    assert crossed_estimate(np.zeros((3, 3))).p_value() == 1
+    assert np.isnan(single.half_width())
+    assert look_once([dict(np.ndenumerate(np.zeros((3, 3))))], [1], Rule()).verdict == "equivalent"
     assert crossed_estimate(np.ones((3, 3))).half_width() == 0
 
 
@@ -73,11 +76,6 @@ def test_unpaired_intervals_cover_the_truth():
     first, second = tables(1000, 5, 3, 1, 2, draw=2), tables(1000, 3, 1, 1, 0, draw=3)
     found = map(unpaired_difference, map(crossed_estimate, first), map(crossed_estimate, second))
     assert np.mean([abs(e.mean) <= e.half_width() for e in found]) >= 0.95
-
-
-def test_holm():
-    adjusted = holm([0.01, np.nan, 0.04, 0.03, 0.9])
-    np.testing.assert_allclose(adjusted, [0.04, np.nan, 0.09, 0.09, 0.9])
 
 
 def test_a_missing_run_costs_the_smaller_slice():

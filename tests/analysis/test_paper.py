@@ -8,8 +8,8 @@ import pytest
 from synthetic import Planted, peak, study
 
 from cltune.analysis.export import paper_text
-from cltune.analysis.groups import group_arms
 from cltune.analysis.sentences.across import ONE_SETTING, RANKING, across
+from cltune.analysis.study import StudyAnalysis
 
 
 def under(buffer, name, score, **more):
@@ -18,22 +18,24 @@ def under(buffer, name, score, **more):
 
 
 def cells(*studies):
-    table = pd.read_csv(io.StringIO(paper_text(studies, "csv", "main")))
+    table = pd.read_csv(io.StringIO(paper_text(list(map(StudyAnalysis, studies)), "csv", "main")))
     return table.set_index(["condition.method.buffer", "arm"])
 
 
 def answers(*arms):
-    return {(arm, question): text for arm, question, text in across(group_arms(study(*arms)), [], 1.0)}
+    return {(arm, question): text for arm, question, text in across(StudyAnalysis(study(*arms)))}
 
 
-def test_bold_is_for_the_best_of_a_column_and_all_not_shown_to_be_worse():
+def test_bold_is_for_the_best_of_a_column_and_all_equivalent_to_it():
     heights = {"best": 40, "close": 39.9, "far": 30}
-    arms = [under(b, name, peak(heights[name] + b / 10)) for b, name in product((50, 500), heights)]
+    arms = [
+        under(b, name, peak(heights[name] + b / 10), noise=0.1) for b, name in product((50, 500), heights)
+    ]
     table = cells(study(*arms))
     assert table["bold"].to_dict() == {(b, name): name != "far" for b, name in product((50, 500), heights)}
-    markdown = paper_text([study(*arms)], "markdown", "main")
+    markdown = paper_text([StudyAnalysis(study(*arms))], "markdown", "main")
     assert f"**{table.loc[(50, 'best'), 'mean']:.1f} ± {table.loc[(50, 'best'), 'sd']:.1f}**" in markdown
-    assert paper_text([study(*arms)], "latex", "main").count("\\textbf") == 4
+    assert paper_text([StudyAnalysis(study(*arms))], "latex", "main").count("\\textbf") == 4
 
 
 def test_two_studies_share_a_column_only_at_the_same_budget():

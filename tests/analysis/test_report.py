@@ -18,6 +18,7 @@ from cltune.analysis.report import dashboard
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
 from cltune.analysis.report.terminal import comparison_text
+from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
 
 SMALL = {"seeds": range(2), "orders": ["0", "1"]}
@@ -66,7 +67,7 @@ AWKWARD = {
 
 
 def figures_of(results):
-    return {figure.name: figure for chapter in chapters(results) for figure in chapter.figures}
+    return {figure.name: figure for chapter in chapters(StudyAnalysis(results)) for figure in chapter.figures}
 
 
 def attributes(arm_study):
@@ -77,16 +78,27 @@ def attributes(arm_study):
 @pytest.mark.parametrize("case", AWKWARD)
 def test_everything_works_on_an_awkward_study(case, tmp_path):
     results = AWKWARD[case]()
-    page = write_report(results, tmp_path).read_text().partition("</main>")[0]
+    page = write_report(StudyAnalysis(results), tmp_path).read_text().partition("</main>")[0]
     arm_study = optuna.create_study()
-    dashboard.annotate(arm_study, results, results.arms[-1].name)
-    texts = [page, comparison_text(results), get_note(arm_study), export_text(results, "markdown")]
+    dashboard.annotate(arm_study, StudyAnalysis(results), results.arms[-1].name)
+    texts = [
+        page,
+        comparison_text(StudyAnalysis(results)),
+        get_note(arm_study),
+        export_text(StudyAnalysis(results), "markdown"),
+    ]
     for text in texts:
         assert "task identity" in text or "No whole-sequence run yet" in text
         assert not re.search(r"\b(nan|inf|None)\b", text)
-    assert len(json.loads(export_text(results, "json", "summary"))) == len(results.arms)
-    rows = [line for line in export_text(results, "markdown", "runs").splitlines() if "| search |" in line]
-    assert len(rows) == sum(run["stage"] == "search" for run in json.loads(export_text(results, "json")))
+    assert len(json.loads(export_text(StudyAnalysis(results), "json", "summary"))) == len(results.arms)
+    rows = [
+        line
+        for line in export_text(StudyAnalysis(results), "markdown", "runs").splitlines()
+        if "| search |" in line
+    ]
+    assert len(rows) == sum(
+        run["stage"] == "search" for run in json.loads(export_text(StudyAnalysis(results), "json"))
+    )
 
 
 def test_every_kind_of_figure_is_valid_plotly_and_arms_keep_their_colours():
@@ -134,14 +146,14 @@ def test_the_schedule_is_drawn_beside_learned_weights():
 
 
 def test_file_names_are_safe_and_distinct():
-    names = [figure.name for chapter in chapters(hostile()) for figure in chapter.figures]
+    names = [figure.name for chapter in chapters(StudyAnalysis(hostile())) for figure in chapter.figures]
     assert len(names) == len(set(names))
     assert all(re.fullmatch(r"[a-z0-9_-]{1,160}", name) for name in names)
 
 
 def test_the_report_leads_with_findings_and_ends_with_how_to_reproduce(tmp_path):
     results = replace(study(*four_cells()), overrides=("data.root=my data",))
-    page = write_report(results, tmp_path / "new" / "folder").read_text()
+    page = write_report(StudyAnalysis(results), tmp_path / "new" / "folder").read_text()
     marks = [
         'id="verdicts"',
         'id="answers"',
@@ -159,7 +171,11 @@ def test_the_report_leads_with_findings_and_ends_with_how_to_reproduce(tmp_path)
 def test_the_number_of_records_read_does_not_grow_with_the_search():
     def fetched(values):
         results, keys = two(space={LAMBDA: values}), []
-        chapters(replace(results, records=lambda wanted: keys.extend(wanted) or results.records(wanted)))
+        chapters(
+            StudyAnalysis(
+                replace(results, records=lambda wanted: keys.extend(wanted) or results.records(wanted))
+            )
+        )
         return len(keys)
 
     assert fetched(list(range(1, 11))) == fetched(list(range(1, 41)))
@@ -168,7 +184,7 @@ def test_the_number_of_records_read_does_not_grow_with_the_search():
 def test_without_a_browser_the_html_is_still_written(tmp_path, monkeypatch):
     monkeypatch.setenv("BROWSER_PATH", str(tmp_path / "no-browser"))
     with pytest.raises(CltuneError, match="apt install chromium"):
-        write_report(two(), tmp_path, ["png"])
+        write_report(StudyAnalysis(two()), tmp_path, ["png"])
     assert "Findings" in (tmp_path / "index.html").read_text()
 
 
@@ -177,20 +193,20 @@ def test_bad_formats_and_folders_are_refused(tmp_path):
         figure_formats("PNG, html,eps")
     (tmp_path / "file").touch()
     with pytest.raises(CltuneError, match="Cannot write the report"):
-        write_report(two(), tmp_path / "file")
+        write_report(StudyAnalysis(two()), tmp_path / "file")
 
 
 def test_annotating_again_writes_only_changes_and_keeps_the_users_note(monkeypatch):
     arm_study = optuna.create_study()
     save_note(arm_study, "my own words")
-    dashboard.annotate(arm_study, two(), "a")
+    dashboard.annotate(arm_study, StudyAnalysis(two()), "a")
     before = dict(attributes(arm_study))
     assert sum(key.startswith("dashboard:plot_data:") for key in before) <= 6
     with monkeypatch.context() as patch:
         for name in ("save_note", "save_plotly_graph_object"):
             patch.setattr(dashboard, name, lambda *args, **options: pytest.fail("wrote again"))
-        dashboard.annotate(arm_study, two(), "a")
-    dashboard.annotate(arm_study, two(score=peak(at=4)), "a")
+        dashboard.annotate(arm_study, StudyAnalysis(two()), "a")
+    dashboard.annotate(arm_study, StudyAnalysis(two(score=peak(at=4))), "a")
     assert attributes(arm_study).keys() == before.keys()
     note = get_note(arm_study)
     assert ("λ replay = 4" in note, "λ replay = 1)" in note, note.count("my own words")) == (True, False, 1)
@@ -200,7 +216,7 @@ def test_no_test_score_reaches_the_dashboard():
     written = []
     for score in (peak(80), peak(30, at=4)):
         arm_study = optuna.create_study()
-        dashboard.annotate(arm_study, two(score=score, validation=peak(60)), "a")
+        dashboard.annotate(arm_study, StudyAnalysis(two(score=score, validation=peak(60))), "a")
         written.append(attributes(arm_study))
     assert written[0] == written[1]
     assert "validation FAA" in get_note(arm_study)

@@ -6,18 +6,26 @@ import inspect
 import io
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from cltune.checking import resolve
+
+import cltune
 from cltune import CltuneError, options, registry
-from cltune.spec import Split, Train
+from cltune.spec import Reading, Split, Train
+from cltune.store.rows import VerdictPlan
 from cltune.study.__main__ import main
-from cltune.support.coercion import resolve
+from cltune.study.config.definition import load_study
+from cltune.study.config.features import feature_keys
+from cltune.study.config.space import Range, Search
 
 PUBLIC = ("cltune", *(f"cltune.{name}" for name in ("metrics", "methods", "weighting", "data", "options")))
-COMMANDS = ("run", "plan", "status", "report", "export", "dashboard")
+TABLES = ("runs", "tasks", "orders", "summary", "verdicts", "main", "hyperparameters")
+SAMPLE = Path(__file__).parents[1] / "store/format-3/17975bd.toml"
 TYPES = {
     "int": int,
     "float": float,
@@ -97,22 +105,43 @@ def run_keys():
     return {"columns": list(rows[0]), "keys": [row["run"] for row in first]}
 
 
+def analysis():
+    """What `load_study` offers, the columns of each export, and the hash that keeps a study's revision."""
+    with tempfile.TemporaryDirectory() as folder:
+        stored = ("--storage", shutil.copy(SAMPLE.with_suffix(".db"), folder))
+        members = [name for name in dir(cltune.load_study("s", storage=stored[1])) if name[0] != "_"]
+        exports = {table: printed("export", "s", "--table", table, *stored) for table in TABLES}
+    columns = {table: text.partition("\n")[0].split(",") for table, text in exports.items()}
+    return {
+        "members": members,
+        "columns": columns,
+        "arms": [arm.fingerprint for arm in load_study(SAMPLE).arms],
+    }
+
+
 def recording():
     modules = {name: importlib.import_module(name) for name in PUBLIC}
-    tables = {"data": Split, "train": Train} | {
-        f"{kind} {name}": registry.import_attribute(reference)
-        for kind, names in registry.BUILT_IN.items()
-        for name, reference in names.items()
-    }
+    commands = re.findall(r"(?m)^ {4}([a-z]+)\b", printed("--help"))
+    keys = {"data": Split, "train": Train, "reading": Reading, "features": feature_keys}
+    tables = (
+        keys
+        | {"search": Search, "range": Range, "verdict": VerdictPlan}
+        | {
+            f"{kind} {name}": registry.import_attribute(reference)
+            for kind, names in registry.BUILT_IN.items()
+            for name, reference in names.items()
+        }
+    )
     return {
         "names": {m: {n: arguments_of(getattr(v, n)) for n in v.__all__} for m, v in modules.items()},
-        "flags": {name: sorted(set(re.findall(r"--[a-z-]+", printed(name, "--help")))) for name in COMMANDS},
+        "flags": {name: sorted(set(re.findall(r"--[a-z-]+", printed(name, "--help")))) for name in commands},
         "defaults": {
             name: {key: repr(option.default) for key, option in options.options_of(table).items()}
             for name, table in tables.items()
         },
         "checks": {name: {repr(v)[:20]: checked(v, kind) for v in VALUES} for name, kind in TYPES.items()},
         "runs": run_keys(),
+        "analysis": analysis(),
     }
 
 

@@ -2,9 +2,12 @@
 
 import json
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+
+from cltune.moved import MOVED
 
 HERE = Path(__file__).parent
 
@@ -30,3 +33,8 @@ def today():
 @pytest.mark.parametrize("release", sorted(HERE.glob("*.json")), ids=lambda path: path.stem)
 def test_what_was_released_still_holds(release, today):
     assert broken(json.loads(release.read_text(encoding="utf-8")), today) == []
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_a_moved_module_is_the_same_under_its_released_path(old):
+    assert import_module(old) is import_module(MOVED[old])

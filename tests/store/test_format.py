@@ -10,6 +10,7 @@ from sqlalchemy import inspect, text
 
 from cltune import CltuneError, load_runs, load_verdicts
 from cltune.analysis.report.page import write_report
+from cltune.analysis.study import StudyAnalysis
 from cltune.store import schema
 from cltune.store.location import Location
 from cltune.store.queries import Store
@@ -52,7 +53,7 @@ def test_format_1_opens_whole(tmp_path):
             assert record.traces[0].losses["new"]
             assert record.environment["device"] == "cpu"
     assert "ValueError: broken on purpose" in status_text(Location.of(tmp_path), "format")
-    assert "lunch" in write_report(results, tmp_path / "report").read_text(encoding="utf-8")
+    assert "lunch" in write_report(StudyAnalysis(results), tmp_path / "report").read_text(encoding="utf-8")
     grid = optuna.load_study(study_name="format/grid", storage=str(Location.of(tmp_path)))
     assert grid.best_params == {"lambda.replay": 1}
 
@@ -74,6 +75,16 @@ def test_format_3_opens_with_its_outside_and_imported_runs(tmp_path):
         runs = pd.read_csv(io.StringIO(load_runs(name, storage=tmp_path).to_csv(index=False)))
         pd.testing.assert_frame_equal(runs[expected.columns], expected, rtol=1e-12)
     assert load_verdicts("imported", storage=tmp_path)["verdict"].tolist() == ["better"]
+
+
+def test_the_last_release_opens_with_its_race_conditions_and_verdicts(tmp_path):
+    sample = FORMAT_1.with_name("format-3") / "17975bd.db"
+    storage = shutil.copy(sample, tmp_path)
+    for name, load in (("runs", load_runs), ("verdicts", load_verdicts)):
+        expected = pd.read_csv(sample.with_name(f"17975bd-{name}.csv"))
+        expected = expected.drop(columns=["about_arm", "sentence"], errors="ignore")
+        table = pd.read_csv(io.StringIO(load("s", storage=storage).to_csv(index=False)))
+        pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
 
 
 def test_a_newer_format_is_refused_and_untouched(storage, tmp_path):

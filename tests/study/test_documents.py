@@ -14,7 +14,7 @@ from building import everything, make_spec, trained
 
 import cltune
 from cltune.options import options_of
-from cltune.results.study import VerdictPlan
+from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
 from cltune.study.config.space import Search

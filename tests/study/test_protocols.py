@@ -7,6 +7,7 @@ from building import TESTS
 
 import cltune
 from cltune.analysis.export import finished_runs
+from cltune.analysis.study import StudyAnalysis
 from cltune.engine import runner
 from cltune.study.api import load_results
 
@@ -84,7 +85,7 @@ def test_first_k_ends_as_the_whole_run_of_its_choice_and_is_charged_for_what_it_
         2 * 12 * 4 * 5,
         2 * 12 * (4 * 2 + 3),
     ]
-    assert len(finished_runs(first_k)) == 2
+    assert len(finished_runs(StudyAnalysis(first_k))) == 2
 
 
 def test_transfer_does_not_see_the_benchmark_it_is_scored_on(run):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from cltune.analysis.report.chapters import chapters
+from cltune.analysis.study import StudyAnalysis
 from cltune.study.api import load_results, run_study
 
 STUDY = """
@@ -39,7 +40,7 @@ def exported(storage, command):
 
 @pytest.mark.parametrize("arm", ["fixed", "ema"])
 def test_tables_figures_and_captions_agree_with_the_export(storage, exported, arm):
-    (chapter,) = chapters(load_results("real", storage))
+    (chapter,) = chapters(StudyAnalysis(load_results("real", storage)))
     tables = {
         table.title: pd.DataFrame(table.rows, columns=table.header)
         for section in chapter.sections

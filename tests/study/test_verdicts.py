@@ -12,7 +12,7 @@ import pytest
 
 import cltune
 from cltune.analysis.escaping import for_markdown
-from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.study import StudyAnalysis
 from cltune.study.api import load_results
 
 STUDY = """
@@ -191,7 +191,11 @@ def test_the_ablation_is_judged_on_the_same_draws(run):
     arms = f"arms={{a={{}}, b={{train.ema=0.9}}, c={{{learned}}}, d={{{learned}, train.ema=0.9}}}}"
     assert run("verdict.runs=6", arms).count("Ablation:") == 3
     a, b, c, d = draws().groupby("arm")["faa"].mean()
-    effects = [found.estimate[0] for found in comparisons(load_results("s", "storage")) if found.arms[2:]]
+    effects = [
+        found.estimate[0]
+        for found in StudyAnalysis(load_results("s", "storage")).comparisons
+        if found.arms[2:]
+    ]
     np.testing.assert_allclose(effects, [(c + d - a - b) / 2, (b + d - a - c) / 2, a + d - b - c])
 
 

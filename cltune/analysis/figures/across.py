@@ -5,40 +5,40 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, in_order
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import axis, row_axis, score_title, tick_labels
 from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.marks import colour, heat_map, series, whiskers
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import in_order
 from cltune.analysis.stats.across import Family, families, shared_keys
 from cltune.analysis.wording import key_name, level_name
-from cltune.results.conditions import Condition
 from cltune.results.scores import split_name
 
 MOST_ROWS = 24
 
 
-def _short(condition: Condition) -> str:
-    return ", ".join(map(level_name, condition.values()))
+def _short(arm: ArmRuns) -> str:
+    return ", ".join(level_name(value, arm.labels) for value in arm.info.condition.values())
 
 
-def _axes(condition: Condition) -> str:
-    return ", ".join(map(key_name, condition))
+def _axes(arm: ArmRuns) -> str:
+    return ", ".join(key_name(name, arm.labels) for name in arm.info.condition)
 
 
 def scores_by_condition(groups: Sequence[Group]) -> Iterator[Figure]:
     found = [family for family in families(groups) if any(len(arm.headline) for arm in family)]
-    rows = list(dict.fromkeys(_short(group.condition) for group in groups))
+    rows = list(dict.fromkeys(_short(group.arms[0]) for group in groups))
     if not found or len(rows) > MOST_ROWS:
         return
     data, score = [], groups[0].score
     for place, family in enumerate(found):
         shift = 0.7 * ((place + 0.5) / len(found) - 0.5)
-        heights = [rows.index(_short(arm.info.condition)) + shift for arm in family]
+        heights = [rows.index(_short(arm)) + shift for arm in family]
         spread = whiskers([arm.headline[score].std() for arm in family], colour(family[0]))
         data.append(series(family[0], [a.headline_score for a in family], heights, "markers", error_x=spread))
     up = row_axis(rows)
-    up["title"] = axis(_axes(groups[0].condition))["title"]
+    up["title"] = axis(_axes(groups[0].arms[0]))["title"]
     caption = f"The {split_name(score)} of each arm in each condition, at the setting chosen there, ± 1 sd."
     height = 60 + len(rows) * max(22, 8 * len(found))
     yield Figure("conditions", caption, data, axis(score_title(score)), up, height)
@@ -58,15 +58,15 @@ def _loss_map(family: Family, key: str) -> Figure:
         np.array([trials[column].reindex(levels) for trials in by_arm.values()], dtype=float)
         for column in ("loss", "diverged")
     )
-    rows = pd.Index([_short(arm.info.condition) for arm in family], name=_axes(family[0].info.condition))
-    table = pd.DataFrame(losses, rows, pd.Index(tick_labels(levels), name=key_name(key)))
+    rows = pd.Index([_short(arm) for arm in family], name=_axes(family[0]))
+    table = pd.DataFrame(losses, rows, pd.Index(tick_labels(levels), name=key_name(key, family[0].labels)))
     chosen = [(row, levels.index(arm.trials.at[arm.winner, key])) for row, arm in enumerate(family)]
     caption = (
-        f"{family[0].name}: the points of {split_name(family[0].score)} that each {key_name(key)} loses "
+        f"{family[0].name}: the points of {split_name(family[0].score)} that each {table.columns.name} loses "
         "against the one chosen in that condition, which is framed."
-        + " Other keys are held as chosen there." * bool(family[0].keys[1:])
-        + " A cross marks diverged runs." * bool((diverged > 0).any())
     )
+    caption += " Other keys are held as chosen there." if family[0].keys[1:] else ""
+    caption += " A cross marks diverged runs." if (diverged > 0).any() else ""
     name = file_name("conditions", family[0].name, key)
     return heat_map(name, caption, table, "points lost", diverged > 0, chosen, reversescale=True)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cltune.analysis.arms import Level, in_order, is_weight
 from cltune.analysis.escaping import for_plotly
 from cltune.analysis.figures.canvas import LEVELS, Spec, label
-from cltune.analysis.wording import key_name, value_text
+from cltune.analysis.rows import Level, in_order, is_weight
+from cltune.analysis.wording import Labels, key_name, value_text
 from cltune.results.scores import COSTS, score_of, split_name
 
 MOST_TICKS = 9
@@ -18,8 +18,8 @@ MOST_TICKS = 9
 class SettingAxis:
     """Positions for a key's values: logarithmic for weights and wide ranges, with a slot for zero."""
 
-    def __init__(self, key: str, values: Iterable[Level], title: str = "") -> None:
-        self.title = title or key_name(key)
+    def __init__(self, key: str, values: Iterable[Level], labels: Labels) -> None:
+        self.title = key_name(key, labels)
         self.levels = in_order(values)
         numbers = [value for value in self.levels if not isinstance(value, str)]
         positive = [value for value in numbers if value > 0]
@@ -118,7 +118,7 @@ def ticks(places: Iterable[float], labels: Iterable[str]) -> Spec:
 
 
 def score_title(score: str) -> str:
-    return split_name(score) + " (%)" * (score not in COSTS)
+    return split_name(score) if score in COSTS else f"{split_name(score)} (%)"
 
 
 def _short(mark: float) -> str:

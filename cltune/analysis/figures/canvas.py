@@ -56,7 +56,7 @@ class Figure:
         across, up = (side.get(LEVELS, {}) for side in (self.x, self.y))
         rows = []
         for trace in self.data:
-            name = html.unescape(trace.get("name", "")) + " (edge of ± sd)" * ("fill" in trace)
+            name = html.unescape(trace.get("name", "")) + (" (edge of ± sd)" if "fill" in trace else "")
             if trace["type"] == "heatmap":
                 points = [
                     (x, y, value, None, None)

@@ -14,7 +14,7 @@ MOST_ROWS = 30
 
 @dataclass(frozen=True)
 class Interval:
-    """label: what is subtracted from what. claim: the outcome in words. caveat: what must not be left off."""
+    """A comparison to draw. claim: its outcome in words. caveat: what must not be left off."""
 
     label: str
     claim: str
@@ -22,7 +22,7 @@ class Interval:
     low: float
     high: float
     decided: bool
-    caveat: str = ""
+    caveat: str
 
 
 def interval_plot(rows: Sequence[Interval], margin: float, score: str) -> Iterator[Figure]:
@@ -55,7 +55,7 @@ def interval_plot(rows: Sequence[Interval], margin: float, score: str) -> Iterat
         f"Each difference in points, with its interval. The band is {points(margin)} either way, and hollow "
         "marks are undecided."
     )
-    caption += f" These are the first {MOST_ROWS}." * (len(rows) > MOST_ROWS)
+    caption += f" These are the first {MOST_ROWS}." if len(rows) > MOST_ROWS else ""
     x, y = axis(f"{score} difference"), row_axis([row.label for row in shown])
     # Each arm's name is shortened by itself, so that both can be made out.
     y["ticktext"] = [

@@ -29,7 +29,7 @@ def colour(arm: ArmRuns) -> str:
 
 
 def marker(arm: ArmRuns, hollow: bool = False, size: float = 6) -> Spec:
-    symbol = SYMBOLS[arm.index % len(SYMBOLS)] + "-open" * hollow
+    symbol = SYMBOLS[arm.index % len(SYMBOLS)] + ("-open" if hollow else "")
     return {"color": colour(arm), "symbol": symbol, "size": size}
 
 

@@ -6,11 +6,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, finished, is_weight
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import axis, log_axis, row_axis, score_title
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
 from cltune.analysis.figures.marks import bars, colour, legend_key, marker, series, whiskers
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import finished, is_weight
 from cltune.analysis.stats.cost import default_steps, expected_best, pareto_front, total_cost
 from cltune.analysis.wording import chosen_on, counted, number, setting_text
 from cltune.results.scores import score_name, validation_column
@@ -121,7 +122,8 @@ def pareto_plots(group: Group) -> Iterator[Figure]:
 
 def _trial_marks(arm: ArmRuns, trials: pd.DataFrame, across: str, up: str) -> Spec:
     texts = [
-        hover(f"{setting_text(arm.setting(n))}; {count} diverged") for n, count in trials["diverged"].items()
+        hover(f"{setting_text(arm.setting(n), arm.labels)}; {count} diverged")
+        for n, count in trials["diverged"].items()
     ]
     x, y = (trials[validation_column(name)] for name in (across, up))
     return series(arm, x, y, "markers", marker=marker(arm, size=7), hovertext=texts)

@@ -6,7 +6,7 @@ from itertools import combinations, islice
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, finished, in_order, is_weight
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import SettingAxis, score_axis, score_title, tick_labels
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
 from cltune.analysis.figures.marks import (
@@ -20,6 +20,7 @@ from cltune.analysis.figures.marks import (
     whiskers,
 )
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import finished, in_order, is_weight
 from cltune.analysis.wording import choice, chosen_on, counted, key_name, number, setting_text
 from cltune.results.scores import split_name
 
@@ -33,10 +34,10 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
     searched = dict.fromkeys(key for arm in group.arms if arm.winner is not None for key in arm.keys)
     for key in sorted(searched, key=lambda key: not is_weight(key)):
         curves = {arm: arm.along(key) for arm in group.arms if key in arm.keys and arm.winner is not None}
-        scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]))
+        scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]), group.labels)
         data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
         caption = (
-            f"The {split_name(group.score)} against {key_name(key)}: the mean over seeds and orders, ± 1 "
+            f"The {split_name(group.score)} against {scale.title}: the mean over seeds and orders, ± 1 "
             f"sd. The larger mark was chosen on {chosen_on(curves)}."
         )
         if is_weight(key) and any(arm.learns_weights for arm in curves):
@@ -75,7 +76,8 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
         if min(trials[across].nunique(), trials[down].nunique()) < 2:
             continue
         name = file_name("pair", arm.name, across, down)
-        caption = f"{arm.name}: mean {split_name(arm.score)} over {key_name(across)} and {key_name(down)}."
+        over = " and ".join(key_name(key, arm.labels) for key in (across, down))
+        caption = f"{arm.name}: mean {split_name(arm.score)} over {over}."
         if trials["diverged"].any():
             caption += " A cross marks diverged runs."
         if not arm.info.gridded:
@@ -87,7 +89,7 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
         chosen_row, chosen_column = (
             in_order(trials[key]).index(arm.setting(arm.winner)[key]) for key in (down, across)
         )
-        scores, diverged = (_pivot(trials, down, across, column) for column in (arm.score, "diverged"))
+        scores, diverged = (_pivot(arm, trials, down, across, column) for column in (arm.score, "diverged"))
         yield heat_map(
             name,
             caption,
@@ -100,7 +102,7 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
 
 def _others(arm: ArmRuns, *varied: str) -> str:
     assert arm.winner is not None
-    return setting_text({key: value for key, value in arm.setting(arm.winner).items() if key not in varied})
+    return setting_text({k: v for k, v in arm.setting(arm.winner).items() if k not in varied}, arm.labels)
 
 
 def draw_map(arm: ArmRuns) -> Iterator[Figure]:
@@ -109,7 +111,7 @@ def draw_map(arm: ArmRuns) -> Iterator[Figure]:
     if runs[arm.score].count() < 2 or runs["seed"].nunique() * runs["order"].nunique() > MOST_CELLS:
         return
     runs = runs.assign(seed=runs["seed"].astype(str), diverged=runs["status"] == "diverged")
-    scores, diverged = (_pivot(runs, "order", "seed", column) for column in (arm.score, "diverged"))
+    scores, diverged = (_pivot(arm, runs, "order", "seed", column) for column in (arm.score, "diverged"))
     caption = (
         f"{arm.name} ({choice(arm)}): {split_name(arm.score)} of each seed and order, at that setting alone."
     )
@@ -153,24 +155,26 @@ def _curve(arm: ArmRuns, trials: pd.DataFrame, key: str, scale: SettingAxis) -> 
 def _describe(arm: ArmRuns, trials: pd.DataFrame) -> list[str]:
     return [
         hover(
-            f"{arm.name}, {setting_text({key: trial[key] for key in arm.keys})}: {number(trial[arm.score])} "
+            f"{arm.name}, {setting_text(arm.setting(n), arm.labels)}: {number(trial[arm.score])} "
             f"± {number(trial['sd'])} over {counted(trial['runs'], 'run')}, {trial['diverged']} diverged"
         )
-        for trial in trials.to_dict("records")
+        for n, trial in trials.to_dict("index").items()
     ]
 
 
-def _pivot(rows: pd.DataFrame, down: str, across: str, column: str) -> pd.DataFrame:
+def _pivot(arm: ArmRuns, rows: pd.DataFrame, down: str, across: str, column: str) -> pd.DataFrame:
     sides = {key: in_order(rows[key]) for key in (down, across)}
     table = rows.pivot(index=down, columns=across, values=column).reindex(sides[down], columns=sides[across])
-    index, columns = (pd.Index(tick_labels(side), name=key_name(key)) for key, side in sides.items())
+    index, columns = (
+        pd.Index(tick_labels(side), name=key_name(key, arm.labels)) for key, side in sides.items()
+    )
     return pd.DataFrame(table.to_numpy(dtype=float), index, columns)
 
 
 def _sampled_pair(
     arm: ArmRuns, trials: pd.DataFrame, across: str, down: str, name: str, caption: str
 ) -> Figure:
-    x, y = (SettingAxis(key, trials[key]) for key in (across, down))
+    x, y = (SettingAxis(key, trials[key], arm.labels) for key in (across, down))
     symbols = np.where(trials["diverged"] > 0, "x", "circle")
     dots = colour_scale(score_title(arm.score)) | {"color": trials[arm.score], "symbol": symbols, "size": 8}
     options = {"marker": dots, "hovertext": _describe(arm, trials), "showlegend": False}

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from cltune.analysis.arms import DRAW, ArmRuns
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import SettingAxis, axis, row_axis, score_title
 from cltune.analysis.figures.canvas import Figure, file_name, label
 from cltune.analysis.figures.marks import bars, colour, series
+from cltune.analysis.rows import DRAW
 from cltune.analysis.stats.surrogate import Surrogate
 from cltune.analysis.stats.variance import VarianceShares, variance_sources
 from cltune.analysis.wording import key_name
@@ -43,11 +44,13 @@ def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:
     yield _bars("importance", caption, shares, keys, "variance between trials explained (%)")
     for key in keys:
         curves = {item.arm: item.dependence[key] for item in trusted if key in item.dependence}
-        scale = SettingAxis(key, (value for curve in curves.values() for value in curve.index))
+        scale = SettingAxis(
+            key, (value for curve in curves.values() for value in curve.index), trusted[0].arm.labels
+        )
         mode = "lines+markers" if scale.ordered else "markers"
         data = [series(arm, scale.at(curve.index), curve, mode) for arm, curve in curves.items()]
         y = axis(f"predicted {score_title(trusted[0].arm.score)}")
-        caption = f"Partial dependence on {key_name(key)}, {source}"
+        caption = f"Partial dependence on {scale.title}, {source}"
         yield Figure(file_name("dependence", key), caption, data, scale.spec(), y)
 
 
@@ -60,4 +63,11 @@ def _bars(
         for arm, own in shares.items()
     ]
     height = 70 + len(rows) * max(18, 6 + 5 * len(data))
-    return Figure(name, caption, data, axis(title), row_axis(list(map(key_name, rows))), height)
+    return Figure(
+        name,
+        caption,
+        data,
+        axis(title),
+        row_axis([key_name(row, next(iter(shares)).labels) for row in rows]),
+        height,
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, is_weight, level
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import MOST_TICKS, log_axis, time_axis
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, label
 from cltune.analysis.figures.learning import broken_at_tasks
@@ -21,6 +21,7 @@ from cltune.analysis.figures.marks import (
     twin_dash,
 )
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import is_weight, level
 from cltune.analysis.samples import Samples, fractions, over_time
 from cltune.analysis.wording import choice, key_name, value_text
 from cltune.results.records import RunRecord
@@ -114,8 +115,8 @@ def weights_by_start(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
             end = int(np.ceil(max(np.nanmax(trace["x"]) for trace in data)))
             up = log_axis(f"weight of {term} / {reference}", (y for trace in data for y in trace["y"]))
             caption = (
-                f"{arm.name}: the relative weight of the {term} term, from each initial {key_name(key)}. "
-                f"{SURVIVORS}"
+                f"{arm.name}: the relative weight of the {term} term, from each initial "
+                f"{key_name(key, arm.labels)}. {SURVIVORS}"
             )
             yield Figure(file_name("starts", term, arm.name), caption, data, time_axis(end - 1), up)
 

@@ -7,19 +7,16 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures import embeddings, learning, price, sensitivity, sources, weights
 from cltune.analysis.figures.across import loss_maps, scores_by_condition
 from cltune.analysis.figures.canvas import Figure, file_name
-from cltune.analysis.figures.intervals import Interval, interval_plot
+from cltune.analysis.figures.intervals import interval_plot
 from cltune.analysis.figures.marks import on_one_scale
-from cltune.analysis.groups import Group, group_arms
+from cltune.analysis.groups import Group
 from cltune.analysis.report import glance
-from cltune.analysis.samples import MOST_HEADLINE_RUNS, Samples
+from cltune.analysis.samples import MOST_HEADLINE_RUNS
 from cltune.analysis.sentences import across, findings
 from cltune.analysis.sentences.answers import QUESTIONS, answers
-from cltune.analysis.sentences.differences import contrast_table
-from cltune.analysis.stats.comparisons import ablations, pairwise
-from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
-from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables import arms as tables
 from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import Table
@@ -27,7 +24,6 @@ from cltune.analysis.tables.paper import hyperparameter_table
 from cltune.analysis.wording import counted, group_title, held_text, listed
 from cltune.results.conditions import Condition, level_text
 from cltune.results.scores import score_name
-from cltune.results.study import StudyResults
 
 BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
 PARTS = (BETTER, *QUESTIONS, COST, TRAINING)
@@ -35,7 +31,7 @@ PARTS = (BETTER, *QUESTIONS, COST, TRAINING)
 
 @dataclass(frozen=True)
 class Section:
-    """question: the part of the report that it belongs to. folded: it is closed until asked for."""
+    """Some tables and figures. question: their part of the report. folded: closed until asked for."""
 
     question: str
     title: str
@@ -47,13 +43,10 @@ class Section:
 
 @dataclass(frozen=True)
 class Chapter:
-    """answers: by arm and question.
-    errors: by arm, the traceback of its first failed run.
-    """
+    """All about one group. errors: by arm, its first failure. answers: by arm and question."""
 
     title: str
     findings: list[str]
-    intervals: list[Interval]
     sections: list[Section]
     errors: dict[str, str]
     answers: dict[str, dict[str, str]]
@@ -63,9 +56,8 @@ class Chapter:
         return [figure for section in self.sections for figure in section.figures]
 
 
-def chapters(results: StudyResults, judged: Sequence[Comparison] | None = None) -> list[Chapter]:
-    judged = comparisons(results) if judged is None else judged
-    samples, taken = Samples(results), set[str]()
+def chapters(analysis: StudyAnalysis) -> list[Chapter]:
+    taken = set[str]()
 
     def named_apart(figure: Figure, number: int, condition: Condition) -> Figure:
         name = "-".join([figure.name, *(file_name(level_text(value)) for value in condition.values())])
@@ -74,11 +66,10 @@ def chapters(results: StudyResults, judged: Sequence[Comparison] | None = None) 
         taken.add(name)
         return replace(figure, name=name)
 
-    groups = group_arms(results)
-    found = [_across(groups, results, judged)] if results.has_conditions else []
+    found = [_across(analysis)] if analysis.results.has_conditions else []
     taken |= {figure.name for chapter in found for figure in chapter.figures}
-    for number, group in enumerate(groups, 1):
-        chapter = _chapter(group, samples, results, judged)
+    for number, group in enumerate(analysis.groups, 1):
+        chapter = _chapter(group, analysis)
         sections = [
             replace(section, figures=[named_apart(f, number, group.condition) for f in section.figures])
             for section in chapter.sections
@@ -87,17 +78,17 @@ def chapters(results: StudyResults, judged: Sequence[Comparison] | None = None) 
     return found
 
 
-def _across(groups: Sequence[Group], results: StudyResults, judged: Sequence[Comparison]) -> Chapter:
-    chosen = hyperparameter_table(columns_of([results], judged))
+def _across(analysis: StudyAnalysis) -> Chapter:
+    groups, chosen = analysis.groups, hyperparameter_table(columns_of([analysis]))
     sections = [
         Section(BETTER, "Scores", figures=list(scores_by_condition(groups)), folded=False),
         Section(QUESTIONS[0], "Chosen settings", [chosen] if chosen.rows else [], folded=False),
         Section(QUESTIONS[1], "Points lost", figures=on_one_scale(loss_maps(groups)), folded=False),
     ]
-    return Chapter(across.TITLE, [], [], [s for s in sections if s.tables or s.figures], {}, {})
+    return Chapter(across.TITLE, [], [s for s in sections if s.tables or s.figures], {}, {})
 
 
-def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequence[Comparison]) -> Chapter:
+def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     def told(figure: Figure, arms: Sequence[ArmRuns]) -> Figure:
         if "Held fixed: " in figure.caption:
             return figure
@@ -106,9 +97,8 @@ def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequ
     def each_arm(draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
         return [told(figure, [arm]) for arm in group.arms for figure in draw(arm)]
 
-    # Verdicts take the place of these tests, which have only the few seeds and orders of tuning.
-    pairs, effects = ([], []) if results.verdict else (pairwise(group), ablations(group))
-    robust = [item for arm in group.arms for item in robustness(arm)]
+    results, samples = analysis.results, analysis.samples
+    robust = [item for arm in group.arms for item in analysis.robustness(arm)]
     shares = list(filter(None, map(variance_shares, group.arms)))
     surrogates = list(filter(None, map(fit_surrogate, group.arms)))
     records = {
@@ -119,27 +109,22 @@ def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequ
     fronts = [tables.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
     capped = any(len(arm.headline) > MOST_HEADLINE_RUNS for arm in group.arms)
     scores = [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
-    settings = [tables.robustness_table(robust)] if robust else []
+    settings = [tables.robustness_table(robust, results.margin)] if robust else []
     settings += [tables.settings_table(tuned)] if tuned else []
     spread = [*sources.variance_bars(shares), *sources.surrogate_figures(surrogates)]
     draws = [table for axis in ("order", "seed") if (table := tables.draws_table(group, axis, samples)).rows]
-    compared = glance.intervals(group, judged, [*pairs, *(effect for own in effects for effect in own)])
+    compared = list(map(glance.interval, analysis.within(group)))
     withheld = [_withheld(item) for item in surrogates if item.withheld]
     prices = [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)]
     absolute = each_arm(
         lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
     )
-    capping = [f"These are drawn from each arm's first {MOST_HEADLINE_RUNS} headline runs."] * capped
+    capping = [f"These are drawn from each arm's first {MOST_HEADLINE_RUNS} headline runs."] if capped else []
     which, matters, survives = QUESTIONS
-    differences = [contrast_table(found) for found in (pairs, *effects) if found]
+    differences = list(interval_plot(compared, results.margin, score_name(group.score)))
     sections = [
         Section(BETTER, "Scores", scores),
-        Section(
-            BETTER,
-            "Differences",
-            differences,
-            list(interval_plot(compared, results.margin, score_name(group.score))),
-        ),
+        Section(BETTER, "Differences", figures=differences),
         Section(which, "Sensitivity", figures=curves[:2], folded=bool(group.condition)),
         Section(which, "Other keys", figures=[*curves[2:], *on_one_scale(each_arm(sensitivity.pair_maps))]),
         Section(which, "Trade-offs", fronts, list(price.pareto_plots(group))),
@@ -164,7 +149,7 @@ def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequ
     ]
     sections = [replace(s, figures=[told(figure, group.arms) for figure in s.figures]) for s in sections]
     sentences = [
-        *findings.on_arms(group, pairs, effects),
+        findings.on_arms(group),
         *findings.on_variance(shares),
         *findings.on_divergence(group),
         *filter(None, [tables.basis_note(group.arms)]),
@@ -172,10 +157,9 @@ def _chapter(group: Group, samples: Samples, results: StudyResults, judged: Sequ
     return Chapter(
         group_title(group),
         sentences,
-        compared,
         [section for section in sections if section.tables or section.figures or section.notes],
         {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
-        {arm.name: said for arm in group.ranked if (said := answers(arm, results.margin, samples))},
+        {arm.name: said for arm in group.ranked if (said := answers(arm, analysis))},
     )
 
 

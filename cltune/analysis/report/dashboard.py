@@ -6,8 +6,8 @@ exception: they are on test data, but only of settings that have been chosen alr
 
 import hashlib
 import json
-from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 import optuna
 import plotly.graph_objects as go
@@ -16,39 +16,31 @@ from optuna_dashboard import get_note, save_note, save_plotly_graph_object
 from cltune.analysis.escaping import for_markdown
 from cltune.analysis.figures import sensitivity
 from cltune.analysis.figures.canvas import Figure, Spec, hover
-from cltune.analysis.groups import Group, group_arms
-from cltune.analysis.samples import Samples
+from cltune.analysis.groups import Group
 from cltune.analysis.sentences import findings
 from cltune.analysis.sentences.answers import answers
 from cltune.analysis.sentences.cautions import cautions
 from cltune.analysis.sentences.verdicts import sentence, verdict_notes
-from cltune.analysis.stats.robustness import robustness
-from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables import arms as tables
 from cltune.analysis.tables.layout import Table, as_markdown
 from cltune.analysis.wording import group_title
-from cltune.results.study import StudyResults
+from cltune.results.scores import validation_column
 
 # Holds a digest of each graph as last written, since each costs several commits.
 WRITTEN = "cltune:graphs"
 NOTE_END = "*cltune rewrites this note down to here. What you add below is kept.*"
 
 
-def verdicts_by_arm(results: StudyResults) -> dict[str, str]:
-    """The start of each arm's note."""
-    judged, sentences = comparisons(results), defaultdict(list)
-    for found in judged:
-        said = sentence(found, results)
-        for arm in found.arms:
-            sentences[arm.info.name].append(said)
-    notes = for_markdown(" ".join(verdict_notes(judged, results)))
-    return {name: f"## Verdicts\n\n{_bullets(own)}\n\n{notes}" for name, own in sentences.items()}
-
-
-def annotate(study: optuna.Study, results: StudyResults, arm: str, verdicts: str = "") -> None:
-    """Writes only what has changed since the last call."""
-    groups = group_arms(results, only=arm, validation=True)
-    _save_note(study, "\n\n".join(filter(None, [verdicts, *(_summary(group, results) for group in groups)])))
+def annotate(study: optuna.Study, analysis: StudyAnalysis, name: str, remark: str = "") -> None:
+    """Gives the study of one arm its note and figures. Writes only what has changed since the last call."""
+    groups = []
+    for group in analysis.groups:
+        for arm in (arm for arm in group.arms if arm.info.name == name):
+            score = arm.score if arm.on_test else validation_column(arm.score)
+            groups.append(replace(group, arms=(replace(arm, score=score),), score=score))
+    parts = [_verdicts(analysis, name), remark, *(_summary(group, analysis) for group in groups)]
+    _save_note(study, "\n\n".join(filter(None, parts)))
     figures = [figure for group in groups for figure in _figures(group)]
     graphs = {f"cltune-{slot}": _titled(figure) for slot, figure in enumerate(figures)}
     written = json.loads(study.user_attrs.get(WRITTEN, "{}"))
@@ -66,6 +58,14 @@ def annotate(study: optuna.Study, results: StudyResults, arm: str, verdicts: str
             save_plotly_graph_object(study, figure, graph_object_id=name)
     if digests != written:
         study.set_user_attr(WRITTEN, json.dumps(digests))
+
+
+def _verdicts(analysis: StudyAnalysis, name: str) -> str:
+    own = [found for found in analysis.comparisons if any(arm.info.name == name for arm in found.arms)]
+    if not (own and analysis.results.verdict):
+        return ""
+    sentences = _bullets(sentence(found, analysis.results) for found in own)
+    return f"## Verdicts\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
 
 
 def _figures(group: Group) -> list[Figure]:
@@ -86,24 +86,18 @@ def _bullets(sentences: Iterable[str]) -> str:
     return "\n".join(f"- {for_markdown(text)}" for text in sentences)
 
 
-def _summary(group: Group, results: StudyResults) -> str:
+def _summary(group: Group, analysis: StudyAnalysis) -> str:
     (arm,) = group.arms
-    robust = robustness(arm)
+    robust = analysis.robustness(arm)
     sentences = [
         findings.headline(arm),
-        *map(" ".join, answers(arm, results.margin, Samples(results)).items()),
+        *map(" ".join, answers(arm, analysis).items()),
         *findings.on_divergence(group),
         *cautions(group),
     ]
-    shown = [tables.overview_table(group), *([tables.robustness_table(robust)] if robust else [])]
-    bullets = _bullets(sentences)
-    return "\n\n".join(
-        [
-            f"## {for_markdown(group_title(group))}",
-            bullets,
-            *(_spaced(t) for t in shown),
-        ]
-    )
+    shown = [tables.overview_table(group)]
+    shown += [tables.robustness_table(robust, analysis.margin)] if robust else []
+    return "\n\n".join([f"## {for_markdown(group_title(group))}", _bullets(sentences), *map(_spaced, shown)])
 
 
 def _spaced(table: Table) -> str:

@@ -14,8 +14,6 @@ from plotly.offline import get_plotlyjs
 from cltune.analysis.figures.canvas import Figure
 from cltune.analysis.figures.images import write_images
 from cltune.analysis.figures.intervals import Interval
-from cltune.analysis.groups import group_arms, reported_score
-from cltune.analysis.labels import relabelled
 from cltune.analysis.report import glance
 from cltune.analysis.report.abbreviations import MEANINGS, Explainer
 from cltune.analysis.report.chapters import PARTS, chapters
@@ -24,7 +22,7 @@ from cltune.analysis.sentences.across import across_sentences
 from cltune.analysis.sentences.cautions import study_cautions
 from cltune.analysis.sentences.methods import methods_text
 from cltune.analysis.sentences.verdicts import sentence, verdict_notes
-from cltune.analysis.stats.verdicts import comparisons
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import Table
 from cltune.analysis.tables.paper import main_table
@@ -36,12 +34,11 @@ from cltune.spec import digest
 from cltune.support.files import write_atomically
 
 
-def write_report(results: StudyResults, out: Path, formats: Sequence[str] = ()) -> Path:
+def write_report(analysis: StudyAnalysis, out: Path, formats: Sequence[str] = ()) -> Path:
     """Returns the path of `out`/index.html. With `formats`, figures go to `out`/figures/NAME.FORMAT."""
     index = Path(out) / "index.html"
     try:
-        with relabelled(results) as shown:
-            page, figures = _rendered(shown)
+        page, figures = _rendered(analysis.labelled)
         write_atomically(index, page.encode(errors="replace"))
         if formats and figures:
             write_images(figures, index.parent / "figures", formats)
@@ -69,12 +66,11 @@ def _identity(results: StudyResults) -> str:
     return digest([results.name, results.storage])
 
 
-def _rendered(results: StudyResults) -> tuple[str, list[Figure]]:
-    judged = comparisons(results)
-    content, groups = chapters(results, judged), group_arms(results)
+def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
+    results, groups, content = analysis.results, analysis.groups, chapters(analysis)
     # With conditions, the main table takes the place of the verdicts and answers on the first screen.
     glanced = [] if results.has_conditions else groups
-    foremost = glance.foremost([chapter.intervals for chapter in content[: len(glanced)]], glanced)
+    foremost = glance.foremost(analysis, glanced)
     figures = [figure for chapter in content for figure in chapter.figures]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -89,19 +85,19 @@ def _rendered(results: StudyResults) -> tuple[str, list[Figure]]:
         identity=_identity(results),
         parts=PARTS,
         foremost=foremost,
-        hidden=sum(len(chapter.intervals) for chapter in content) - len(foremost),
+        hidden=len(analysis.comparisons) - len(foremost),
         place=_scale(foremost, results.margin),
-        score=score_of(reported_score(results)).full_name,
+        score=score_of(analysis.score).full_name,
         apart=glance.apart(glanced),
-        in_brief=glance.answers_table(glanced, results.margin),
-        main=main_table(columns_of([results], judged)) if results.has_conditions else None,
-        across=across_sentences(groups, judged, results.margin),
+        in_brief=glance.answers_table(analysis, glanced),
+        main=main_table(columns_of([analysis])) if results.has_conditions else None,
+        across=across_sentences(analysis),
         warnings=study_cautions(groups),
-        methods=methods_text(results),
+        methods=methods_text(analysis),
         meanings=list(MEANINGS)[:5],
         progress=_progress(results),
-        verdicts=[(found.judgement.verdict, sentence(found, results)) for found in judged],
-        verdict_notes=verdict_notes(judged, results),
+        verdicts=[sentence(found, results) for found in analysis.comparisons],
+        verdict_notes=verdict_notes(analysis),
         answers_note=answers.NOTE,
         chapters=content,
         command=shlex.join(["cltune", "run", "study.toml", *override_flags(results.overrides)]),
@@ -113,7 +109,7 @@ def _rendered(results: StudyResults) -> tuple[str, list[Figure]]:
 
 
 def _scale(rows: Sequence[Interval], margin: float) -> Callable[[float], str]:
-    """From a difference to its place in the picture, as a percentage of the width."""
+    """A function from a difference to its place in the picture, as a percentage of the width."""
     ends = [value for row in rows for value in (row.low, row.mean, row.high) if math.isfinite(value)]
     low, high = min([*ends, -1.5 * margin]), max([*ends, 1.5 * margin])
     return lambda value: f"{3 + 94 * (value - low) / (high - low):.2f}%"
@@ -152,9 +148,7 @@ def _provenance(results: StudyResults) -> list[Table]:
         Table.of("Settings of every arm", shared, ()),
         Table("Settings that differ", ["key", *(arm.name for arm in results.arms)], differing),
         Table.of("Data", data, ()),
-        Table(
-            "Libraries", list(results.libraries), [list(results.libraries.values())] * bool(results.libraries)
-        ),
+        Table.of("Libraries", [results.libraries] if results.libraries else [], ()),
         Table(
             "Environments",
             fields,

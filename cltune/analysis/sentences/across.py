@@ -14,21 +14,20 @@ from cltune.analysis.stats.across import (
     shared_keys,
     shared_setting,
 )
-from cltune.analysis.stats.leads import Leads
-from cltune.analysis.stats.verdicts import Comparison
+from cltune.analysis.stats.comparisons import Comparison
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.wording import condition_name, counted, key_name, listed, setting_text
 from cltune.results.conditions import condition_text
+from cltune.support.text import first_few
 
 TITLE = "Across the conditions"
 ONE_SETTING, RANKING = "Does one λ serve all conditions?", "Does the ranking hold?"
 _MOST_NAMED = 3
 
 
-def across(
-    groups: Sequence[Group], judged: Sequence[Comparison], margin: float
-) -> list[tuple[str, str, str]]:
-    """For each answer: the arm that it is about, if any, the question, and the sentence."""
-    groups = [group for group in groups if group.condition and group.ranked]
+def across(analysis: StudyAnalysis) -> list[tuple[str, str, str]]:
+    """The answers, each with the arm that it is about, if any, and its question."""
+    groups = [group for group in analysis.groups if group.condition and group.ranked]
     if _conditions(groups) < 2:
         return []
     said, trials = [], dict[ArmRuns, int]()
@@ -43,14 +42,14 @@ def across(
             said.append((family[0].name, ONE_SETTING, text))
     compared = [group for group in groups if group.ranked[1:]]
     if _conditions(compared) > 1:
-        sentences = [*_on_ranking([Leads(group, judged, margin) for group in compared])]
+        sentences = [*_on_ranking(compared, analysis.comparisons)]
         sentences += [_on_ranking_when_shared(compared, trials)] if trials else []
         said.append(("", RANKING, " ".join(sentences)))
     return said
 
 
-def across_sentences(groups: Sequence[Group], judged: Sequence[Comparison], margin: float) -> list[str]:
-    return [f"{arm}: {text}" if arm else text for arm, _, text in across(groups, judged, margin)]
+def across_sentences(analysis: StudyAnalysis) -> list[str]:
+    return [f"{arm}: {text}" if arm else text for arm, _, text in across(analysis)]
 
 
 def _conditions(groups: Sequence[Group]) -> int:
@@ -58,16 +57,17 @@ def _conditions(groups: Sequence[Group]) -> int:
 
 
 def _one_for_all(family: Family, shared: SharedSetting) -> str:
+    setting = setting_text(shared.setting, family[0].labels)
     if all(trial == arm.winner for arm, trial in shared.trials.items()):
-        return f"{setting_text(shared.setting)} is the choice in all {len(family)} conditions."
+        return f"{setting} is the choice in all {len(family)} conditions."
     worst = max(shared.losses, key=shared.losses.__getitem__)
-    others = [key_name(key) for key in family[0].keys if key not in shared.setting]
+    others = [key_name(key, worst.labels) for key in family[0].keys if key not in shared.setting]
     tuned = f", with {listed(others)} still tuned for each," if others else ""
-    most = f" It loses most, {shared.losses[worst]:.1f}, with {condition_name(worst.info.condition)}."
+    most = f" It loses most, {shared.losses[worst]:.1f}, with {condition_name(worst)}."
     return (
-        f"Using {setting_text(shared.setting)} in all {len(family)} conditions{tuned} loses "
+        f"Using {setting} in all {len(family)} conditions{tuned} loses "
         f"{ranged(shared.loss, ' points')} against a choice for each."
-    ) + most * (shared.losses[worst] >= 0.05)
+    ) + (most if shared.losses[worst] >= 0.05 else "")
 
 
 def _why_not(family: Family) -> str:
@@ -79,9 +79,8 @@ def _why_not(family: Family) -> str:
     )
 
 
-def _on_ranking(leads: Sequence[Leads]) -> Iterator[str]:
-    groups = [own.group for own in leads]
-    if not (found := list(reversals(leads))):
+def _on_ranking(groups: Sequence[Group], judged: Sequence[Comparison]) -> Iterator[str]:
+    if not (found := list(reversals(groups, judged))):
         orders = dict.fromkeys(", then ".join(arm.name for arm in group.ranked) for group in groups)
         yield f"The ranking by mean score is the same in all {_conditions(groups)} conditions"
         yield f"({'; '.join(list(orders)[:_MOST_NAMED])})."
@@ -104,7 +103,5 @@ def _on_ranking_when_shared(groups: Sequence[Group], trials: dict[ArmRuns, int])
 
 
 def _where(groups: Sequence[Group]) -> str:
-    names = [condition_name(group.condition) for group in groups]
-    return "; ".join(names[:_MOST_NAMED]) + f"; and {len(names) - _MOST_NAMED} more" * bool(
-        names[_MOST_NAMED:]
-    )
+    names = [condition_name(group.arms[0]) for group in groups]
+    return first_few(names, _MOST_NAMED, "; ")

@@ -2,13 +2,14 @@
 
 import math
 
-from cltune.analysis.arms import DRAW, ArmRuns, is_weight
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.rows import DRAW, is_weight
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.intervals import Estimate, estimate_of
-from cltune.analysis.stats.robustness import PAPER_FACTOR, Robustness, beyond_edge, robustness
-from cltune.analysis.stats.transfer import transfer_loss, worst_order
-from cltune.analysis.wording import choice, chosen_on, key_name, listed, points, value_text
-from cltune.results.conditions import is_budget_or_data
+from cltune.analysis.stats.robustness import PAPER_FACTOR, Robustness, beyond_edge
+from cltune.analysis.stats.transfer import worst_order
+from cltune.analysis.study import StudyAnalysis
+from cltune.analysis.wording import capitalised, choice, chosen_on, key_name, listed, points, value_text
 from cltune.results.scores import split_name
 
 QUESTIONS = ("Which λ?", "Does it matter?", "Does it survive?")
@@ -19,20 +20,20 @@ NOTE = (
 _CLASSES_SHOWN = 30
 
 
-def answers(arm: ArmRuns, margin: float, samples: Samples) -> dict[str, str]:
-    """By question. An arm that searches nothing, or chooses anew for each order, has only the last."""
+def answers(arm: ArmRuns, analysis: StudyAnalysis) -> dict[str, str]:
+    """The answers by question. An arm that searches nothing, or chooses for each order, has only the last."""
     if arm.headline[arm.score].count() == 0:
         return {}
     if not arm.keys or arm.winner is None:
-        worst = _worst_order(arm, samples)
-        return {QUESTIONS[2]: f"The {worst}."} if worst else {}
-    robust = robustness(arm, margin)
-    said = _which(arm, robust, margin), _matters(arm, robust), _survives(arm, samples)
+        worst = _worst_order(arm, analysis.samples)
+        return {QUESTIONS[2]: f"{capitalised(worst)}."} if worst else {}
+    robust = analysis.robustness(arm)
+    said = _which(arm, robust, analysis.margin), _matters(arm, robust), _survives(arm, analysis)
     return {question: f"{text}." for question, text in zip(QUESTIONS, said, strict=True)}
 
 
 def edge_text(arm: ArmRuns, key: str) -> str:
-    if is_budget_or_data(key) or not (edge := beyond_edge(arm, key)):  # more of a budget always wins
+    if arm.info.is_budget(key) or not (edge := beyond_edge(arm, key)):  # more of a budget always wins
         return ""
     side, further = edge
     advice = f"add {listed(map(value_text, further))}" if further else "extend it"
@@ -65,28 +66,25 @@ def _matters(arm: ArmRuns, robust: list[Robustness]) -> str:
     for item in robust:
         if not math.isfinite(item.factor):
             continue
-        if not math.isclose(item.factor, PAPER_FACTOR, rel_tol=0.01):
-            parts += ["the grid has no step of 4"] * is_weight(item.key)
+        name = f"a {_weight_name(item)}" if is_weight(item.key) else _weight_name(item)
+        if is_weight(item.key) and not math.isclose(item.factor, PAPER_FACTOR, rel_tol=0.01):
+            parts.append("the grid has no step of 4")
         for side, runs in zip(("smaller", "larger"), item.neighbours[::2], strict=True):
             result = f"loses {lost(runs['trial'].iloc[0])}" if len(runs) else "was not tried"
-            parts.append(
-                f"{'a ' * is_weight(item.key)}{_weight_name(item)} {item.factor:.3g} times {side} {result}"
-            )
+            parts.append(f"{name} {item.factor:.3g} times {side} {result}")
     return "; ".join(parts)
 
 
-def _survives(arm: ArmRuns, samples: Samples) -> str:
+def _survives(arm: ArmRuns, analysis: StudyAnalysis) -> str:
     parts = []
     for axis in ("order", "seed"):
-        if loss := transfer_loss(arm, axis):
+        if loss := analysis.transfer_loss(arm, axis):
             parts.append(f"tuned on one {axis} and used on another, it loses {ranged(loss, ' points')}")
-        elif arm.info.sampler != "race":
+        elif not arm.uneven:
             parts.append(f"other {axis}s need two or more {axis}s and settings in the search")
-    worst = _worst_order(arm, samples)
-    text = "; ".join(
-        filter(None, [*(parts or ["a race has too few runs to tell"]), worst and f"the {worst}"])
-    )
-    return text[0].upper() + text[1:]
+    worst = _worst_order(arm, analysis.samples)
+    text = "; ".join(filter(None, [*(parts or ["a race has too few runs to tell"]), worst]))
+    return capitalised(text)
 
 
 def _worst_order(arm: ArmRuns, samples: Samples) -> str:
@@ -94,16 +92,17 @@ def _worst_order(arm: ArmRuns, samples: Samples) -> str:
         return ""
     order, score, run = worst
     (record,) = samples.of(arm.chosen_runs[arm.chosen_runs["run"] == run])
+    text = f"on {'test' if arm.on_test else 'validation'} data the worst order in tuning is {order}, at {score:.1f}"
     if not (tasks := record.class_order):
-        return f"worst order is {order}, at {score:.1f}"
+        return text
     classes = " | ".join(", ".join(task) for task in tasks[: max(_CLASSES_SHOWN // len(tasks[0]), 1)])
-    classes += " | …" * (len(tasks) * len(tasks[0]) > _CLASSES_SHOWN and len(tasks) > 1)
+    classes += " | …" if len(tasks) * len(tasks[0]) > _CLASSES_SHOWN and len(tasks) > 1 else ""
     named = "" if tasks[:1] == tasks[1:2] else f", with the classes {classes}"  # or they differ in pixels
-    return f"worst order in tuning is {order}, at {score:.1f}{named}"
+    return text + named
 
 
 def _weight_name(item: Robustness) -> str:
-    return key_name(item.key) if item.arm.keys[1:] or not is_weight(item.key) else "λ"
+    return key_name(item.key, item.arm.labels) if item.arm.keys[1:] or not is_weight(item.key) else "λ"
 
 
 def ranged(estimate: Estimate, unit: str = "") -> str:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import DRAW, count_status, finished
 from cltune.analysis.sentences.answers import edge_text
 from cltune.analysis.tables.arms import pooling_matters
 from cltune.analysis.wording import condition_name, counted, key_name, listed, unlike_text, value_text
-from cltune.results.conditions import is_budget_or_data
 from cltune.results.scores import score_name, validation_column
 
 # In points of accuracy, between the best and worst trial along one key.
@@ -15,7 +15,7 @@ NEGLIGIBLE = 0.05
 
 
 def cautions(group: Group) -> list[str]:
-    """Sentences. Arms that earn the same one share it."""
+    """A group's cautions. Arms that earn the same one share it."""
     named: dict[str, list[str]] = {}
     for arm in group.arms:
         for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm)):
@@ -31,12 +31,12 @@ def cautions(group: Group) -> list[str]:
 
 
 def study_cautions(groups: Sequence[Group]) -> list[str]:
-    """Of all groups. One that holds under several conditions is given once."""
+    """The cautions of all groups. One that holds under several conditions is given once."""
     where: dict[str, list[str]] = {}
     for group in groups:
         for text in cautions(group):
-            where.setdefault(text, []).append(condition_name(group.condition))
-    everywhere = {condition_name(group.condition) for group in groups}
+            where.setdefault(text, []).append(condition_name(group.arms[0]))
+    everywhere = {condition_name(group.arms[0]) for group in groups}
     return [
         text if set(names) == everywhere else f"{text} This is with {'; '.join(dict.fromkeys(names))}."
         for text, names in where.items()
@@ -82,14 +82,12 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         partial = int((~arm.trials["whole"]).sum())
         if partial and arm.ragged:
             left_out = len(arm.trials) - len(arm.ranking)
-            yield (
-                f"{partial} of {counted(len(arm.trials), 'setting')} lack some seeds or orders, which the "
-                "choice "
-                "allows for" + f"; {left_out} had too few runs to take part" * bool(left_out)
-            )
+            text = f"{partial} of {counted(len(arm.trials), 'setting')} lack some seeds or orders"
+            text += ", which the choice allows for"
+            yield f"{text}; {left_out} had too few runs to take part" if left_out else text
         elif partial == len(arm.trials):
             yield "no trial has all its runs, so the choice is provisional"
-        elif partial and arm.info.sampler == "race":
+        elif partial and arm.uneven:
             yield "the race dropped its weaker values early, so their means rest on fewer seeds and orders"
         elif partial:
             yield f"{counted(partial, 'trial')} with runs missing took no part in the choice"
@@ -123,16 +121,17 @@ def _on_keys(arm: ArmRuns) -> Iterator[str]:
     if arm.winner is None:
         return
     for key, chosen in arm.setting(arm.winner).items():
-        trials = arm.along(key)
+        trials, name = arm.along(key), key_name(key, arm.labels)
         trials = trials[trials.index.isin(arm.compared.index)]
         if trials[key].nunique() < 2:
             continue
-        if is_budget_or_data(key):
-            yield f"{key_name(key)} was tuned; to compare the arms at each value, move it to [conditions]"
+        if arm.info.is_budget(key):
+            how = f"import it with --column condition={key}" if arm.ragged else "move it to [conditions]"
+            yield f"{name} was tuned; to compare the arms at each value, {how}"
         elif trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
-            yield f"{key_name(key)} changed nothing (under {NEGLIGIBLE} points)"
+            yield f"{name} changed nothing (under {NEGLIGIBLE} points)"
         elif edge := edge_text(arm, key):
-            yield f"the best {key_name(key)}, {value_text(chosen)}, {edge}"
+            yield f"the best {name}, {value_text(chosen)}, {edge}"
 
 
 def _on_budgets(group: Group) -> Iterator[str]:

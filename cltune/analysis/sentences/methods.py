@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished, is_weight, level
-from cltune.analysis.groups import Group, group_arms, reported_score
-from cltune.analysis.stats.verdicts import from_runs_at_hand
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.groups import Group, reported_score
+from cltune.analysis.rows import DRAW, count_status, finished, is_weight, level
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.wording import (
     benchmark_text,
     chosen_on,
@@ -14,11 +15,13 @@ from cltune.analysis.wording import (
     level_name,
     listed,
     points,
+    setting_text,
     span,
     value_text,
 )
 from cltune.results.conditions import condition_text
 from cltune.results.scores import score_of
+from cltune.results.stages import TRIED
 from cltune.results.study import StudyResults
 
 _SAMPLERS = {
@@ -53,8 +56,8 @@ _USUAL = {
 }
 
 
-def methods_text(results: StudyResults) -> str:
-    groups = [group for group in group_arms(results) if group.ranked]
+def methods_text(analysis: StudyAnalysis) -> str:
+    results, groups = analysis.results, [group for group in analysis.groups if group.ranked]
     if not groups:
         return f"The study {results.name} has no score yet."
     arms = [arm for group in groups for arm in group.ranked]
@@ -70,10 +73,10 @@ def _subjects(groups: Sequence[Group]) -> Iterator[str]:
     if conditions := {
         condition_text(group.condition): group.condition for group in groups if group.condition
     }:
-        axes = [
-            f"{key_name(axis)} ({', '.join(dict.fromkeys(level_name(c[axis]) for c in conditions.values()))})"
-            for axis in groups[0].condition
-        ]
+        axes, labels = [], groups[0].labels
+        for axis in groups[0].condition:
+            levels = dict.fromkeys(level_name(own[axis], labels) for own in conditions.values())
+            axes.append(f"{key_name(axis, labels)} ({', '.join(levels)})")
         yield f"The {counted(len(conditions), 'condition')} {'cross' if axes[1:] else 'vary'} {listed(axes)}."
 
 
@@ -93,7 +96,7 @@ def _training(arms: Sequence[ArmRuns]) -> Iterator[str]:
         }
 
     def text(settings: dict[str, Any]) -> str:
-        return ", ".join(f"{key_name(key)} = {value_text(level(value))}" for key, value in settings.items())
+        return setting_text({key: level(value) for key, value in settings.items()}, arms[0].labels)
 
     own = [arm for arm in arms if arm.info.built_in]
     common = {k: v for k, v in fixed(own[0]).items() if all(fixed(a).get(k) == v for a in own)} if own else {}
@@ -110,9 +113,9 @@ def _tuning(arms: Sequence[ArmRuns]) -> Iterator[str]:
     shares = dict.fromkeys(
         f"{s:.3g}%" for a in tuned if (s := 100 * a.info.settings.get("data.validation", 0))
     )
-    held = f" ({' or '.join(shares)} of each class's training examples)" * bool(shares)
+    held = f" ({' or '.join(shares)} of each class's training examples)" if shares else ""
     objectives = dict.fromkeys(score_of(arm.objective).full_name for arm in tuned)
-    within = " separately in each condition" * bool(tuned[0].info.condition)
+    within = " separately in each condition" if tuned[0].info.condition else ""
     yield f"Hyperparameters are chosen{within} by {' or '.join(objectives)} on {chosen_on(tuned)}{held}."
     for said, who in _by(arms, _search):
         yield f"For {who}, {said}."
@@ -121,10 +124,10 @@ def _tuning(arms: Sequence[ArmRuns]) -> Iterator[str]:
 def _search(arm: ArmRuns) -> str:
     if not arm.keys:
         return "nothing is tuned"
-    space = " × ".join(f"{key_name(key)} {_values(values)}" for key, values in arm.info.space.items())
-    rows = arm.rows[arm.rows["stage"].isin(("search", "pruned", "tuning"))]
-    most = "up to " * (arm.info.sampler == "race")
-    pruned = ", stopping poor ones early" * bool(len(arm.stage("pruned")))
+    space = " × ".join(f"{key_name(key, arm.labels)} {_values(own)}" for key, own in arm.info.space.items())
+    rows = arm.stage(*TRIED)
+    most = "up to " if arm.uneven else ""
+    pruned = ", stopping poor ones early" if len(arm.stage("pruned")) else ""
     return (
         f"we search {space} by {_SAMPLERS.get(arm.info.sampler, arm.info.sampler)} "
         f"{_PROTOCOLS.get(arm.info.protocol, arm.info.protocol)} "
@@ -134,7 +137,7 @@ def _search(arm: ArmRuns) -> str:
 
 def _values(values: Any) -> str:
     if isinstance(values, dict):
-        scale = " on a log scale" * bool(values.get("log"))
+        scale = " on a log scale" if values.get("log") else ""
         return f"from {value_text(values['low'])} to {value_text(values['high'])}{scale}"
     return "in {" + ", ".join(value_text(level(value)) for value in values) + "}"
 
@@ -155,23 +158,18 @@ def _scoring(results: StudyResults, arms: Sequence[ArmRuns]) -> Iterator[str]:
                 else "seed"
             )
             return f"{span(drawn, 'run')}, each with a fresh {order} that tuning did not use"
-        fresh = " that tuning did not use" if arm.confirmed else ", the same as in tuning" * bool(arm.keys)
-        return _draws(arm.headline) + fresh
+        if arm.confirmed:
+            return f"{_draws(arm.headline)} that tuning did not use"
+        return _draws(arm.headline) + (", the same as in tuning" if arm.keys else "")
 
     bases = list(_by(arms, basis))
-    over = "; ".join(said + f" for {who}" * bool(bases[1:]) for said, who in bases)
+    over = "; ".join(f"{said} for {who}" if bases[1:] else said for said, who in bases)
     score = score_of(reported_score(results)).full_name
     yield f"We report the mean and standard deviation of the test {score} over {over}."
     if diverged := sum(count_status(arm.headline, "diverged") for arm in arms):
         yield f"Of these runs, {diverged:,} diverged and count at chance."
     if len({arm.name for arm in arms}) > 1:
-        family = (
-            "of a condition"
-            if results.has_conditions
-            else "of a study"
-            if results.verdict
-            else "on a benchmark"
-        )
+        family = "of a condition" if results.has_conditions else "of a study"
         yield f"Methods are compared {_test(results, bool(drawn))}, at a level of 5% for all pairs {family}."
 
 
@@ -181,16 +179,14 @@ def _test(results: StudyResults, drawn: bool) -> str:
             "run by run with a sequential test that stops once a pair is decided, and calls it equivalent "
             f"within {points(results.margin)}"
         )
-    correction = "Bonferroni's" if results.verdict and from_runs_at_hand(results) else "Holm's"
-    return f"by t tests that allow for shared seeds and class orders, with {correction} correction"
+    return "by t tests that allow for shared seeds and class orders, with Bonferroni's correction"
 
 
 def _compute(results: StudyResults) -> Iterator[str]:
     runs = finished(results.runs).drop_duplicates("run")
     seconds, steps = (runs[column].sum(min_count=1) for column in ("cost_seconds", "cost_steps"))
-    spent = [f"{steps:,.0f} updates"] * bool(steps > 0) + [f"{_duration(seconds)} of training"] * bool(
-        seconds > 0
-    )
+    spent = [f"{steps:,.0f} updates"] if steps > 0 else []
+    spent += [f"{_duration(seconds)} of training"] if seconds > 0 else []
     devices = dict.fromkeys(str(own["device"]) for own in results.environments if "device" in own)
     where = f" on {listed('a CPU' if name == 'cpu' else name for name in devices)}" if devices else ""
     total = f"The study has {counted(len(runs), 'run')} in all, tuning included"
@@ -230,5 +226,5 @@ def _who(own: list[ArmRuns], arms: Sequence[ArmRuns]) -> str:
         return methods
     for axis, value in own[0].info.condition.items():
         if [arm for arm in related if arm.info.condition[axis] == value] == own:
-            return f"{methods} with {key_name(axis)} = {level_name(value)}"
+            return f"{methods} with {key_name(axis, own[0].labels)} = {level_name(value, own[0].labels)}"
     return listed(dict.fromkeys(arm.info.name for arm in own))

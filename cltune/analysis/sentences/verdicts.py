@@ -5,44 +5,49 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, count_status, finished
-from cltune.analysis.groups import Group, group_arms, unlike
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.groups import Group, unlike
+from cltune.analysis.rows import count_status, finished
 from cltune.analysis.samples import Samples
+from cltune.analysis.stats.comparisons import Comparison, rests_on_draws
 from cltune.analysis.stats.sequential import FEWEST, RAREST_COLLAPSE, draws_to_decide
-from cltune.analysis.stats.verdicts import Comparison, drawn, from_runs_at_hand, orders_in_existence
-from cltune.analysis.wording import condition_name, counted, listed, points
+from cltune.analysis.study import StudyAnalysis
+from cltune.analysis.wording import capitalised, condition_name, counted, diverged_as, listed, points
+from cltune.orders import orders_in_existence
 from cltune.results.conditions import CONDITION, condition_text
 from cltune.results.scores import score_of
-from cltune.results.study import MOST_DRAWS, StudyResults
+from cltune.results.study import StudyResults
+from cltune.results.verdict_plan import MOST_DRAWS
 
 HOW_TO_GET_THEM = (
-    "This study gives no verdicts. To get them, add a line [verdict] to the study file, or run it with "
-    "--set verdict=true. The winners are then trained on fresh draws until each pair is decided."
+    "For verdicts from fresh draws, add a line [verdict] to the study file, or run it with "
+    "--set verdict=true. The winners are then trained until each pair is decided."
 )
 COLUMNS = ["first", "second", "difference", "low", "high", "runs", "verdict", "score", "basis", "sentence"]
 _FEW_ORDERS = 1000
 
 
 def sentence(found: Comparison, results: StudyResults) -> str:
-    condition = found.group.condition
-    return f"With {condition_name(condition)}: " * bool(condition) + bare_sentence(found, results)
+    condition, text = condition_name(found.arms[0]), bare_sentence(found, results)
+    return f"With {condition}: {text}" if condition else text
 
 
 def bare_sentence(found: Comparison, results: StudyResults) -> str:
-    """For a place that has named the condition already."""
+    """A verdict, for a place that has named the condition already."""
     judged, (mean, low, high) = found.judgement, found.estimate
     if not judged.runs:
         return f"{claim(found)}: {_what_is_missing(found, results)}."
     interval = f"{low:+z.2f} to {high:+z.2f}" if math.isfinite(low) else "no interval yet"
     name = score_of(found.group.score).full_name
     at_hand = judged.basis == "runs at hand"
-    runs = counted(judged.runs, f"{'un' * (not judged.paired)}paired run" if at_hand else "draw")
+    runs = counted(judged.runs, "draw" if not at_hand else "paired run" if judged.paired else "unpaired run")
     text = f"{claim(found)}: {mean:+z.2f} points of {name} ({interval}; {runs})."
     if judged.verdict == "undecided":
-        missing = _what_is_missing(found, results)
-        text += f" {missing[0].upper()}{missing[1:]}."
+        text += f" {capitalised(_what_is_missing(found, results))}."
     elif judged.basis != "mean" and not at_hand:
         text += f" {_lesser_claim(found)}"
+    if found.stage == "search" and any(arm.confirmed for arm in found.arms):
+        text += " This is from the runs of the search."
     if any(arm.benchmark_keys for arm in found.arms):
         text += f" This is on {found.group.benchmark}."
     if on_test := [arm.name for arm in found.arms if arm.on_test and arm.keys]:
@@ -52,41 +57,42 @@ def bare_sentence(found: Comparison, results: StudyResults) -> str:
     return text
 
 
-def verdict_table(judged: Sequence[Comparison], results: StudyResults) -> pd.DataFrame:
-    """One row for each pair of arms."""
+def verdict_table(analysis: StudyAnalysis) -> pd.DataFrame:
+    """The verdicts, with a row for each pair of arms."""
+    results, pairs = analysis.results, [found for found in analysis.comparisons if len(found.arms) == 2]
     rows = [
         [
             *(arm.name for arm in found.arms),
             *(*found.estimate, found.judgement.runs, found.judgement.verdict),
             *(found.group.score, found.judgement.basis, sentence(found, results)),
         ]
-        for found in judged
-        if len(found.arms) == 2
+        for found in pairs
     ]
     table = pd.DataFrame(rows, columns=COLUMNS)
     if results.has_conditions:
-        table[CONDITION] = [condition_text(found.group.condition) for found in judged if len(found.arms) == 2]
+        table[CONDITION] = [condition_text(found.group.condition) for found in pairs]
     return table
 
 
-def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[str]:
+def verdict_notes(analysis: StudyAnalysis) -> list[str]:
     """What the verdicts cover, or why there are none."""
-    if results.verdict is None:
-        return [HOW_TO_GET_THEM] * any(len(group.arms) > 1 for group in group_arms(results))
+    results, judged = analysis.results, analysis.comparisons
     if not judged:
+        if results.verdict is None:
+            return []
         one = f", and {results.verdict.against} as one of them" if results.verdict.against else ""
         return [
             f"There is nothing to judge: verdicts need two arms with one benchmark and task identity{one}."
         ]
-    within = " within each condition" * results.has_conditions
-    if from_runs_at_hand(results):
+    within = " within each condition" if results.has_conditions else ""
+    if not (results.verdict and rests_on_draws(results)):
         return [
             f"Equivalent means within {points(results.margin)} either way. These verdicts are from the runs "
             f"at hand, and not from fresh draws. Their intervals hold together 95% of the time{within}, "
             "if the differences are roughly normal and no runs were added or dropped because of their "
-            "results. "
-            "They cover other seeds and orders only where the table has several, and do not allow for "
-            "collapses that it does not show."
+            "results. They cover other seeds and orders only where there are several, and do not allow for "
+            "collapses that these runs do not show.",
+            *([] if results.imported or results.verdict else [HOW_TO_GET_THEM]),
         ]
     notes = [
         f"Equivalent means within {points(results.margin)} either way. Scores are on this one test set, and "
@@ -94,18 +100,18 @@ def verdict_notes(judged: Sequence[Comparison], results: StudyResults) -> list[s
     ]
     if against := results.verdict.against:
         compared = {arm.info.name for found in judged for arm in found.arms}
-        names = (arm.info.name for group in group_arms(results) for arm in group.arms)
+        names = (arm.info.name for group in analysis.groups for arm in group.arms)
         if apart := [name for name in names if name not in compared]:
             notes.append(f"{listed(apart)}: no verdict, as {against} has another benchmark.")
     own_groups = dict.fromkeys(found.group for found in judged if found.judgement.runs)
-    covered = {group: _coverage(group, Samples(results)) for group in own_groups}
+    covered = {group: _coverage(group, analysis.samples) for group in own_groups}
     labelled = dict.fromkeys(f"On {group.benchmark}: {text}" for group, text in covered.items())
     notes += labelled if len(set(covered.values())) > 1 else set(covered.values())
     return notes + list(_on_divergence(judged))
 
 
-def claim(found: Comparison) -> str:
-    verdict = found.judgement.verdict
+def claim(found: Comparison, verdict: str = "") -> str:
+    verdict = verdict or found.judgement.verdict
     if len(found.arms) == 2:
         links = {"equivalent": "is equivalent to", "undecided": "is undecided against"}
         return f"{found.arms[0].name} {links.get(verdict, f'is {verdict} than')} {found.arms[1].name}"
@@ -139,6 +145,10 @@ def _lesser_claim(found: Comparison) -> str:
 
 def _what_is_missing(found: Comparison, results: StudyResults) -> str:
     runs = found.judgement.runs
+    if runs and found.flattered:
+        return "diverged runs flatter this score"
+    if narrow := found.judgement.narrow:
+        return f"on these 2 {narrow[0]}s alone, {claim(found, narrow[1])}; others may differ"
     if found.judgement.basis == "runs at hand":
         return (
             "more seeds and orders, the same for both, would narrow it"
@@ -160,12 +170,12 @@ def _needed(found: Comparison) -> int | None:
 
 
 def _coverage(group: Group, samples: Samples) -> str:
-    draws = max(map(drawn, group.arms), key=len)
+    draws = max((arm.drawn for arm in group.arms), key=len)
     orders = list(draws["order"].unique())
     if set(orders) <= {order for arm in group.arms for order in arm.chosen_runs["order"]}:
         named = f"the order {orders[0]}" if len(orders) == 1 else f"its {len(orders)} orders"
         return f"The study fixes {named}, so the verdicts cover other seeds, and no other order."
-    known = [run.class_order for arm in group.arms for run in samples.of(drawn(arm), 1) if run.class_order]
+    known = [run.class_order for arm in group.arms for run in samples.of(arm.drawn, 1) if run.class_order]
     if known and (existing := orders_in_existence(known[0])) <= _FEW_ORDERS:
         return (
             f"Each draw has a fresh seed. These classes make only {counted(existing, 'order')} of tasks, so "
@@ -180,11 +190,10 @@ def _named(arm: ArmRuns) -> str:
 
 def _on_divergence(judged: Sequence[Comparison]) -> Iterator[str]:
     arms = dict.fromkeys(arm for found in judged for arm in found.arms if found.judgement.runs)
-    draws = {_named(arm): drawn(arm) for arm in arms}
+    draws = {_named(arm): arm.drawn for arm in arms}
     counts = {name: count_status(rows, "diverged") for name, rows in draws.items()}
     if diverged := [f"{count} of {len(draws[name])} in {name}" for name, count in counts.items() if count]:
-        how = "at chance" if score_of(judged[0].group.score).kind == "accuracy" else "as 100 points lost"
-        yield f"Draws that diverged count {how}: {listed(diverged)}."
+        yield f"Draws that diverged count {diverged_as(judged[0].group.score)}: {listed(diverged)}."
     if fewest := min((len(draws[name]) for name, count in counts.items() if not count), default=0):
         yield (
             f"No {'other arm' if diverged else 'arm'} diverged in {fewest} draws or more, which rules out a "

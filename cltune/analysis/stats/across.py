@@ -7,12 +7,12 @@ from statistics import fmean
 
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, Level, finished
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import Level, comparable, finished
+from cltune.analysis.stats.comparisons import Comparison
 from cltune.analysis.stats.intervals import Estimate, estimate_of
-from cltune.analysis.stats.leads import Leads
-from cltune.results.ranking import best_first, ranking_value
-from cltune.results.scores import score_of, validation_column
+from cltune.results.ranking import best_first
 
 # One arm of the study file, under each condition.
 Family = Sequence[ArmRuns]
@@ -46,7 +46,7 @@ class Reversal:
 
 
 def families(groups: Sequence[Group]) -> list[Family]:
-    """But for an arm that searches over benchmarks, and so has several choices in one condition."""
+    """Each contender's arms, unless it searches over benchmarks and so has several choices in a condition."""
     found: dict[str, list[ArmRuns]] = {}
     for arm in (arm for group in groups for arm in group.arms):
         found.setdefault(arm.name, []).append(arm)
@@ -58,7 +58,7 @@ def shared_keys(family: Family) -> list[str]:
 
 
 def shared_setting(family: Family, keys: Sequence[str]) -> SharedSetting | None:
-    """Other keys are still tuned for each condition. None unless two values were tried under all of them."""
+    """The best values of these keys for all conditions. None unless two were tried under all of them."""
     if not keys or any(arm.winner is None for arm in family):
         return None
     best = [_best_trials(arm, keys) for arm in family]
@@ -79,11 +79,7 @@ def shared_setting(family: Family, keys: Sequence[str]) -> SharedSetting | None:
 def _best_trials(arm: ArmRuns, keys: Sequence[str]) -> dict[tuple[Level, ...], tuple[float, int]]:
     """By the values of the keys: how far its best trial is behind the winner in tuning, and that trial."""
     numbers = list(arm.compared.index)
-    if arm.info.sampler == "race":  # the means are over different draws
-        behind = [arm.losses(n, validation_column(arm.objective)).mean() for n in numbers]
-    else:
-        values = score_of(arm.objective).direction * arm.values(arm.objective)
-        behind = list(values[arm.winner] - values[numbers])
+    behind = arm.behind(arm.objective)[numbers]
     best: dict[tuple[Level, ...], tuple[float, int]] = {}
     for gap, number in sorted(zip(behind, numbers, strict=True), key=lambda pair: pair[1] != arm.winner):
         setting = arm.setting(number)
@@ -94,24 +90,26 @@ def _best_trials(arm: ArmRuns, keys: Sequence[str]) -> dict[tuple[Level, ...], t
 
 
 def order_in_search(group: Group, trials: dict[ArmRuns, int]) -> list[str]:
-    """By test score on the search's seeds and orders, at these trials or else at each arm's own choice."""
+    """The arms by test score in the search, at these trials or else at each arm's own choice."""
     values = {}
     for arm in group.ranked:
         runs = arm.search[arm.search["trial"] == trials[arm]] if arm in trials else arm.chosen_runs
         if len(scored := finished(runs)):
-            values[arm.name] = ranking_value(group.score, scored[["status", group.score]].to_numpy())
+            values[arm.name] = comparable(scored, group.score).mean()
     return best_first(group.score, values)
 
 
-def reversals(leads: Sequence[Leads]) -> Iterator[Reversal]:
-    """Two arms with the same mean are in no order."""
-    ranked = [(own, {arm.name: arm for arm in own.group.ranked}) for own in leads]
+def reversals(groups: Sequence[Group], judged: Sequence[Comparison]) -> Iterator[Reversal]:
+    """The pairs of arms that change places between groups. Two arms with the same mean are in no order."""
+    decided = {frozenset(found.arms): found for found in judged}
+    ranked = [(group, {arm.name: arm for arm in group.ranked}) for group in groups]
     for first, second in combinations(dict.fromkeys(name for _, arms in ranked for name in arms), 2):
         sides: dict[bool, dict[Group, bool]] = {True: {}, False: {}}
-        for own, arms in ranked:
+        for group, arms in ranked:
             if first in arms and second in arms and arms[first].headline_score != arms[second].headline_score:
                 better, worse = (arm for name, arm in arms.items() if name in (first, second))
-                sides[better.name == first][own.group] = own.shown(better, worse) is not None
+                found = decided.get(frozenset((better, worse)))
+                sides[better.name == first][group] = bool(found and found.verdict_on(better) == "better")
         if all(sides.values()):
             shown = all(any(side.values()) for side in sides.values())
             yield Reversal(first, second, list(sides[True]), list(sides[False]), shown)

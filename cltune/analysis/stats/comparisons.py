@@ -1,139 +1,138 @@
-"""Differences between the arms of a group, paired by seed and order."""
+"""Is one arm better than another? One type answers that, and `compare` says by which test."""
 
-import math
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, product
-from typing import Any
+from functools import cache
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import DRAW, ArmRuns, count_status, finished
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
-from cltune.analysis.stats import intervals
-from cltune.analysis.stats.intervals import ALPHA, Estimate, crossed_estimate, full_block, holm
-from cltune.results.ranking import ranking_value
-
-# A label, the arms, and the weight of each.
-Planned = tuple[str, tuple[ArmRuns, ...], tuple[float, ...]]
+from cltune.analysis.rows import all_diverged, comparable, count_status, finished
+from cltune.analysis.stats.ablation import Planned, ablation_effects
+from cltune.analysis.stats.one_look import look_once
+from cltune.analysis.stats.sequential import RAREST_COLLAPSE, Collapse, Judgement, Rule, Verdict, judge
+from cltune.results.conditions import condition_text
+from cltune.results.scores import score_of
+from cltune.results.study import StudyResults
 
 
 @dataclass(frozen=True, eq=False)
-class Contrast:
-    """A weighted sum of arms' scores, most often one arm minus another.
+class Evidence:
+    """The runs of one arm that a comparison rests on.
 
-    weights: of each arm.
-    basis: "confirmation" or "search" runs; "unpaired" where the arms share too few seeds and orders.
-    narrow: two orders say almost nothing about other orders, so a design with two is also tested with
-        them held fixed, and `held` is "orders". Likewise "seeds".
-    p, narrow_p: after Holm's correction.
+    scores: by seed and order, signed so that more is better. dead: they all diverged.
+    training: equal for arms that differ only in their EMA, and so collapse together.
+    collapse: how far the score falls in a collapse, and the lowest rate to allow for.
     """
 
+    scores: dict[tuple[int, str], float]
+    dead: bool
+    training: str
+    collapse: Collapse
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """A weighted sum of arms' scores, and its verdict: one arm minus another, or an effect of the ablation.
+
+    stage: of the runs behind it, which is "verdict", "confirm" or "search".
+    """
+
+    group: Group
     label: str
     arms: tuple[ArmRuns, ...]
     weights: tuple[float, ...]
-    estimate: Estimate
-    basis: str
-    identical: bool = False
-    narrow: Estimate | None = None
-    held: str = ""
-    p: float = math.nan
-    narrow_p: float = math.nan
+    stage: str
+    evidence: tuple[Evidence, ...]
+    rule: Rule
+    judgement: Judgement
 
     @property
-    def detected(self) -> bool:
-        return self.p < ALPHA
-
-    @property
-    def detected_narrowly(self) -> bool:
-        return not self.detected and self.narrow_p < ALPHA
+    def estimate(self) -> tuple[float, float, float]:
+        """The difference and its interval in the score's own sign, which for forgetting is the other one."""
+        found, sign = self.judgement, score_of(self.group.score).direction
+        low, high = (found.low, found.high)[::sign]
+        return sign * found.mean + 0.0, sign * low + 0.0, sign * high + 0.0
 
     @property
     def flattered(self) -> bool:
-        """The ranking, in which a diverged run is the worst, puts the arms the other way round."""
-        score = self.arms[0].score
-        values = [ranking_value(score, self.runs(arm)[["status", score]].to_numpy()) for arm in self.arms]
-        diverged = any(count_status(self.runs(arm), "diverged") for arm in self.arms)
-        return diverged and np.dot(values, self.weights) * self.estimate.mean < 0
+        """Whether the arm that is ahead diverged in every run."""
+        return len(self.arms) == 2 and self.evidence[not self.judgement.mean > 0].dead
 
-    def runs(self, arm: ArmRuns) -> pd.DataFrame:
-        return finished(arm.chosen_runs) if self.basis == "search" else arm.headline
-
-
-def pairwise(group: Group) -> list[Contrast]:
-    """Every pair of arms, the one with the better headline first, corrected as one family."""
-    found = [_contrast(f"{a.name} − {b.name}", (a, b), (1, -1)) for a, b in combinations(group.ranked, 2)]
-    return _corrected([contrast for contrast in found if contrast])
+    def verdict_on(self, arm: ArmRuns) -> Verdict:
+        """The verdict on a pair, as seen from one of its arms."""
+        mirrored: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
+        verdict = self.judgement.verdict
+        return verdict if arm is self.arms[0] else mirrored.get(verdict, verdict)
 
 
-def ablations(group: Group) -> list[list[Contrast]]:
-    found = ([_contrast(*effect) for effect in effects] for effects in ablation_effects(group))
-    return [_corrected(contrasts) for own in found if (contrasts := list(filter(None, own)))]
+def compare(results: StudyResults, groups: Sequence[Group]) -> list[Comparison]:
+    """The study's planned comparisons. Draws get the sequential test, and any other runs a single look."""
+    plan, drawing = results.verdict, rests_on_draws(results)
+    planned = [(group, own) for group in groups for own in _planned(group, results)]
+    # Each condition is a question of its own, so its comparisons share a 5% of their own.
+    family = Counter(condition_text(group.condition) for group, _ in planned)
+    evidence_of, found = cache(_evidence), []
+    for group, (label, arms, weights) in planned:
+        stage = "verdict" if drawing else "confirm" if all(arm.confirmed for arm in arms) else "search"
+        evidence = tuple(evidence_of(arm, stage, results.chance.get(group.benchmark, 0.0)) for arm in arms)
+        bound = sum(map(abs, weights)) * (50 if score_of(group.score).kind == "accuracy" else 100)
+        rule = Rule(
+            results.margin, family[condition_text(group.condition)], _collapses(evidence, weights), bound
+        )
+        if plan and drawing:
+            judgement = judge(_differences(evidence, weights, plan.draws), rule, results.finished)
+        else:
+            judgement = look_once([own.scores for own in evidence], weights, rule)
+        one = Comparison(group, label, arms, weights, stage, evidence, rule, judgement)
+        if judgement.verdict in ("better", "worse") and one.flattered:
+            one = replace(one, judgement=replace(judgement, verdict="undecided"))
+        found.append(one)
+    return found
 
 
-def ablation_effects(group: Group) -> Iterator[list[Planned]]:
-    """For each four arms that cross a learned weighting with the EMA: main effects and interaction."""
-    plain = [arm for arm in group.arms if not arm.learns_weights and not _ema(arm)]
-    both = [arm for arm in group.arms if arm.learns_weights and _ema(arm)]
-    for base, full in product(plain, both):
-        averaged, weighted = _twin(group, base, _ema(full)), _twin(group, full, None)
-        if averaged and weighted and _recipe(base, "weighting.") == _recipe(full, "weighting."):
-            weighting, cells = full.info.settings["weighting.name"], (base, averaged, weighted, full)
-            yield [
-                (f"{weighting} weighting", cells, (-0.5, -0.5, 0.5, 0.5)),
-                ("EMA", cells, (-0.5, 0.5, -0.5, 0.5)),
-                (f"{weighting} × EMA", cells, (1, -1, -1, 1)),
-            ]
+def rests_on_draws(results: StudyResults) -> bool:
+    """Whether its verdicts are from fresh draws. A table cannot be asked for any, but may bring them."""
+    return bool(results.verdict and (results.imported is None or (results.runs["stage"] == "verdict").any()))
 
 
-def _ema(arm: ArmRuns) -> Any:
-    return arm.info.settings.get("train.ema") or None
+def _planned(group: Group, results: StudyResults) -> Iterator[Planned]:
+    arms = group.arms if results.verdict else group.ranked
+    against = results.verdict and results.verdict.against
+    pairs = list(combinations(arms, 2))
+    if against:
+        pairs = [(a, b) for b in arms if b.name == against for a in arms if a is not b]
+    yield from ((f"{a.name} − {b.name}", (a, b), (1.0, -1.0)) for a, b in pairs)
+    if not against:
+        yield from ablation_effects(group)
 
 
-def _recipe(arm: ArmRuns, *ignored: str) -> tuple[Any, ...]:
-    """Everything that defines an arm but its EMA and the keys that start with `ignored`."""
-    settings, space = (
-        {key: value for key, value in part.items() if not key.startswith(ignored)}
-        for part in (arm.info.settings, arm.info.space)
-    )
-    settings.pop("train.ema", None)
-    return settings, space, arm.info.protocol, arm.info.sampler
+def _evidence(arm: ArmRuns, stage: str, chance: float) -> Evidence:
+    score, tuned = score_of(arm.score), arm.chosen_runs
+    rows: pd.DataFrame = {"verdict": arm.drawn, "confirm": arm.headline, "search": finished(tuned)}[stage]
+    healthy = tuned.loc[tuned["status"] == "complete", arm.score].mean()
+    fall = healthy - chance if score.kind == "accuracy" else 100 + score.direction * healthy
+    collapse = Collapse(-fall if fall > 0 else 0, 0 if count_status(tuned, "diverged") else RAREST_COLLAPSE)
+    chosen = {"arm": arm.name} if arm.winner is None else arm.setting(arm.winner)
+    training = repr(sorted((arm.info.settings | chosen | {"train.ema": None}).items()))
+    scores = (score.direction * comparable(rows, arm.score)).to_dict()
+    return Evidence(scores, all_diverged(rows), training, collapse)
 
 
-def _twin(group: Group, arm: ArmRuns, ema: Any) -> ArmRuns | None:
-    twins = (other for other in group.arms if _ema(other) == ema and _recipe(other) == _recipe(arm))
-    return None if {"train.ema", "weighting.name"} & set(arm.keys) else next(twins, None)
-
-
-def _contrast(label: str, arms: tuple[ArmRuns, ...], weights: tuple[float, ...]) -> Contrast | None:
-    def by_draw(rows: pd.DataFrame) -> pd.Series:
-        return rows.set_index(DRAW)[arms[0].score]
-
-    confirmed = all(arm.confirmed for arm in arms)
-    scores = [by_draw(arm.headline if confirmed else finished(arm.chosen_runs)) for arm in arms]
-    paired = pd.concat(scores, axis=1, join="inner", ignore_index=True)
+def _differences(evidence: Sequence[Evidence], weights: tuple[float, ...], most: int) -> np.ndarray:
+    count = min(most, *(len(own.scores) for own in evidence))
     # Rounding keeps the arithmetic's own error from being taken for a consistent effect.
-    table = full_block((paired * list(weights)).sum(axis=1, skipna=False).round(10))
-    if table.size < 2 and len(arms) == 2:
-        own = [full_block(by_draw(arm.headline)) for arm in arms]
-        if not table.size or min(block.size for block in own) > 1:
-            estimate = intervals.unpaired_difference(*map(crossed_estimate, own))
-            return Contrast(label, arms, weights, estimate, "unpaired")
-    if not table.size:
-        return None
-    basis = "confirmation" if confirmed else "search"
-    contrast = Contrast(label, arms, weights, crossed_estimate(table), basis, identical=not np.any(table))
-    for axis, held in ((1, "orders"), (0, "seeds")):
-        if table.shape[axis] == 2 and table.size > 2:
-            return replace(contrast, narrow=crossed_estimate(table.mean(axis, keepdims=True)), held=held)
-    return contrast
+    return np.dot(weights, [list(own.scores.values())[:count] for own in evidence]).round(10)
 
 
-def _corrected(contrasts: list[Contrast]) -> list[Contrast]:
-    broad = holm([contrast.estimate.p_value() for contrast in contrasts])
-    narrow = holm([(contrast.narrow or contrast.estimate).p_value() for contrast in contrasts])
-    return [
-        replace(contrast, p=p, narrow_p=narrow_p if contrast.narrow else math.nan)
-        for contrast, p, narrow_p in zip(contrasts, broad, narrow, strict=True)
-    ]
+def _collapses(evidence: Sequence[Evidence], weights: tuple[float, ...]) -> tuple[Collapse, ...]:
+    by_training: dict[str, Collapse] = defaultdict(lambda: Collapse(0))
+    for own, weight in zip(evidence, weights, strict=True):
+        known = by_training[own.training]
+        shift = known.shift + weight * own.collapse.shift
+        by_training[own.training] = Collapse(shift, min(known.rarest, own.collapse.rarest))
+    return tuple(collapse for collapse in by_training.values() if collapse.shift)

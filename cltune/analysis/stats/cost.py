@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from cltune.analysis.arms import ArmRuns, count_status, finished
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.rows import count_status, finished
 from cltune.results.scores import score_of, validation_column
+from cltune.results.stages import FRESH
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Cost:
 
 def total_cost(arm: ArmRuns) -> Cost:
     rows = _charged(arm)
-    known = min(len(rows), 1)  # another trainer may not say what its runs cost
+    known = min(len(rows), 1)  # an outside trainer may not say what its runs cost
     spent = (
         rows["cost_steps"].sum(min_count=known),
         rows["cost_seconds"].sum(min_count=known),
@@ -41,14 +43,14 @@ def expected_best(arm: ArmRuns) -> pd.DataFrame:
 
     Grid, random and QMC trials could have come in any order, so this is the mean over all subsets of that
     size. TPE's depend on those before, so it is the best so far. A diverged run is charged in full.
-    A restricted protocol or a race has one row: all it spent, and what it got.
+    A restricted protocol or an uneven search has one row: all it spent, and what it got.
     """
     runs = finished(arm.chosen_runs)
     if runs.empty:
         return pd.DataFrame(columns=["trials", "steps", "score"])
     rows = _charged(arm)
     steps = rows["full_steps"].fillna(rows["cost_steps"])
-    if arm.info.protocol != "whole" or arm.info.sampler == "race":
+    if arm.info.protocol != "whole" or arm.uneven:
         return pd.DataFrame(
             {"trials": [arm.budget], "steps": steps.sum() / len(runs), "score": runs[arm.score].mean()}
         )
@@ -88,7 +90,7 @@ def pareto_front(arm: ArmRuns) -> pd.DataFrame:
 
 def _charged(arm: ArmRuns) -> pd.DataFrame:
     """The rows that cost something, with `full_steps`: see `Cost.undiverged_steps`."""
-    rows = finished(arm.rows[~arm.rows["stage"].isin(("confirm", "verdict"))])
+    rows = finished(arm.rows[~arm.rows["stage"].isin(FRESH)])
     diverged, spent = rows["status"] == "diverged", rows["cost_steps"]
     complete = spent.where(~diverged & (spent > 0))
     # An order decides how its tasks fall into batches. Weights, rates and seeds change no count.

@@ -1,20 +1,20 @@
 """Inference on the mean of a seeds × orders table, where both are samples of all that could be drawn.
 
 Runs that share a seed or an order are not independent, so a t test over all runs is too sure of itself.
-The model is two-way random effects: value = mean + seed + order + rest. SciPy has neither it nor Holm's
-correction; the t distribution is SciPy's.
+The model is two-way random effects: value = mean + seed + order + rest. SciPy lacks it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtrit
 
 ALPHA = 0.05
-_SPARSEST = 10  # cells for each value, above which a large table is no crossed design
+_SPARSEST = 10  # places for each value, above which a large table is no crossed design
 
 
 @dataclass(frozen=True)
@@ -35,16 +35,9 @@ class Estimate:
         widths = [stdtrit(df, 1 - alpha / 2) * math.sqrt(variance) for variance, df in self.errors]
         return float(max(widths, default=math.nan))
 
-    def p_value(self) -> float:
-        """Two-sided, against a mean of zero."""
-        if self.errors and self.mean == 0:
-            return 1.0
-        tails = [2 * stdtr(df, -abs(self.mean) / math.sqrt(var)) if var else 0.0 for var, df in self.errors]
-        return float(max(tails, default=math.nan))
-
 
 def crossed_estimate(table: np.ndarray) -> Estimate:
-    """From a full (seeds, orders) table. With one order it speaks for that order only; likewise one seed."""
+    """The mean of a full (seeds, orders) table. One order speaks for that order only; likewise one seed."""
     seeds, orders = table.shape
     mean = float(table.mean())
     if table.size == 1:
@@ -64,27 +57,29 @@ def crossed_estimate(table: np.ndarray) -> Estimate:
     return Estimate(mean, seeds, orders, tuple(errors))
 
 
-def estimate_of(values: pd.Series) -> Estimate:
-    """From values by seed and order that need not fill their table, as those of a race or of fresh draws."""
-    sides = [values.groupby(level=axis).mean() for axis in (0, 1)]
-    if len(values) == len(sides[0]) * len(sides[1]):
-        return crossed_estimate(values.unstack().to_numpy(dtype=float))
-    errors = tuple((float(side.var()) / len(side), len(side) - 1.0) for side in sides if len(side) > 1)
-    return Estimate(float(values.mean()), len(sides[0]), len(sides[1]), errors)
+def estimate_of(values: Mapping[Any, float] | pd.Series, held: str = "") -> Estimate:
+    """The mean of values by seed and order, which need not fill their table.
+
+    held: "seed" or "order", to speak only for those at hand.
+    """
+    known = {draw: value for draw, value in values.items() if not math.isnan(value)}
+    if not known:
+        return Estimate(math.nan, 0, 0)
+    scores = np.array(list(known.values()), dtype=float)
+    seeds, orders = (pd.factorize(np.array(axis, dtype=object))[0] for axis in zip(*known, strict=True))
+    shape = int(seeds.max()) + 1, int(orders.max()) + 1
+    if len(scores) == math.prod(shape) and not held:
+        return crossed_estimate(scores[np.lexsort((orders, seeds))].reshape(shape))
+    sampled = [codes for name, codes in (("seed", seeds), ("order", orders)) if name != held]
+    sides = [np.bincount(codes, scores) / np.bincount(codes) for codes in sampled]
+    errors = tuple((float(side.var(ddof=1)) / len(side), len(side) - 1.0) for side in sides if len(side) > 1)
+    return Estimate(float(scores.mean()), *shape, errors)
 
 
 def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
-    """For arms with no runs in common: the variances add, under the fewer degrees of freedom."""
+    """The difference of unpaired arms. Their variances add, under the fewer degrees of freedom."""
     errors = tuple((a + b, min(df_a, df_b)) for a, df_a in first.errors for b, df_b in second.errors)
     return Estimate(first.mean - second.mean, 0, 0, errors=errors)
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjusted p-values. NaN stands for no test: it stays NaN and does not count."""
-    values = np.array(p_values, dtype=float)
-    tested = np.argsort(values, kind="stable")[: np.isfinite(values).sum()]
-    values[tested] = np.minimum(np.maximum.accumulate(values[tested] * np.arange(len(tested), 0, -1)), 1)
-    return values.tolist()
 
 
 def full_block(values: pd.Series) -> np.ndarray:

@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, finished, is_weight, level
-from cltune.results.scores import score_of, validation_column
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.rows import finished, is_weight, level
 
 PAPER_FACTOR = 4.0
 # The part of a sampled range, at either end, that counts as its edge.
@@ -16,7 +15,9 @@ SAMPLED_EDGE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Robustness:
-    """chosen: the winning λ. low, high: the range within the margin of it on validation data.
+    """An arm's scores around its choice of one loss weight.
+
+    chosen: the winning λ. low, high: the range within the margin of it on validation data.
     open_ended: that range reaches an end of what was tried, so it may be wider.
     factor, neighbours: k, and the finished runs at λ/k, λ and kλ; none where that was not run.
     """
@@ -49,10 +50,7 @@ def robustness(arm: ArmRuns, margin: float = 1.0) -> list[Robustness]:
 def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) -> Robustness:
     values = trials[key].astype(float).tolist()
     at = trials.index.get_loc(arm.winner)
-    merit = score_of(arm.score).direction * arm.values(arm.score)[trials.index].to_numpy()
-    close = merit >= merit[at] - margin
-    if arm.info.sampler == "race":  # the means are over different draws
-        close = np.array([arm.losses(n, validation_column(arm.score)).mean() <= margin for n in trials.index])
+    close = arm.behind(arm.score)[trials.index].to_numpy() <= margin
     first = last = at
     if arm.sliceable(key):
         while first > 0 and close[first - 1]:

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import bdtr, chdtri, ndtr, stdtrit
 
 from cltune.analysis.stats.intervals import ALPHA
-from cltune.results.study import MOST_DRAWS
+from cltune.results.verdict_plan import MOST_DRAWS
 
 # With fewer draws than this, the skew of real differences has often not shown itself.
 FEWEST = 48
@@ -29,11 +29,12 @@ _RATES = np.geomspace(RAREST_COLLAPSE / 16, RAREST_COLLAPSE * 16, 33)
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
 # What a verdict is about. The middle two are lesser claims, made only when the budget has ended.
 Basis = Literal["mean", "mean without rare collapses", "typical run", "runs at hand"]
+_CAVEATS = {"typical run": "in a typical run", "mean without rare collapses": "barring rare collapses"}
 
 
 @dataclass(frozen=True)
 class Collapse:
-    """shift: how far one collapsed run would move a difference. rarest: the lowest rate to allow for."""
+    """A way to collapse. shift: how far one collapsed run moves a difference. rarest: the lowest rate."""
 
     shift: float
     rarest: float = RAREST_COLLAPSE
@@ -41,7 +42,7 @@ class Collapse:
 
 @dataclass(frozen=True)
 class Rule:
-    """comparisons: how many share the study's 5%. bound: no difference can be larger than this."""
+    """What a verdict must meet. comparisons: how many share the 5%. bound: the largest difference."""
 
     margin: float = 1.0
     comparisons: int = 1
@@ -55,7 +56,11 @@ class Rule:
 
 @dataclass(frozen=True)
 class Judgement:
-    """A positive difference is better. ahead, behind: draws. error: the standard error."""
+    """A test's outcome, in which a positive difference is better.
+
+    ahead, behind: draws. error: the standard error.
+    narrow: for an undecided one from two seeds or two orders, which of these, and the verdict on them alone.
+    """
 
     runs: int
     mean: float = math.nan
@@ -68,6 +73,12 @@ class Judgement:
     error: float = math.nan
     skew: float = 0.0
     paired: bool = True
+    narrow: tuple[str, Verdict] | None = None
+
+    @property
+    def caveat(self) -> str:
+        """What a lesser claim must not be quoted without."""
+        return "" if self.verdict == "undecided" else _CAVEATS.get(self.basis, "")
 
     @property
     def identical(self) -> bool:
@@ -84,7 +95,7 @@ def looks() -> Iterator[int]:
 
 
 def judge(differences: np.ndarray, rule: Rule, budget_ended: bool = False) -> Judgement:
-    """At the first look that decides, or else on all the differences. They must be in the order drawn."""
+    """The verdict at the first look that decides, or else on all the differences, in the order drawn."""
     for draws in takewhile(lambda draws: draws <= len(differences), looks()):
         found = _measured(differences[:draws], rule)
         if (verdict := verdict_of(found, rule)) != "undecided" and _stands(found, verdict, differences, rule):
@@ -94,7 +105,7 @@ def judge(differences: np.ndarray, rule: Rule, budget_ended: bool = False) -> Ju
 
 
 def draws_to_decide(found: Judgement, rule: Rule) -> int | None:
-    """The median over the true differences that the draws so far leave plausible. None past the limit."""
+    """The draws needed, as a median over the plausible true differences. None past the limit."""
     if found.runs < 2:
         return FEWEST
 

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, Level, in_order
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.rows import Level, in_order
 
 FEWEST_TRIALS = 15
 POOREST_FIT = 0.5
@@ -16,7 +17,9 @@ FOLDS = 5
 
 @dataclass(frozen=True, eq=False)
 class Surrogate:
-    """fit: R² on held-out trials. withheld: why there is nothing more to show, or empty.
+    """A model of an arm's scores.
+
+    fit: R² on held-out trials. withheld: why there is nothing more to show, or empty.
     importance: by key, the held-out R² lost by shuffling it, halved so that it estimates the share of the
         variance between trials that involves the key.
     dependence: by key, the predicted score at each of its values, averaged over the other keys.
@@ -31,7 +34,7 @@ class Surrogate:
 
 
 def fit_surrogate(arm: ArmRuns) -> Surrogate | None:
-    """None where the exact shares say it all: on a grid, or with one key."""
+    """The model, or None where the exact shares say it all: on a grid, or with one key."""
     if arm.info.gridded or len(arm.keys) < 2 or arm.info.protocol != "whole":
         return None
     trials = arm.ranking.dropna(subset=[arm.score]).sort_index()

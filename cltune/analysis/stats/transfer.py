@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cltune.analysis.arms import DRAW, ArmRuns, comparable, finished
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.rows import DRAW, comparable, finished
 from cltune.analysis.stats.intervals import Estimate
 from cltune.results.ranking import best_first, ranking_value
 from cltune.results.scores import score_of, validation_column
@@ -15,7 +16,7 @@ def transfer_loss(arm: ArmRuns, axis: str) -> Estimate | None:
     runs = finished(arm.search)
     runs = runs[runs["trial"].isin(arm.trials.index[arm.trials["whole"]])]
     runs = runs[runs[axis].isin(runs[axis].unique()[:MOST_GROUPS])]
-    if min(runs["trial"].nunique(), runs[axis].nunique()) < 2 or arm.info.sampler == "race":
+    if min(runs["trial"].nunique(), runs[axis].nunique()) < 2 or arm.uneven:
         return None
     from sklearn.model_selection import LeaveOneGroupOut
 
@@ -35,9 +36,12 @@ def transfer_loss(arm: ArmRuns, axis: str) -> Estimate | None:
 
 
 def worst_order(arm: ArmRuns) -> tuple[str, float, str] | None:
-    """At the chosen setting: the order with the worst mean over seeds, that mean, and one of its runs."""
+    """The chosen setting's worst order in tuning, its mean score, and one of its runs.
+
+    It is on validation data, so that the dashboard, which shows no test score, says the same as the report.
+    """
     runs = finished(arm.chosen_runs)
-    means = comparable(runs, arm.score).groupby(level=DRAW[1]).mean().dropna()
+    means = comparable(runs, validation_column(arm.score)).groupby(level=DRAW[1]).mean().dropna()
     if len(means) < 2:
         return None
     order = (score_of(arm.score).direction * means).idxmin()

@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from cltune.analysis.arms import DRAW, ArmRuns, finished
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.rows import DRAW, finished
 from cltune.analysis.stats.intervals import full_block
 
 SETTINGS = "settings"
@@ -15,7 +16,7 @@ REST = "the rest"
 
 @dataclass(frozen=True, eq=False)
 class VarianceShares:
-    """shares: by source, summing to 1. runs: how many the table holds."""
+    """An arm's variance by its sources. shares: by source, summing to 1. runs: how many the table holds."""
 
     arm: ArmRuns
     shares: dict[str, float]
@@ -24,8 +25,8 @@ class VarianceShares:
 
 
 def variance_shares(arm: ArmRuns) -> VarianceShares | None:
-    """None if nothing varies. Keys that are not crossed, as when sampled, count together as "settings"."""
-    if arm.info.sampler == "race":  # its table is full only in the first draw, which would credit all to λ
+    """The shares, or None if nothing varies. Keys that are not crossed count together as "settings"."""
+    if arm.uneven:  # its table is full only in the first draw, which would credit all to λ
         return None
     rows = finished(arm.search)
     factors = {key: key for key in arm.keys}

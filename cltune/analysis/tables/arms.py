@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, count_status, finished
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import count_status, finished
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.cost import pareto_front, total_cost
 from cltune.analysis.stats.robustness import Robustness
@@ -22,6 +23,7 @@ from cltune.analysis.wording import (
     listed,
     mean_and_sd,
     number,
+    points,
     setting_text,
     unlike_text,
     value_text,
@@ -101,19 +103,19 @@ def scores_table(group: Group) -> Table:
     return Table.of(group_title(group), rows, ("arm", "chosen"), note)
 
 
-def robustness_table(found: list[Robustness]) -> Table:
+def robustness_table(found: list[Robustness], margin: float) -> Table:
     rows = []
     for item in found:
         around = (_with_divergence(runs, item.arm.score) for runs in item.neighbours)
         chosen = value_text(item.chosen), number(item.factor, ".3g")
-        rows.append([item.arm.name, key_name(item.key), *chosen, *around, _range_text(item)])
-    header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", "within 1 point"]
+        rows.append([item.arm.name, key_name(item.key, item.arm.labels), *chosen, *around, _range_text(item)])
+    header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", f"within {points(margin)}"]
     note = (
         f"The {split_name(found[0].arm.score)} of the search runs, mean ± sd, with other keys as chosen; "
         f"{ABSENT} was not run. The range is judged on {chosen_on(item.arm for item in found)}; + means "
         "that it reaches an end of the search and may be wider."
     )
-    return Table("Around the chosen λ", header, rows, ("arm", "weight", "within 1 point"), note)
+    return Table("Around the chosen λ", header, rows, ("arm", "weight", header[-1]), note)
 
 
 def settings_table(arms: Sequence[ArmRuns]) -> Table:
@@ -123,16 +125,14 @@ def settings_table(arms: Sequence[ArmRuns]) -> Table:
         runs = finished(arm.search)
         shown = arm.trials if len(arm.trials) <= MOST_TRIALS else arm.ranking.head(MOST_TRIALS)
         for n, trial in shown.iterrows():
-            remark = (
-                "chosen" + " on test data" * arm.on_test
-                if n == arm.winner
-                else ""
-                if trial["whole"]
-                else "runs missing"
-            )
+            remark = "" if trial["whole"] else "runs missing"
+            if n == arm.winner:
+                remark = "chosen on test data" if arm.on_test else "chosen"
             validated = ABSENT if arm.on_test else number(trial[validation_column(score)])
             scores = validated, mean_and_sd(runs.loc[runs["trial"] == n, score])
-            rows.append([arm.name, setting_text(arm.setting(n)), *scores, _trial_diverged(trial), remark])
+            rows.append(
+                [arm.name, setting_text(arm.setting(n), arm.labels), *scores, _trial_diverged(trial), remark]
+            )
     header = ["arm", "setting", split_name(validation_column(score)), split_name(score), "diverged", ""]
     cut = any(len(arm.trials) > MOST_TRIALS for arm in arms)
     note = f"Of a longer search, the {MOST_TRIALS} best on {chosen_on(arms)}." if cut else ""
@@ -144,7 +144,7 @@ def draws_table(group: Group, axis: str, samples: Samples) -> Table:
     arms = [arm for arm in group.ranked if not arm.crossed_runs.empty]
     means = pd.DataFrame({arm.name: arm.crossed_runs.groupby(axis)[group.score].mean() for arm in arms})
     worst_first = (score_of(group.score).direction * means.mean(axis=1)).sort_values(kind="stable").index
-    header, rows = [axis, *means.columns, *["classes, task by task"] * (axis == "order")], []
+    header, rows = [axis, *means.columns, *(["classes, task by task"] if axis == "order" else [])], []
     for value in worst_first[:MOST_DRAWS_SHOWN] if len(means) > 1 else ():
         rows.append([str(value), *map(number, means.loc[value])])
         if axis == "order":
@@ -152,16 +152,16 @@ def draws_table(group: Group, axis: str, samples: Samples) -> Table:
             rows[-1].append(" | ".join(map(", ".join, samples.of(runs, 1)[0].class_order)) or ABSENT)
     note = f"The mean {split_name(group.score)} at each arm's chosen setting."
     if rows:
-        note += (
-            f" Over all arms, the worst {axis} is {rows[0][0]}."
-            + f" These are the worst {MOST_DRAWS_SHOWN}." * (len(means) > MOST_DRAWS_SHOWN)
-        )
+        note += f" Over all arms, the worst {axis} is {rows[0][0]}."
+    if len(means) > MOST_DRAWS_SHOWN:
+        note += f" These are the worst {MOST_DRAWS_SHOWN}."
     return Table(f"Each {axis}", header, rows, (axis, "classes, task by task"), note)
 
 
 def variance_table(found: list[VarianceShares]) -> Table:
     rows = [
-        [key_name(source), *(number(100 * item.shares.get(source, math.nan), ".1f") for item in found)]
+        [key_name(source, found[0].arm.labels)]
+        + [number(100 * item.shares.get(source, math.nan), ".1f") for item in found]
         for source in variance_sources(found)
     ]
     rows += [
@@ -205,7 +205,7 @@ def pareto_table(arm: ArmRuns) -> Table:
     ranked_by = objectives if arm.on_test else map(validation_column, objectives)
     columns = [*ranked_by, *(name for name in objectives if name in TESTED)]
     rows = [
-        {"setting": setting_text(arm.setting(n)) or "untuned"}
+        {"setting": setting_text(arm.setting(n), arm.labels) or "untuned"}
         | {split_name(column): number(trial[column]) for column in columns}
         | {"diverged": _trial_diverged(trial)}
         for n, trial in pareto_front(arm).iterrows()
@@ -220,10 +220,8 @@ def pareto_table(arm: ArmRuns) -> Table:
 def _range_text(item: Robustness) -> str:
     if item.low == item.high:
         return f"only {value_text(item.low)}"
-    width = (
-        f" ({value_text(float(f'{item.high / item.low:.3g}'))}×{'+' * item.open_ended})" if item.low else ""
-    )
-    return f"{value_text(item.low)} to {value_text(item.high)}{width}"
+    text, more = f"{value_text(item.low)} to {value_text(item.high)}", "+" if item.open_ended else ""
+    return f"{text} ({value_text(float(f'{item.high / item.low:.3g}'))}×{more})" if item.low else text
 
 
 def _best_first(group: Group) -> list[ArmRuns]:

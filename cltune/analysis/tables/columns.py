@@ -1,118 +1,119 @@
 """Sorts the arms of one study or several into the columns of a paper's table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from cltune.analysis.arms import ArmRuns, level
-from cltune.analysis.groups import Group, group_arms, reported_score
-from cltune.analysis.stats.leads import Leads
-from cltune.analysis.stats.verdicts import Comparison
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.groups import Group
+from cltune.analysis.rows import level
+from cltune.analysis.stats.comparisons import Comparison
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.wording import key_name, level_name, listed
 from cltune.errors import CltuneError
-from cltune.results.conditions import is_budget_or_data
 from cltune.results.scores import score_name
-from cltune.results.study import StudyResults
+from cltune.results.study import UNNAMED_BENCHMARK
 
 _IDENTITY = {True: "task given", False: "task not given", None: ""}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Column:
-    """headings: by what they tell, the outermost first. arms: by the name of their row."""
+    """The arms under one condition and benchmark.
 
-    headings: dict[str, str]
-    arms: dict[str, ArmRuns]
-    studies: dict[ArmRuns, str]
-    leads: Leads
+    place: the first group in it. parts: of its benchmark. arms: by the name of their row.
+    studies: of each arm. twins: for each, the arms of any study that rest on the same runs.
+    headings: by what they tell, the outermost first.
+    """
 
-    @property
-    def group(self) -> Group:
-        return self.leads.group
-
-
-@dataclass
-class _Gathered:
-    group: Group
+    place: Group
     fingerprint: str
-    arms: dict[str, ArmRuns]
-    studies: dict[ArmRuns, str]
+    parts: dict[str, str]
+    arms: dict[str, ArmRuns] = field(default_factory=dict)
+    studies: dict[ArmRuns, StudyAnalysis] = field(default_factory=dict)
+    twins: dict[ArmRuns, list[ArmRuns]] = field(default_factory=dict)
+    headings: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def group(self) -> Group:
+        return replace(self.place, arms=tuple(self.arms.values()))
+
+    def add(self, arm: ArmRuns, study: StudyAnalysis) -> None:
+        """A baseline that two studies share is one row, if it rests on the same runs."""
+        self.studies[arm], twin = study, self.arms.get(arm.name)
+        if twin is None or set(twin.headline["run"]) != set(arm.headline["run"]):
+            self.arms[arm.name if twin is None else f"{arm.name} ({study.results.name})"] = twin = arm
+        self.twins.setdefault(twin, []).append(arm)
+
+    def between(self, arm: ArmRuns, other: ArmRuns) -> tuple[Comparison, ArmRuns] | None:
+        """A study's comparison of two rows, and the arm that stands for the first in it."""
+        pairs = ((own, theirs) for own in self.twins[arm] for theirs in self.twins[other])
+        return next(((found, a) for a, b in pairs if (found := self.studies[a].between(a, b))), None)
 
 
-def columns_of(studies: Sequence[StudyResults], judged: Sequence[Comparison]) -> list[Column]:
-    """Two studies share a column only where their data, condition, budgets and model all agree."""
-    if len(scores := dict.fromkeys(map(reported_score, studies))) > 1:
+def columns_of(studies: Sequence[StudyAnalysis]) -> list[Column]:
+    """The columns. Two studies share one only where their data, condition, budgets and model all agree."""
+    if len(scores := dict.fromkeys(study.score for study in studies)) > 1:
         raise CltuneError(
             f"These studies are tuned for {listed(map(score_name, scores))}, and a table has one score."
         )
-    gathered: list[_Gathered] = []
-    for results in studies:
-        earlier = list(gathered)
-        for group in (group for group in group_arms(results) if group.condition or group.ranked):
-            fingerprint = results.fingerprints.get(group.benchmark, "")
-            own = next((other for other in earlier if _agree(other, group, fingerprint)), None)
-            if own is None:
-                gathered.append(own := _Gathered(group, fingerprint, {}, {}))
+    columns: list[Column] = []
+    for study in studies:
+        results, earlier = study.results, list(columns)
+        scored = [group.condition for group in study.groups if group.ranked]
+        for group in study.groups:
+            if not group.ranked and (not group.condition or group.condition in scored):
+                continue
+            parts = results.benchmarks.get(group.benchmark) or {"data": group.benchmark}
+            new = Column(group, results.fingerprints.get(group.benchmark, ""), parts)
+            if (column := next((other for other in earlier if _agree(other, new)), new)) is new:
+                columns.append(new)
             for arm in group.arms:
-                _add(own, arm, results.name)
-    margin = min(results.margin for results in studies)
-    return [
-        Column(
-            headings, own.arms, own.studies, Leads(replace(own.group, arms=(*own.studies,)), judged, margin)
-        )
-        for own, headings in zip(gathered, _headings(gathered), strict=True)
-    ]
+                column.add(arm, study)
+    _set_headings(columns)
+    return columns
 
 
-def _agree(column: _Gathered, group: Group, fingerprint: str) -> bool:
-    place = column.group.condition, column.group.benchmark, column.group.task_identity, column.fingerprint
-    if place != (group.condition, group.benchmark, group.task_identity, fingerprint):
+def _agree(column: Column, new: Column) -> bool:
+    ours, theirs = (
+        (own.place.condition, own.place.benchmark, own.place.task_identity, own.fingerprint)
+        for own in (column, new)
+    )
+    if ours != theirs or new.place.benchmark == UNNAMED_BENCHMARK:
         return False
-    ours, theirs = _budgets(list(column.studies)), _budgets(group.arms)
-    return all(ours[key] & theirs[key] for key in ours.keys() & theirs.keys())
+    known, given = _budgets(list(column.studies)), _budgets(new.place.arms)
+    return all(known[key] & given[key] for key in known.keys() & given.keys())
 
 
 def _budgets(arms: Sequence[ArmRuns]) -> dict[str, set[object]]:
     found: dict[str, set[object]] = {}
     for arm in arms:
         for key, value in arm.info.settings.items():
-            budget = is_budget_or_data(key if arm.info.built_in else f"trainer.{key}")
-            if (budget and not key.startswith("data.")) or key.startswith("model."):
+            if (arm.info.is_budget(key) and not key.startswith("data.")) or key.startswith("model."):
                 found.setdefault(key, set()).add(level(value))
     return found
 
 
-def _add(column: _Gathered, arm: ArmRuns, study: str) -> None:
-    """A baseline that two studies share is one row, if it rests on the same runs."""
-    twin = column.arms.get(arm.name)
-    if twin is None or _runs(twin) != _runs(arm):
-        column.arms[arm.name if twin is None else f"{arm.name} ({study})"] = arm
-        column.studies[arm] = study
-
-
-def _runs(arm: ArmRuns) -> set[str]:
-    return set(arm.headline["run"])
-
-
-def _headings(columns: Sequence[_Gathered]) -> list[dict[str, str]]:
-    """The conditions, and then as little else as tells the columns apart."""
-    axes = dict.fromkeys(axis for column in columns for axis in column.group.condition)
+def _set_headings(columns: Sequence[Column]) -> None:
+    """Heads them with the conditions, and then with as little else as tells them apart."""
+    labels = {name: label for column in columns for name, label in column.place.labels.items()}
     tiers = {
-        key_name(axis): [level_name(own.group.condition.get(axis, "")) for own in columns] for axis in axes
+        key_name(axis, labels): [level_name(own.place.condition.get(axis, ""), labels) for own in columns]
+        for axis in dict.fromkeys(axis for column in columns for axis in column.place.condition)
     }
-    unnamed = not all(column.group.condition for column in columns)
-    for name, labels in _further_tiers(columns):
+    unnamed = not all(column.place.condition for column in columns)
+    for name, texts in _further_tiers(columns):
         apart = len(set(zip(*tiers.values(), strict=True)))
-        if (unnamed and name == "data") or len(set(zip(*tiers.values(), labels, strict=True))) > apart:
-            tiers[name + " " * (name in tiers)] = labels
-    return [dict(zip(tiers, labels, strict=True)) for labels in zip(*tiers.values(), strict=True)]
+        if (unnamed and name == "data") or len(set(zip(*tiers.values(), texts, strict=True))) > apart:
+            tiers[f"{name} " if name in tiers else name] = texts
+    for at, column in enumerate(columns):
+        column.headings = {name: texts[at] for name, texts in tiers.items()}
 
 
-def _further_tiers(columns: Sequence[_Gathered]) -> Iterator[tuple[str, list[str]]]:
-    parts = [column.group.benchmark.split(", ") for column in columns]
-    yield "data", [own[0] for own in parts]
-    yield (
-        "benchmark",
-        [", ".join(p for p in own[1:] if not all(p in other for other in parts)) for own in parts],
-    )
-    yield "at test time", [_IDENTITY[column.group.task_identity] for column in columns]
-    yield "study", [listed(dict.fromkeys(column.studies.values())) for column in columns]
+def _further_tiers(columns: Sequence[Column]) -> Iterator[tuple[str, list[str]]]:
+    yield "data", [column.parts["data"] for column in columns]
+    keys = dict.fromkeys(key for column in columns for key in column.parts if key != "data")
+    differing = [key for key in keys if len({column.parts.get(key) for column in columns}) > 1]
+    yield "benchmark", [", ".join(own.parts[k] for k in differing if k in own.parts) for own in columns]
+    yield "at test time", [_IDENTITY[column.place.task_identity] for column in columns]
+    yield "study", [listed(dict.fromkeys(s.results.name for s in own.studies.values())) for own in columns]

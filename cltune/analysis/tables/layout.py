@@ -16,7 +16,9 @@ LATEX_COLUMNS = 6
 
 @dataclass(frozen=True)
 class Table:
-    """`words`: the headings of the columns that hold words, which align left. The others align right.
+    """A table of plain text.
+
+    words: the headings of the columns that hold words, which align left. The others align right.
     bold: cells, by row and column. tiers: the header as several rows, for LaTeX, in which a heading spans
     the columns that share it.
     """
@@ -31,7 +33,7 @@ class Table:
 
     @classmethod
     def of(cls, title: str, rows: list[dict[str, str]], words: tuple[str, ...], note: str = "") -> "Table":
-        """From rows that each hold their cells by heading."""
+        """A table from rows that each hold their cells by heading."""
         header = list(rows[0]) if rows else []
         return cls(title, header, [list(row.values()) for row in rows], words, note.strip())
 
@@ -41,7 +43,7 @@ class Table:
 
 
 def _written(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    """bold: how a bold cell is written, with %s for its text."""
+    """The escaped rows. bold: how a bold cell is written, with %s for its text."""
     return [
         [
             bold % escape(cell) if (at, column) in table.bold else escape(cell)
@@ -57,7 +59,7 @@ def paragraph(text: str, bullet: str = "") -> str:
 
 
 def as_text(table: Table) -> str:
-    """Without title or note. Columns of words wrap where the table would be too wide."""
+    """The table without title or note. Columns of words wrap where the table would be too wide."""
     rows = [list(map(for_terminal, table.header)), *_written(table, for_terminal, "*%s")]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     wrappable = [column for column, left in enumerate(table.left) if left]
@@ -88,7 +90,7 @@ def as_latex(table: Table) -> str:
     """Floats to `\\input`, which need no package."""
     rows = _written(table, for_latex, r"\textbf{\boldmath %s}")
     caption = for_latex(f"{table.title}. {table.note}".strip())
-    tight = [r"\footnotesize\setlength{\tabcolsep}{2.5pt}"] * bool(table.tiers)
+    tight = [r"\footnotesize\setlength{\tabcolsep}{2.5pt}"] if table.tiers else []
     parts = [
         (start, shown) for shown in _column_parts(table) for start in range(0, len(rows) or 1, LATEX_ROWS)
     ]

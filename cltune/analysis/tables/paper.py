@@ -2,39 +2,54 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import pandas as pd
 
-from cltune.analysis.arms import ArmRuns, count_status, in_order
+from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import unlike
+from cltune.analysis.rows import comparable, count_status, in_order
 from cltune.analysis.stats.robustness import beyond_edge
 from cltune.analysis.tables.columns import Column
 from cltune.analysis.tables.layout import Table
-from cltune.analysis.wording import ABSENT, chosen_on, key_name, listed, mean_and_sd, span, value_text
+from cltune.analysis.wording import (
+    ABSENT,
+    chosen_on,
+    diverged_as,
+    key_name,
+    listed,
+    mean_and_sd,
+    span,
+    value_text,
+)
 from cltune.results.conditions import CONDITION, condition_cells, level_text
 from cltune.results.scores import score_of
 
-_LESSER, _DIVERGED, _INCOMPLETE, _EDGE = "†", "‡", "§", "†"
+_UNDECIDED, _LESSER, _DIVERGED, _INCOMPLETE, _EDGE = "°", "†", "‡", "§", "†"
 
 
 @dataclass(frozen=True)
 class _Cell:
-    """behind: None unless it is shown to be worse than its column's best; then that claim's caveat."""
+    """An arm's score in a column.
+
+    verdict: against the column's best, as the verdicts table has it. Empty if they were not compared.
+    """
 
     column: Column
     row: str
     arm: ArmRuns
     best: bool
-    behind: str | None
+    verdict: str = ""
+    caveat: str = ""
 
     @property
     def scores(self) -> pd.Series:
-        return self.arm.headline[self.arm.score].dropna()
+        return comparable(self.arm.headline, self.arm.score).dropna()
 
     @property
     def bold(self) -> bool:
-        return self.behind is None and len(self.scores) > 0 and len(self.column.group.ranked) > 1
+        return bool(self.best and self.column.group.ranked[1:]) or self.verdict in ("equivalent", "better")
 
     @property
     def diverged(self) -> int:
@@ -46,17 +61,19 @@ class _Cell:
 
     @property
     def marks(self) -> str:
-        return (
-            _LESSER * bool(self.behind) + _DIVERGED * bool(self.diverged) + _INCOMPLETE * bool(self.lacking)
-        )
+        earned = self.verdict == "undecided", self.caveat, self.diverged, self.lacking
+        return "".join(compress((_UNDECIDED, _LESSER, _DIVERGED, _INCOMPLETE), earned))
 
 
 def _cells(columns: Sequence[Column]) -> Iterator[_Cell]:
     for column in columns:
         ranked = column.group.ranked
         for row, arm in column.arms.items():
-            behind = column.leads.shown(ranked[0], arm) if arm in ranked[1:] else None
-            yield _Cell(column, row, arm, arm in ranked[:1], behind)
+            if arm in ranked[1:] and (compared := column.between(arm, ranked[0])):
+                found, own = compared
+                yield _Cell(column, row, arm, False, found.verdict_on(own), found.judgement.caveat)
+            else:
+                yield _Cell(column, row, arm, arm in ranked[:1])
 
 
 def main_table(columns: Sequence[Column], emphasis: str = "Bold") -> Table:
@@ -77,23 +94,31 @@ def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
         yield "No run has a score yet."
         return
     arms = [cell.arm for cell in scored]
-    kind = " on fresh seeds" * all(arm.confirmed for arm in arms)
+    kind = " on fresh seeds" if all(arm.confirmed for arm in arms) else ""
     yield f"Mean ± standard deviation over {span([len(cell.scores) for cell in scored], 'run')}{kind}."
     if tuned := [cell for cell in scored if cell.arm.keys]:
         yield f"Hyperparameters are chosen for each column on {chosen_on(cell.arm for cell in tuned)}."
     if any(not cell.arm.confirmed for cell in tuned):
         yield "The same seeds and orders choose and score, which may flatter a tuned method."
     if any(cell.bold for cell in scored):
-        yield f"{emphasis}: the best of a column, and all not shown to be worse, at 5% for each column."
-    if caveats := dict.fromkeys(cell.behind for cell in scored if cell.behind):
-        yield f"{_LESSER} Shown to be worse only {' or '.join(caveats)}."
+        yield f"{emphasis}: the best mean of a column, and all shown to be equivalent to it."
+    if ahead := dict.fromkeys(cell.row for cell in scored if cell.verdict == "better"):
+        yield f"So is {listed(ahead)} where it is shown to be better on the runs that both have."
+    if any(cell.verdict == "worse" for cell in scored):
+        yield "Plain: shown to be worse than the best."
+    if apart := dict.fromkeys(cell.row for cell in scored if not (cell.best or cell.verdict)):
+        yield f"Plain as they were not compared with the best: {listed(apart)}."
+    if any(cell.verdict == "undecided" for cell in scored):
+        yield f"{_UNDECIDED} Not told apart from the best."
+    if caveats := dict.fromkeys(cell.caveat for cell in scored if cell.caveat):
+        yield f"{_LESSER} Shown only {' or '.join(caveats)}."
     if diverged := [cell.diverged for cell in scored if cell.diverged]:
-        yield f"{_DIVERGED} Includes {span(diverged, 'diverged run')}, scored at chance."
+        yield f"{_DIVERGED} Includes {span(diverged, 'diverged run')}, counted {diverged_as(arms[0].score)}."
     if any(cell.lacking for cell in cells):
         yield f"{_INCOMPLETE} Some of its runs failed or are still to come."
     groups = dict.fromkeys(cell.column.group for cell in scored)
-    if keys := dict.fromkeys(key for group in groups for key in unlike(group.arms)):
-        yield f"Within a column, the methods also differ in {listed(map(key_name, keys))}."
+    if keys := dict.fromkeys(key_name(key, group.labels) for group in groups for key in unlike(group.arms)):
+        yield f"Within a column, the methods also differ in {listed(keys)}."
 
 
 def main_frame(columns: Sequence[Column]) -> pd.DataFrame:
@@ -102,8 +127,8 @@ def main_frame(columns: Sequence[Column]) -> pd.DataFrame:
         _naming(cell.column, cell.row)
         | {"score": cell.arm.score, "mean": cell.scores.mean(), "sd": cell.scores.std()}
         | {"runs": len(cell.scores), "diverged": cell.diverged, "lacking": cell.lacking}
-        | {"confirmed": cell.arm.confirmed, "best": cell.best, "bold": cell.bold, "caveat": cell.behind or ""}
-        | {"run_keys": " ".join(cell.arm.headline["run"])}
+        | {"confirmed": cell.arm.confirmed, "best": cell.best, "bold": cell.bold, "caveat": cell.caveat}
+        | {"run_keys": " ".join(cell.arm.headline["run"]), "against_best": cell.verdict}
         for cell in _cells(columns)
     ]
     return _in_order(rows)
@@ -114,9 +139,9 @@ def hyperparameter_table(columns: Sequence[Column]) -> Table:
     for place, column in enumerate(columns):
         for name, arm in column.arms.items():
             for key in arm.keys:
-                text = _chosen(arm, key) + _EDGE * _on_edge(arm, key)
-                rows.setdefault((name, key), [ABSENT] * len(columns))[place] = text
-    cells = [[name, key_name(key), *values] for (name, key), values in rows.items()]
+                text = _chosen(arm, key) + (_EDGE if _on_edge(arm, key) else "")
+                rows.setdefault((name, key_name(key, arm.labels)), [ABSENT] * len(columns))[place] = text
+    cells = [[*stubs, *values] for stubs, values in rows.items()]
     tuned = [arm for column in columns for arm in column.arms.values() if arm.keys]
     note = f"Each is the best on {chosen_on(tuned)}." if tuned else "Nothing was tuned."
     if any(value.endswith(_EDGE) for values in rows.values() for value in values):
@@ -137,7 +162,7 @@ def hyperparameter_frame(columns: Sequence[Column]) -> pd.DataFrame:
 
 
 def _chosen(arm: ArmRuns, key: str, exact: bool = False) -> str:
-    """A protocol that chooses for each order may have several."""
+    """The chosen value. A protocol that chooses for each order may have several."""
     if arm.info.protocol == "per-task":
         return "per task"
     return " or ".join(map(level_text if exact else value_text, in_order(arm.headline[key]))) or ABSENT
@@ -149,13 +174,13 @@ def _on_edge(arm: ArmRuns, key: str) -> bool:
 
 def _naming(column: Column, row: str) -> dict[str, Any]:
     group = column.group
-    study = column.studies[column.arms[row]]
+    study = column.studies[column.arms[row]].results.name
     place = {"benchmark": group.benchmark, "task_identity": group.task_identity}
     return {"study": study, "arm": row} | condition_cells(group.condition) | place
 
 
 def _in_order(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    """The columns of a later study's conditions stand with the first one's."""
+    """A frame in which a later study's conditions stand with the first one's."""
     frame = pd.DataFrame(rows)
     return frame[sorted(frame, key=lambda name: not name.startswith(("study", "arm", CONDITION)))]
 

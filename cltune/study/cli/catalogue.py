@@ -7,7 +7,7 @@ from typing import Any
 
 from cltune import registry
 from cltune.options import REQUIRED, options_of
-from cltune.results.study import VerdictPlan
+from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Reading, Split, Train
 from cltune.study.config.features import feature_keys
 from cltune.study.config.space import Search
@@ -45,7 +45,7 @@ def _terms(method: Any) -> list[str]:
         lines.append(
             f"      grid of lambda.{term}: {', '.join(f'{value:g}' for value in method.grid(term, default))}"
         )
-    return lines + ['      needs data.scenario = "task"'] * method.needs_task_identity
+    return [*lines, '      needs data.scenario = "task"'] if method.needs_task_identity else lines
 
 
 def _options(factory: Callable[..., Any]) -> str:

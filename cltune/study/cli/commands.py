@@ -40,6 +40,7 @@ def run(arguments: Namespace) -> int:
     study = _study(arguments)
 
     from cltune.analysis.escaping import for_terminal
+    from cltune.spec import is_built_in
     from cltune.store.location import Location
     from cltune.study.running.coordinator import Resources, coordinate
     from cltune.support.notices import notice
@@ -53,23 +54,23 @@ def run(arguments: Namespace) -> int:
     print(f"{study.name}: {summary.trained} runs trained, {summary.reused} already stored.")
     if summary.waiting:
         print(f"Still to train, without --arm: {', '.join(summary.waiting)}.")
-    for warning in summary.results.warnings:
+    for warning in summary.analysis.results.warnings:
         print(for_terminal(warning), file=sys.stderr)
     if not arguments.no_report:
         from cltune.analysis.report.page import write_report
         from cltune.analysis.report.terminal import comparison_text
 
-        print(f"\n{comparison_text(summary.results)}\n")
-        page = write_report(summary.results, location.folder("reports", study.name))
+        print(f"\n{comparison_text(summary.analysis)}\n")
+        page = write_report(summary.analysis, location.folder("reports", study.name))
         print(f"Report:    {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")
         # In a virtual environment that is not active, the bare command would not be found.
         script = Path(sys.executable).with_name("optuna-dashboard")
         on_path = str(script.parent) in os.environ.get("PATH", "").split(os.pathsep) or not script.exists()
         print(f"Dashboard: {shlex.join([script.name if on_path else str(script), str(location)])}")
     if summary.failed:
-        record = summary.results.records(summary.failed[:1])[summary.failed[0]]
+        record = summary.analysis.results.records(summary.failed[:1])[summary.failed[0]]
         *before, cause = (record.error or "").strip().split("\n")
-        if "method.name" not in record.settings:  # another trainer's output says more than its last line
+        if not is_built_in(record.settings):  # an outside trainer's output says more than its last line
             print(*map(for_terminal, before), sep="\n", file=sys.stderr)
         print(
             f"error: {len(summary.failed)} runs failed, the first with {cause}\n"
@@ -105,29 +106,30 @@ def report(arguments: Namespace) -> None:
     """Write a study's HTML report, and its figures as files."""
     from cltune.analysis.figures.images import figure_formats
     from cltune.analysis.report.page import holds_another, write_report
+    from cltune.analysis.study import StudyAnalysis
+    from cltune.results.labels import labelled
     from cltune.store.location import Location
     from cltune.study.api import load_results
     from cltune.support.notices import notice
 
     formats = figure_formats(arguments.format)
     results = load_results(arguments.name, arguments.storage, arguments.revision)
-    results, out = (
-        results.labelled(dict(arguments.label), "--label"),
-        (arguments.out or Path("report")).expanduser(),
-    )
+    (results,) = labelled([results], dict(arguments.label), "--label")
+    out = (arguments.out or Path("report")).expanduser()
     if holds_another(out, results):
         if arguments.out:
             notice(f"{out} held another study's report, which this one replaces.")
         else:
             out = out / Location.of(arguments.storage).folder("reports", results.name).name
             notice(f"report holds another study's report, so this one goes to {out}.")
-    print(write_report(results, out, formats))
+    print(write_report(StudyAnalysis(results), out, formats))
 
 
 def export(arguments: Namespace) -> None:
     """Print a study's runs, summary or verdicts, or a paper's main table, hyperparameters or methods."""
     from cltune.analysis.export import FOR_A_PAPER, export_text, paper_text
-    from cltune.results.study import labelled_together
+    from cltune.analysis.study import StudyAnalysis
+    from cltune.results.labels import labelled
     from cltune.study.api import load_results
 
     names, table = list(dict.fromkeys(arguments.name)), arguments.table
@@ -135,8 +137,8 @@ def export(arguments: Namespace) -> None:
         raise OptionError("--table", f"several studies need one of: {', '.join(FOR_A_PAPER)}.")
     if names[1:] and arguments.revision:
         raise OptionError("--revision", "is for one study at a time.")
-    studies = [load_results(name, arguments.storage, arguments.revision) for name in names]
-    studies = labelled_together(studies, dict(arguments.label), "--label")
+    stored = [load_results(name, arguments.storage, arguments.revision) for name in names]
+    studies = list(map(StudyAnalysis, labelled(stored, dict(arguments.label), "--label")))
     if table in FOR_A_PAPER:
         text = paper_text(studies, arguments.format, table)
     else:

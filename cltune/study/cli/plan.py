@@ -12,8 +12,8 @@ from cltune.study.cli.data_summary import data_summaries
 from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
 from cltune.study.search.plan import configurations, plan_arm, retraining_notes
-from cltune.study.search.samplers import quiet_optuna
 from cltune.support.notices import notice
+from cltune.support.quiet import quiet_optuna
 
 _REHEARSALS_PER_ARM = 8
 

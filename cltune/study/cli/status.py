@@ -15,6 +15,7 @@ from cltune.analysis.escaping import for_terminal
 from cltune.analysis.tables.layout import Table, as_text
 from cltune.plugins.catalogue import edits_between
 from cltune.results.conditions import condition_text
+from cltune.results.stages import TRIED
 from cltune.results.study import ArmInfo, override_flags
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
@@ -83,7 +84,7 @@ def _revisions(store: Store, name: str) -> Table:
     rows, before = [], None
     for study in store.revisions(name):
         trials, arms = store.trials(study), [ArmInfo(**arm) for arm in study.arms]
-        tuning = [cell for trial in trials if trial.stage in ("search", "tuning") for cell in trial.cells]
+        tuning = [cell for trial in trials if trial.stage in TRIED for cell in trial.cells]
         rows.append(
             {
                 "revision": str(study.revision),

@@ -115,4 +115,4 @@ def rerun_total(pairs: Sequence[tuple[RunRecord, RunRecord]]) -> str:
 def _result(record: RunRecord) -> str:
     if (faa := record.scores().get("faa")) is None:
         return "no score"
-    return f"a test FAA of {faa:.2f}" + " (diverged)" * (record.status == "diverged")
+    return f"a test FAA of {faa:.2f}" + (" (diverged)" if record.status == "diverged" else "")

@@ -22,7 +22,7 @@ _FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every", "train.e
 
 @dataclass(frozen=True)
 class Point:
-    """params: the searched keys that have an effect on it, with their checked values."""
+    """One configuration. params: the searched keys that have an effect on it, with their checked values."""
 
     params: dict[str, Any]
     spec: RunSpec
@@ -45,12 +45,12 @@ class Arm(Outline):
         return contender_of(self.name, self.condition)
 
     def point(self, values: Mapping[str, Any], tuning: bool = False) -> Point:
-        """With `tuning`, on the benchmark that "transfer" tunes on."""
+        """The configuration with these values. With `tuning`, on the benchmark that "transfer" tunes on."""
         settings = self.settings | dict(values)
         if tuning:
             settings = overlaid(settings, self.tune_on)
         configuration = self.reader.configure(settings)
-        for key in self.tune_on.keys() & configuration.unused.keys() if tuning else ():
+        if tuning and (key := min(self.tune_on.keys() & configuration.unused.keys(), default="")):
             raise OptionError(key.replace("data.", "search.tune_on."), configuration.unused[key])
         confirming = self.confirm.orders if self.confirm and not tuning else ()
         spec = with_data(configuration.spec, self.repeats.orders + confirming)
@@ -80,7 +80,7 @@ class Arm(Outline):
 
     @cached_property
     def default(self) -> RunSpec:
-        """With each other searched key at its value in the file, or else at the method's default."""
+        """The spec with each other searched key at its value in the file, or else at its default."""
         return self.point(self.required).spec
 
     def values(self, key: str) -> list[Any]:
@@ -102,7 +102,7 @@ class Arm(Outline):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two arms that would train the same runs and make the same choices."""
+        """A hash that is equal for two arms that would train the same runs and make the same choices."""
         keys = [self.point(self.grid[0].params, tuning=True).spec.key, *(p.spec.key for p in self.grid)]
         if self.search.sampler == "grid" and not self.search.prune:  # where their order decides nothing
             keys = sorted(set(keys if self.tune_on else keys[1:]))

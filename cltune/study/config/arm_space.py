@@ -24,7 +24,7 @@ def make_arm(name: str, condition: Condition, outline: Outline, reader: Reader) 
     tried = [reader.configure(outline.settings | values) for values in combinations(ends, outline.search)]
     unused = {key: why for key, why in tried[0].unused.items() if all(key in other.unused for other in tried)}
     space = {key: _typed(key, axis, tried) for key, axis in outline.space.items() if key not in unused}
-    outside = isinstance(tried[0].spec, OutsideSpec)
+    outside = not tried[0].spec.built_in
     if outside:
         outline = _for_outside(outline, tried[0].spec, unused)
         space = {key: axis for key, axis in space.items() if key not in unused}
@@ -45,7 +45,8 @@ def make_arm(name: str, condition: Condition, outline: Outline, reader: Reader) 
     space |= {key: grids[key] for key in wanted}
     search = outline.search
     if not space:  # a baseline beside arms that search
-        idle = ["search.protocol"] * (search.protocol != "whole") + ["search.prune"] * search.prune
+        idle = ["search.protocol"] if search.protocol != "whole" else []
+        idle += ["search.prune"] if search.prune else []
         unused |= dict.fromkeys(idle, "search.space is empty, so there is nothing to choose.")
         sampler = "grid" if search.gridded else search.sampler
         search = replace(search, protocol="whole", prune=False, sampler=sampler)

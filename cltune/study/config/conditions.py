@@ -7,9 +7,9 @@ from itertools import combinations, product
 from typing import Any
 
 from cltune.errors import OptionError
-from cltune.results.conditions import MAX_CELLS, Condition, is_budget_or_data, level_text
+from cltune.results.conditions import MAX_CELLS, Condition, is_budget, level_text
 from cltune.study.config.file import Key, StudyFile
-from cltune.study.config.layers import SECTIONS, Layer, checked_name, home_of, inherited, pin
+from cltune.study.config.layers import SECTIONS, Layer, checked_name, home_of, inherited, pin, read_budgets
 
 MAX_CONDITIONS = 200
 _PREFIX = "conditions."
@@ -22,7 +22,7 @@ Axes = dict[str, list[tuple[Any, Layer]]]
 
 
 @dataclass(frozen=True)
-class Cell:
+class Entry:
     """One arm of the file under one condition. layers: the top level, a level of each axis, and the arm."""
 
     contender: str
@@ -53,7 +53,7 @@ class Cell:
         return next((self.layers[at + 1 :] for at, own in enumerate(self.layers) if own is layer), None)
 
 
-def read_cells(file: StudyFile, top: Layer, arms: Mapping[str, Layer]) -> list[Cell]:
+def read_entries(file: StudyFile, top: Layer, arms: Mapping[str, Layer]) -> list[Entry]:
     """Condition by condition, so that each data set is loaded once."""
     axes = _read_axes(file)
     count = math.prod(map(len, axes.values()))
@@ -65,7 +65,7 @@ def read_cells(file: StudyFile, top: Layer, arms: Mapping[str, Layer]) -> list[C
         )
     _refuse_overlaps(axes, top, arms.values())
     return [
-        Cell(
+        Entry(
             name,
             {axis: value for axis, (value, _) in zip(axes, levels, strict=True)},
             (top, *(layer for _, layer in levels), arm),
@@ -128,15 +128,16 @@ def _refuse_overlaps(axes: Axes, top: Layer, arms: Iterable[Layer]) -> None:
     for first, second in combinations(axes, 2):
         if shared := keys[first] & keys[second]:
             raise OptionError(_PREFIX + second, f"sets {min(shared)}, and so does {_PREFIX}{first}.")
-    binding = {key: axis for axis in axes for key in keys[axis] if key == axis or is_budget_or_data(key)}
+    declared = read_budgets(top.values)
+    binding = {key: axis for axis in axes for key in keys[axis] if key == axis or is_budget(key, declared)}
     levels = [layer for own in axes.values() for _, layer in own]
     for layer in (top, *levels, *arms):
-        for key in binding.keys() & layer.space.keys():
+        if key := min(binding.keys() & layer.space.keys(), default=""):
             raise OptionError(
                 f"{layer.prefix}search.space.{key}", f"cannot be tuned, as {_PREFIX}{binding[key]} sets it."
             )
     for arm in arms:
-        for key in binding.keys() & arm.values.keys():
+        if key := min(binding.keys() & arm.values.keys(), default=""):
             raise OptionError(
                 arm.prefix + key, f"must be the same for all arms, as {_PREFIX}{binding[key]} sets it."
             )

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 from cltune.errors import CltuneError, OptionError
 from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.plugin import Plugin
-from cltune.results.conditions import condition_text, is_budget_or_data, name_under
-from cltune.results.study import VerdictPlan, checked_labels
-from cltune.study.config.conditions import Cell, read_cells
+from cltune.results.conditions import condition_text, is_budget, name_under
+from cltune.results.labels import checked_labels
+from cltune.results.verdict_plan import VerdictPlan
+from cltune.study.config.conditions import Entry, read_entries
 from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
 from cltune.study.config.layers import read_layers, read_verdict
 from cltune.study.config.outline import MAX_RUNS, check_size, read_outline
@@ -30,7 +31,9 @@ Earlier = Callable[[str], Sequence[Plugin]]
 
 @dataclass(frozen=True)
 class Study:
-    """arms: one for each arm of the file under each condition.
+    """A checked study.
+
+    arms: one for each arm of the file under each condition.
     folder: where relative paths start. code: the user's, by the name that the file gives it.
     """
 
@@ -44,12 +47,11 @@ class Study:
 
     @property
     def hints(self) -> list[str]:
-        keys = dict.fromkeys(key for arm in self.arms for key, axis in arm.space.items() if axis.size != 1)
+        searched = ((arm, key) for arm in self.arms for key, axis in arm.space.items() if axis.size != 1)
         return [
             f"{key} is searched, so each arm is reported at whichever value suits it best. To compare the "
             "arms at each value, move it from [search.space] to [conditions]."
-            for key in keys
-            if is_budget_or_data(key)
+            for key in dict.fromkeys(key for arm, key in searched if is_budget(key, arm.budgets))
         ]
 
 
@@ -59,8 +61,9 @@ def load_study(
     earlier: Earlier = lambda name: (),
     after_imports: Callable[[], None] = lambda: None,
 ) -> Study:
-    """Relative paths start from the study file's folder, or for the built-in study from the current one.
+    """Reads and checks a study file, or the built-in study.
 
+    Relative paths start from the file's folder, or for the built-in study from the current one.
     after_imports: called when torch is loaded, and the user's code not yet.
     """
     folder = Path(path).expanduser().parent if path else Path()
@@ -77,14 +80,16 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
     }
     settings = _with_typed_paths(file)
     name, top, layers = read_layers(settings)
-    cells = read_cells(settings, top, layers)
+    entries = read_entries(settings, top, layers)
     verdict, outlines = read_verdict(top, layers), []
-    for cell in cells:
-        with _within(cell, len(layers)):
-            outlines.append(read_outline(cell.above, cell.own, (verdict or VerdictPlan()).margin))
+    for entry in entries:
+        with _within(entry, len(layers)):
+            outlines.append(read_outline(entry.above, entry.own, (verdict or VerdictPlan()).margin))
         check_size(outlines)
-    if verdict and (verdict.runs or 0) * len(cells) > MAX_RUNS:
-        raise OptionError("verdict.runs", f"with {len(cells)} arms it passes the limit of {MAX_RUNS:,} runs.")
+    if verdict and (verdict.runs or 0) * len(entries) > MAX_RUNS:
+        raise OptionError(
+            "verdict.runs", f"with {len(entries)} arms it passes the limit of {MAX_RUNS:,} runs."
+        )
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark
     from cltune.study.config.arm_space import make_arm
@@ -96,13 +101,15 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
     forget_files()
     catalogue = Catalogue(partial(earlier, name))
     reader, arms = Reader(folder, catalogue), []
-    for cell, outline in zip(cells, outlines, strict=True):
-        with _within(cell, len(layers)):
-            arms.append(make_arm(name_under(cell.contender, cell.condition), cell.condition, outline, reader))
-    refuse_unused(file, cells, arms)
+    for entry, outline in zip(entries, outlines, strict=True):
+        with _within(entry, len(layers)):
+            arms.append(
+                make_arm(name_under(entry.contender, entry.condition), entry.condition, outline, reader)
+            )
+    refuse_unused(file, entries, arms)
     check_size(arms)  # now with the default grids
-    for cell, arm in zip(cells, arms, strict=True):
-        with _within(cell, len(layers)):
+    for entry, arm in zip(entries, arms, strict=True):
+        with _within(entry, len(layers)):
             arm.check()
     budgeted = tuple(
         arm
@@ -139,15 +146,17 @@ def _with_equal_budgets(arms: list["Arm"]) -> tuple["Arm", ...]:
 
 
 @contextmanager
-def _within(cell: Cell, arms: int) -> Iterator[None]:
+def _within(entry: Entry, arms: int) -> Iterator[None]:
     """Names a bad key as the file does."""
     try:
         yield
     except OptionError as error:
-        places = [f"in the arm {cell.contender!r}"] * bool(arms > 1 and (cell.own.values or cell.own.space))
-        places += [f"with {condition_text(cell.condition)}"] * bool(cell.condition)
-        for layer in reversed(cell.layers[1:]):
+        places = (
+            [f"in the arm {entry.contender!r}"] if arms > 1 and (entry.own.values or entry.own.space) else []
+        )
+        places += [f"with {condition_text(entry.condition)}"] if entry.condition else []
+        for layer in reversed(entry.layers[1:]):
             if error.key in layer.values or error.key.removeprefix("search.space.") in layer.space:
                 raise OptionError(layer.prefix + error.key, error.cause) from error.__cause__
-        where = f" ({', '.join(places)})" * bool(places)
+        where = f" ({', '.join(places)})" if places else ""
         raise OptionError(error.key, error.cause + where) from error.__cause__

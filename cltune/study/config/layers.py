@@ -9,7 +9,7 @@ from typing import Any
 
 from cltune.errors import OptionError, suggest
 from cltune.options import Index, options_of
-from cltune.results.study import VerdictPlan
+from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Order, Split, Train
 from cltune.study.config.file import Key, StudyFile
 from cltune.study.config.space import Search
@@ -20,7 +20,7 @@ _TABLES = (*SECTIONS, "search", "confirm", "verdict")
 _READ_APART = ("labels", "conditions")
 _SWITCHES = ("confirm", "verdict")
 _MISPLACED = ("seeds", "orders", "fwt", "keep_models", "confirm")  # when they stand in a table
-_SINGLE = (*_MISPLACED, "verdict", "timeout")
+_SINGLE = (*_MISPLACED, "verdict", "timeout", "budgets")
 # Each of these says who trains an arm.
 _TRAINERS = ("method.name", "trainer.name", "trainer.command")
 NAMED_ORDERS: dict[str, Order] = {"natural": "natural", "standard": "standard"}
@@ -187,6 +187,13 @@ def read_verdict(top: Layer, arms: Collection[str]) -> VerdictPlan | None:
             "verdict.against", f"there is no arm {plan.against!r}. {suggest(plan.against, arms)}"
         )
     return plan
+
+
+def read_budgets(values: Mapping[str, Any]) -> tuple[str, ...]:
+    keys = tuple(key.strip().lower() for key in coerce(values.get("budgets", ()), tuple[str, ...], "budgets"))
+    if loose := [key for key in keys if key.partition(".")[0] not in SECTIONS]:
+        raise OptionError("budgets", f'each is a whole key, such as "trainer.n_iters", not {loose[0]!r}.')
+    return keys
 
 
 def read_seeds(value: Any, key: str) -> tuple[int, ...]:

@@ -8,7 +8,15 @@ from typing import Any
 from cltune.errors import OptionError
 from cltune.options import Positive
 from cltune.spec import Order, RunSpec
-from cltune.study.config.layers import SECTIONS, Layer, inherited, read_orders, read_seeds, under
+from cltune.study.config.layers import (
+    SECTIONS,
+    Layer,
+    inherited,
+    read_budgets,
+    read_orders,
+    read_seeds,
+    under,
+)
 from cltune.study.config.space import Axis, Search, grid_size, read_axis
 from cltune.support.coercion import coerce, resolve
 
@@ -35,8 +43,9 @@ class Repeats:
 
 @dataclass(frozen=True)
 class Outline:
-    """tune_on: the [data] keys to tune with under "transfer". unused: [search] keys without effect.
+    """What the file says of an arm.
 
+    tune_on: the [data] keys to tune with under "transfer". unused: [search] keys without effect.
     wants_grid: it has no searched key of its own choosing, so it takes its method's λ grid if none is left.
     fixed_orders: the file names its orders itself, with no shuffle seed. margin: for a race.
     timeout: the seconds that one run may take.
@@ -56,6 +65,7 @@ class Outline:
     fixed_orders: bool
     margin: float | None
     timeout: float | None
+    budgets: tuple[str, ...]
 
 
 def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
@@ -100,6 +110,7 @@ def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
         fixed_orders="orders" in values and not any(isinstance(order, int) for order in repeats.orders),
         margin=margin if search.sampler == "race" else None,
         timeout=coerce(values.get("timeout", "none"), Positive | None, "timeout"),
+        budgets=read_budgets(values),
     )
     for key, axis in outline.space.items():
         if search.gridded and axis.size is None:

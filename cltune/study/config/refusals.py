@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cltune.errors import OptionError
 from cltune.results.conditions import condition_text
-from cltune.study.config.conditions import Cell
+from cltune.study.config.conditions import Entry
 from cltune.study.config.file import StudyFile
 from cltune.study.config.layers import Layer, sets_axis
 
@@ -16,28 +16,28 @@ if TYPE_CHECKING:
 Reached = list[tuple["Arm", tuple[Layer, ...]]]
 
 
-def refuse_unused(file: StudyFile, cells: Sequence[Cell], arms: Sequence["Arm"]) -> None:
+def refuse_unused(file: StudyFile, entries: Sequence[Entry], arms: Sequence["Arm"]) -> None:
     """A key may reach an arm that has no use for it, as long as it reaches another that has."""
     typed = {".".join(path) for path in file.set_keys}
-    for layer, reached in _reach([cell.own for cell in cells], cells, arms):
+    for layer, reached in _reach([entry.own for entry in entries], entries, arms):
         for key, reason in reached[0][0].unused.items():
             if (key in layer.values or key in layer.space) and all(key in arm.unused for arm, _ in reached):
                 raise OptionError(layer.prefix + key, reason + _leftover(layer.prefix + key, typed))
-    for layer, reached in _reach([layer for cell in cells for layer in cell.layers[:-1]], cells, arms):
+    for layer, reached in _reach([layer for entry in entries for layer in entry.layers[:-1]], entries, arms):
         _check_values(layer, reached, typed)
         _check_space(layer, reached, typed)
 
 
 def _reach(
-    layers: Sequence[Layer], cells: Sequence[Cell], arms: Sequence["Arm"]
+    layers: Sequence[Layer], entries: Sequence[Entry], arms: Sequence["Arm"]
 ) -> Iterator[tuple[Layer, Reached]]:
     for layer in {id(layer): layer for layer in layers}.values():
-        found = ((arm, cell.after(layer)) for cell, arm in zip(cells, arms, strict=True))
+        found = ((arm, entry.after(layer)) for entry, arm in zip(entries, arms, strict=True))
         yield layer, [(arm, later) for arm, later in found if later is not None]
 
 
 def _leftover(key: str, typed: set[str]) -> str:
-    return f" To leave it out, add --unset {key}" * bool(typed and key not in typed)
+    return f" To leave it out, add --unset {key}" if typed and key not in typed else ""
 
 
 def _check_values(layer: Layer, reached: Reached, typed: set[str]) -> None:
@@ -80,19 +80,22 @@ def refuse_twins(arms: Sequence["Arm"]) -> None:
     for arm in arms:
         by_contender.setdefault(arm.contender, []).append(arm)
         by_condition.setdefault(condition_text(arm.condition), []).append(arm)
-    for name, twin in _twins(by_contender):
+    if twins := _twins(by_contender):
+        name, twin = twins
         raise OptionError(
             f"arms.{name}", f"is the same as the arm {twin!r}. Give it a setting of its own, or remove it."
         )
     for axis in arms[0].condition:
         if all(axis in arm.unused for arm in arms):
             raise OptionError(f"conditions.{axis}", arms[0].unused[axis])
-    for name, twin in _twins(by_condition):
+    if twins := _twins(by_condition):
+        name, twin = twins
         raise OptionError("conditions", f"every arm trains the same runs with {name} as with {twin}.")
 
 
-def _twins(named: dict[str, list["Arm"]]) -> Iterator[tuple[str, str]]:
+def _twins(named: dict[str, list["Arm"]]) -> tuple[str, str] | None:
     first: dict[object, str] = {}
     for name, arms in named.items():
         if (twin := first.setdefault(tuple((a.fingerprint, a.keep_models) for a in arms), name)) != name:
-            yield name, twin
+            return name, twin
+    return None

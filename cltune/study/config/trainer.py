@@ -16,7 +16,7 @@ from cltune.outside.command import OWN, filled, placeholders
 from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.guard import guarded
 from cltune.plugins.sources import with_imports
-from cltune.spec import Component, Trainer, by_content
+from cltune.spec import Component, OutsideTrainer, by_content
 from cltune.support.coercion import coerce, resolve
 
 _CODE = (
@@ -38,7 +38,9 @@ _CODE = (
 _MOST_FILES = 5000
 
 
-def read_trainer(given: Mapping[str, Any], folder: Path, code: Catalogue, unused: dict[str, str]) -> Trainer:
+def read_trainer(
+    given: Mapping[str, Any], folder: Path, code: Catalogue, unused: dict[str, str]
+) -> OutsideTrainer:
     options = dict(given)
     name, command, depends = (
         options.pop("name", None),
@@ -67,10 +69,10 @@ def read_trainer(given: Mapping[str, Any], folder: Path, code: Catalogue, unused
         files += _named_files(tuple(filled(arguments, options)), folder)
     contents = tuple((path, by_content(path)) for path in dict.fromkeys(files))
     keyed_as = tuple(code.script(*file) for file in contents)
-    return Trainer(function, arguments, tuple(sorted(options.items())), folder, contents, keyed_as)
+    return OutsideTrainer(function, arguments, tuple(sorted(options.items())), folder, contents, keyed_as)
 
 
-def takes_orders(trainer: Trainer) -> bool:
+def takes_orders(trainer: OutsideTrainer) -> bool:
     return not trainer.command or any(
         name in ("order", "classes") for name, _ in placeholders(trainer.command)
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from cltune.plugins.catalogue import edits_between
 from cltune.results.conditions import level_text
+from cltune.results.stages import TRIED
 from cltune.results.study import ArmInfo
 from cltune.spec import order_text
 from cltune.store.queries import Store
@@ -15,12 +16,13 @@ from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
 from cltune.study.running.describe import arm_info, content_of
 from cltune.study.search.plan import ArmPlan
+from cltune.support.text import first_few
 
 _MOST_NAMED = 8
 
 
 def changes(study: Study, plans: Mapping[str, ArmPlan], store: Store) -> list[str]:
-    """plans: by arm."""
+    """A note on the stored runs that no longer count, if there are any. plans: by arm."""
     latest = next((row for row in store.latest_studies() if row.name == study.name), None)
     if latest is None or latest.imported is not None:
         return []
@@ -38,7 +40,7 @@ def changes(study: Study, plans: Mapping[str, ArmPlan], store: Store) -> list[st
             reasons |= dict.fromkeys(found or [_gone(study, old)])
     if not lost:
         return []
-    named = "; ".join(list(reasons)[:_MOST_NAMED]) + "; and more" * (len(reasons) > _MOST_NAMED)
+    named = first_few(list(reasons), _MOST_NAMED, "; ")
     return [
         f"{len(lost):,} stored run(s) of revision {latest.revision} no longer count, because {named}. They "
         f"are kept: `cltune export {shlex.quote(study.name)} --revision {latest.revision}`."
@@ -48,7 +50,7 @@ def changes(study: Study, plans: Mapping[str, ArmPlan], store: Store) -> list[st
 def _dropped(trials: list[TrialRow], wanted: set[str]) -> set[str]:
     """A plan does not reach the runs that follow from a choice. Those go only if the whole search does."""
     keys = {cell[0] for trial in trials for cell in trial.cells}
-    searched = {cell[0] for trial in trials if trial.stage in ("search", "tuning") for cell in trial.cells}
+    searched = {cell[0] for trial in trials if trial.stage in TRIED for cell in trial.cells}
     return keys if keys.isdisjoint(wanted) else searched - wanted
 
 
@@ -64,7 +66,7 @@ def _reasons(study: Study, arm: Arm, latest: StudyRow, old: ArmInfo, trials: lis
     code = {name: own for name, own in study.code.items() if name in named or not own.attribute}
     reasons = [f"{edit} was edited" for edit in edits_between(latest.code, code)]
     reasons += [*_settings(old, new), *_draws(arm, trials)]
-    fingerprints = {content_of(point.spec) for point in arm.grid[:1] if point.spec.data.name}
+    fingerprints = {content_of(point.spec) for point in arm.grid[:1] if point.spec.has_data}
     if not reasons and fingerprints - {trial.fingerprint for trial in trials}:
         return [f"the content of the data {new.settings.get('data.name')} has changed"]
     if not reasons and code and not latest.origin:
@@ -95,8 +97,8 @@ def _settings(old: ArmInfo, new: ArmInfo) -> Iterator[str]:
 
 
 def _draws(arm: Arm, trials: list[TrialRow]) -> Iterator[str]:
-    cells = [cell for trial in trials if trial.stage in ("search", "tuning") for cell in trial.cells]
+    cells = [cell for trial in trials if trial.stage in TRIED for cell in trial.cells]
     orders = set(map(order_text, arm.repeats.orders))
     for at, name, kept in ((1, "seeds", set(arm.repeats.seeds)), (2, "orders", orders)):
         if left := list(dict.fromkeys(str(cell[at]) for cell in cells if cell[at] not in kept)):
-            yield f"{name} no longer has {', '.join(left[:_MOST_NAMED])}{', …' * bool(left[_MOST_NAMED:])}"
+            yield f"{name} no longer has {first_few(left, _MOST_NAMED)}"

@@ -20,12 +20,13 @@ from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
 from cltune.study.running.describe import study_row
 from cltune.study.search.plan import ArmPlan, expected_runs, plan_arm
-from cltune.study.search.samplers import quiet_optuna
 from cltune.study.view.janitor import watched
 from cltune.study.view.mirror import Mirror
+from cltune.study.view.optuna_trials import distributions
 from cltune.study.workers.cluster import DaskExecutor
-from cltune.study.workers.dispatch import Trainer
+from cltune.study.workers.dispatch import Dispatcher
 from cltune.study.workers.execute import Executor, LocalExecutor, cores
+from cltune.support.quiet import quiet_optuna
 
 if TYPE_CHECKING:
     from cltune.study.running.driving import Summary
@@ -57,7 +58,7 @@ def coordinate(study: Study, location: Location, resources: Resources) -> "Summa
         checkpoints = Checkpoints(
             location.folder("checkpoints", study.name), seconds=resources.checkpoint_seconds
         )
-        trainer = Trainer(
+        dispatcher = Dispatcher(
             store, executor, checkpoints, resources.stack, location.folder("running", study.name)
         )
         plans = _plans(study, store, resources.progress)
@@ -67,7 +68,7 @@ def coordinate(study: Study, location: Location, resources: Resources) -> "Summa
         row = store.begin_study(row, identity)
         with (
             watched(location.url.render_as_string(hide_password=False), study.name),
-            closing(Mirror(store, row, study.arms)) as mirror,
+            closing(Mirror(store, row, {arm.name: distributions(arm) for arm in study.arms})) as mirror,
         ):
             # Only now, so that the dashboard need not wait for pandas and SciPy.
             from cltune.study.running.driving import Driver
@@ -78,11 +79,11 @@ def coordinate(study: Study, location: Location, resources: Resources) -> "Summa
                 _progress(study, shown, resources.progress) as progress,
                 closing(Standing(progress, location.standing_file(study.name))) as standing,
             ):
-                return Driver(study, row, identity, trainer, mirror, asked).run(progress, standing)
+                return Driver(study, row, identity, dispatcher, mirror, asked).run(progress, standing)
 
 
 def _asked_for(study: Study, names: Sequence[str]) -> set[str]:
-    """An arm's name stands for it under every condition."""
+    """The arms to train. A contender's name stands for it under every condition."""
     known = dict.fromkeys(arm.contender for arm in study.arms)
     for name in names:
         if name not in known:
@@ -91,7 +92,7 @@ def _asked_for(study: Study, names: Sequence[str]) -> set[str]:
 
 
 def _plans(study: Study, store: Store, shown: bool) -> dict[str, ArmPlan]:
-    """For a user who is watching, who is also told why stored runs no longer serve."""
+    """Each arm's plan, for a user who is watching and is also told why stored runs no longer serve."""
     plans = {arm.name: plan_arm(arm, store) for arm in study.arms} if shown else {}
     for note in changes(study, plans, store) if shown else ():
         logging.getLogger("cltune").warning(for_terminal(note))

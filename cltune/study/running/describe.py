@@ -38,11 +38,11 @@ def arm_info(study: Study, arm: Arm) -> ArmInfo:
     settings, search = arm.default.settings() | dict.fromkeys(arm.required), arm.search
     shown_as = f"{study.name}/{arm.name}"
     tuning = search.sampler, search.protocol, search.objective
-    return ArmInfo(arm.name, settings, space, *tuning, shown_as, dict(arm.condition))
+    return ArmInfo(arm.name, settings, space, *tuning, shown_as, dict(arm.condition), arm.budgets)
 
 
 def content_of(spec: RunSpec) -> str:
-    """Two models that take one file in two forms are still on one benchmark."""
+    """The fingerprint of its benchmark, which is the same for two models that take one file in two forms."""
     with suppress(CltuneError):
         return load_benchmark(replace(spec.data, reading=replace(spec.data.reading, raw=None))).content
     return load_benchmark(spec.data).content
@@ -51,7 +51,7 @@ def content_of(spec: RunSpec) -> str:
 @dataclass
 class TrialDescriber:
     study: Study
-    _benchmarks: dict[Any, str] = field(default_factory=dict)
+    _benchmarks: dict[Any, dict[str, str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._keys = list(dict.fromkeys(key for arm in self.study.arms for key in arm.space))
@@ -64,31 +64,32 @@ class TrialDescriber:
         cells = [
             [run.key, run.seed, order_text(run.order), scratch and scratch.key] for run, scratch in pairs
         ]
-        benchmark: tuple[str, str, bool | None] = UNNAMED_BENCHMARK, "", None
-        chance = 0.0
-        if spec.data.name:
-            data = load_benchmark(spec.data)
-            benchmark = self._benchmark(spec), content_of(spec), spec.split.scenario == "task"
-            chance = fmean(make_tasks(data, spec.split, spec.order).chance(spec.split.tasks - 1))
-        return TrialRow(arm.name, trial.number, trial.stage, values, *benchmark, trial.reused, cells, chance)
+        assert trial.stage
+        row = TrialRow(
+            arm.name, trial.number, trial.stage, values, UNNAMED_BENCHMARK, "", None, trial.reused, cells
+        )
+        if not spec.has_data:
+            return row
+        tasks, parts = make_tasks(load_benchmark(spec.data), spec.split, spec.order), self._benchmark(spec)
+        row = replace(row, benchmark=", ".join(parts.values()), parts=parts, fingerprint=content_of(spec))
+        chance = fmean(tasks.chance(spec.split.tasks - 1))
+        return replace(row, task_identity=spec.split.scenario == "task", chance=chance)
 
     def probes(self, arm: Arm, number: int, trials: list[Trial]) -> TrialRow:
         keys = dict.fromkeys(run.key for trial in trials for run in trial.runs)
         return TrialRow(arm.name, number, "probe", {}, "", "", None, 0, [[key, 0, "", None] for key in keys])
 
-    def _benchmark(self, spec: RunSpec) -> str:
-        """Augmentation, normalisation and features are a contender's choices. All else is the benchmark."""
-        split, content = (
-            replace(spec.split, augment=False, normalize=False),
-            content_of(spec),
-        )
+    def _benchmark(self, spec: RunSpec) -> dict[str, str]:
+        """Its parts in words. Augmentation, normalisation and features are a contender's choices instead."""
+        split, content = replace(spec.split, augment=False, normalize=False), content_of(spec)
         if (key := (content, split)) not in self._benchmarks:
-            name = f"{'permuted ' * split.permute}{spec.data.name}"
-            label = f"{name}, {split.scenario}-incremental, {split.tasks} task{'s' * (split.tasks > 1)}"
+            parts = {"data": f"permuted {spec.data.name}" if split.permute else spec.data.name}
+            parts["scenario"] = f"{split.scenario}-incremental"
+            parts["tasks"] = f"{split.tasks} tasks" if split.tasks > 1 else "1 task"
             for option in ("validation", "per_class", "split_seed", "task_sizes", *LATER_SPLIT_KEYS):
                 if getattr(split, option) != getattr(Split, option):
-                    label += f", {option} {getattr(split, option)}"
-            if label in self._benchmarks.values():
-                label += f", data {content[:8]}"
-            self._benchmarks[key] = label
+                    parts[option] = f"{option} {getattr(split, option)}"
+            if parts in self._benchmarks.values():
+                parts["content"] = f"data {content[:8]}"
+            self._benchmarks[key] = parts
         return self._benchmarks[key]

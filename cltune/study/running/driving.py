@@ -8,31 +8,33 @@ from itertools import count, groupby
 
 from tqdm import tqdm
 
+from cltune.analysis.study import StudyAnalysis
 from cltune.results.records import Outcome
-from cltune.results.study import StudyResults
 from cltune.spec import RunSpec
-from cltune.store.loading import read_results
+from cltune.store.loading import joined, read_results
 from cltune.store.revisions import shrinking
-from cltune.store.rows import StudyRow
+from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
 from cltune.study.running.describe import TrialDescriber
 from cltune.study.running.standing import Standing
-from cltune.study.search.plan import look_up, retraining_notes, side_by_side
+from cltune.study.search.plan import in_rounds, look_up, retraining_notes
 from cltune.study.search.protocols import arm_rounds
 from cltune.study.search.trial import Rounds, Trial
 from cltune.study.search.verdict_stage import verdict_rounds
 from cltune.study.view.mirror import Mirror
-from cltune.study.workers.dispatch import Trainer
+from cltune.study.workers.dispatch import Dispatcher
 
 
 @dataclass(frozen=True)
 class Summary:
-    """trained, reused: runs with a result. failed: the others' keys, FWT references included.
+    """What a start of the study came to.
+
+    trained, reused: runs with a result. failed: the others' keys, FWT references included.
     waiting: the arms that were not asked for, and lack runs.
     """
 
-    results: StudyResults
+    analysis: StudyAnalysis
     trained: int
     reused: int
     failed: list[str]
@@ -40,18 +42,25 @@ class Summary:
 
 
 class Driver:
-    """row, identity: as `study_row` gives them, once the store has begun the study."""
+    """Runs a study that the store has begun. row, identity: as `study_row` gives them."""
 
     def __init__(
-        self, study: Study, row: StudyRow, identity: str, trainer: Trainer, mirror: Mirror, asked: set[str]
+        self,
+        study: Study,
+        row: StudyRow,
+        identity: str,
+        dispatcher: Dispatcher,
+        mirror: Mirror,
+        asked: set[str],
     ) -> None:
         self._study, self._row, self._identity, self._asked = study, row, identity, asked
-        self._store, self._trainer, self._mirror = trainer.store, trainer, mirror
+        self._store, self._dispatcher, self._mirror = dispatcher.store, dispatcher, mirror
         self._describer = TrialDescriber(study)
         # Settled for this start. A failure from an earlier one is not in it, and so is tried again.
         self._outcomes: dict[str, Outcome] = {}
         self._trained: set[str] = set()
         self._recorded: dict[str, list[Trial]] = {arm.name: [] for arm in study.arms}
+        self._rows: dict[str, list[TrialRow]] = {arm.name: [] for arm in study.arms}
         self._probe_numbers = {arm.name: count(-1, -1) for arm in study.arms}
         # The arms that were not asked for, and whose stored runs have stopped answering their search.
         self._waiting: set[str] = set()
@@ -66,43 +75,54 @@ class Driver:
                 store.trim_trials(self._row, name, len(own))
             self._row = replace(self._row, finished=True)
             store.save_study(self._row, self._identity)
-            self._trainer.clean()
+            self._dispatcher.clean()
         progress.total = progress.n
         failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
-        results = read_results(store, study.name)
-        self._mirror.annotate(results, but=self._waiting)
-        results = replace(results, warnings=tuple(shrinking(store, self._row)))
+        warnings = tuple(shrinking(store, self._row))
+        analysis = StudyAnalysis(replace(read_results(store, study.name), warnings=warnings))
+        self._mirror.annotate(analysis, but=self._waiting)
         waiting = dict.fromkeys(arm.contender for arm in study.arms if arm.name in self._waiting)
         trained, reused = len(self._trained) - len(failed), len(self._outcomes) - len(self._trained)
-        return Summary(results, trained, reused, failed, list(waiting))
+        return Summary(analysis, trained, reused, failed, list(waiting))
 
     def _rounds(self) -> Iterator[list[tuple[Arm, Trial]]]:
         study = self._study
-        yield from side_by_side((arm, self._search(arm)) for arm in study.arms)
+        yield from in_rounds((arm, self._search(arm)) for arm in study.arms)
         if study.verdict and not self._waiting:
-            read = partial(read_results, self._store, study.name)
             tell_open = partial(setattr, self._standing, "open")
-            for trials in verdict_rounds(study.arms, study.verdict, self._recorded, read, tell_open):
+            for trials in verdict_rounds(study.arms, study.verdict, self._recorded, self._so_far, tell_open):
                 yield trials
                 if self._waiting:
                     return
 
     def _search(self, arm: Arm) -> Rounds[None]:
-        for trials in arm_rounds(arm):
+        for trials in arm_rounds(arm, partial(self._choose, arm)):
             yield trials
             if arm.name in self._waiting:
                 return
+
+    def _so_far(self) -> StudyAnalysis:
+        """The study as far as this start has come. The database may hold later draws."""
+        rows = [row for own in self._rows.values() for row in own]
+        return StudyAnalysis(joined(self._row, rows, self._outcomes, {}, self._store.records))
+
+    def _choose(self, arm: Arm, winner: Trial) -> None:
+        rows = self._rows[arm.name]
+        rows[winner.number] = replace(rows[winner.number], chosen=True)
+        self._store.save_trials(self._row, [rows[winner.number]])
+        self._standing.choose(arm, winner)
 
     def _record(self, trials: list[tuple[Arm, Trial]]) -> None:
         rows = []
         for _, pairs in groupby(trials, lambda pair: pair[0].name):
             (arm, *_), own = zip(*pairs, strict=True)
-            if probes := [trial for trial in own if trial.stage == "probe"]:
+            if probes := [trial for trial in own if not trial.stage]:
                 rows.append(self._describer.probes(arm, next(self._probe_numbers[arm.name]), probes))
-            for trial in (trial for trial in own if trial.stage != "probe"):
+            for trial in (trial for trial in own if trial.stage):
                 trial.number = len(self._recorded[arm.name])
                 self._recorded[arm.name].append(trial)
                 rows.append(self._describer.row(arm, trial))
+                self._rows[arm.name].append(rows[-1])
         self._store.save_trials(self._row, rows)
 
     def _finish(self, trials: list[tuple[Arm, Trial]], progress: tqdm) -> None:
@@ -130,12 +150,12 @@ class Driver:
             for run in (*trial.runs, *trial.references)
             if arm.timeout
         }
-        for keys in self._trainer.train(missing, wanted_models, timeouts) if missing else ():
+        for keys in self._dispatcher.train(missing, wanted_models, timeouts) if missing else ():
             self._outcomes |= self._store.outcomes(keys)  # another study may have stored one of them first
             self._trained.update(keys)
             waiting = self._hand_over(waiting)
             self._standing.show(waiting, self._outcomes, len(keys))
-            self._mirror.show_progress(waiting, self._outcomes, self._trainer.busy)
+            self._mirror.show_progress(waiting, self._outcomes, self._dispatcher.busy)
         self._waiting |= {
             arm.name for arm, trial in trials if not self._outcomes.keys() >= _runs_of([(arm, trial)]).keys()
         }

@@ -15,11 +15,11 @@ from cltune.errors import CltuneError, OptionError
 from cltune.plugins.catalogue import Catalogue
 from cltune.results.conditions import name_under
 from cltune.results.records import RunRecord
-from cltune.spec import OutsideSpec, RunSpec
+from cltune.spec import RunSpec, is_built_in
 from cltune.store.location import Location
 from cltune.store.stored_code import edits_since, folder_now, moved, write_files
 from cltune.store.tracing import Traced
-from cltune.study.config.conditions import read_cells
+from cltune.study.config.conditions import read_entries
 from cltune.study.config.data_fit import with_data
 from cltune.study.config.file import parse_override, parsed_study_file
 from cltune.study.config.layers import SECTIONS, read_layers, read_orders
@@ -49,7 +49,7 @@ class Rerun:
         device = devices_for(
             "cpu" if (self.device, stored.get("device")) == ("auto", "cpu") else self.device
         )[0]
-        if isinstance(job.runs[0], OutsideSpec):
+        if not job.runs[0].built_in:
             with closing(LocalExecutor([device], 1, always_spawn=True)) as executor:
                 ((_, answered),) = executor.map([replace(job, log=self.scratch / "output.log")])
         else:
@@ -83,7 +83,7 @@ class Rerun:
             [json.loads(record.order) if record.order[0] == "[" else record.order], "order"
         )
         configuration = reader.configure(settings)
-        for key in configuration.unused.keys() & self._typed.keys():
+        if key := min(configuration.unused.keys() & self._typed.keys(), default=""):
             raise OptionError(key, configuration.unused[key])
         spec = with_data(configuration.spec, (order,))
         if spec.fingerprint != record.fingerprint:
@@ -96,7 +96,7 @@ class Rerun:
         )
 
     def _settings(self, traced: Traced, record: RunRecord, folder: Path) -> dict[str, Any]:
-        stored = dict(_keys_of_its_arm(traced)) if "method.name" not in record.settings else {}
+        stored = dict(_keys_of_its_arm(traced)) if not is_built_in(record.settings) else {}
         stored |= {key.lower(): v for key, v in record.settings.items() if key.partition(".")[0] in SECTIONS}
         origin = traced.study.origin
         for key, value in stored.items():
@@ -122,7 +122,7 @@ class Rerun:
 def code_named(traced: Traced, records: Sequence[RunRecord]) -> list[str]:
     """All of the user's that training these runs would import or start."""
     named: list[tuple[str, Any]] = [pair for record in records for pair in record.settings.items()]
-    named += _keys_of_its_arm(traced) if any("method.name" not in r.settings for r in records) else ()
+    named += _keys_of_its_arm(traced) if not all(is_built_in(r.settings) for r in records) else ()
     return list(dict.fromkeys(filter(None, (_code_in(key.lower(), value) for key, value in named))))
 
 
@@ -139,7 +139,7 @@ def _keys_of_its_arm(traced: Traced) -> Iterator[tuple[str, Any]]:
     study, (trial, *_) = traced.uses[0]
     file = parsed_study_file(Path("study.toml"), study.source, study.overrides)
     _, top, arms = read_layers(file)
-    for cell in read_cells(file, top, arms):
-        if name_under(cell.contender, cell.condition) == trial.arm:
-            settings: Mapping[str, Any] = read_outline(cell.above, cell.own).settings
+    for entry in read_entries(file, top, arms):
+        if name_under(entry.contender, entry.condition) == trial.arm:
+            settings: Mapping[str, Any] = read_outline(entry.above, entry.own).settings
             yield from (pair for pair in settings.items() if pair[0].startswith(("data.", "trainer.depends")))

@@ -15,7 +15,9 @@ from cltune.study.search.trial import Rounds, Trial
 
 @dataclass
 class ArmPlan:
-    """stored, missing: run keys. faults: why some of the missing ones are trained again.
+    """What an arm has and lacks.
+
+    stored, missing: run keys. faults: why some of the missing ones are trained again.
     undecided: about how many more will be chosen from results to come.
     """
 
@@ -52,7 +54,7 @@ def retraining_notes(faults: dict[str, str]) -> list[str]:
     ]
 
 
-def side_by_side(searches: Iterable[tuple[Arm, Rounds[None]]]) -> Iterator[list[tuple[Arm, Trial]]]:
+def in_rounds(searches: Iterable[tuple[Arm, Rounds[None]]]) -> Iterator[list[tuple[Arm, Trial]]]:
     """A round of each arm at a time, with each trial given its references."""
     going = [(arm, filter(None, rounds)) for arm, rounds in searches]
     while trials := [(arm, trial) for arm, rounds in going for trial in next(rounds, [])]:
@@ -65,7 +67,7 @@ def side_by_side(searches: Iterable[tuple[Arm, Rounds[None]]]) -> Iterator[list[
 def plan_arm(arm: Arm, store: Store | None) -> ArmPlan:
     """Replays the search for as long as stored runs answer it."""
     stored: set[str] = set()
-    for pairs in side_by_side([(arm, arm_rounds(arm))]):
+    for pairs in in_rounds([(arm, arm_rounds(arm))]):
         trials = [trial for _, trial in pairs]
         runs = [run for trial in trials for run in (*trial.runs, *trial.references)]
         outcomes, faults = look_up(store, runs)
@@ -78,14 +80,14 @@ def plan_arm(arm: Arm, store: Store | None) -> ArmPlan:
 
 
 def configurations(arm: Arm) -> int | None:
-    """None under a budget in time alone."""
+    """How many it tries. None under a budget in time alone."""
     if arm.search.gridded or not arm.space:
         return len(arm.grid)
     return arm.search.trials
 
 
 def expected_runs(arm: Arm) -> int:
-    """Exact for a plain grid. Each stop of a run that goes a task at a time counts as a run."""
+    """The number of runs, exact for a plain grid. Each stop of a run that goes by tasks counts as one."""
     search = arm.search
     count, tasks = configurations(arm) or search.batch, arm.default.split.tasks
     stops = max(1, (search.k if search.protocol == "first-k" else tasks) - 1) if search.prune else 1

@@ -8,20 +8,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from cltune.engine.keys import Training, lambda_keys
+from cltune.results.stages import Stage
 from cltune.spec import Order, Pairs, RunSpec
 from cltune.study.config.arm import Arm, Point
 from cltune.study.config.outline import Repeats
 from cltune.study.search.samplers import explore
-from cltune.study.search.trial import Rounds, Stage, Trial, best_of
+from cltune.study.search.trial import Choose, Rounds, Trial, best_of
 
 
-def arm_rounds(arm: Arm) -> Rounds[None]:
+def arm_rounds(arm: Arm, choose: Choose = lambda winner: None) -> Rounds[None]:
     repeats, confirm, protocol = arm.repeats, arm.confirm, arm.search.protocol
     if protocol in _BY_ORDER:
         tune = _BY_ORDER[protocol]
         yield from together(tune(arm, one, "tuning", "final") for one in _each_order(repeats))
         if confirm:  # the choice belongs to an order, so a fresh order has to make its own
-            yield from together(tune(arm, one, "probe", "confirm") for one in _each_order(confirm))
+            yield from together(tune(arm, one, None, "confirm") for one in _each_order(confirm))
         return
     transfer = protocol == "transfer"
 
@@ -30,6 +31,7 @@ def arm_rounds(arm: Arm) -> Rounds[None]:
 
     trials = yield from explore(arm, runs_of, "tuning" if transfer else "search")
     if winner := best_of(trials, arm.search.objective[0]):
+        choose(winner)
         stages: list[tuple[Stage, Repeats | None]] = [
             ("final", repeats if transfer else None),
             ("confirm", confirm),
@@ -41,9 +43,7 @@ def arm_rounds(arm: Arm) -> Rounds[None]:
 def on_draws(arm: Arm, chosen: Trial, draws: list[tuple[int, Order]]) -> Rounds[None]:
     """The arm's choice on fresh draws. A choice that belongs to an order is made again for each."""
     if tune := _BY_ORDER.get(arm.search.protocol):
-        yield from together(
-            tune(arm, Repeats((seed,), (order,)), "probe", "verdict") for seed, order in draws
-        )
+        yield from together(tune(arm, Repeats((seed,), (order,)), None, "verdict") for seed, order in draws)
     else:
         yield [Trial("verdict", chosen.params, [replace(chosen.runs[0], seed=s, order=o) for s, o in draws])]
 
@@ -60,14 +60,14 @@ def _each_order(repeats: Repeats) -> list[Repeats]:
     return [Repeats(repeats.seeds, (order,)) for order in repeats.orders]
 
 
-def _first_k(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds[None]:
+def _first_k(arm: Arm, repeats: Repeats, tuning: Stage | None, final: Stage) -> Rounds[None]:
     k = arm.search.k
     trials = yield from explore(arm, lambda point: repeats.runs(point.spec.stopped_after(k)), tuning)
     if winner := best_of(trials, arm.search.objective[0]):
         yield [Trial(final, winner.params, repeats.runs(replace(winner.runs[0], until=None)), reused=k)]
 
 
-def _per_task(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds[None]:
+def _per_task(arm: Arm, repeats: Repeats, tuning: Stage | None, final: Stage) -> Rounds[None]:
     schedule: tuple[Pairs, ...] = ()
     for task in range(arm.default.split.tasks):
         weighted = lambda_keys(arm.default, task)
@@ -87,7 +87,7 @@ def _per_task(arm: Arm, repeats: Repeats, tuning: Stage, final: Stage) -> Rounds
     yield [Trial(final, {}, repeats.runs(replace(arm.default, schedule=schedule)), reused=len(schedule))]
 
 
-_BY_ORDER: dict[str, Callable[[Arm, Repeats, Stage, Stage], Rounds[None]]] = {
+_BY_ORDER: dict[str, Callable[[Arm, Repeats, Stage | None, Stage], Rounds[None]]] = {
     "first-k": _first_k,
     "per-task": _per_task,
 }

@@ -6,9 +6,10 @@ import numpy as np
 
 from cltune.results.ranking import ranking_value
 from cltune.results.scores import score_of, validation_column
+from cltune.results.stages import Stage
 from cltune.spec import Order, RunSpec
 from cltune.study.config.arm import Arm, Point
-from cltune.study.search.trial import Rounds, Stage, Trial
+from cltune.study.search.trial import Rounds, Trial
 
 # A few draws often miss the rare bad run, so each value starts with one imagined difference of this size.
 _DOUBT = 10.0
@@ -40,8 +41,8 @@ def heats(values: int, draws: int, margin: float) -> Generator[tuple[list[int], 
         contenders = contenders[stays]
 
 
-def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> Rounds[list[Trial]]:
-    """Returns the trials that were in the last heat. Those dropped earlier keep the runs that they had."""
+def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | None) -> Rounds[list[Trial]]:
+    """Races the grid, and returns the last heat's trials. Those dropped keep the runs that they had."""
     runs = [runs_of(point) for point in arm.grid]
     order = diagonal_order([(run.seed, run.order) for run in runs[0]])
     runs = [[own[n] for n in order] for own in runs]
@@ -50,7 +51,7 @@ def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> R
     rule = heats(len(trials), len(runs[0]), arm.margin or 0.0)
     contenders, due = next(rule)
     while True:
-        probes = [Trial("probe", trials[n].params, runs[n][:due]) for n in contenders]
+        probes = [Trial(None, trials[n].params, runs[n][:due]) for n in contenders]
         yield probes
         for n, probe in zip(contenders, probes, strict=True):
             trials[n].runs = probe.runs
@@ -67,15 +68,15 @@ def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> R
     return [trials[n] for n in contenders]
 
 
-def diagonal_order(cells: Sequence[tuple[int, Order]]) -> list[int]:
-    """Along the diagonals of the seeds × orders table, so that the first few draws differ in both."""
+def diagonal_order(draws: Sequence[tuple[int, Order]]) -> list[int]:
+    """The draws' numbers along the diagonals of seeds × orders, so that the first few differ in both."""
     seeds, orders = (
-        {name: n for n, name in enumerate(dict.fromkeys(axis))} for axis in zip(*cells, strict=True)
+        {name: n for n, name in enumerate(dict.fromkeys(axis))} for axis in zip(*draws, strict=True)
     )
 
     def place(number: int) -> tuple[int, int]:
-        cell = seeds[cells[number][0]], orders[cells[number][1]]
-        short, long = cell if len(seeds) <= len(orders) else cell[::-1]
+        spot = seeds[draws[number][0]], orders[draws[number][1]]
+        short, long = spot if len(seeds) <= len(orders) else spot[::-1]
         return (short - long) % min(len(seeds), len(orders)), long
 
-    return sorted(range(len(cells)), key=place)
+    return sorted(range(len(draws)), key=place)

@@ -7,21 +7,21 @@ beginning, with stored runs answering at once, so a resumed search is the uninte
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from cltune.results.scores import SCORES
+from cltune.results.scores import directions
+from cltune.results.stages import Stage
 from cltune.spec import RunSpec
 from cltune.study.config.arm import Arm, Point
 from cltune.study.config.outline import MAX_CONFIGURATIONS
 from cltune.study.config.space import Axis, Search
 from cltune.study.search.racing import race
-from cltune.study.search.trial import Rounds, Stage, Trial
+from cltune.study.search.trial import Rounds, Trial
 
 # A sampler that only repeats itself this often has run out of new points.
 _REPEATS_BEFORE_GIVING_UP = 100
@@ -29,12 +29,8 @@ _RANDOM_START = 5
 _PRUNER = optuna.pruners.MedianPruner(n_startup_trials=3)
 
 
-def directions(search: Search) -> list[Literal["minimize", "maximize"]]:
-    return ["maximize" if SCORES[name].direction > 0 else "minimize" for name in search.objective]
-
-
-def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage) -> Rounds[list[Trial]]:
-    """Returns the trials that went the whole way."""
+def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | None) -> Rounds[list[Trial]]:
+    """Runs the arm's search. Returns the trials that went the whole way."""
     search = arm.search
     if search.sampler == "race":
         return (yield from race(arm, runs_of, stage))
@@ -79,7 +75,7 @@ def _study(search: Search) -> optuna.Study:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         sampler = samplers.get(search.sampler, lambda: optuna.samplers.RandomSampler(seed=search.seed))()
-    return optuna.create_study(directions=directions(search), sampler=sampler)
+    return optuna.create_study(directions=directions(search.objective), sampler=sampler)
 
 
 def _proposals(
@@ -121,7 +117,7 @@ def _prune(batch: dict[optuna.Trial, Trial], search: Search, bar: optuna.Study) 
     curves: dict[optuna.Trial, dict[int, float]] = {handle: {} for handle in batch}
     for tasks in itertools.count(2):
         probes = {
-            handle: Trial("probe", trial.params, [replace(run, until=tasks) for run in trial.runs])
+            handle: Trial(None, trial.params, [replace(run, until=tasks) for run in trial.runs])
             for handle, trial in batch.items()
             if handle not in pruned and tasks < trial.runs[0].tasks
         }
@@ -146,13 +142,3 @@ def _tell(
     if pruned or trial.failed:
         return study.tell(handle, state=TrialState.PRUNED if pruned else TrialState.FAIL)
     return study.tell(handle, [trial.value(objective) for objective in search.objective])
-
-
-@contextmanager
-def quiet_optuna() -> Iterator[None]:
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        yield
-    finally:
-        optuna.logging.set_verbosity(verbosity)

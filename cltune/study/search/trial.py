@@ -1,27 +1,28 @@
 """A configuration and its runs, as a search hands it to the coordinator."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from cltune.results.ranking import best_first, ranking_value
 from cltune.results.records import Outcome
 from cltune.results.scores import validation_column
+from cltune.results.stages import PARTIAL, Stage
 from cltune.spec import RunSpec
-
-# As in `StudyResults`. A "probe" is a step on the way, whose runs are stored but belong to no trial.
-Stage = Literal["search", "pruned", "tuning", "final", "confirm", "verdict", "probe"]
 
 
 @dataclass(eq=False)
 class Trial:
-    """reused: how many leading tasks it takes over from an earlier trial of its arm.
+    """One configuration with its runs.
+
+    stage: None for a probe, a step on the way whose runs are stored but belong to no trial of the study.
+    reused: how many leading tasks it takes over from an earlier trial of its arm.
     dropped: a race gave it only some of the seeds and orders.
 
     The coordinator fills in the rest: its number, each run's reference for FWT, and the outcomes.
     """
 
-    stage: Stage
+    stage: Stage | None
     params: dict[str, Any]
     runs: list[RunSpec]
     reused: int = 0
@@ -33,7 +34,7 @@ class Trial:
     @property
     def is_result(self) -> bool:
         """It covers the whole sequence on the arm's own data, and is no mere step towards a choice."""
-        return self.stage in ("search", "final", "confirm", "verdict")
+        return self.stage not in (None, *PARTIAL)
 
     @property
     def failed(self) -> bool:
@@ -52,6 +53,8 @@ class Trial:
 Result = TypeVar("Result")
 # Yields trials, and is resumed when all their runs have finished.
 Rounds = Generator[list[Trial], None, Result]
+# Is told an arm's winner.
+Choose = Callable[[Trial], None]
 
 
 def best_of(trials: Sequence[Trial], objective: str) -> Trial | None:

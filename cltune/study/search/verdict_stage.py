@@ -4,16 +4,20 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
+from cltune.analysis.rows import comparable, finished
+from cltune.analysis.stats.comparisons import Comparison
 from cltune.analysis.stats.sequential import FEWEST, looks
-from cltune.analysis.stats.verdicts import Comparison, comparisons
+from cltune.analysis.study import StudyAnalysis
 from cltune.engine.keys import Training
 from cltune.results.conditions import name_under
-from cltune.results.study import DRAW_BLOCK, StudyResults, VerdictPlan
+from cltune.results.verdict_plan import DRAW_BLOCK, VerdictPlan
 from cltune.spec import Order
 from cltune.study.config.arm import Arm
-from cltune.study.search.plan import side_by_side
+from cltune.study.search.plan import in_rounds
 from cltune.study.search.protocols import on_draws
 from cltune.study.search.trial import Trial
 
@@ -25,13 +29,13 @@ def verdict_rounds(
     arms: Sequence[Arm],
     plan: VerdictPlan,
     tuned: Mapping[str, list[Trial]],
-    read: Callable[[], StudyResults],
+    analyse: Callable[[], StudyAnalysis],
     tell_open: Callable[[list[str]], None],
 ) -> Iterator[list[tuple[Arm, Trial]]]:
     """Like a search it is replayed at every start, and judges only the draws that it has come to."""
     by_name, first = {arm.name: arm for arm in arms}, _first_number(arms)
     done, seconds_left, pace = 0, 60 * (plan.minutes or math.inf), 0.0
-    while going := [found for found in comparisons(read(), done) if found.is_open(done)]:
+    while going := [found for found in analyse().comparisons if _is_open(found, done)]:
         tell_open([name_under(found.label, found.group.condition) for found in going])
         groups = {runs: found.group for found in going for runs in found.arms}
         pace = pace or sum(runs.seconds_per_draw for runs in groups)
@@ -44,15 +48,26 @@ def verdict_rounds(
             arm = by_name[runs.info.name]
             searches.append((arm, on_draws(arm, _chosen(runs, tuned), draws)))
         seconds: dict[str, float] = {}
-        for trials in side_by_side(searches):
+        for trials in in_rounds(searches):
             yield trials
             seconds |= _seconds([trial for _, trial in trials])
         spent = sum(seconds.values())
         done, seconds_left, pace = until, seconds_left - spent, spent / (until - done)
 
 
+def _is_open(found: Comparison, done: int) -> bool:
+    """Whether more draws can decide it. They cannot after a failed run, as draws count in their order."""
+    tuned = not any(finished(arm.chosen_runs).empty for arm in found.arms)
+    return tuned and found.judgement.verdict == "undecided" and found.judgement.runs == done
+
+
+def _lead_in_tuning(found: Comparison) -> float:
+    means = [comparable(finished(arm.chosen_runs), arm.score).mean() for arm in found.arms]
+    return float(np.dot(means, found.weights))
+
+
 def _next_look(done: int, going: Sequence[Comparison]) -> int:
-    early = any(abs(found.lead_in_tuning) >= _EARLY_LEAD * found.rule.bound for found in going)
+    early = any(abs(_lead_in_tuning(found)) >= _EARLY_LEAD * found.rule.bound for found in going)
     return next(draws for draws in looks() if draws > done and (early or draws >= FEWEST))
 
 

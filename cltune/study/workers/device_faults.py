@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cltune.errors import CltuneError
 
 if TYPE_CHECKING:
-    from cltune.study.workers.process import Answer
+    from cltune.engine.job import JobResult
 
 _NO_ROOM_OR_CRASH = re.compile("OutOfMemoryError|CUDA out of memory|The worker process died")
 _CUDA_ERROR = re.compile("AcceleratorError|CUDA (driver )?error|cuDNN error|CUBLAS_STATUS_|CUDNN_STATUS_")
@@ -21,15 +21,15 @@ class UnusableDevice(CltuneError):
         )
 
 
-def may_be_the_devices(answer: "Answer") -> bool:
+def may_be_the_devices(answer: "JobResult | str") -> bool:
     """Whether another device could do better: this one may be busy, smaller or failing."""
     return spoils_its_process(answer) or any(map(_NO_ROOM_OR_CRASH.search, _errors(answer)))
 
 
-def spoils_its_process(answer: "Answer") -> bool:
+def spoils_its_process(answer: "JobResult | str") -> bool:
     """After most of CUDA's errors, every later call in that process fails too."""
     return any(map(_CUDA_ERROR.search, _errors(answer)))
 
 
-def _errors(answer: "Answer") -> list[str]:
+def _errors(answer: "JobResult | str") -> list[str]:
     return [answer] if isinstance(answer, str) else [record.error or "" for record in answer.records]

@@ -13,7 +13,7 @@ from cltune.engine.job import Job, JobResult
 from cltune.engine.keys import Training
 from cltune.errors import CltuneError
 from cltune.results.records import Place
-from cltune.spec import Component, OutsideSpec, RunSpec, digest
+from cltune.spec import Component, RunSpec, digest
 from cltune.store.queries import Store
 from cltune.study.workers.execute import Executor
 from cltune.study.workers.jobs import pack
@@ -21,7 +21,7 @@ from cltune.support.files import remove_partials, write_atomically
 
 
 @dataclass
-class Trainer:
+class Dispatcher:
     store: Store
     executor: Executor
     checkpoints: Checkpoints
@@ -48,11 +48,11 @@ class Trainer:
         jobs = []
         for limit in dict.fromkeys(timeouts.get(run.key) for run in runs):
             alike = [run for run in runs if timeouts.get(run.key) == limit]
-            own = [run for run in alike if not isinstance(run, OutsideSpec)]
+            own = [run for run in alike if run.built_in]
             packed = pack(own, device, self.stack, self.checkpoints, wanted_models) + [
                 Job((Training((run,)),), log=self.store.location.log_file(run.key))
                 for run in alike
-                if isinstance(run, OutsideSpec)
+                if not run.built_in
             ]
             jobs += [replace(job, timeout=limit, marker=self.markers / job.runs[0].key) for job in packed]
         jobs.sort(key=self._expected_seconds, reverse=True)  # so that the workers end a round together

@@ -27,8 +27,8 @@ Answer = JobResult | str
 
 
 def needs_a_process(job: Job, device: str) -> bool:
-    """One that can be ended and replaced: for a time limit, another trainer, or a GPU's lasting errors."""
-    return bool(job.timeout or job.log) or device != "cpu"
+    """Whether it needs one that can be ended: for a time limit, an outside trainer, or a GPU's errors."""
+    return bool(job.timeout) or not job.runs[0].built_in or device != "cpu"
 
 
 class Worker:
@@ -49,8 +49,8 @@ class Worker:
                 return self._timed_out(job)
             except (EOFError, OSError):
                 self.stop()
-            if job.log:  # its crash is the trainer's own, and would only be repeated
-                return with_output(job.log, f"The trainer's process {ending(process.returncode)}.")
+            if not job.runs[0].built_in:  # its crash is the trainer's own, and would only be repeated
+                return _with_log(job, f"The trainer's process {ending(process.returncode)}.")
             if self._retired:
                 break
             notice(
@@ -108,7 +108,7 @@ class Worker:
             cause = (
                 f"TimeoutError: the run took longer than timeout = {job.timeout:g} seconds, and was ended."
             )
-            return with_output(job.log, cause) if job.log else cause
+            return _with_log(job, cause)
         return self._each_alone(job, "passed their timeout")
 
     def _each_alone(self, job: Job, fault: str) -> Answer:
@@ -138,6 +138,10 @@ class Worker:
         self._messages: queue.Queue[bytes | None] = queue.Queue()
         threading.Thread(target=_read, args=(process.stdout, self._messages), daemon=True).start()
         return process
+
+
+def _with_log(job: Job, cause: str) -> str:
+    return with_output(job.log, cause) if job.log else cause
 
 
 def _read(pipe: IO[bytes], messages: "queue.Queue[bytes | None]") -> None:

@@ -47,7 +47,7 @@ def answer(
                 job.marker.write_text(json.dumps([run.key for run in job.runs]))
         if any(run.key != replace(run).key for run in job.runs):
             return "A file that the settings name has changed, or this worker has another copy of it."
-        return _outside(job, device, begun) if job.log else _built_in(job, device, cores, begun)
+        return _built_in(job, device, cores, begun) if job.runs[0].built_in else _outside(job, device, begun)
     except UnusableDevice:
         raise
     except (Exception, SystemExit):  # a plug-in may call sys.exit

@@ -1,0 +1,56 @@
+"""Small operations on the table of runs, and on the settings in it."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cltune.results.scores import score_of
+
+DRAW = ["seed", "order"]
+Level = float | str
+
+
+def level(value: Any) -> Level:
+    """A setting as something to group and sort by: 1 and 1.0 are one level, and an unset key is one too."""
+    if isinstance(value, bool | np.bool_):
+        return str(bool(value)).lower()
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(f'"{item}"' if isinstance(item, str) else str(item) for item in value) + "]"
+    if pd.isna(value):
+        return "none"
+    return float(value) if isinstance(value, Real) else str(value)
+
+
+def in_order(levels: Iterable[Level]) -> list[Level]:
+    """The distinct levels: words as they came, then numbers ascending."""
+    distinct = list(dict.fromkeys(levels))
+    words: list[Level] = [value for value in distinct if isinstance(value, str)]
+    return words + sorted(value for value in distinct if not isinstance(value, str))
+
+
+def is_weight(key: str) -> bool:
+    return key.startswith("lambda.")
+
+
+def finished(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with scores. Diverged runs are among them, at chance."""
+    return rows[rows["status"].isin(("complete", "diverged"))]
+
+
+def comparable(rows: pd.DataFrame, column: str) -> pd.Series:
+    """Scores by seed and order. Chance would flatter a change in accuracy, so there it counts as worst."""
+    score, values = score_of(column), rows.set_index(DRAW)[column]
+    diverged = (rows["status"] == "diverged").to_numpy()
+    return values.mask(diverged, -100.0 * score.direction) if score.kind == "change" else values
+
+
+def count_status(rows: pd.DataFrame, status: str) -> int:
+    return int((rows["status"] == status).sum())
+
+
+def all_diverged(rows: pd.DataFrame) -> bool:
+    """Whether the runs are all dead. Chance can beat a poor score, but such an arm is never the better."""
+    return 0 < count_status(rows, "diverged") == len(rows)

@@ -1,0 +1,69 @@
+"""The one analysis of a study, which the terminal, report, dashboard, exports and Python all show."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, cached_property, partial
+
+from cltune.analysis.arms import ArmRuns
+from cltune.analysis.groups import Group, group_arms, reported_score
+from cltune.analysis.samples import Samples
+from cltune.analysis.stats.comparisons import Comparison, compare
+from cltune.analysis.stats.robustness import robustness
+from cltune.analysis.stats.transfer import transfer_loss
+from cltune.results.conditions import name_under
+from cltune.results.study import StudyResults
+
+
+class StudyAnalysis:
+    """A study's groups, comparisons and sensitivities. Each is worked out once, when first asked for."""
+
+    def __init__(self, results: StudyResults, labels: Mapping[str, str] | None = None) -> None:
+        self.results, self._labels = results, labels
+        self.score, self.margin, self.samples = reported_score(results), results.margin, Samples(results)
+        self.robustness = cache(partial(robustness, margin=results.margin))
+        self.transfer_loss = cache(transfer_loss)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return group_arms(self.results, self._labels)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return compare(self.results, self.groups)
+
+    @property
+    def has_verdicts(self) -> bool:
+        """Whether its comparisons may be quoted. Those from the runs that tuned its arms may not."""
+        confirmed = {found.stage for found in self.comparisons} == {"confirm"}
+        return bool(self.results.verdict or self.results.imported is not None or confirmed)
+
+    def within(self, group: Group) -> list[Comparison]:
+        return [found for found in self.comparisons if found.group is group]
+
+    def between(self, first: ArmRuns, second: ArmRuns) -> Comparison | None:
+        """The comparison of two arms, either way round. None if the study plans none."""
+        return self._pairs.get(frozenset((first, second)))
+
+    @cached_property
+    def _pairs(self) -> dict[frozenset[ArmRuns], Comparison]:
+        return {frozenset(found.arms): found for found in self.comparisons}
+
+    @cached_property
+    def labelled(self) -> "StudyAnalysis":
+        """The analysis under the study's labels, for pages. Tables of data keep the plain names."""
+        results, labels = self.results, self.results.labels
+        if not labels:
+            return self
+        names = {arm.contender: labels.get(arm.contender, arm.contender) for arm in results.arms}
+        full = {arm.name: name_under(names[arm.contender], arm.condition) for arm in results.arms}
+        renamed = replace(
+            results,
+            arms=tuple(replace(arm, name=full[arm.name]) for arm in results.arms),
+            runs=results.runs.assign(arm=results.runs["arm"].map(names)),
+            verdict=results.verdict
+            and replace(results.verdict, against=names.get(results.verdict.against or "")),
+            winners={full[name]: trials for name, trials in results.winners.items()},
+            ragged=frozenset(full[name] for name in results.ragged),
+            labels={},
+        )
+        return StudyAnalysis(renamed, labels)
