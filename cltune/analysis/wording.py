@@ -46,6 +46,10 @@ def choice(arm: ArmRuns) -> str:
     return setting_text(chosen, arm.labels) + (", chosen on test data" if arm.on_test else "")
 
 
+def data_name(arm: ArmRuns) -> str:
+    return "test" if arm.on_test else "validation"
+
+
 def chosen_on(arms: Iterable[ArmRuns]) -> str:
     """The data on which these arms' settings were chosen."""
     tuned = [arm for arm in arms if arm.keys]

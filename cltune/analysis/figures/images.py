@@ -16,7 +16,7 @@ PNG_SCALE = 4
 def figure_formats(text: str) -> list[str]:
     """Those that `--format` names. The HTML is always written."""
     formats = [name for name in text.lower().replace(",", " ").split() if name != "html"]
-    for name in set(formats) - set(_FORMATS):
+    if name := min(set(formats) - set(_FORMATS), default=""):
         raise OptionError("--format", f"cannot be {name!r}. {suggest(name, _FORMATS)}")
     return formats
 

@@ -12,7 +12,7 @@ from cltune.analysis.stats.comparisons import Comparison
 from cltune.analysis.stats.transfer import worst_order
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.layout import Table
-from cltune.analysis.wording import ABSENT, choice, counted, listed, mean_and_sd, value_text
+from cltune.analysis.wording import ABSENT, choice, counted, data_name, listed, mean_and_sd, value_text
 from cltune.results.scores import score_of
 
 MOST_COMPARISONS = 10
@@ -91,5 +91,5 @@ def _in_brief(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
         if moved := analysis.transfer_loss(arm, axis):
             yield f"tuned on another {axis}, it loses {moved.mean:z.1f} points"
             return
-    worst, data = worst_order(arm), "test" if arm.on_test else "validation"
-    yield f"{worst[1]:.1f} on {data} data in its worst order" if worst else ABSENT
+    worst = worst_order(arm)
+    yield f"{worst[1]:.1f} on {data_name(arm)} data in its worst order" if worst else ABSENT

@@ -9,7 +9,16 @@ from cltune.analysis.stats.intervals import Estimate, estimate_of
 from cltune.analysis.stats.robustness import PAPER_FACTOR, Robustness, beyond_edge
 from cltune.analysis.stats.transfer import worst_order
 from cltune.analysis.study import StudyAnalysis
-from cltune.analysis.wording import capitalised, choice, chosen_on, key_name, listed, points, value_text
+from cltune.analysis.wording import (
+    capitalised,
+    choice,
+    chosen_on,
+    data_name,
+    key_name,
+    listed,
+    points,
+    value_text,
+)
 from cltune.results.scores import split_name
 
 QUESTIONS = ("Which λ?", "Does it matter?", "Does it survive?")
@@ -92,7 +101,7 @@ def _worst_order(arm: ArmRuns, samples: Samples) -> str:
         return ""
     order, score, run = worst
     (record,) = samples.of(arm.chosen_runs[arm.chosen_runs["run"] == run])
-    text = f"on {'test' if arm.on_test else 'validation'} data the worst order in tuning is {order}, at {score:.1f}"
+    text = f"on {data_name(arm)} data the worst order in tuning is {order}, at {score:.1f}"
     if not (tasks := record.class_order):
         return text
     classes = " | ".join(", ".join(task) for task in tasks[: max(_CLASSES_SHOWN // len(tasks[0]), 1)])
