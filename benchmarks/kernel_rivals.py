@@ -10,16 +10,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from measuring import Setup, cpu_seconds, medians, step_seconds
 from run_cases import resnet_spec, slim_spec, without_evaluation
-from torch import nn
 
 from cltune.kernels import library
-from cltune.kernels.batch_norm import NormReLU
-from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.library import torch_kernels
 from cltune.spec import RunSpec
 from cltune.study.workers.worker import keep_freed_memory
@@ -27,8 +23,6 @@ from cltune.study.workers.worker import keep_freed_memory
 Context = Callable[[], AbstractContextManager[Any]]
 IN_THE_TRAINER: dict[str, Context] = {
     "cltune's kernels": nullcontext,
-    "without its convolutions": partial(patch.object, Conv3x3, "forward", nn.Conv2d.forward),
-    "without its batch norm": partial(patch.object, NormReLU, "_fits", lambda *_: False),
     "oneDNN with channels last": torch_kernels,
 }
 
@@ -90,24 +84,6 @@ def first_layer() -> str:
     return ", ".join(f"{name} {1e4 * own:.0f} µs" for name, own in zip(ways, seconds, strict=True))
 
 
-def batch_norm(shape: tuple[int, ...]) -> str:
-    """With its shortcut and ReLU, forward and backward."""
-    layer = NormReLU(shape[1])
-    x, shortcut, gradient = (
-        torch.randn(shape).contiguous(memory_format=torch.channels_last) for _ in range(3)
-    )
-    inputs = x.requires_grad_(), shortcut.requires_grad_()
-
-    def twenty(context: Context) -> float:
-        with context():
-            return cpu_seconds(
-                lambda: [torch.autograd.grad(layer(*inputs), inputs, gradient) is None for _ in range(20)]
-            )[0]
-
-    ours, theirs = medians(9, partial(twenty, nullcontext), partial(twenty, torch_kernels))
-    return f"{shape}: {theirs / ours:.2f}×"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="CIFAR-10's")
@@ -116,8 +92,6 @@ def main() -> None:
     torch.set_num_threads(1)
     keep_freed_memory()
     print(f"The MLP's first layer, forward and backward: {first_layer()}")
-    shapes = ((20, 20, 32, 32), (20, 80, 8, 8), (64, 16, 32, 32), (64, 64, 8, 8))
-    print(f"torch's time for a batch norm, against cltune's: {', '.join(map(batch_norm, shapes))}")
     columns = [compare(slim_spec(setup, 30)), compare(resnet_spec(setup, 5))]
     print("\n| | Slim ResNet-18, batch 10 + 10 | ResNet-32, batch 32 + 32 |\n|---|--:|--:|")
     for name in columns[0]:

@@ -14,15 +14,19 @@ class Conv3x3(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, stride: int, bias: bool) -> None:
         super().__init__(inputs, outputs, 3, stride, padding=1, bias=bias)
 
+    @property
+    def has_kernels(self) -> bool:
+        return self.stride == (1, 1) and all(map(library.fits, self.weight.shape[:2]))
+
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight
         if not (
             library.applies(x, weight)
             and x.ndim == 4
             and weight.shape[1:] == (x.shape[1], 3, 3)
-            and self.stride == self.padding == self.dilation == (1, 1)
+            and self.padding == self.dilation == (1, 1)
             and (self.groups, self.padding_mode) == (1, "zeros")
-            and all(map(library.fits, weight.shape[:2]))
+            and self.has_kernels
             and x.shape[2] % 4 == x.shape[3] % 4 == 0
         ):
             return super().forward(x)

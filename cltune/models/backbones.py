@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cltune.errors import OptionError
-from cltune.kernels.batch_norm import NormReLU
 from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.linear import Linear
 from cltune.options import Count
@@ -21,6 +20,14 @@ class ConvNet(nn.Sequential):
     """Layers that give the same result when the images have channels-last strides."""
 
     channels_last = True
+
+
+class NormReLU(nn.BatchNorm2d):
+    """A layer that computes relu(batch_norm(x) + shortcut)."""
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        y = super().forward(x)
+        return (y if shortcut is None else y.add_(shortcut)).relu_()
 
 
 class ResidualBlock(nn.Module):

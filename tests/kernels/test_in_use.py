@@ -42,7 +42,7 @@ def test_every_method_learns_the_same_weights(name, called, monkeypatch):
         called.clear()
         monkeypatch.setenv("CLTUNE_KERNELS", kernels)
         (run,) = trained(make_spec(RESNET | {"method.name": name, "train.lr": lr}, seed))
-        assert {"filter_gradient", "normalize_gradients"} <= called if kernels == "on" else not called
+        assert {"filter_gradient"} <= called if kernels == "on" else not called
         return weights(run)
 
     def share_of_the_change(seed):
@@ -85,7 +85,7 @@ def test_a_plug_in_may_differentiate_it_in_any_way(use, called):
     exact = use(copy.deepcopy(block).double(), x.double())
     assert not called
     assert distance(use(block, x), exact) < 1e-4
-    assert {"convolve", "normalize"} <= called
+    assert {"convolve"} <= called
 
 
 @pytest.mark.usefixtures("avx512")
@@ -124,14 +124,14 @@ def test_only_a_large_mlp_has_kernels(called):
         assert (record.environment["kernels"], bool(called)) == (whose, whose == "cltune")
 
 
-@pytest.mark.parametrize(("width", "height", "kernels"), [(6, 8, set()), (16, 6, {"normalize"})])
-def test_without_avx512_other_shapes_are_left_to_torch(width, height, kernels, called, monkeypatch):
+@pytest.mark.parametrize(("width", "height"), [(6, 8), (16, 6)])
+def test_without_avx512_other_shapes_are_left_to_torch(width, height, called, monkeypatch):
     library.compiled()
     monkeypatch.setattr(library, "wide_registers", lambda: False)
     block, x = ResidualBlock(width, width, bias=False).eval(), torch.randn(3, width, height, 8)
     with torch.no_grad():
         assert distance([block(x)], [block.double()(x.double())]) < 1e-6
-    assert called == kernels
+    assert not called
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_threads_autocast_and_recording_are_left_to_torch(context, used, called)
 def test_a_run_records_whose_kernels_trained_it(settings, stack, kernels, called):
     found = records(*(make_spec(RESNET | settings, seed) for seed in range(stack)), stack=stack)
     assert {record.environment["kernels"] for record in found} == {kernels}
-    assert ("normalize_gradients" in called) == (kernels == "cltune")
+    assert ("filter_gradient" in called) == (kernels == "cltune")
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "cc '"])

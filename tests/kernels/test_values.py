@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from cltune.kernels.batch_norm import NormReLU
 from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.linear import Linear
+from cltune.models.backbones import NormReLU
 
 CHANNELS = st.sampled_from([8, 12, 16, 20, 32, 40, 48, 64, 80, 132])
 with_fixture = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -90,49 +90,6 @@ def test_a_linear_layer_leaves_other_shapes_to_torch(called):
     with pytest.raises(RuntimeError, match="cannot be multiplied"):
         layer(torch.ones(2, 5))
     assert not called
-
-
-def random_norm(channels):
-    layer = NormReLU(channels)
-    with torch.no_grad():
-        for value in (layer.weight, layer.bias, layer.running_mean):
-            value.normal_()
-        layer.running_var.uniform_(0.5, 2)
-    return layer
-
-
-@pytest.mark.usefixtures("registers")
-@with_fixture
-@given(st.integers(2, 7), CHANNELS, st.integers(1, 9), st.integers(2, 9), st.integers(1, 2), LAYOUTS)
-def test_batch_norm_its_gradients_and_its_statistics(called, batch, channels, height, width, count, layout):
-    called.clear()
-    layer = random_norm(channels)
-    plain = twin(layer, nn.BatchNorm2d(channels))
-    gradient, *inputs = (images(batch, channels, height, width, layout=layout) for _ in range(count + 1))
-
-    def exact(x, shortcut=0):
-        return (plain(x) + shortcut).relu()
-
-    assert_close(
-        with_gradients(layer, layer, inputs, gradient),
-        with_gradients(exact, plain, inputs, gradient.double()),
-    )
-    assert_close(layer.buffers(), plain.buffers())
-    assert called == {"batch_moments", "normalize", "normalize_gradients"}
-
-    called.clear()
-    layer.eval(), plain.eval()
-    with torch.no_grad():
-        assert_close([layer(*inputs)], [exact(*(x.double() for x in inputs))])
-    assert_close(layer.buffers(), plain.buffers())
-    assert called == {"normalize"}
-
-
-@pytest.mark.parametrize(("mean", "sd"), [(1000, 0.1), (3.3, 0), (0, 1e15)])
-def test_the_variance_holds_around_a_large_mean_and_at_extremes(mean, sd):
-    layer, x = NormReLU(16, momentum=1), mean + sd * torch.randn(64, 16, 16, 16)
-    assert layer(x).isfinite().all()
-    torch.testing.assert_close(layer.running_var.double(), x.double().var((0, 2, 3)), rtol=1e-5, atol=1e-12)
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -8,7 +8,7 @@ from torch import nn
 
 from cltune.engine.devices import seeded
 from cltune.engine.update.hooks import hook
-from cltune.kernels.batch_norm import NormReLU
+from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.library import torch_kernels
 from cltune.kernels.linear import Linear
 from cltune.methods.base import Method
@@ -63,7 +63,7 @@ def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
         normalizes_input=getattr(network.backbone, "normalizes_input", False),
         capturable=getattr(network.backbone, "capturable", model.plugin is None),
         has_kernels=any(
-            isinstance(part, NormReLU | Linear) and part.has_kernels for part in network.modules()
+            isinstance(part, Conv3x3 | Linear) and part.has_kernels for part in network.modules()
         ),
         embeds=any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in network.modules()),
     )
