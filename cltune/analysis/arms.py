@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cltune.analysis.rows import DRAW, Level, comparable, finished, is_weight, level
+from cltune.analysis.rows import DRAW, Level, comparable, count_status, finished, is_weight, level, merit
 from cltune.results.ranking import best_first, ranking_value
 from cltune.results.scores import COLUMNS, score_of, validation_column
 from cltune.results.stages import DRAWN, TRIED
@@ -130,10 +130,8 @@ class ArmRuns:
 
     def behind(self, score: str) -> pd.Series:
         """By trial, how far it is behind the winner on validation data, on the draws that both have."""
-        column, runs = validation_column(score), finished(self.search)
-        pairs = zip(runs["status"], runs[column], strict=True)
-        runs = runs.assign(merit=[ranking_value(column, [pair]) for pair in pairs])
-        table = score_of(score).direction * runs.pivot_table("merit", DRAW, "trial")
+        runs = finished(self.search)
+        table = runs.assign(merit=merit(runs, score)).pivot_table("merit", DRAW, "trial")
         table = table.reindex(columns=self.trials.index)
         return table.rsub(table[self.winner], axis=0).mean()
 
@@ -158,7 +156,12 @@ class ArmRuns:
         return {k: level(v) for k, v in given.items() if k.startswith(_RESOURCES) and k not in _UNDER_STUDY}
 
     def setting(self, trial: int) -> dict[str, Level]:
-        return {key: level(self.trials.at[trial, key]) for key in self.keys}
+        return self._settings[trial]
+
+    @cached_property
+    def _settings(self) -> dict[int, dict[str, Level]]:
+        values = self.trials[self.keys].to_dict("index")
+        return {trial: {key: level(own[key]) for key in self.keys} for trial, own in values.items()}
 
     @cached_property
     def chosen_runs(self) -> pd.DataFrame:
@@ -171,6 +174,12 @@ class ArmRuns:
     def confirmation(self) -> pd.DataFrame:
         """The runs on fresh draws that speak for the arm: those for verdicts, or else those of `confirm`."""
         return self.fresh("confirm") if finished(self.draws).empty else self.draws
+
+    @cached_property
+    def failures(self) -> int:
+        """How many of the runs that should speak for it failed. Its figure is then of the survivors."""
+        asked = next((rows for rows in (self.draws, self.fresh("confirm")) if len(rows)), self.chosen_runs)
+        return count_status(asked, "failed")
 
     @property
     def without_draws(self) -> pd.DataFrame:

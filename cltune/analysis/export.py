@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, Literal
 
@@ -11,8 +12,9 @@ import pandas as pd
 from cltune.analysis.escaping import as_csv, for_latex, for_markdown
 from cltune.analysis.groups import unlike
 from cltune.analysis.rows import count_status, finished
+from cltune.analysis.sentences.coverage import HOW_TO_GET_THEM, failed_runs, verdict_notes
 from cltune.analysis.sentences.methods import methods_text
-from cltune.analysis.sentences.verdicts import COLUMNS, HOW_TO_GET_THEM, verdict_notes, verdict_table
+from cltune.analysis.sentences.verdicts import COLUMNS, qualifications, verdict_table
 from cltune.analysis.stats.cost import total_cost
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import scores_table
@@ -21,7 +23,7 @@ from cltune.analysis.tables.layout import Table, as_latex, as_markdown
 from cltune.analysis.tables.paper import hyperparameter_frame, hyperparameter_table, main_frame, main_table
 from cltune.analysis.wording import ABSENT, benchmark_text, choice, condition_name, number
 from cltune.errors import CltuneError, OptionError
-from cltune.results.conditions import CONDITION, condition_cells, condition_text
+from cltune.results.conditions import CONDITION, condition_cells, condition_text, name_under
 from cltune.results.records import RunRecord, TaskTrace
 from cltune.results.scores import TESTED, score_of
 from cltune.results.stages import PARTIAL
@@ -85,7 +87,7 @@ def export_text(
 ) -> str:
     """A table as text: by default the runs for CSV and JSON, and the summary for Markdown and LaTeX."""
     if format in _LAYOUTS:
-        return "\n".join(map(_LAYOUTS[format], _for_a_page(analysis.labelled, table, tuning)))
+        return _page(_for_a_page(analysis.labelled, table, tuning), format, [analysis.labelled])
     results = analysis.results
     frames = {"summary": summary, "orders": _orders, "verdicts": verdicts}
     frame = frames[table](analysis) if table in frames else finished_runs(analysis, tuning)
@@ -107,8 +109,18 @@ def paper_text(studies: Sequence[StudyAnalysis], format: Format, table: str) -> 
         return "\n\n".join(_ESCAPES[format](methods_text(analysis)) for analysis in studies) + "\n"
     columns = columns_of(studies)
     if format in _LAYOUTS:
-        return _LAYOUTS[format]((main_table if table == "main" else hyperparameter_table)(columns))
+        return (
+            _LAYOUTS[format](main_table(columns))
+            if table == "main"
+            else _page([hyperparameter_table(columns)], format, studies)
+        )
     return _frame_text((main_frame if table == "main" else hyperparameter_frame)(columns), format)
+
+
+def _page(tables: list[Table], format: Format, studies: Sequence[StudyAnalysis]) -> str:
+    failures = [text for analysis in studies for text in failed_runs(analysis)]
+    noted = (replace(table, note=" ".join([table.note, *failures]).strip()) for table in tables)
+    return "\n".join(map(_LAYOUTS[format], noted))
 
 
 def _for_a_page(analysis: StudyAnalysis, table: Kind | None, tuning: bool) -> list[Table]:
@@ -133,15 +145,20 @@ def _need_verdicts(analysis: StudyAnalysis) -> None:
 
 def _verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
     _need_verdicts(analysis)
-    rows = []
+    rows, notes = [], dict[str, None]()
+    several = len({(found.group.benchmark) for found in analysis.comparisons}) > 1
     for found in (found for found in analysis.comparisons if len(found.arms) == 2):
         verdict, basis = found.judgement.verdict, found.judgement.basis
         row = [*(arm.name for arm in found.arms), *map(number, found.estimate), str(found.judgement.runs)]
         row.append(verdict if basis == "mean" else f"{verdict} ({basis})")
         where = {CONDITION: condition_name(found.arms[0])} if analysis.results.has_conditions else {}
+        where |= {"benchmark": found.group.benchmark} if several and not where else {}
+        said = dict.fromkeys(qualifications(found, analysis))
+        notes |= {f"{name_under(found.label, found.group.condition)}: {' '.join(said)}": None} if said else {}
         rows.append(where | dict(zip(COLUMNS, row, strict=False)))
     title = f"Verdicts: first minus second, in points of {score_of(analysis.score).full_name}"
-    return Table.of(title, rows, (CONDITION, "first", "second", "verdict"), " ".join(verdict_notes(analysis)))
+    words = (CONDITION, "benchmark", "first", "second", "verdict")
+    return Table.of(title, rows, words, " ".join([*notes, *verdict_notes(analysis)]))
 
 
 def _searched_keys(results: StudyResults) -> list[str]:

@@ -15,7 +15,8 @@ from cltune.analysis.report.terminal import comparison_text
 from cltune.analysis.sentences.across import across
 from cltune.analysis.sentences.answers import answers
 from cltune.analysis.sentences.cautions import study_cautions
-from cltune.analysis.sentences.verdicts import COLUMNS, sentence, verdict_notes
+from cltune.analysis.sentences.coverage import verdict_notes
+from cltune.analysis.sentences.verdicts import COLUMNS, sentence
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import overview_table
 from cltune.analysis.wording import group_title
@@ -88,7 +89,10 @@ class Analysis:
 
     def _repr_html_(self) -> str:
         results, judged = self._analysis.results, self._analysis.comparisons
-        parts = [f"<h3>{escape(results.name)}</h3>", _bullets([sentence(found, results) for found in judged])]
+        parts = [
+            f"<h3>{escape(results.name)}</h3>",
+            _bullets([sentence(found, self._analysis) for found in judged]),
+        ]
         parts.append(
             f"<p>{escape(' '.join([*verdict_notes(self._analysis), *(results.imported or ())]))}</p>"
         )

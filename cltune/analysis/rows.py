@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cltune.results.scores import score_of
+from cltune.results.ranking import ranking_value
+from cltune.results.scores import score_of, validation_column
 
 DRAW = ["seed", "order"]
 Level = float | str
@@ -54,3 +55,9 @@ def count_status(rows: pd.DataFrame, status: str) -> int:
 def all_diverged(rows: pd.DataFrame) -> bool:
     """Whether the runs are all dead. Chance can beat a poor score, but such an arm is never the better."""
     return 0 < count_status(rows, "diverged") == len(rows)
+
+
+def merit(rows: pd.DataFrame, score: str) -> list[float]:
+    """What each run counts for in a choice by this score: from validation data, and more is better."""
+    column, sign = validation_column(score), score_of(score).direction
+    return [sign * ranking_value(column, [run]) for run in zip(rows["status"], rows[column], strict=True)]

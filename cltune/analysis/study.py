@@ -8,6 +8,7 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group, group_arms, reported_score
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.comparisons import Comparison, compare
+from cltune.analysis.stats.rivals import contest
 from cltune.analysis.stats.robustness import robustness
 from cltune.analysis.stats.transfer import transfer_loss
 from cltune.results.conditions import name_under
@@ -21,6 +22,7 @@ class StudyAnalysis:
         self.results, self._labels = results, labels
         self.score, self.margin, self.samples = reported_score(results), results.margin, Samples(results)
         self.robustness = cache(partial(robustness, margin=results.margin))
+        self.contest = cache(partial(contest, margin=results.margin))
         self.transfer_loss = cache(transfer_loss)
 
     @cached_property
@@ -36,6 +38,14 @@ class StudyAnalysis:
         """Whether its comparisons may be quoted. Those from the runs that tuned its arms may not."""
         confirmed = {found.stage for found in self.comparisons} == {"confirm"}
         return bool(self.results.verdict or self.results.imported is not None or confirmed)
+
+    @cached_property
+    def tuned_on_draws(self) -> bool:
+        """Whether tuning went on during the draws. A table shows that only by its rivals' runs."""
+        results = self.results
+        if results.imported is not None:
+            return bool((results.runs["stage"] == "rival").any())
+        return bool(results.verdict and results.verdict.settings == "best")
 
     def within(self, group: Group) -> list[Comparison]:
         return [found for found in self.comparisons if found.group is group]

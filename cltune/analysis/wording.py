@@ -11,6 +11,7 @@ from cltune.analysis.groups import Group, unlike
 from cltune.analysis.rows import Level, in_order, level
 from cltune.results.conditions import level_text
 from cltune.results.scores import score_of
+from cltune.results.study import StudyResults
 
 ABSENT = "–"
 _ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
@@ -133,3 +134,9 @@ def listed(words: Iterable[str]) -> str:
 
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def looks_text(results: StudyResults) -> str:
+    draws, seen = results.verdict.most_draws if results.verdict else 0, listed(map(str, results.looks))
+    how = "raised" if draws > max(results.looks) else "changed"
+    return f"The number of draws was {how} to {draws} after a look at {seen}, so the 5% no longer holds."

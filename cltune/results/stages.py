@@ -9,9 +9,10 @@ from typing import Literal, get_args
 #     Under "per-task" the record's settings["schedule"] lists each task's choice.
 # confirm: the arm's winner, on fresh seeds and orders.
 # verdict: the same, on the independent draws that verdicts rest on.
-Stage = Literal["search", "pruned", "tuning", "final", "confirm", "verdict"]
+# rival: another setting on those draws, for as long as validation data has not ruled it out.
+Stage = Literal["search", "pruned", "tuning", "final", "confirm", "verdict", "rival"]
 STAGES = get_args(Stage)
 TRIED = ("search", "pruned", "tuning")  # what tuning chose among
 PARTIAL = ("pruned", "tuning")  # not on the whole sequence of the arm's own benchmark
-DRAWN = ("verdict",)
+DRAWN = ("verdict", "rival")
 FRESH = ("confirm", *DRAWN)

@@ -109,6 +109,7 @@ class StudyResults:
     winners: by arm, the trials that the study chose. An arm has none before its tuning ends, or from a table.
     ragged: the arms from a table, whose missing runs are accidents and mark no setting as dropped.
     benchmarks: by the words for each, its parts.
+    looks: the other numbers of these draws at which the verdicts have been seen.
     labels: by arm, searched key, or axis or level of a condition, another name to show.
     """
 
@@ -130,6 +131,7 @@ class StudyResults:
     labels: dict[str, str] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
     winners: dict[str, list[int]] = field(default_factory=dict)
+    looks: tuple[int, ...] = ()
     ragged: frozenset[str] = frozenset()
     benchmarks: dict[str, dict[str, str]] = field(default_factory=dict)
 

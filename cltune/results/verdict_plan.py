@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from cltune.options import Positive, Rule
 
@@ -14,18 +14,31 @@ Draws = Annotated[int, Rule(f"from 2 to {MOST_DRAWS:,}", lambda value: 2 <= valu
 
 @dataclass(frozen=True)
 class VerdictPlan:
-    """The keys of [verdict]. runs: the most paired draws. minutes: the most training time."""
+    """The keys of [verdict].
+
+    runs, minutes: the most paired draws and training time for the sequential test.
+    draws: instead, so many draws and a single look.
+    settings: "best" lets tuning go on during the draws, and "chosen" keeps each arm at tuning's choice.
+    """
 
     margin: Positive = 1.0
     runs: Draws | None = None
     minutes: Positive | None = None
     against: str | None = None
+    draws: Draws | None = None
+    settings: Literal["best", "chosen"] = "best"
+
+    @classmethod
+    def stored(cls, keys: dict[str, Any]) -> "VerdictPlan":
+        """A plan as it is stored. One from before format 4 kept tuning's choice."""
+        return cls(**{"settings": "chosen", **keys})
 
     @property
-    def draws(self) -> int:
-        return self.runs or (MOST_DRAWS if self.minutes else 256)
+    def most_draws(self) -> int:
+        return self.draws or self.runs or (MOST_DRAWS if self.minutes else 256)
 
     def extends(self, earlier: "VerdictPlan") -> bool:
-        """It asks for every draw that the earlier plan did."""
-        budget = self.draws >= earlier.draws and (self.minutes or inf) >= (earlier.minutes or inf)
-        return budget and (self.margin, self.against) == (earlier.margin, earlier.against)
+        """Whether it asks the same question, and for every draw that the earlier plan did."""
+        budget = self.most_draws >= earlier.most_draws and (self.minutes or inf) >= (earlier.minutes or inf)
+        ours, theirs = ((own.margin, own.against, own.settings, not own.draws) for own in (self, earlier))
+        return budget and ours == theirs

@@ -15,7 +15,7 @@ from cltune.results.scores import COSTS
 from cltune.results.study import NUMBERS, ArmInfo, StudyResults
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.store.queries import Store
-from cltune.store.rows import StudyRow, TrialRow
+from cltune.store.rows import StudyRow, TrialRow, settled
 
 
 def read_results(store: Store, name: str, revision: int | None = None) -> StudyResults:
@@ -43,6 +43,7 @@ def joined(
     records: Callable[[Sequence[str]], dict[str, RunRecord]],
 ) -> StudyResults:
     arms = tuple(replace(ArmInfo(**arm), objectives=tuple(arm["objectives"])) for arm in study.arms)
+    trials = settled(trials)
     keys = list(dict.fromkeys(key for arm in arms for key in arm.space))
     named = {arm.name: {"arm": arm.contender} | condition_cells(arm.condition) for arm in arms}
     columns = list(dict.fromkeys(column for naming in named.values() for column in naming)) or ["arm"]
@@ -68,12 +69,13 @@ def joined(
         environments=tuple(environments[text] for text in sorted(environments)),
         fingerprints={trial.benchmark: trial.fingerprint for trial in trials},
         libraries=study.origin.libraries if study.origin else {},
-        verdict=VerdictPlan(**study.verdict) if study.verdict else None,
+        verdict=VerdictPlan.stored(study.verdict) if study.verdict else None,
         finished=study.finished,
         chance={trial.benchmark: trial.chance for trial in trials},
         labels=study.labels or {},
         imported=None if study.imported is None else tuple(study.imported),
         winners=winners,
+        looks=tuple(study.looks or ()),
         ragged=frozenset(arm.name for arm in tabled),
         benchmarks={trial.benchmark: trial.parts for trial in trials if trial.parts},
     )

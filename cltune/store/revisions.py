@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import Any
 
-from cltune.results.stages import PARTIAL
+from cltune.results.stages import DRAWN, PARTIAL
 from cltune.results.study import override_flags
-from cltune.spec import CORRECTIONS
+from cltune.spec import CORRECTIONS, digest
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
 from cltune.store.stored_code import edits_since
@@ -22,6 +23,26 @@ def exported_runs(store: Store, study: StudyRow) -> int:
     keys = [cell[0] for trial in shown for cell in trial.cells]
     stored = store.stored_keys(keys, study.corrections)
     return sum(key in stored for key in keys)
+
+
+def earlier_looks(store: Store, study: StudyRow) -> list[int]:
+    """For a fixed number of draws, the other numbers at which two of its arms have been compared."""
+    if not (draws := (study.verdict or {}).get("draws")):
+        return []
+    looks: set[int] = set()
+    for earlier in (row for row in store.revisions() if row.name == study.name and row.verdict):
+        shared = {_identity(arm) for arm in earlier.arms} & set(map(_identity, study.arms))
+        if len(shared) > 1:
+            runs = [run for trial in store.trials(earlier) if trial.stage in DRAWN for run in trial.cells]
+            stored = store.stored_keys((key for key, *_ in runs), earlier.corrections)
+            seen = len({seed for key, seed, *_ in runs if key in stored})
+            complete = seen >= ((earlier.verdict or {}).get("draws") or 2)
+            looks |= {*(earlier.looks or ()), *([seen] if complete else [])}
+    return sorted(looks - {draws})
+
+
+def _identity(arm: dict[str, Any]) -> str:
+    return digest([arm["name"], arm["settings"], arm["space"]])
 
 
 def warnings_about(store: Store, study: StudyRow, asked_by_number: bool) -> Iterator[str]:

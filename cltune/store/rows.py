@@ -1,9 +1,11 @@
 """What is stored about a study and its trials."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cltune.plugins.plugin import Plugin
+from cltune.results.stages import DRAWN
 from cltune.results.verdict_plan import VerdictPlan
 
 
@@ -34,6 +36,26 @@ class TrialRow:
         return [key for run, _, _, scratch in self.cells for key in (run, scratch) if key]
 
 
+def settled(trials: Sequence[TrialRow]) -> list[TrialRow]:
+    """The trials with each arm's draws sorted into those of its winner and those of rivals.
+
+    The lead can change hands, so only the winner is stored. Where it is not, as in a table, the draws tell.
+    """
+    winning = {(row.arm, row.benchmark): row.values for row in trials if row.stage == "verdict"}
+    winning |= {(row.arm, row.benchmark): row.values for row in trials if row.chosen}
+    searched = {(row.arm, row.benchmark) for row in trials if row.stage == "search"}
+    found = []
+    for row in trials:
+        if (place := (row.arm, row.benchmark)) in searched and place in winning:
+            wins = row.values == winning[place]
+            if row.stage in DRAWN:
+                row = replace(row, stage="verdict" if wins else "rival")
+            elif row.stage == "search":
+                row = replace(row, chosen=wins)
+        found.append(row)
+    return found
+
+
 @dataclass(frozen=True)
 class Origin:
     """What a revision was run from.
@@ -57,7 +79,7 @@ class StudyRow:
     arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end.
     corrections: `spec.CORRECTIONS` when it was run. It goes on showing the runs that later ones replaced.
     imported: for a study from a table, what was made of that table, in sentences.
-    origin: None for such a study, and before format 3.
+    origin: None for such a study, and before format 3. looks: as in `StudyResults`.
     """
 
     name: str
@@ -71,6 +93,7 @@ class StudyRow:
     imported: list[str] | None = None
     labels: dict[str, str] | None = None
     origin: Origin | None = None
+    looks: list[int] | None = None
 
     @property
     def code(self) -> dict[str, Plugin]:
@@ -80,4 +103,6 @@ class StudyRow:
         """With the same tuning, it would keep every draw of the earlier one."""
         if not earlier.verdict:
             return True
-        return bool(self.verdict and VerdictPlan(**self.verdict).extends(VerdictPlan(**earlier.verdict)))
+        return bool(
+            self.verdict and VerdictPlan.stored(self.verdict).extends(VerdictPlan.stored(earlier.verdict))
+        )

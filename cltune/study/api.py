@@ -13,6 +13,7 @@ import pandas as pd
 
 from cltune.analysis.escaping import for_terminal
 from cltune.analysis.export import finished_runs, verdicts
+from cltune.analysis.sentences.coverage import failed_runs
 from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
 from cltune.options import Count, Positive
@@ -65,19 +66,19 @@ def run_study(
 
 def load_runs(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
     """The finished runs of a stored study, as `run_study` returns them. Does not import torch."""
-    return finished_runs(StudyAnalysis(load_results(name, storage, revision)))
+    return finished_runs(analysed(load_results(name, storage, revision)))
 
 
 def load_verdicts(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> pd.DataFrame:
     """The table that `export --table verdicts` prints, with a row for each pair of arms."""
-    return verdicts(StudyAnalysis(load_results(name, storage, revision)))
+    return verdicts(analysed(load_results(name, storage, revision)))
 
 
 def load_study(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> "Analysis":
     """A stored study's verdicts, answers and figures. Does not import torch."""
     from cltune.analysis.notebook import Analysis
 
-    return Analysis(StudyAnalysis(load_results(name, storage, revision)))
+    return Analysis(analysed(load_results(name, storage, revision)))
 
 
 def analyse(
@@ -130,6 +131,13 @@ def load_results(name: str, storage: str | Path = "storage", revision: int | Non
         warnings = tuple(warnings_about(store, store.study(name, results.revision), revision is not None))
     _warn(warnings)
     return replace(results, warnings=warnings)
+
+
+def analysed(results: StudyResults) -> StudyAnalysis:
+    """The analysis for an export, after a warning of any failures that a table of data has no note for."""
+    analysis = StudyAnalysis(results)
+    _warn(failed_runs(analysis) if (results.runs["status"] == "failed").any() else ())
+    return analysis
 
 
 def _warn(warnings: Sequence[str]) -> None:

@@ -16,9 +16,9 @@ from cltune.analysis.tables.layout import TERMINAL_WIDTH
 
 def compared(*arms):
     """The one comparison of two arms, and its sentence."""
-    results = study(*arms)
-    (pair,) = StudyAnalysis(results).comparisons
-    return pair, sentence(pair, results)
+    analysis = StudyAnalysis(study(*arms))
+    (pair,) = analysis.comparisons
+    return pair, sentence(pair, analysis)
 
 
 def effects(*arms):
@@ -98,7 +98,7 @@ def test_what_else_sets_arms_apart_is_said_wherever_they_are_compared(key, value
         results = study(*(Planted(name, settings={key: v}) for name, v in zip("ab", values, strict=True)))
         prose = [
             comparison_text(StudyAnalysis(results)),
-            sentence(*StudyAnalysis(results).comparisons, results),
+            sentence(*(analysis := StudyAnalysis(results)).comparisons, analysis),
             " ".join(cautions(*group_arms(results))),
         ]
         return [

@@ -113,7 +113,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     settings += [tables.settings_table(tuned)] if tuned else []
     spread = [*sources.variance_bars(shares), *sources.surrogate_figures(surrogates)]
     draws = [table for axis in ("order", "seed") if (table := tables.draws_table(group, axis, samples)).rows]
-    compared = list(map(glance.interval, analysis.within(group)))
+    compared = [glance.interval(found, analysis) for found in analysis.within(group)]
     withheld = [_withheld(item) for item in surrogates if item.withheld]
     prices = [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)]
     absolute = each_arm(

@@ -20,7 +20,8 @@ from cltune.analysis.groups import Group
 from cltune.analysis.sentences import findings
 from cltune.analysis.sentences.answers import answers
 from cltune.analysis.sentences.cautions import cautions
-from cltune.analysis.sentences.verdicts import sentence, verdict_notes
+from cltune.analysis.sentences.coverage import verdict_notes
+from cltune.analysis.sentences.verdicts import sentence
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables import arms as tables
 from cltune.analysis.tables.layout import Table, as_markdown
@@ -64,7 +65,7 @@ def _verdicts(analysis: StudyAnalysis, name: str) -> str:
     own = [found for found in analysis.comparisons if any(arm.info.name == name for arm in found.arms)]
     if not (own and analysis.results.verdict):
         return ""
-    sentences = _bullets(sentence(found, analysis.results) for found in own)
+    sentences = _bullets(sentence(found, analysis) for found in own)
     return f"## Verdicts\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
 
 

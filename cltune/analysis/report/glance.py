@@ -19,9 +19,12 @@ MOST_COMPARISONS = 10
 MOST_ARMS = 6
 
 
-def interval(found: Comparison) -> Interval:
+def interval(found: Comparison, analysis: StudyAnalysis) -> Interval:
     caveats = [
-        found.judgement.caveat,
+        found.caveat,
+        "runs failed" if found.failed and not found.caveat else "",
+        "some runs have no partner" if found.spare else "",
+        "tuning left settings open" if any(analysis.contest(arm).open for arm in found.arms) else "",
         "tuned on test data" if any(arm.on_test and arm.keys for arm in found.arms) else "",
         "not like for like" if unlike(found.arms) else "",
     ]
@@ -36,7 +39,7 @@ def foremost(analysis: StudyAnalysis, groups: Sequence[Group]) -> list[Interval]
         ranked = sorted(analysis.within(group), key=lambda found: not {*group.ranked[:1]} & {*found.arms})
         turns |= {found: turn for turn, found in enumerate(ranked)}
     kept = set(sorted(turns, key=turns.__getitem__)[:MOST_COMPARISONS])
-    return [interval(found) for found in analysis.comparisons if found in kept]
+    return [interval(found, analysis) for found in analysis.comparisons if found in kept]
 
 
 def apart(groups: Sequence[Group]) -> str:

@@ -20,8 +20,9 @@ from cltune.analysis.report.chapters import PARTS, chapters
 from cltune.analysis.sentences import answers
 from cltune.analysis.sentences.across import across_sentences
 from cltune.analysis.sentences.cautions import study_cautions
+from cltune.analysis.sentences.coverage import verdict_notes
 from cltune.analysis.sentences.methods import methods_text
-from cltune.analysis.sentences.verdicts import sentence, verdict_notes
+from cltune.analysis.sentences.verdicts import sentence
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import Table
@@ -96,7 +97,7 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
         methods=methods_text(analysis),
         meanings=list(MEANINGS)[:5],
         progress=_progress(results),
-        verdicts=[sentence(found, results) for found in analysis.comparisons],
+        verdicts=[sentence(found, analysis) for found in analysis.comparisons],
         verdict_notes=verdict_notes(analysis),
         answers_note=answers.NOTE,
         chapters=content,

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from cltune.analysis.sentences import answers
 from cltune.analysis.sentences.across import TITLE, across_sentences
 from cltune.analysis.sentences.cautions import cautions, study_cautions
-from cltune.analysis.sentences.verdicts import bare_sentence, verdict_notes
+from cltune.analysis.sentences.coverage import verdict_notes
+from cltune.analysis.sentences.verdicts import bare_sentence
 from cltune.analysis.stats.comparisons import Comparison
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import overview_table
@@ -61,7 +62,7 @@ def _verdicts(analysis: StudyAnalysis, judged: Sequence[Comparison]) -> str:
     """The comparisons, or of many only those with a group's best arm."""
     few = len(judged) <= MOST_COMPARISONS
     shown = [found for found in judged if few or {*found.group.ranked[:1]} & {*found.arms}]
-    sentences = [bare_sentence(found, analysis.results) for found in shown]
+    sentences = [bare_sentence(found, analysis) for found in shown]
     if left := len(judged) - len(shown):
         sentences.append(f"The report has the other {left:,} comparisons.")
     return _bullets(sentences)

@@ -17,6 +17,7 @@ from cltune.analysis.wording import (
     key_name,
     listed,
     points,
+    setting_text,
     value_text,
 )
 from cltune.results.scores import split_name
@@ -52,6 +53,9 @@ def edge_text(arm: ArmRuns, key: str) -> str:
 def _which(arm: ArmRuns, robust: list[Robustness], margin: float) -> str:
     score = estimate_of(arm.headline.set_index(DRAW)[arm.score])
     parts = [f"{choice(arm)}, with a {split_name(arm.score)} of {ranged(score)}"]
+    if len(arm.stage("rival")) and (behind := arm.behind(arm.objective)).min() < 0:
+        earlier = setting_text(arm.setting(behind.idxmin()), arm.labels)
+        parts.append(f"it overtook {earlier} during the draws")
     for item in robust:
         name = _weight_name(item)
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cltune.analysis.arms import ArmRuns
-from cltune.analysis.groups import Group, reported_score
+from cltune.analysis.groups import Group
 from cltune.analysis.rows import DRAW, count_status, finished, is_weight, level
+from cltune.analysis.sentences.coverage import failed_runs
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.wording import (
     benchmark_text,
@@ -14,6 +15,7 @@ from cltune.analysis.wording import (
     key_name,
     level_name,
     listed,
+    looks_text,
     points,
     setting_text,
     span,
@@ -61,7 +63,14 @@ def methods_text(analysis: StudyAnalysis) -> str:
     if not groups:
         return f"The study {results.name} has no score yet."
     arms = [arm for group in groups for arm in group.ranked]
-    parts = (_subjects(groups), _training(arms), _tuning(arms), _scoring(results, arms), _compute(results))
+    parts = (
+        _subjects(groups),
+        _training(arms),
+        _tuning(arms),
+        _rivals(analysis, arms),
+        _scoring(analysis, arms),
+        _compute(results),
+    )
     return " ".join(sentence for part in parts for sentence in part)
 
 
@@ -121,6 +130,14 @@ def _tuning(arms: Sequence[ArmRuns]) -> Iterator[str]:
         yield f"For {who}, {said}."
 
 
+def _rivals(analysis: StudyAnalysis, arms: Sequence[ArmRuns]) -> Iterator[str]:
+    if analysis.tuned_on_draws and any(analysis.contest(arm).continued and arm.has_draws for arm in arms):
+        yield (
+            "Configurations that this does not rule out are trained on the runs below too, until they are, "
+            "and the best on validation data over all runs is reported."
+        )
+
+
 def _search(arm: ArmRuns) -> str:
     if not arm.keys:
         return "nothing is tuned"
@@ -144,10 +161,13 @@ def _values(values: Any) -> str:
 
 def _draws(rows: Any) -> str:
     seeds, orders = (rows[axis].nunique() for axis in DRAW)
+    if (pairs := len(rows.drop_duplicates(DRAW))) < seeds * orders:
+        return f"{counted(pairs, 'pair')} of a seed and a class order"
     return f"{counted(seeds, 'seed')} × {counted(orders, 'class order')}"
 
 
-def _scoring(results: StudyResults, arms: Sequence[ArmRuns]) -> Iterator[str]:
+def _scoring(analysis: StudyAnalysis, arms: Sequence[ArmRuns]) -> Iterator[str]:
+    results = analysis.results
     drawn = [len(arm.headline) for arm in arms if arm.has_draws]
 
     def basis(arm: ArmRuns) -> str:
@@ -157,23 +177,28 @@ def _scoring(results: StudyResults, arms: Sequence[ArmRuns]) -> Iterator[str]:
                 if (arm.headline["order"] == arm.headline["seed"].map(str)).all()
                 else "seed"
             )
-            return f"{span(drawn, 'run')}, each with a fresh {order} that tuning did not use"
+            return f"{span(drawn, 'run')}, each with a fresh {order} that the search did not use"
         if arm.confirmed:
             return f"{_draws(arm.headline)} that tuning did not use"
         return _draws(arm.headline) + (", the same as in tuning" if arm.keys else "")
 
     bases = list(_by(arms, basis))
     over = "; ".join(f"{said} for {who}" if bases[1:] else said for said, who in bases)
-    score = score_of(reported_score(results)).full_name
+    score = score_of(analysis.score).full_name
     yield f"We report the mean and standard deviation of the test {score} over {over}."
     if diverged := sum(count_status(arm.headline, "diverged") for arm in arms):
         yield f"Of these runs, {diverged:,} diverged and count at chance."
     if len({arm.name for arm in arms}) > 1:
         family = "of a condition" if results.has_conditions else "of a study"
         yield f"Methods are compared {_test(results, bool(drawn))}, at a level of 5% for all pairs {family}."
+    if results.looks:
+        yield looks_text(results)
+    yield from failed_runs(analysis)
 
 
 def _test(results: StudyResults, drawn: bool) -> str:
+    if drawn and results.verdict and results.verdict.draws:
+        return "by paired t tests on a fixed number of runs, with Bonferroni's correction"
     if drawn:
         return (
             "run by run with a sequential test that stops once a pair is decided, and calls it equivalent "

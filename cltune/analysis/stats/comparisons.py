@@ -1,5 +1,6 @@
-"""Is one arm better than another? One type answers that, and `compare` says by which test."""
+"""Is one arm better than another? One type answers that, and one function says by which test."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,30 +8,33 @@ from functools import cache
 from itertools import combinations
 
 import numpy as np
-import pandas as pd
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import all_diverged, comparable, count_status, finished
 from cltune.analysis.stats.ablation import Planned, ablation_effects
-from cltune.analysis.stats.one_look import look_once
+from cltune.analysis.stats.one_look import look_at_draws, look_once
 from cltune.analysis.stats.sequential import RAREST_COLLAPSE, Collapse, Judgement, Rule, Verdict, judge
 from cltune.results.conditions import condition_text
 from cltune.results.scores import score_of
 from cltune.results.study import StudyResults
+
+_CAVEATS = {"typical run": "in a typical run", "mean without rare collapses": "barring rare collapses"}
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     """The runs of one arm that a comparison rests on.
 
-    scores: by seed and order, signed so that more is better. dead: they all diverged.
+    scores: by seed and order, signed so that more is better. dead: they all diverged. failed: runs
+    without a score.
     training: equal for arms that differ only in their EMA, and so collapse together.
     collapse: how far the score falls in a collapse, and the lowest rate to allow for.
     """
 
     scores: dict[tuple[int, str], float]
     dead: bool
+    failed: int
     training: str
     collapse: Collapse
 
@@ -63,6 +67,26 @@ class Comparison:
         """Whether the arm that is ahead diverged in every run."""
         return len(self.arms) == 2 and self.evidence[not self.judgement.mean > 0].dead
 
+    @property
+    def failed(self) -> dict[ArmRuns, int]:
+        return {arm: own.failed for arm, own in zip(self.arms, self.evidence, strict=True) if own.failed}
+
+    @property
+    def spare(self) -> dict[ArmRuns, int]:
+        """By arm, the runs that a paired look at the runs at hand has no partner for."""
+        judged = self.judgement
+        if self.stage == "verdict" or not judged.paired or math.isnan(judged.mean):
+            return {}
+        counts = (int(np.isfinite(list(own.scores.values())).sum()) - judged.runs for own in self.evidence)
+        return {arm: count for arm, count in zip(self.arms, counts, strict=True) if count}
+
+    @property
+    def caveat(self) -> str:
+        """What its verdict must not be quoted without."""
+        if self.judgement.verdict == "undecided":
+            return ""
+        return "on the runs that did not fail" if self.failed else _CAVEATS.get(self.judgement.basis, "")
+
     def verdict_on(self, arm: ArmRuns) -> Verdict:
         """The verdict on a pair, as seen from one of its arms."""
         mirrored: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
@@ -71,8 +95,8 @@ class Comparison:
 
 
 def compare(results: StudyResults, groups: Sequence[Group]) -> list[Comparison]:
-    """The study's planned comparisons. Draws get the sequential test, and any other runs a single look."""
-    plan, drawing = results.verdict, rests_on_draws(results)
+    """The study's planned comparisons, each with its verdict."""
+    drawing = rests_on_draws(results)
     planned = [(group, own) for group in groups for own in _planned(group, results)]
     # Each condition is a question of its own, so its comparisons share a 5% of their own.
     family = Counter(condition_text(group.condition) for group, _ in planned)
@@ -84,15 +108,29 @@ def compare(results: StudyResults, groups: Sequence[Group]) -> list[Comparison]:
         rule = Rule(
             results.margin, family[condition_text(group.condition)], _collapses(evidence, weights), bound
         )
-        if plan and drawing:
-            judgement = judge(_differences(evidence, weights, plan.draws), rule, results.finished)
-        else:
-            judgement = look_once([own.scores for own in evidence], weights, rule)
+        judgement = _tested(results, stage, evidence, weights, rule)
+        # A failed run may be the very one that would turn the verdict. Only a table's cannot be run again.
+        if any(own.failed for own in evidence) and (drawing or results.imported is None):
+            judgement = Judgement(judgement.runs, basis=judgement.basis)
         one = Comparison(group, label, arms, weights, stage, evidence, rule, judgement)
         if judgement.verdict in ("better", "worse") and one.flattered:
             one = replace(one, judgement=replace(judgement, verdict="undecided"))
         found.append(one)
     return found
+
+
+def _tested(
+    results: StudyResults, stage: str, evidence: Sequence[Evidence], weights: tuple[float, ...], rule: Rule
+) -> Judgement:
+    """The one choice of test: sequential for draws that go on until they decide, and else a single look."""
+    if stage != "verdict" or not (plan := results.verdict):
+        return look_once([own.scores for own in evidence], weights, rule)
+    count = min(plan.most_draws, *(len(own.scores) for own in evidence))
+    # Rounding keeps the arithmetic's own error from being taken for a consistent effect.
+    differences = np.dot(weights, [list(own.scores.values())[:count] for own in evidence]).round(10)
+    if not plan.draws:
+        return judge(differences, rule, budget_ended=results.finished or count == plan.most_draws)
+    return look_at_draws(differences, rule) if count == plan.draws else Judgement(count, basis="fixed draws")
 
 
 def rests_on_draws(results: StudyResults) -> bool:
@@ -113,20 +151,15 @@ def _planned(group: Group, results: StudyResults) -> Iterator[Planned]:
 
 def _evidence(arm: ArmRuns, stage: str, chance: float) -> Evidence:
     score, tuned = score_of(arm.score), arm.chosen_runs
-    rows: pd.DataFrame = {"verdict": arm.drawn, "confirm": arm.headline, "search": finished(tuned)}[stage]
+    asked = {"verdict": arm.draws, "confirm": arm.confirmation, "search": tuned}[stage]
+    rows = arm.drawn if stage == "verdict" else finished(asked)
     healthy = tuned.loc[tuned["status"] == "complete", arm.score].mean()
     fall = healthy - chance if score.kind == "accuracy" else 100 + score.direction * healthy
     collapse = Collapse(-fall if fall > 0 else 0, 0 if count_status(tuned, "diverged") else RAREST_COLLAPSE)
     chosen = {"arm": arm.name} if arm.winner is None else arm.setting(arm.winner)
     training = repr(sorted((arm.info.settings | chosen | {"train.ema": None}).items()))
     scores = (score.direction * comparable(rows, arm.score)).to_dict()
-    return Evidence(scores, all_diverged(rows), training, collapse)
-
-
-def _differences(evidence: Sequence[Evidence], weights: tuple[float, ...], most: int) -> np.ndarray:
-    count = min(most, *(len(own.scores) for own in evidence))
-    # Rounding keeps the arithmetic's own error from being taken for a consistent effect.
-    return np.dot(weights, [list(own.scores.values())[:count] for own in evidence]).round(10)
+    return Evidence(scores, all_diverged(rows), count_status(asked, "failed"), training, collapse)
 
 
 def _collapses(evidence: Sequence[Evidence], weights: tuple[float, ...]) -> tuple[Collapse, ...]:

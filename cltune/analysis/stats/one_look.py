@@ -34,6 +34,12 @@ def look_once(arms: Sequence[Mapping[Any, float]], weights: Sequence[float], rul
     return found
 
 
+def look_at_draws(differences: np.ndarray, rule: Rule) -> Judgement:
+    """The same for independent draws, where it is the paired t interval."""
+    found = look_once([{(draw, 0): value for draw, value in enumerate(differences)}], [1], rule)
+    return replace(found, basis="fixed draws")
+
+
 def _judged(estimate: Estimate, runs: int, rule: Rule) -> Judgement:
     reach = estimate.half_width(rule.level) if runs >= FEWEST_FOR_A_LOOK else math.nan
     low, high = max(estimate.mean - reach, -rule.bound), min(estimate.mean + reach, rule.bound)

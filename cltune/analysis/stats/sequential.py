@@ -27,9 +27,8 @@ _COLLAPSE_LEVEL = 0.021  # just above the chance of 192 draws without a collapse
 _RATES = np.geomspace(RAREST_COLLAPSE / 16, RAREST_COLLAPSE * 16, 33)
 
 Verdict = Literal["better", "worse", "equivalent", "undecided"]
-# What a verdict is about. The middle two are lesser claims, made only when the budget has ended.
-Basis = Literal["mean", "mean without rare collapses", "typical run", "runs at hand"]
-_CAVEATS = {"typical run": "in a typical run", "mean without rare collapses": "barring rare collapses"}
+# What a verdict is about. The second and third are lesser claims, made only when the budget has ended.
+Basis = Literal["mean", "mean without rare collapses", "typical run", "runs at hand", "fixed draws"]
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,6 @@ class Judgement:
     skew: float = 0.0
     paired: bool = True
     narrow: tuple[str, Verdict] | None = None
-
-    @property
-    def caveat(self) -> str:
-        """What a lesser claim must not be quoted without."""
-        return "" if self.verdict == "undecided" else _CAVEATS.get(self.basis, "")
 
     @property
     def identical(self) -> bool:

@@ -49,7 +49,9 @@ def basis_note(arms: Sequence[ArmRuns]) -> str:
     notes = [f"Settings are chosen on {chosen_on(tuned)}."] if tuned else []
     if confirmed:
         whose = "" if len(confirmed) == len(arms) else f" of {listed(confirmed)}"
-        notes.append(f"The headline figures{whose} come from runs on fresh draws, which chose nothing.")
+        notes.append(
+            f"The headline figures{whose} come from runs on fresh draws, whose test scores chose nothing."
+        )
     if unconfirmed:
         whose = f" of {listed(unconfirmed)}" if confirmed else ""
         notes.append(

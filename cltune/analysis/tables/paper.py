@@ -16,9 +16,11 @@ from cltune.analysis.tables.layout import Table
 from cltune.analysis.wording import (
     ABSENT,
     chosen_on,
+    counted,
     diverged_as,
     key_name,
     listed,
+    looks_text,
     mean_and_sd,
     span,
     value_text,
@@ -42,6 +44,7 @@ class _Cell:
     best: bool
     verdict: str = ""
     caveat: str = ""
+    unpaired: bool = False
 
     @property
     def scores(self) -> pd.Series:
@@ -49,7 +52,9 @@ class _Cell:
 
     @property
     def bold(self) -> bool:
-        return bool(self.best and self.column.group.ranked[1:]) or self.verdict in ("equivalent", "better")
+        if self.best:
+            return bool(self.column.group.ranked[1:]) and not self.arm.failures
+        return self.verdict in ("equivalent", "better")
 
     @property
     def diverged(self) -> int:
@@ -71,7 +76,7 @@ def _cells(columns: Sequence[Column]) -> Iterator[_Cell]:
         for row, arm in column.arms.items():
             if arm in ranked[1:] and (compared := column.between(arm, ranked[0])):
                 found, own = compared
-                yield _Cell(column, row, arm, False, found.verdict_on(own), found.judgement.caveat)
+                yield _Cell(column, row, arm, False, found.verdict_on(own), found.caveat, bool(found.spare))
             else:
                 yield _Cell(column, row, arm, arm in ranked[:1])
 
@@ -94,6 +99,7 @@ def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
         yield "No run has a score yet."
         return
     arms = [cell.arm for cell in scored]
+    studies = [cell.column.studies[cell.arm] for cell in scored]
     kind = " on fresh seeds" if all(arm.confirmed for arm in arms) else ""
     yield f"Mean ± standard deviation over {span([len(cell.scores) for cell in scored], 'run')}{kind}."
     if tuned := [cell for cell in scored if cell.arm.keys]:
@@ -102,6 +108,8 @@ def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
         yield "The same seeds and orders choose and score, which may flatter a tuned method."
     if any(cell.bold for cell in scored):
         yield f"{emphasis}: the best mean of a column, and all shown to be equivalent to it."
+    if any(cell.best and cell.arm.failures for cell in scored):
+        yield "A best mean is not marked where some of its runs failed, as it is the mean of the others."
     if ahead := dict.fromkeys(cell.row for cell in scored if cell.verdict == "better"):
         yield f"So is {listed(ahead)} where it is shown to be better on the runs that both have."
     if any(cell.verdict == "worse" for cell in scored):
@@ -116,6 +124,16 @@ def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
         yield f"{_DIVERGED} Includes {span(diverged, 'diverged run')}, counted {diverged_as(arms[0].score)}."
     if any(cell.lacking for cell in cells):
         yield f"{_INCOMPLETE} Some of its runs failed or are still to come."
+    if failed := [
+        f"{counted(cell.arm.failures, 'run')} of {cell.row}" for cell in cells if cell.arm.failures
+    ]:
+        yield f"At the chosen settings, {listed(failed)} failed."
+    if tossed := dict.fromkeys(c.row for c in tuned if c.column.studies[c.arm].contest(c.arm).open):
+        yield f"Tuning did not rule out other settings of {listed(tossed)}."
+    yield from dict.fromkeys(looks_text(study.results) for study in studies if study.results.looks)
+    if unpaired := dict.fromkeys(cell.row for cell in scored if cell.unpaired):
+        yield f"The marks of {listed(unpaired)} leave out runs that have no partner."
+
     groups = dict.fromkeys(cell.column.group for cell in scored)
     if keys := dict.fromkeys(key_name(key, group.labels) for group in groups for key in unlike(group.arms)):
         yield f"Within a column, the methods also differ in {listed(keys)}."
@@ -129,6 +147,7 @@ def main_frame(columns: Sequence[Column]) -> pd.DataFrame:
         | {"runs": len(cell.scores), "diverged": cell.diverged, "lacking": cell.lacking}
         | {"confirmed": cell.arm.confirmed, "best": cell.best, "bold": cell.bold, "caveat": cell.caveat}
         | {"run_keys": " ".join(cell.arm.headline["run"]), "against_best": cell.verdict}
+        | {"failed": cell.arm.failures}
         for cell in _cells(columns)
     ]
     return _in_order(rows)
@@ -153,7 +172,7 @@ def hyperparameter_frame(columns: Sequence[Column]) -> pd.DataFrame:
     rows = [
         _naming(column, name)
         | {"key": key, "chosen": _chosen(arm, key, exact=True), "on_edge": _on_edge(arm, key)}
-        | {"tried": level_text(arm.info.space[key])}
+        | {"tried": level_text(arm.info.space[key]), "failed": arm.failures}
         for column in columns
         for name, arm in column.arms.items()
         for key in arm.keys

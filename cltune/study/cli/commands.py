@@ -128,9 +128,8 @@ def report(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     """Print a study's runs, summary or verdicts, or a paper's main table, hyperparameters or methods."""
     from cltune.analysis.export import FOR_A_PAPER, export_text, paper_text
-    from cltune.analysis.study import StudyAnalysis
     from cltune.results.labels import labelled
-    from cltune.study.api import load_results
+    from cltune.study.api import analysed, load_results
 
     names, table = list(dict.fromkeys(arguments.name)), arguments.table
     if names[1:] and table not in FOR_A_PAPER:
@@ -138,7 +137,7 @@ def export(arguments: Namespace) -> None:
     if names[1:] and arguments.revision:
         raise OptionError("--revision", "is for one study at a time.")
     stored = [load_results(name, arguments.storage, arguments.revision) for name in names]
-    studies = list(map(StudyAnalysis, labelled(stored, dict(arguments.label), "--label")))
+    studies = list(map(analysed, labelled(stored, dict(arguments.label), "--label")))
     if table in FOR_A_PAPER:
         text = paper_text(studies, arguments.format, table)
     else:

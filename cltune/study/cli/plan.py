@@ -55,11 +55,13 @@ def plan_text(study: Study, location: Location) -> str:
 def _verdict_note(study: Study) -> list[str]:
     if not (plan := study.verdict):
         return []
-    limits = [f"{plan.draws:,} draws for each arm"] if plan.runs or not plan.minutes else []
+    limits = [f"{plan.most_draws:,} draws for each arm"] if plan.runs or not plan.minutes else []
     limits += [f"{plan.minutes:g} minutes of training"] if plan.minutes else []
-    return [
-        f"The verdicts come on top of that. They stop once decided, and take at most {' or '.join(limits)}."
-    ]
+    take = "take" if plan.draws else "stop once decided, and take at most"
+    text = f"The verdicts come on top of that. They {take} {' or '.join(limits)}."
+    if plan.settings == "best" and any(arm.space for arm in study.arms):
+        text += " Settings that tuning has not ruled out get the same draws, until they are."
+    return [paragraph(text)]
 
 
 def _rehearse_plugins(study: Study) -> None:

@@ -81,14 +81,15 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
     settings = _with_typed_paths(file)
     name, top, layers = read_layers(settings)
     entries = read_entries(settings, top, layers)
-    verdict, outlines = read_verdict(top, layers), []
+    verdict, outlines = read_verdict(top, layers, file.set_keys), []
     for entry in entries:
         with _within(entry, len(layers)):
             outlines.append(read_outline(entry.above, entry.own, (verdict or VerdictPlan()).margin))
         check_size(outlines)
-    if verdict and (verdict.runs or 0) * len(entries) > MAX_RUNS:
+    if verdict and (verdict.runs or verdict.draws or 0) * len(entries) > MAX_RUNS:
         raise OptionError(
-            "verdict.runs", f"with {len(entries)} arms it passes the limit of {MAX_RUNS:,} runs."
+            "verdict.draws" if verdict.draws else "verdict.runs",
+            f"with {len(entries)} arms it passes the limit of {MAX_RUNS:,} runs.",
         )
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark

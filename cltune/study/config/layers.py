@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -175,13 +176,26 @@ def home_of(name: str) -> str | None:
     )
 
 
-def read_verdict(top: Layer, arms: Collection[str]) -> VerdictPlan | None:
+def read_verdict(top: Layer, arms: Collection[str], typed: Collection[Key]) -> VerdictPlan | None:
     given = under(top.values, "verdict.")
     if not coerce(top.values.get("verdict", bool(given)), bool, "verdict"):
         return None
+    # What --set says of the budget takes the place of the file's other kind of budget.
+    for ours, theirs in permutations([{"draws"}, {"runs", "minutes"}]):
+        if any(
+            ("verdict", key) in typed and str(given[key]).lower() != "none" for key in ours & given.keys()
+        ):
+            given = {
+                key: value for key, value in given.items() if key not in theirs or ("verdict", key) in typed
+            }
     if type(given.get("against")) in (int, float):
         given["against"] = str(given["against"])
     plan = VerdictPlan(**resolve(VerdictPlan, given, "verdict", Path()))
+    if plan.draws and (plan.runs or plan.minutes):
+        raise OptionError(
+            "verdict.draws",
+            "fixes the number of draws, so it cannot go with verdict.runs or verdict.minutes.",
+        )
     if plan.against is not None and plan.against not in arms:
         raise OptionError(
             "verdict.against", f"there is no arm {plan.against!r}. {suggest(plan.against, arms)}"

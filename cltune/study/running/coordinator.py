@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
@@ -16,6 +16,7 @@ from cltune.engine.devices import devices_for
 from cltune.errors import CltuneError, OptionError, suggest
 from cltune.store.location import Location
 from cltune.store.queries import Store
+from cltune.store.revisions import earlier_looks
 from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
 from cltune.study.running.describe import study_row
@@ -65,7 +66,7 @@ def coordinate(study: Study, location: Location, resources: Resources) -> "Summa
         row, identity = study_row(study, location)
         if any(other.name == study.name and other.imported is not None for other in store.latest_studies()):
             raise CltuneError(f"name: {study.name!r} is a study that was imported here. Choose another name.")
-        row = store.begin_study(row, identity)
+        row = store.begin_study(replace(row, looks=earlier_looks(store, row)), identity)
         with (
             watched(location.url.render_as_string(hide_password=False), study.name),
             closing(Mirror(store, row, {arm.name: distributions(arm) for arm in study.arms})) as mirror,

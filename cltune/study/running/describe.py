@@ -25,6 +25,8 @@ def study_row(study: Study, location: Location) -> tuple[StudyRow, str]:
     arms = json.loads(json.dumps([vars(arm_info(study, arm)) for arm in study.arms]))
     source = study.file.text, list(study.file.overrides)
     verdict = vars(study.verdict) if study.verdict else None
+    if verdict and not any(arm.space for arm in study.arms):  # both meanings are one, and share a revision
+        verdict = verdict | {"settings": "chosen"}
     row = StudyRow(study.name, 0, *source, arms, False, CORRECTIONS, verdict, labels=study.labels)
     row = replace(row, origin=origin_of(study, location))
     return row, digest([CORRECTIONS, [(arm.name, arm.fingerprint) for arm in study.arms]])

@@ -20,8 +20,8 @@ from cltune.study.running.describe import TrialDescriber
 from cltune.study.running.standing import Standing
 from cltune.study.search.plan import in_rounds, look_up, retraining_notes
 from cltune.study.search.protocols import arm_rounds
-from cltune.study.search.trial import Rounds, Trial
-from cltune.study.search.verdict_stage import verdict_rounds
+from cltune.study.search.trial import Trial
+from cltune.study.search.verdict_stage import VerdictStage
 from cltune.study.view.mirror import Mirror
 from cltune.study.workers.dispatch import Dispatcher
 
@@ -87,19 +87,12 @@ class Driver:
 
     def _rounds(self) -> Iterator[list[tuple[Arm, Trial]]]:
         study = self._study
-        yield from in_rounds((arm, self._search(arm)) for arm in study.arms)
-        if study.verdict and not self._waiting:
-            tell_open = partial(setattr, self._standing, "open")
-            for trials in verdict_rounds(study.arms, study.verdict, self._recorded, self._so_far, tell_open):
-                yield trials
-                if self._waiting:
-                    return
-
-    def _search(self, arm: Arm) -> Rounds[None]:
-        for trials in arm_rounds(arm, partial(self._choose, arm)):
-            yield trials
-            if arm.name in self._waiting:
-                return
+        searches = [(arm, arm_rounds(arm, partial(self._choose, arm))) for arm in study.arms]
+        yield from in_rounds(searches, self._waiting)
+        if study.verdict:
+            arms, tell_open = {arm.name: arm for arm in study.arms}, partial(setattr, self._standing, "open")
+            given = self._recorded, self._so_far, self._choose, tell_open, self._waiting
+            yield from VerdictStage(arms, study.verdict, *given).rounds()
 
     def _so_far(self) -> StudyAnalysis:
         """The study as far as this start has come. The database may hold later draws."""
@@ -107,9 +100,14 @@ class Driver:
         return StudyAnalysis(joined(self._row, rows, self._outcomes, {}, self._store.records))
 
     def _choose(self, arm: Arm, winner: Trial) -> None:
-        rows = self._rows[arm.name]
-        rows[winner.number] = replace(rows[winner.number], chosen=True)
-        self._store.save_trials(self._row, [rows[winner.number]])
+        """Stores the arm's winner on its benchmark, in the place of any before it."""
+        rows, benchmark = self._rows[arm.name], self._rows[arm.name][winner.number].benchmark
+        changed = [replace(row, chosen=False) for row in rows if row.chosen and row.benchmark == benchmark]
+        changed = [row for row in changed if row.number != winner.number]
+        changed.append(replace(rows[winner.number], chosen=True))
+        for row in changed:
+            rows[row.number] = row
+        self._store.save_trials(self._row, changed)
         self._standing.choose(arm, winner)
 
     def _record(self, trials: list[tuple[Arm, Trial]]) -> None:

@@ -104,7 +104,7 @@ def _best_arms(leaders: Leaders) -> list[str]:
 
 def _text(arm: Arm, trial: Trial) -> str:
     column = validation_column(arm.search.objective[0])
-    name = split_name(column if "val_faa" in trial.outcomes[0].scores else arm.search.objective[0])
-    score = fmean(outcome.for_choosing(column) for outcome in trial.outcomes)
+    name = split_name(column if "val_faa" in trial.counted[0].scores else arm.search.objective[0])
+    score = fmean(outcome.for_choosing(column) for outcome in trial.counted)
     setting = setting_text({key: level(value) for key, value in trial.params.items()}, {})
     return f"{arm.name} ({', '.join(filter(None, [setting, f'{name} {score:.1f}']))})"

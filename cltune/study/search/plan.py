@@ -1,7 +1,7 @@
 """What an arm needs, and how much of it is stored."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from cltune.engine.corrections import fault_of, is_suspect, lacks_pooled_scores, with_pooled_scores
@@ -54,10 +54,14 @@ def retraining_notes(faults: dict[str, str]) -> list[str]:
     ]
 
 
-def in_rounds(searches: Iterable[tuple[Arm, Rounds[None]]]) -> Iterator[list[tuple[Arm, Trial]]]:
-    """A round of each arm at a time, with each trial given its references."""
+def in_rounds(
+    searches: Iterable[tuple[Arm, Rounds[None]]], stopped: Collection[str] = ()
+) -> Iterator[list[tuple[Arm, Trial]]]:
+    """A round of each arm at a time, with each trial given its references. stopped: arms to leave."""
     going = [(arm, filter(None, rounds)) for arm, rounds in searches]
-    while trials := [(arm, trial) for arm, rounds in going for trial in next(rounds, [])]:
+    while trials := [
+        (arm, trial) for arm, rounds in going if arm.name not in stopped for trial in next(rounds, [])
+    ]:
         for arm, trial in trials:
             if arm.fwt and trial.is_result:
                 trial.references = [arm.scratch_reference(run) for run in trial.runs]

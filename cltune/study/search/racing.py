@@ -15,6 +15,8 @@ from cltune.study.search.trial import Rounds, Trial
 _DOUBT = 10.0
 _DOUBT_ONCE_COSTLY = 3.0
 _STANDARD_ERRORS = 2.0
+# A value that has failed so often, and never succeeded, is dropped.
+_FAILURES_BORNE = 3
 
 
 def heats(values: int, draws: int, margin: float) -> Generator[tuple[list[int], int], np.ndarray, None]:
@@ -28,17 +30,25 @@ def heats(values: int, draws: int, margin: float) -> Generator[tuple[list[int], 
         due = min(draws, max(had + 1, had * 3 // 2))
         spent, had = spent + len(contenders) * (due - had), due
         scores = yield contenders.tolist(), had
-        if np.isnan(scores).any(axis=1).all():
-            return
-        leader = np.nanargmax(scores.mean(axis=1))
-        gaps = scores - scores[leader]
-        doubt = _DOUBT if 4 * spent < values * draws else _DOUBT_ONCE_COSTLY
-        variance = gaps.var(axis=1) + doubt**2 / had
-        stays = gaps.mean(axis=1) + _STANDARD_ERRORS * np.sqrt(variance * (1 / had - 1 / draws)) > margin / 2
-        stays[leader] = True
-        if had == draws or stays.sum() == 1:
+        stays = _staying(scores, draws, _DOUBT if 4 * spent < values * draws else _DOUBT_ONCE_COSTLY, margin)
+        if had == draws or stays.sum() <= 1:
             return
         contenders = contenders[stays]
+
+
+def _staying(scores: np.ndarray, draws: int, doubt: float, margin: float) -> np.ndarray:
+    """Which values go on. A run that failed is NaN, and counts neither for its value nor against it."""
+    known = np.isfinite(scores)
+    alive = known.any(axis=1) | (scores.shape[1] < _FAILURES_BORNE)
+    complete = known[:, known.any(axis=0)].all(axis=1) & known.any(axis=1)
+    if not complete.any():
+        return alive
+    leader = np.where(complete, np.nansum(scores, axis=1), -np.inf).argmax()
+    gaps, had = np.ma.masked_invalid(scores - scores[leader]), known.sum(axis=1).clip(1)
+    reach = _STANDARD_ERRORS * np.ma.sqrt((gaps.var(axis=1) + doubt**2 / had) * (1 / had - 1 / draws))
+    stays = np.ma.filled(gaps.mean(axis=1) + reach > margin / 2, True) & alive
+    stays[leader] = True
+    return stays
 
 
 def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | None) -> Rounds[list[Trial]]:
@@ -62,8 +72,12 @@ def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | Non
             contenders, due = rule.send(score_of(column).direction * np.array(scores))
         except StopIteration:
             break
+    # The last heat is judged without the draws on which a value failed that succeeded on most.
+    failed = [{at for at, run in enumerate(probe.outcomes) if run.status == "failed"} for probe in probes]
+    skipped = frozenset().union(*(own for own in failed if 2 * len(own) < due))
     for n, trial in enumerate(trials):
         trial.dropped = n not in contenders
+        trial.skipped = skipped if not trial.dropped and len(skipped) < due else frozenset()
     yield trials
     return [trials[n] for n in contenders]
 

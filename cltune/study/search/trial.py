@@ -17,7 +17,7 @@ class Trial:
 
     stage: None for a probe, a step on the way whose runs are stored but belong to no trial of the study.
     reused: how many leading tasks it takes over from an earlier trial of its arm.
-    dropped: a race gave it only some of the seeds and orders.
+    dropped: a race gave it only some of the seeds and orders. skipped: places of runs that do not count.
 
     The coordinator fills in the rest: its number, each run's reference for FWT, and the outcomes.
     """
@@ -27,6 +27,7 @@ class Trial:
     runs: list[RunSpec]
     reused: int = 0
     dropped: bool = False
+    skipped: frozenset[int] = frozenset()
     number: int = -1
     references: list[RunSpec] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
@@ -37,8 +38,12 @@ class Trial:
         return self.stage not in (None, *PARTIAL)
 
     @property
+    def counted(self) -> list[Outcome]:
+        return [outcome for at, outcome in enumerate(self.outcomes) if at not in self.skipped]
+
+    @property
     def failed(self) -> bool:
-        return any(outcome.status == "failed" for outcome in self.outcomes)
+        return any(outcome.status == "failed" for outcome in self.counted)
 
     @property
     def diverged(self) -> bool:
@@ -47,7 +52,7 @@ class Trial:
     def value(self, objective: str) -> float:
         """What it is ranked by, from validation data. NaN if a run failed."""
         column = validation_column(objective)
-        return ranking_value(column, ((run.status, run.for_choosing(column)) for run in self.outcomes))
+        return ranking_value(column, ((run.status, run.for_choosing(column)) for run in self.counted))
 
 
 Result = TypeVar("Result")

@@ -1,15 +1,21 @@
-"""After tuning: trains each arm's winner on fresh draws, for as long as one of its comparisons is open."""
+"""After tuning: trains each arm's winner and its rivals on fresh draws, until its comparisons are decided."""
 
 import itertools
+import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cltune.analysis.arms import ArmRuns
+from cltune.analysis.escaping import for_terminal
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import comparable, finished
+from cltune.analysis.sentences.answers import edge_text
 from cltune.analysis.stats.comparisons import Comparison
+from cltune.analysis.stats.rivals import EARLY_LOOKS
 from cltune.analysis.stats.sequential import FEWEST, looks
 from cltune.analysis.study import StudyAnalysis
 from cltune.engine.keys import Training
@@ -25,40 +31,88 @@ from cltune.study.search.trial import Trial
 _EARLY_LEAD = 0.2
 
 
-def verdict_rounds(
-    arms: Sequence[Arm],
-    plan: VerdictPlan,
-    tuned: Mapping[str, list[Trial]],
-    analyse: Callable[[], StudyAnalysis],
-    tell_open: Callable[[list[str]], None],
-) -> Iterator[list[tuple[Arm, Trial]]]:
-    """Like a search it is replayed at every start, and judges only the draws that it has come to."""
-    by_name, first = {arm.name: arm for arm in arms}, _first_number(arms)
-    done, seconds_left, pace = 0, 60 * (plan.minutes or math.inf), 0.0
-    while going := [found for found in analyse().comparisons if _is_open(found, done)]:
-        tell_open([name_under(found.label, found.group.condition) for found in going])
-        groups = {runs: found.group for found in going for runs in found.arms}
-        pace = pace or sum(runs.seconds_per_draw for runs in groups)
-        affordable = max(seconds_left / max(pace, 1e-9), 2 - done)
-        if (until := int(min(_next_look(done, going), plan.draws, done + affordable))) <= done:
-            return
-        searches = []
-        for runs, group in groups.items():
-            draws = _draws(range(first + done, first + until), group, by_name)
-            arm = by_name[runs.info.name]
-            searches.append((arm, on_draws(arm, _chosen(runs, tuned), draws)))
-        seconds: dict[str, float] = {}
-        for trials in in_rounds(searches):
-            yield trials
-            seconds |= _seconds([trial for _, trial in trials])
-        spent = sum(seconds.values())
-        done, seconds_left, pace = until, seconds_left - spent, spent / (until - done)
+@dataclass
+class VerdictStage:
+    """The draws of a study. Like a search they are replayed at every start.
 
+    trials: by arm, those recorded so far. analyse: of the study as far as this start has come.
+    choose: stores an arm's winner. tell_open: is given the comparisons that go on.
+    waiting: the arms that lack runs and are not to be trained now. It may grow after any round.
+    """
 
-def _is_open(found: Comparison, done: int) -> bool:
-    """Whether more draws can decide it. They cannot after a failed run, as draws count in their order."""
-    tuned = not any(finished(arm.chosen_runs).empty for arm in found.arms)
-    return tuned and found.judgement.verdict == "undecided" and found.judgement.runs == done
+    arms: Mapping[str, Arm]
+    plan: VerdictPlan
+    trials: Mapping[str, list[Trial]]
+    analyse: Callable[[], StudyAnalysis]
+    choose: Callable[[Arm, Trial], None]
+    tell_open: Callable[[list[str]], None]
+    waiting: Collection[str]
+    # How many draws each setting has been given, by its trial in tuning.
+    _given: Counter[Trial] = field(default_factory=Counter)
+
+    def rounds(self) -> Iterator[list[tuple[Arm, Trial]]]:
+        seconds_left, pace = 60 * (self.plan.minutes or math.inf), 0.0
+        while going := list(filter(self._is_open, (analysis := self._with_leaders()).comparisons)):
+            self.tell_open([name_under(found.label, found.group.condition) for found in going])
+            groups = {arm: found.group for found in going for arm in found.arms}
+            settings = {arm: self._settings(arm, analysis) for arm in groups}
+            if not self._given:
+                _warn_of_edges(list(groups), analysis)
+            done = min(self._given[winner] for winner, *_ in settings.values())
+            pace = pace or sum(arm.seconds_per_draw * len(own) for arm, own in settings.items())
+            affordable = max(seconds_left / max(pace, 1e-9), 2 - done)
+            look = self._next_look(done, going, contested=any(own[1:] for own in settings.values()))
+            if (until := int(min(look, self.plan.most_draws, done + affordable))) <= done:
+                return
+            searches = []
+            for runs, own in settings.items():
+                arm = self.arms[runs.info.name]
+                for setting in (setting for setting in own if self._given[setting] < until):
+                    draws = self._draws(range(self._given[setting], until), groups[runs])
+                    searches.append((arm, on_draws(arm, setting, draws)))
+                    self._given[setting] = until
+            seconds: dict[str, float] = {}
+            for trials in in_rounds(searches, self.waiting):
+                yield trials
+                seconds |= _seconds([trial for _, trial in trials if trial.outcomes])
+            spent = sum(seconds.values())
+            seconds_left, pace = seconds_left - spent, spent / (until - done)
+
+    def _with_leaders(self) -> StudyAnalysis:
+        """The analysis, once each arm's best setting on validation data has become its winner."""
+        analysis, changed = self.analyse(), False
+        for runs in (arm for group in analysis.groups for arm in group.arms):
+            leader = analysis.contest(runs).leader if self.plan.settings == "best" else runs.winner
+            if leader is not None and leader not in runs.winners and runs.info.name not in self.waiting:
+                self.choose(self.arms[runs.info.name], self.trials[runs.info.name][leader])
+                changed |= leader != runs.winner
+        return self.analyse() if changed else analysis
+
+    def _is_open(self, found: Comparison) -> bool:
+        """Whether more draws can decide it. They cannot after a failed draw, or while an arm waits."""
+        ready = all(len(finished(a.chosen_runs)) and a.info.name not in self.waiting for a in found.arms)
+        return found.judgement.verdict == "undecided" and not found.failed and ready
+
+    def _settings(self, arm: ArmRuns, analysis: StudyAnalysis) -> list[Trial]:
+        """The winner, and then its rivals."""
+        rivals = analysis.contest(arm).rivals if self.plan.settings == "best" else ()
+        return [self.trials[arm.info.name][number] for number in (arm.chosen_runs["trial"].iloc[0], *rivals)]
+
+    def _next_look(self, done: int, going: Sequence[Comparison], contested: bool) -> int:
+        if contested:
+            return next(draws for draws in itertools.chain(EARLY_LOOKS, looks()) if draws > done)
+        early = any(abs(_lead_in_tuning(found)) >= _EARLY_LEAD * found.rule.bound for found in going)
+        return self.plan.draws or next(n for n in looks() if n > done and (early or n >= FEWEST))
+
+    def _draws(self, places: range, group: Group) -> list[tuple[int, Order]]:
+        """Their seeds and orders. Where the file fixes the orders, the draws take those in turn."""
+        first, members = _first_number(list(self.arms.values())), [self.arms[a.info.name] for a in group.arms]
+        if any(arm.ignores_orders for arm in members):
+            return [(first + place, "natural") for place in places]
+        if not all(arm.fixed_orders for arm in members):
+            return [(first + place, first + place) for place in places]
+        orders = sorted({order for arm in members for order in arm.repeats.orders}, key=str)
+        return [(first + place, orders[place % len(orders)]) for place in places]
 
 
 def _lead_in_tuning(found: Comparison) -> float:
@@ -66,9 +120,11 @@ def _lead_in_tuning(found: Comparison) -> float:
     return float(np.dot(means, found.weights))
 
 
-def _next_look(done: int, going: Sequence[Comparison]) -> int:
-    early = any(abs(_lead_in_tuning(found)) >= _EARLY_LEAD * found.rule.bound for found in going)
-    return next(draws for draws in looks() if draws > done and (early or draws >= FEWEST))
+def _warn_of_edges(arms: Sequence[ArmRuns], analysis: StudyAnalysis) -> None:
+    for arm in arms:
+        for key in analysis.contest(arm).edges:
+            text = f"Before the draws: the best {key} of {arm.info.name} {edge_text(arm, key)}."
+            logging.getLogger("cltune").warning(for_terminal(text))
 
 
 def _first_number(arms: Sequence[Arm]) -> int:
@@ -77,23 +133,8 @@ def _first_number(arms: Sequence[Arm]) -> int:
     return DRAW_BLOCK * next(block for block in itertools.count(1) if block not in taken)
 
 
-def _draws(numbers: range, group: Group, arms: Mapping[str, Arm]) -> list[tuple[int, Order]]:
-    """Where the file fixes the orders, the draws take those in turn."""
-    members = [arms[runs.info.name] for runs in group.arms]
-    if any(arm.ignores_orders for arm in members):
-        return [(number, "natural") for number in numbers]
-    if not all(arm.fixed_orders for arm in members):
-        return [(number, number) for number in numbers]
-    orders = sorted({order for arm in members for order in arm.repeats.orders}, key=str)
-    return [(number, orders[number % DRAW_BLOCK % len(orders)]) for number in numbers]
-
-
-def _chosen(runs: ArmRuns, tuned: Mapping[str, list[Trial]]) -> Trial:
-    return tuned[runs.info.name][runs.chosen_runs["trial"].iloc[0]]
-
-
 def _seconds(trials: Sequence[Trial]) -> dict[str, float]:
-    """By training, so that runs which share one are charged once."""
+    """Their seconds by training, so that runs which share one are charged once."""
     return {
         Training((run,)).spec.key: sum(seconds for seconds, _ in outcome.costs[trial.reused :])
         for trial in trials

@@ -61,14 +61,14 @@ def finished_trial(trial: Trial, arm: "Arm", distributions: dict[str, BaseDistri
     attributes |= {status: statuses.count(status) for status in ("diverged", "failed")}
     state, values, curve = TrialState.FAIL, None, {}
     if not trial.failed:
-        for name in trial.outcomes[0].scores:
-            if (name.startswith("val_") or name in COSTS) and all(name in o.scores for o in trial.outcomes):
-                attributes[name] = fmean(outcome.scores[name] for outcome in trial.outcomes)
+        for name in trial.counted[0].scores:
+            if (name.startswith("val_") or name in COSTS) and all(name in o.scores for o in trial.counted):
+                attributes[name] = fmean(outcome.scores[name] for outcome in trial.counted)
         if "val_faa" not in attributes:
             attributes["value"] = ON_TEST
-        elif len(statuses) > 1:
-            attributes["val_faa_sd"] = stdev(outcome.scores["val_faa"] for outcome in trial.outcomes)
-        curves = zip(*(outcome.curve for outcome in trial.outcomes), strict=False)
+        elif trial.counted[1:]:
+            attributes["val_faa_sd"] = stdev(outcome.scores["val_faa"] for outcome in trial.counted)
+        curves = zip(*(outcome.curve for outcome in trial.counted), strict=False)
         curve = {task: fmean(accuracies) for task, accuracies in enumerate(curves, start=1)}
         state = TrialState.PRUNED if trial.stage == "pruned" or trial.dropped else TrialState.COMPLETE
         values = None if state == TrialState.PRUNED else [trial.value(name) for name in arm.search.objective]
