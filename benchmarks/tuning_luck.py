@@ -1,8 +1,8 @@
 """How often luck in tuning passes for a difference between methods, by simulation. It trains nothing.
 
 Settings are dropped, and studies judged, by the functions that do so in real ones. `--grids FILE` adds real
-curves, from a CSV file with the columns arm, value, draw, val_faa and faa. `--differences FILE`, with a column
-for each pair of arms, measures a fixed number of draws on real differences.
+curves, from a CSV file with the columns arm, value, draw, val_faa and faa. `--differences FILE`, with a
+column for each pair of arms, measures a fixed number of draws on real differences.
 """
 
 import argparse
@@ -28,7 +28,7 @@ TUNING = {3: (3, 1), 15: (3, 5)}  # seeds × orders
 
 
 def made_up(random: Random, codes: list[np.ndarray], lead: float = 0, crossed: float = 0) -> list[np.ndarray]:
-    """Neighbours of the best setting lose 1.6. crossed: the noise of a setting that stays with a seed or order."""
+    """The best setting's neighbours lose 1.6. crossed: a setting's noise that stays with a seed or order."""
     arms = []
     for shift in (lead, 0):
         shape = 5, len(codes[0])
@@ -98,7 +98,7 @@ def told_apart(arms: Arms, tuning: int, plan: VerdictPlan, studies: int) -> tupl
 
 
 def one_look(real: np.ndarray, draws: int, studies: int) -> tuple[float, float, float, float]:
-    """For one pair's differences: its lead is found, or reversed; equals are told apart; the mean is covered."""
+    """How often a pair's lead is found, or reversed, equals are told apart, and the mean is covered."""
     random, rule, counts = np.random.default_rng(0), Rule(MARGIN), np.zeros(4)
     real = real * np.sign(real.mean())
     for sample in random.choice(real, (studies, draws)):

@@ -7,7 +7,7 @@ from cltune.data.tasks import make_tasks
 from cltune.engine.checks.rehearsal import rehearse, stand_in
 from cltune.engine.evaluate import collapsed, pooled_scores
 from cltune.results.records import Outcome, RunRecord
-from cltune.spec import CORRECTIONS, OutsideSpec, RunSpec
+from cltune.spec import CORRECTIONS, RunSpec
 from cltune.weighting.balanced import Balanced
 
 
@@ -18,7 +18,7 @@ def is_suspect(spec: RunSpec, outcome: Outcome) -> bool:
 
 
 def lacks_pooled_scores(spec: RunSpec, outcome: Outcome) -> bool:
-    return "pooled" not in outcome.scores and not isinstance(spec, OutsideSpec)
+    return "pooled" not in outcome.scores and spec.built_in
 
 
 def with_pooled_scores(spec: RunSpec, outcome: Outcome, record: RunRecord) -> Outcome:

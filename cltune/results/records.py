@@ -84,9 +84,8 @@ class RunRecord:
             evaluated = self.settings.get("train.eval_every") and len(matrix) > 1
             for name, score in SCORES.items():
                 if matrix and score.function and (evaluated or not score.per_step):
-                    scores[prefix + name] = import_attribute(score.function)(
-                        matrix, *[during] * score.per_step
-                    )
+                    given = (matrix, during) if score.per_step else (matrix,)
+                    scores[prefix + name] = import_attribute(score.function)(*given)
         return scores
 
 
@@ -110,7 +109,8 @@ class Outcome:
         scores = {name: value for name, value in record.scores().items() if not math.isnan(value)}
         curve = [sum(row) / len(row) for row in record.validation]
         costs = [(trace.seconds, trace.steps) for trace in record.traces]
-        costs = costs or [(scores.get("seconds", 0.0), int(scores.get("steps", 0)))] * bool(scores)
+        if scores and not costs:
+            costs = [(scores.get("seconds", 0.0), int(scores.get("steps", 0)))]
         return cls(record.status, scores, curve, costs, record.environment, job)
 
     def for_choosing(self, column: str) -> float:

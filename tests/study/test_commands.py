@@ -45,7 +45,7 @@ def test_the_starter_runs(command):
         "--set",
         "orders=[0]",
         "--set",
-        "verdict.runs=3",
+        "verdict={runs=3, settings='chosen'}",
     )
     assert "my-study: 16 runs trained, 0 already stored." in printed
     assert "[verdict]" in Path("study.toml").read_text(encoding="utf-8") and "Verdicts\n- fixed is" in printed

@@ -52,7 +52,8 @@ def test_the_bar_names_the_setting_that_the_study_chooses_and_stores(
     path = study_file(
         '[train]\nepochs = 9\n[search]\nobjective = "forgetting"\nspace."train.lr" = [1e-6, 0.3]'
     )
-    assert main(["run", str(path), "--storage", str(tmp_path), "--workers", "1", "--no-report"]) == 0
+    options = ["--workers", "1", "--no-report", "--set", "method.name=finetune"]
+    assert main(["run", str(path), "--storage", str(tmp_path), *options]) == 0
     runs = cltune.load_runs("tiny", storage=tmp_path).set_index("train.lr")
     assert runs["val_faa"].idxmax() == 0.3 and list(runs["chosen"]) == [True, False]
     assert shown[-1].startswith("leading: default (train.lr = 1e-06, validation forgetting")

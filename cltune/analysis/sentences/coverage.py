@@ -69,7 +69,10 @@ def _on_settings(analysis: StudyAnalysis) -> Iterator[str]:
     anew = [arm for arm in arms if arm.has_draws and arm.info.protocol in ("first-k", "per-task")]
     continued = [arm for arm in arms if analysis.tuned_on_draws and analysis.contest(arm).continued]
     if continued:
-        yield "Settings not yet ruled out were trained on the draws too, and validation data chose among them."
+        yield (
+            "Settings not yet ruled out were trained on the draws too, and the one validation set chose "
+            "among them."
+        )
     if kept := dict.fromkeys(arm.name for arm in arms if arm not in (*anew, *continued)):
         whose = listed(kept) if anew or continued else "each arm"
         yield f"The verdicts are about the setting that tuning chose for {whose}; another may do better."
@@ -110,15 +113,12 @@ def _unseen_rate(draws: int) -> float:
 
 
 def _on_divergence(judged: Sequence[Comparison], sequential: bool) -> Iterator[str]:
-    arms = dict.fromkeys(
-        arm for found in judged for arm in found.arms if found.judgement.runs and not arm.failures
-    )
-    draws = {_named(arm): arm.drawn for arm in arms}
+    draws = {_named(arm): arm.drawn for found in judged for arm in found.arms if found.judgement.runs}
     counts = {name: count_status(rows, "diverged") for name, rows in draws.items()}
     if diverged := [f"{count} of {len(draws[name])} in {name}" for name, count in counts.items() if count]:
         yield f"Draws that diverged count {diverged_as(judged[0].group.score)}: {listed(diverged)}."
     fewest = min((len(draws[name]) for name, count in counts.items() if not count), default=0)
-    if fewest and sequential:
+    if fewest and sequential and not any(found.failed for found in judged):  # a failure may be a collapse
         yield (
             f"No {'other arm' if diverged else 'arm'} diverged in {fewest} draws or more, which rules out a "
             f"rate above {_unseen_rate(fewest):.0%}. A verdict with no caveat allows for unseen "

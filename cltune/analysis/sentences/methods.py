@@ -218,7 +218,7 @@ def _compute(results: StudyResults) -> Iterator[str]:
     yield f"{total}, which sum to {listed(spent)}{where}." if spent else f"{total}."
     distinct = results.runs.drop_duplicates("run")
     if lacking := count_status(distinct, "failed") + count_status(distinct, "pending"):
-        yield f"A further {counted(lacking, 'run')} failed or had not finished."
+        yield f"That leaves out {counted(lacking, 'run')} that failed or had not finished."
     versions = [
         f"{name} {' or '.join(found)}"
         for key, name in (("cltune", "cltune"), ("torch", "PyTorch"), ("python", "Python"))

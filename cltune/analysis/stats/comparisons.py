@@ -111,7 +111,9 @@ def compare(results: StudyResults, groups: Sequence[Group]) -> list[Comparison]:
         judgement = _tested(results, stage, evidence, weights, rule)
         # A failed run may be the very one that would turn the verdict. Only a table's cannot be run again.
         if any(own.failed for own in evidence) and (drawing or results.imported is None):
-            judgement = Judgement(judgement.runs, basis=judgement.basis)
+            judgement = Judgement(
+                judgement.runs, basis="mean" if judgement.basis in _CAVEATS else judgement.basis
+            )
         one = Comparison(group, label, arms, weights, stage, evidence, rule, judgement)
         if judgement.verdict in ("better", "worse") and one.flattered:
             one = replace(one, judgement=replace(judgement, verdict="undecided"))

@@ -22,7 +22,7 @@ _LARGE = 100
 def data_summaries(study: Study) -> Iterator[str]:
     specs: dict[object, tuple[RunSpec, dict[Order, None]]] = {}
     for arm in study.arms:
-        for spec in (point.spec for point in arm.grid if point.spec.data.name):
+        for spec in (point.spec for point in arm.grid if point.spec.has_data):
             _, orders = specs.setdefault((spec.data, spec.split, spec.model.integers), (spec, {}))
             orders |= dict.fromkeys(arm.repeats.orders + (arm.confirm.orders if arm.confirm else ()))
     yield from dict.fromkeys(_summary(spec, list(orders)) for spec, orders in specs.values())

@@ -13,14 +13,14 @@ from cltune.engine.checks.sizes import bounded_traits, check_extension, check_hy
 from cltune.engine.fast.traits import Traits
 from cltune.errors import OptionError
 from cltune.plugins.guard import guarded
-from cltune.spec import Component, Order, OutsideSpec, RunSpec, Split, order_text
+from cltune.spec import Component, Order, RunSpec, Split, order_text
 from cltune.support.downloads import may_download
 from cltune.support.notices import notice
 
 
 def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     """Loads the data, checks that tasks, model and method fit it, and fills in its fingerprint."""
-    if not spec.data.name:  # another trainer, which need not say what it trains on
+    if not spec.has_data:  # another trainer, which need not say what it trains on
         return spec
     benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
     if may_download.get():  # `plan` has a place of its own for them
@@ -30,7 +30,7 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
         spec = _as_the_model_takes_it(spec, benchmark)
         benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
     _check_orders(benchmark, spec.split, orders)
-    if isinstance(spec, OutsideSpec):
+    if not spec.built_in:
         return replace(spec, fingerprint=benchmark.content)
     shape = benchmark.input_shape
     traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")

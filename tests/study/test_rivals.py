@@ -1,0 +1,150 @@
+"""Tuning goes on during the draws, and a fixed number of draws is looked at once."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+import cltune
+from cltune.analysis.report.terminal import comparison_text
+from cltune.analysis.study import StudyAnalysis
+from cltune.study.api import load_results
+from cltune.study.search import verdict_stage
+
+# Tuning sees the seeds 0 to 2, on which `lucky` takes alpha = 1 for the best. On others 2 is, by 3 points.
+TRAINER = """
+import random
+
+def train(seed, order, alpha, lucky=False, lead=0, test_likes=None):
+    noise = random.Random(f"{seed} {alpha} {lucky} {lead}").gauss
+    score = 70 + lead + {0.5: -30, 1: -3, 2: 0, 4: -30}.get(alpha, 0) + noise(0, 0.3)
+    if lucky and alpha == 1 and seed == 0:
+        score += 12
+    return {"val_faa": score, "faa": score + noise(0, 0.3) + 20 * (alpha == test_likes)}
+"""
+STUDY = """
+name = "s"
+seeds = [0, 1, 2]
+trainer.name = "train.py:train"
+search.space."trainer.alpha" = [0.5, 1, 2, 4]
+arms = { lucky = { trainer.lucky = true }, plain = {} }
+verdict.runs = 48
+"""
+
+
+@pytest.fixture
+def run(command):
+    Path("train.py").write_text(TRAINER)
+    Path("s.toml").write_text(STUDY)
+
+    def run(*settings, options=()):
+        sets = [part for setting in settings for part in ("--set", setting)]
+        counts = command("run", "s.toml", "--workers", "1", "--no-report", *sets, *options)
+        return " ".join((counts + comparison_text(StudyAnalysis(load_results("s", "storage")))).split())
+
+    return run
+
+
+def drawn(stage):
+    runs = cltune.load_runs("s").query("stage == @stage")
+    return runs.groupby(["arm", "trainer.alpha"]).size().to_dict()
+
+
+def verdict():
+    (row,) = cltune.load_verdicts("s").itertuples()
+    return row
+
+
+def test_two_copies_of_a_method_are_not_told_apart_by_luck_in_tuning(run):
+    printed = run()
+    assert verdict().verdict == "equivalent" and verdict().open_settings == 0
+    assert "This compares lucky at trainer.alpha = 2; plain at trainer.alpha = 2." in printed
+    assert drawn("verdict") == {("lucky", 2): 48, ("plain", 2): 48}
+    assert set(drawn("rival")) == {("lucky", 1)} and drawn("rival")["lucky", 1] <= 12
+    assert set(cltune.load_runs("s").query("chosen")["trainer.alpha"]) == {2}
+    assert "0 runs trained" in run()
+
+
+def test_chosen_keeps_tunings_choice_and_says_that_it_was_a_toss_up(run):
+    printed = run("verdict.settings=chosen")
+    assert verdict().verdict == "worse" and not drawn("rival")
+    assert "Tuning lucky was a toss-up: validation data did not rule out trainer.alpha = 2." in printed
+    assert "about the setting that tuning chose" in printed
+
+
+def test_test_data_chooses_nothing(run):
+    run("trainer.test_likes=1", "verdict.runs=12")
+    assert set(drawn("verdict")) == {("lucky", 2), ("plain", 2)}
+
+
+def test_a_rival_that_is_still_open_is_named(run):
+    assert "Still open for lucky: trainer.alpha = " in run("verdict.runs=2")
+    assert verdict().open_settings == 1
+
+
+def test_a_sampled_search_carries_only_its_best_few(run):
+    space = 'search.space={"trainer.alpha"={low=5.0, high=9.0}}'
+    run(space, "search.sampler=random", "search.trials=9", "verdict.runs=6")
+    settings = pd.Series([arm for arm, _ in drawn("verdict") | drawn("rival")]).value_counts()
+    assert settings.between(2, 4).all()
+
+
+def test_the_edge_is_warned_of_before_the_draws_and_said_with_the_verdict(run, caplog):
+    class Reached(BaseException):
+        pass
+
+    def stop(*_):
+        raise Reached
+
+    grid = 'search.space={"trainer.alpha"=[0.5, 1, 2]}'
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Reached):
+        patch.setattr(verdict_stage, "on_draws", stop)
+        run(grid)
+    assert "Before the draws: the best trainer.alpha of plain" in caplog.text
+    assert "plain is at the edge of its search in trainer.alpha." in run(grid, "verdict.runs=6")
+
+
+THREE = "arms={a={trainer.lead=5}, b={}, c={trainer.lead=0.01}}"
+
+
+def test_fixed_draws_give_the_paired_t_interval_with_a_shared_5_percent(run):
+    printed = run(THREE, "verdict.draws=10")
+    scores = cltune.load_runs("s").query("stage == 'verdict'").pivot_table("faa", "seed", "arm")
+    verdicts = cltune.load_verdicts("s")
+    assert scores.shape == (10, 3) and list(verdicts["verdict"]) == ["better", "better", "equivalent"]
+    for row in verdicts.itertuples():
+        expected = stats.ttest_rel(scores[row.first], scores[row.second]).confidence_interval(1 - 0.05 / 3)
+        assert (row.low, row.high, row.basis) == (*map(pytest.approx, expected), "fixed draws")
+    assert "10 draws cannot rule out that an arm collapses in up to 26% of its runs" in printed
+
+
+def test_raising_the_draws_after_a_look_is_said_beside_the_verdict(run, command):
+    run(THREE, "verdict.draws=5")
+    assert "look" not in cltune.load_verdicts("s")["sentence"][0]
+    for _ in range(2):
+        run(THREE, "verdict.draws=8")
+        assert cltune.load_verdicts("s")["sentence"].str.contains("after a look at 5").all()
+    for table in ("main", "methods", "verdicts"):
+        assert "after a look at 5" in command("export", "s", "--table", table, "--format", "markdown")
+
+
+def test_new_arms_leave_decided_verdicts_as_they_are(run, command):
+    run("arms={a={trainer.lead=25}, b={}}")
+    assert verdict().verdict == "better"
+    run("arms={a={trainer.lead=25}, b={}, c={trainer.lead=-30}, d={trainer.lead=9}}", options=("--arm", "c"))
+    verdicts = cltune.load_verdicts("s").set_index(["first", "second"])["verdict"]
+    assert verdicts["a", "b"] == verdicts["a", "c"] == "better" and verdicts["a", "d"] == "undecided"
+    assert command("export", "s", "--table", "main", "--format", "markdown").splitlines()[2].count("|") == 3
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("draws = 1", "verdict.draws"),
+        ("draws = 9\nruns = 20", "verdict.draws"),
+        ("settings = 'choosen'", "verdict.settings"),
+    ],
+)
+def test_refusals(refusal, table, message):
+    assert message in refusal(f"[verdict]\n{table}")
