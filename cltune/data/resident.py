@@ -49,12 +49,10 @@ class ResidentTasks:
         self._train, self._test = resident_inputs(sequence.benchmark, device)
         self._permutations = None if sequence.permutations is None else self.upload(sequence.permutations)
         self.statistics = self._statistics(sequence.split.normalize)
-        self._masks = None
-        if sequence.split.scenario == "task":
-            self._masks = torch.full((len(sequence.heads), sequence.outputs), -torch.inf, dtype=dtype)
-            for task, (start, stop) in enumerate(sequence.heads):
-                self._masks[task, start:stop] = 0
-            self._masks = self._masks.to(device)
+        masks = torch.full((len(sequence.heads), sequence.outputs), -torch.inf, dtype=dtype)
+        for task, (start, stop) in enumerate(sequence.heads):
+            masks[task, start:stop] = 0
+        self._masks = masks.to(device)
 
     @property
     def rows_at_once(self) -> int:
@@ -78,9 +76,9 @@ class ResidentTasks:
             x = x.flatten(1).gather(1, permutations).view(x.shape)
         return x
 
-    def masks(self, examples: Examples, rows: np.ndarray, trained: slice) -> Tensor | None:
+    def masks(self, examples: Examples, rows: np.ndarray, trained: slice, own_head: bool) -> Tensor | None:
         """(len(rows), outputs): 0 on the example's own head, or else on `trained`, and -inf elsewhere."""
-        if self._masks is not None:
+        if own_head:
             return self._masks.index_select(0, self.upload(examples.task[rows]))
         if trained.stop is None:
             return None

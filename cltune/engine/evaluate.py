@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cltune.data.tasks import Examples, TaskSequence
 from cltune.engine.run import Accuracies, Run
+from cltune.engine.task_inference import least_entropy
 from cltune.engine.update.hooks import hook
 from cltune.errors import OptionError
 from cltune.methods.base import Method, State
@@ -20,11 +22,13 @@ from cltune.models.network import Net
 def evaluate(run: Run, state: State, test: bool = True) -> Accuracies | None:
     """Percent on validation and on test data, by task. None if the validation logits are not finite."""
     sequence, trained = run.data.sequence, state.task.index
-    separately = run.method.needs_task_identity
+    separately = run.method.needs_task_identity and not run.infers_task
     validation: list[float] = []
     tested: list[float] = []
     for first, last in [(task, task) for task in range(trained + 1)] if separately else [(0, trained)]:
-        predict = predictor(run.method, run.net(last, state), state)
+        predict = (
+            _inferring(run, state) if run.infers_task else predictor(run.method, run.net(last, state), state)
+        )
         scores, finite = _accuracy(run, predict, sequence.validation, first, last)
         if not finite:
             return None
@@ -67,6 +71,18 @@ def predictor(method: Method, net: Net, state: State) -> Callable[[Tensor], Tens
                 "method.name", f"`predict` must return a score for each example and output, {shape}."
             )
         return found
+
+    return scores
+
+
+def _inferring(run: Run, state: State) -> Callable[[Tensor], Tensor]:
+    """A predictor that asks the network of every task so far."""
+    heads = state.task.heads
+    predictors = [predictor(run.method, run.net(task, state), state) for task in range(len(heads))]
+
+    def scores(x: Tensor) -> Tensor:
+        logits = [predict(x)[:, slice(*head)] for predict, head in zip(predictors, heads, strict=True)]
+        return F.pad(least_entropy(logits), (0, run.data.sequence.outputs - heads[-1][1]))
 
     return scores
 

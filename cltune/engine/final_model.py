@@ -13,6 +13,7 @@ from cltune.engine.checkpoints import from_bytes, to_bytes
 from cltune.engine.fast.stack import tree_map
 from cltune.engine.fast.traits import build_network
 from cltune.engine.run import Run
+from cltune.engine.task_inference import least_entropy
 from cltune.engine.update.hooks import hook
 from cltune.errors import CltuneError
 from cltune.methods.base import Method, State, Task
@@ -64,6 +65,18 @@ class FinalModel(nn.Module):
         return method.predict(Net(self.network, params, buffers, self.training), x, state)[:, self.outputs]
 
 
+class InferringModel(FinalModel):
+    """A model for each task, of which the least uncertain answers. The scores are its probabilities."""
+
+    def __init__(self, by_task: list[FinalModel]) -> None:
+        classes = [name for model in by_task for name in model.classes]
+        super().__init__(by_task[-1].network, classes, slice(0, len(classes)), {})
+        self.by_task = nn.ModuleList(by_task)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return least_entropy([model(x) for model in self.by_task])
+
+
 @torch.no_grad()
 def export_model(run: Run, ema: float | None) -> bytes:
     sequence, model = run.data.sequence, run.spec.model
@@ -80,6 +93,7 @@ def export_model(run: Run, ema: float | None) -> bytes:
         "test_accuracies": run.history[-1][str(ema)]["accuracies"][1],
         "input_shape": sequence.benchmark.input_shape,
         "scenario": run.spec.split.scenario,
+        "infers_task": run.infers_task,
         "classes": sequence.class_names(),
         "heads": sequence.heads,
     }
@@ -96,13 +110,25 @@ def import_model(path: Path, task: int | None) -> FinalModel:
     if (content := from_bytes(path.read_bytes())) is None:
         raise CltuneError(f"{path} is damaged. Delete it and run the study again.")
     facts, prepare = json.loads(content["facts"]), content["prepare"]
-    heads, classes = facts["heads"], facts["classes"]
+    heads = facts["heads"]
     if task not in range(len(heads)) and (
         task is not None or facts["scenario"] != "class" or "permutation" in prepare
     ):
         raise CltuneError(f"task: give one from 0 to {len(heads) - 1}. This model's outputs depend on it.")
     if task is not None and "permutation" in prepare:
         prepare["permutation"] = prepare["permutation"][task]
+    model: FinalModel
+    if facts.get("infers_task"):
+        model = InferringModel([_model(content, facts, own, own) for own in range(len(heads))])
+    else:
+        model = _model(content, facts, task, None if facts["scenario"] == "class" else task)
+    model.test_accuracies = facts["test_accuracies"]
+    return model.eval()
+
+
+def _model(content: dict[str, Any], facts: dict[str, Any], task: int | None, head: int | None) -> FinalModel:
+    """A task's network, with the outputs of one task's head, or else of all."""
+    heads, classes = facts["heads"], facts["classes"]
     weights = content["weights"].get(str(task), content["weights"]["0"])
     method = _component("method", facts["method"]).build() if facts.get("method") else None
     network = build_network(_component("model", facts), tuple(facts["input_shape"]), heads[-1][1], 0, method)
@@ -110,18 +136,16 @@ def import_model(path: Path, task: int | None) -> FinalModel:
     with torch.no_grad():
         for name, value in (*network.named_parameters(), *network.named_buffers()):
             value.copy_(weights[name])
-    if task is None or facts["scenario"] == "class":
+    if head is None:
         start, names = 0, [name for own in classes for name in own]
     else:
-        start, names = heads[task][0], classes[task]
+        start, names = heads[head][0], classes[head]
     rule = None
     if method and content["rule"]:
         shapes = {name: tuple(value.shape) for name, value in network.named_parameters()}
         last = Task(**facts["task"])
         rule = method, State({}, {}, shapes=shapes, task=last, lr=torch.zeros(()), **content["rule"])
-    model = FinalModel(network, names, slice(start, start + len(names)), prepare, rule)
-    model.test_accuracies = facts["test_accuracies"]
-    return model.eval()
+    return FinalModel(network, names, slice(start, start + len(names)), content["prepare"], rule)
 
 
 def _facts_of(part: Component) -> dict[str, Any]:

@@ -48,6 +48,7 @@ class Run:
         self.data = resident_tasks(make_tasks(benchmark, spec.split, spec.order), device, self.dtype)
         self.traits = traits_of(spec.model, benchmark.input_shape)
         self.method: Method = spec.method.build()
+        self.infers_task = self.method.infers_task and spec.split.scenario == "class"
         outputs = self.data.sequence.outputs
         self.module = build_network(spec.model, benchmark.input_shape, outputs, spec.seed, self.method)
         self.module.to(device, self.dtype)
@@ -163,7 +164,9 @@ class Run:
         for start in range(0, len(chosen), size):
             part = chosen[start : start + size]
             x, y = self.inputs(examples, part), self.data.upload(examples.label[part])
-            mask = self.data.masks(examples, part, self.state.task.outputs)
+            mask = self.data.masks(
+                examples, part, self.state.task.outputs, self.state.task.scenario == "task"
+            )
             yield Batch(
                 x,
                 y,
@@ -215,4 +218,5 @@ class Run:
             self.data.sequence.heads[: index + 1],
             self.spec.during(index).train.head == "growing",
         )
-        return Task(index, index == split.tasks - 1, split.scenario, terms, heads, growing)
+        scenario = "task" if self.infers_task else split.scenario
+        return Task(index, index == split.tasks - 1, scenario, terms, heads, growing)

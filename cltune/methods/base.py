@@ -18,6 +18,7 @@ GRID_FACTORS = (1 / 16, 1 / 4, 1, 4, 16)
 class Task:
     """A task. index: from 0. terms: those to compute, without any whose λ is 0. heads: of tasks 0..index.
 
+    scenario: the one that it trains in, which is "task" where the task is inferred at test time.
     growing: train.head is "growing", so the outputs of later tasks are left out of training.
     """
 
@@ -174,6 +175,9 @@ class Method:
     """
 
     needs_task_identity: ClassVar[bool] = False
+    # With `needs_task_identity`: it also runs in the class scenario, where it trains as if told the task,
+    # and the network with the least entropy on its own head answers.
+    infers_task: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
     # Every label of a task must lie in that task's own head, which blurry boundaries break.
     needs_disjoint_tasks: ClassVar[bool] = False

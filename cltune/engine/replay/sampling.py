@@ -175,7 +175,9 @@ class Feed:
             uploaded = self.data.upload(np.hstack(uniform).reshape(-1, DRAWS))
             augment = partial(self._augment, uploaded, not self.phase.views)
         tensors = {"x": self.data.inputs(examples, flat, augment)}
-        if (masks := self.data.masks(examples, flat, self.task.outputs)) is not None:
+        if (
+            masks := self.data.masks(examples, flat, self.task.outputs, self.task.scenario == "task")
+        ) is not None:
             tensors["mask"] = masks
         # Labels, rows and tasks travel as one tensor, since each tensor costs a copy at every update.
         both = self.data.upload(np.stack([examples.label[rows], rows, examples.task[rows]], axis=1))

@@ -30,6 +30,7 @@ class Hypernet(Method):
     protect: Literal["own-head", "all"] = "own-head"
 
     needs_task_identity = True
+    infers_task = True
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "drift": 0.05} if task else {"new": 1.0}
