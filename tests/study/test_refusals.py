@@ -35,7 +35,7 @@ DIGITS = list(range(10))
         (["method.name=ewc", "method.decay=0.5"], "method.decay", "method.online = true"),
         (["method.name=finetune", "weighting.clip=1"], "weighting.clip", "nothing to weigh"),
         (["method.name=finetune", "weighting.name=uncertainty"], "weighting.name", '"fixed"'),
-        (["method.name=hnet"], "data.scenario", '"task"'),
+        (["method.name=packnet"], "data.scenario", '"task"'),
         (["data.root=somewhere"], "data.root", "digits has no such key"),
         (["data.name=mnist", "data.download=false"], "data.root", "idx"),
         (["search.trials=5"], "search.trials", "search.sampler"),

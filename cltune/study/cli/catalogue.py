@@ -45,7 +45,11 @@ def _terms(method: Any) -> list[str]:
         lines.append(
             f"      grid of lambda.{term}: {', '.join(f'{value:g}' for value in method.grid(term, default))}"
         )
-    return [*lines, '      needs data.scenario = "task"'] if method.needs_task_identity else lines
+    if method.infers_task:
+        lines.append('      needs data.scenario = "task", or "class", where it infers the task')
+    elif method.needs_task_identity:
+        lines.append('      needs data.scenario = "task"')
+    return lines
 
 
 def _options(factory: Callable[..., Any]) -> str:

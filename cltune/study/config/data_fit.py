@@ -11,6 +11,7 @@ from cltune.engine.checks.contracts import check_first_loss
 from cltune.engine.checks.rehearsal import stand_in
 from cltune.engine.checks.sizes import bounded_traits, check_extension, check_hypernet_size
 from cltune.engine.fast.traits import Traits
+from cltune.engine.task_inference import check_heads
 from cltune.errors import OptionError
 from cltune.plugins.guard import guarded
 from cltune.spec import Component, Order, RunSpec, Split, order_text
@@ -43,10 +44,13 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     if spec.model.integers and spec.split.normalize:
         raise OptionError("data.normalize", "this model takes whole numbers, which cannot be standardised.")
     growing = spec.train.head == "growing"
-    if growing or getattr(spec.method.factory, "needs_disjoint_tasks", False):
+    inferring = spec.split.scenario == "class" and getattr(spec.method.factory, "infers_task", False)
+    if growing or inferring or getattr(spec.method.factory, "needs_disjoint_tasks", False):
         key = "train.head" if growing else "method.name"
         if not make_tasks(benchmark, spec.split, orders[0]).disjoint:
             raise OptionError(key, "needs tasks that share no class, and these do.")
+    if inferring:
+        check_heads(map(len, make_tasks(benchmark, spec.split, orders[0]).classes))
     needs_images = getattr(spec.method.factory, "needs_images", False)
     if needs_images and (len(shape) != 3 or shape[0] not in (1, 3)):
         raise OptionError(

@@ -280,7 +280,11 @@ def _lambdas(
 
 def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unused: dict[str, str]) -> None:
     name = spec.method.name
-    if method.needs_task_identity and spec.split.scenario != "task":
+    if method.infers_task and spec.split.scenario == "domain":
+        raise OptionError("data.scenario", f'{name} needs a head for each task. Use "task" or "class".')
+    if method.infers_task and spec.train.head == "growing":
+        raise OptionError("train.head", f"would be ignored: {name} trains each task on its own head.")
+    if method.needs_task_identity and not method.infers_task and spec.split.scenario != "task":
         raise OptionError(
             "data.scenario", f'{name} must be told the task at test time. Set data.scenario = "task".'
         )
