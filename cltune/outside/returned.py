@@ -7,7 +7,7 @@ from typing import Any
 
 from cltune.errors import CltuneError
 from cltune.metrics import faa
-from cltune.results.scores import COLUMNS, score_of
+from cltune.results.scores import COLUMNS, FOOTPRINT, score_of
 
 EXPECTED = 'Return {"val": matrix, "test": matrix} or {"val_faa": number, "faa": number}, in percent.'
 _ROUNDING = 0.051
@@ -26,6 +26,8 @@ def checked_results(returned: Any, tasks: int | None) -> dict[str, Any]:
     for name, matrix in (("val", validation), ("test", test)):
         if matrix and len(matrix) != (wanted := tasks or len(test or validation)):
             raise CltuneError(f"The matrix {name!r} has {len(matrix)} rows, but there are {wanted} tasks.")
+    # Trainers have long been free to return anything under these names, such as their settings.
+    given = {key: value for key, value in given.items() if key not in FOOTPRINT or isinstance(value, Real)}
     reported = {name: _score(given[name], name) for name in COLUMNS if name in given}
     for name, matrix in (("val_faa", validation), ("faa", test)):
         if matrix and abs(reported.get(name, faa(matrix)) - faa(matrix)) > _ROUNDING:
@@ -68,7 +70,7 @@ def _matrix(rows: Any, name: str) -> Matrix:
 
 
 def _score(value: Any, name: str) -> float:
-    limits = {"accuracy": (0, 100), "change": (-100, 100), "cost": (0, 1e18)}
+    limits = {"accuracy": (0, 100), "change": (-100, 100), "cost": (0, 1e30)}
     return _number(value, repr(name), *limits[score_of(name).kind])
 
 

@@ -16,7 +16,7 @@ def ranking_value(column: str, runs: Iterable[tuple[str, float]]) -> float:
     A dead network forgets nothing and stops early. On such scores, fewer diverged runs always win.
     """
     score = score_of(column)
-    worst = -1.0 if score.kind == "accuracy" else -1e9 * score.direction
+    worst = -1.0 if score.kind == "accuracy" else -score.beyond * score.direction
     return fmean(worst if status == "diverged" else value for status, value in runs)
 
 

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from cltune.errors import OptionError
 from cltune.registry import import_attribute
-from cltune.results.scores import SCORES
+from cltune.results.scores import FOOTPRINT, SCORES
 from cltune.spec import RunSpec, order_text
 
 Status = Literal["complete", "diverged", "failed"]
@@ -115,4 +116,11 @@ class Outcome:
 
     def for_choosing(self, column: str) -> float:
         """A validation score, or the test score of a run that has no validation data."""
+        if column in FOOTPRINT and column not in self.scores and self.status == "complete":
+            # Ranking it last would choose among the other settings without a word.
+            raise OptionError(
+                "search.objective",
+                f"a run has no {column}: its trainer gave none, or an older cltune stored it. "
+                "Choose another objective, or train older runs again in a new storage.",
+            )
         return self.scores.get(column if "val_faa" in self.scores else column.removeprefix("val_"), math.nan)

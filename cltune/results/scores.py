@@ -11,6 +11,7 @@ class Score:
     kind: a "change" is a difference of accuracies, and needs two tasks. direction: 1 if more is better.
     per_step: the function also takes the evaluations of `train.eval_every`.
     pooled: it weighs tasks by their numbers of examples, so the trainer works it out.
+    beyond: a size that no run's change or cost reaches, with which a diverged run is ranked.
     """
 
     label: str
@@ -20,6 +21,7 @@ class Score:
     direction: int = 1
     per_step: bool = False
     pooled: bool = False
+    beyond: float = 1e9
 
 
 SCORES = {
@@ -38,8 +40,15 @@ SCORES = {
     "pooled_aaa": Score("pooled AAA", "average anytime accuracy over all examples", pooled=True),
     "seconds": Score("seconds", "training time", kind="cost", direction=-1),
     "steps": Score("updates", "number of updates", kind="cost", direction=-1),
+    "parameters": Score("parameters", "number of trained parameters", kind="cost", direction=-1, beyond=1e15),
+    "memory_bytes": Score("bytes kept", "memory kept between tasks", kind="cost", direction=-1, beyond=1e18),
+    "flops": Score("FLOPs", "floating-point operations", kind="cost", direction=-1, beyond=1e30),
 }
 COSTS = tuple(name for name, score in SCORES.items() if score.kind == "cost")
+# The costs that `Outcome.costs` has for each task, in its order, and that have a `cost_` column.
+TASK_COSTS = ("seconds", "steps")
+# The others. Runs from an older cltune lack them.
+FOOTPRINT = tuple(name for name in COSTS if name not in TASK_COSTS)
 TESTED = tuple(name for name in SCORES if name not in COSTS)
 VALIDATED = tuple(name for name, score in SCORES.items() if score.function or score.pooled)
 COLUMNS = (*(f"val_{name}" for name in VALIDATED), *TESTED, *COSTS)

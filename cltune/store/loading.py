@@ -11,7 +11,7 @@ import pandas as pd
 from cltune import metrics
 from cltune.results.conditions import condition_cells
 from cltune.results.records import Outcome, RunRecord
-from cltune.results.scores import COSTS
+from cltune.results.scores import TASK_COSTS
 from cltune.results.study import NUMBERS, ArmInfo, StudyResults
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.store.queries import Store
@@ -94,7 +94,7 @@ def _rows(
         row = common | {"seed": seed, "order": order, "run": key, "status": "pending"}
         if outcome := outcomes.get(key):
             row |= outcome.scores | {"status": outcome.status}
-            for place, name in enumerate(COSTS):
+            for place, name in enumerate(TASK_COSTS):
                 if name in outcome.scores:
                     row.setdefault(f"cost_{name}", sum(cost[place] for cost in outcome.costs[trial.reused :]))
             if matrices.get(key) and matrices.get(scratch):
