@@ -35,7 +35,9 @@ class Run:
 
     averages: by EMA decay, as text, the averaged "params" and "buffers".
     logits: what the memory's examples remember. Row 0 takes the writes of those that do not enter.
-    history: for each finished task and each decay, its trace and accuracies, as JSON values.
+    history: for each finished task and each decay, its trace, accuracies and costs, as JSON values.
+    parameters, flops: the most values trained in a phase of this task, and each phase's operations.
+    revisited: for each training example of the earlier tasks, whether this task has used it.
     """
 
     def __init__(self, training: Training, device: torch.device) -> None:
@@ -92,7 +94,9 @@ class Run:
         self.state.task = self._task(task)
         self.state.lr = self.place(torch.tensor(self.train.lr, dtype=torch.float64))
         self.trace = TaskTrace()
-        self.phases = 0
+        self.phases = self.parameters = 0
+        self.flops: list[int | None] = []
+        self.revisited = np.zeros(self.data.sequence.train.starts[task], bool)
         self.weighted: dict[str, Any] = {}  # what the weighting has learned in this task
         self.emas = [ema for ema in self.training.emas if ema] if task else []
         self.evaluations: dict[str, list[Accuracies]] = {str(ema): [] for ema in self.scored}
@@ -111,17 +115,29 @@ class Run:
         )
         return replace(state, params=params, buffers=buffers)
 
-    def finish(self, accuracies: dict[str, Accuracies | None], leads: dict[str, float]) -> None:
-        """Closes the task, with None for a model that has diverged."""
-        # A parameter that the method removed loses its average, should its name return.
+    def prune_averages(self) -> None:
+        """Drops the average of a parameter that the method removed, should its name return."""
         for average in self.averages.values():
             average["params"] = {k: value for k, value in average["params"].items() if k in self.state.params}
+
+    def finish(
+        self,
+        accuracies: dict[str, Accuracies | None],
+        leads: dict[str, float],
+        kept_bytes: dict[str, int | None],
+    ) -> None:
+        """Closes the task, with None for a model that has diverged."""
         outcomes: dict[str, dict[str, Any]] = {}
         for ema, scores in accuracies.items():
             during = self.evaluations[ema]
             evaluations = {"eval_validation": [v for v, _ in during], "eval_test": [t for _, t in during]}
             outcomes[ema] = {"trace": vars(self.trace) | evaluations, "accuracies": scores and list(scores)}
             outcomes[ema] |= {"lead": leads[ema]} if ema in leads else {}
+            outcomes[ema] |= {
+                "parameters": self.parameters,
+                "flops": self.flops,
+                "bytes": kept_bytes.get(ema),
+            }
         self.history.append(outcomes)
 
     def fail(self, error: Exception) -> None:
@@ -184,7 +200,9 @@ class Run:
             array.size and (array.dtype.kind != "i" or array.min() < 0 or array.max() >= end)
         ):
             raise OptionError("method.name", "rows must be a vector of `Batch.rows` from the tasks so far.")
-        return array.astype(np.int64)
+        array = array.astype(np.int64)
+        self.revisited[array[array < len(self.revisited)]] = True
+        return array
 
     def memory_rows(self) -> Tensor:
         return self.data.upload(self.memory.rows.copy())

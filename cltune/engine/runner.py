@@ -143,7 +143,7 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
     scored += [None] * (spec.tasks - len(scored) if scored else 0)
     rows = [accuracies or [sequence.chance(task)] * 2 for task, accuracies in enumerate(scored)]
     validation, test = [row[0] for row in rows], [row[1] for row in rows]
-    reported = pooled_scores(sequence, validation, test)
+    reported = pooled_scores(sequence, validation, test) | _costs(outcomes)
     leads = [outcome["lead"] for outcome in outcomes[: spec.tasks - 1] if "lead" in outcome]
     reported |= {"fwt_untrained": fmean(leads)} if 0 < len(leads) == spec.tasks - 1 else {}
     return RunRecord.of(
@@ -157,6 +157,18 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
         environment=_environment(run, threads),
         error=run.error,
     )
+
+
+def _costs(outcomes: list[dict[str, Any]]) -> dict[str, float]:
+    """The costs that are known for every task. A checkpoint from before they were counted has none."""
+    parts = {
+        "parameters": (max, [outcome.get("parameters") for outcome in outcomes]),
+        "memory_bytes": (max, [outcome.get("bytes") for outcome in outcomes]),
+        "flops": (sum, [flops for outcome in outcomes for flops in outcome.get("flops", [None])]),
+    }
+    return {
+        name: float(join(values)) for name, (join, values) in parts.items() if values and None not in values
+    }
 
 
 def _environment(run: Run, threads: int) -> dict[str, Any]:

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
+from cltune.engine.costs.flops import phase_flops
+from cltune.engine.costs.sizes import kept_bytes, trained_values
 from cltune.engine.devices import release_memory, seeded
 from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task
-from cltune.engine.fit import fit, stack_signature
+from cltune.engine.fit import fit, stack_signature, timetable_of
 from cltune.engine.run import Accuracies, Run
 from cltune.methods.base import Phase
 from cltune.support.notices import first_line, notice
@@ -32,8 +34,9 @@ def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: 
                     groups.setdefault(stack_signature(run, phase), []).append(run)
                     phases[run] = phase
         for group in groups.values():
-            for start in range(0, len(group), stack * lanes):
-                _fit_or_divide(group[start : start + stack * lanes], phases, stack, capture)
+            with _counted(group, phases):
+                for start in range(0, len(group), stack * lanes):
+                    _fit_or_divide(group[start : start + stack * lanes], phases, stack, capture)
         going = [run for run in phases if run.status == "complete"]
     for run in runs:
         if run.status != "failed":
@@ -81,7 +84,24 @@ def _close(run: Run) -> None:
                     leads[str(ema)] = lead_on_next_task(run, state)
                 scores[str(ema)] = None if own and collapsed(run.data.sequence, losses, own[0]) else own
     if run.status != "failed":
-        run.finish(scores, leads)
+        run.prune_averages()
+        # A diverged run's memory fills further in a stack than alone, so it has no one size.
+        sizes = {str(ema): kept_bytes(run, ema) for ema in run.scored if run.status == "complete"}
+        run.finish(scores, leads, sizes)
+
+
+@contextmanager
+def _counted(runs: Sequence[Run], phases: dict[Run, Phase]) -> Iterator[None]:
+    """Adds the costs of a phase to runs that take it together. It is no part of their seconds."""
+    timetable, before = timetable_of(runs[0], phases[runs[0]]), runs[0].trace.steps
+    yield
+    for run in runs:
+        if run.status != "failed":
+            phase = phases[run]
+            run.parameters = max(run.parameters, trained_values(run, phase))
+            run.flops.append(phase_flops(run, phase, timetable, run.trace.steps - before))
+            if phase.all_tasks and phase.rows is None:
+                run.revisited[:] = True
 
 
 @contextmanager

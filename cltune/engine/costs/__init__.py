@@ -1,0 +1,1 @@
+"""What a run costs, in measures that do not depend on the machine."""
