@@ -45,7 +45,7 @@ def run_outside(spec: OutsideSpec, log: Path, device: str) -> RunRecord:
     except CltuneError as error:
         return RunRecord.of(spec, "failed", environment=environment, error=with_output(log, str(error)))
     results["reported"].setdefault("seconds", seconds)
-    return RunRecord.of(spec, "complete", environment=environment, **results)
+    return RunRecord.of(spec, environment=environment, **results)
 
 
 def import_libraries(spec: OutsideSpec) -> None:
@@ -80,7 +80,10 @@ def ending(status: int) -> str:
 def _check_files(spec: OutsideSpec) -> None:
     for path, content in spec.trainer.files:
         if by_content(path) != content:
-            raise CltuneError(f"{path} has changed since the study started. Start the study again.")
+            raise CltuneError(
+                f"{path} has changed since the study started. Start the study again. If the trainer writes "
+                "this file, name its folder in the option instead: a named file counts as an input."
+            )
 
 
 def _call_function(spec: OutsideSpec) -> Any:

@@ -4,7 +4,7 @@ import glob
 import inspect
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -54,7 +54,7 @@ def read_trainer(
             f"trainer.{key}", f"is given by cltune. List the values as {key}s = […] at the top of the file."
         )
     files = list(_dependencies(coerce(depends, tuple[str, ...], "trainer.depends"), folder))
-    function, arguments = None, None
+    function, arguments, defaults = None, None, []
     if command is None:
         if ":" not in (name := coerce(name, str, "trainer.name").strip()):
             raise OptionError(
@@ -63,12 +63,18 @@ def read_trainer(
             )
         function = Component("trainer", name, (), code.plugin(name, folder, "trainer.name"))
         options = _function_options(function, options, folder, unused)
+        defaults = [own.default for name, own in options_of(function.factory).items() if name not in options]
     else:
         arguments = _arguments(command)
         options = _command_options(arguments, options, unused)
         files += _named_files(tuple(filled(arguments, options)), folder)
-    contents = tuple((path, by_content(path)) for path in dict.fromkeys(files))
-    keyed_as = tuple(code.script(*file) for file in contents)
+    # An option of the type Path is in the key by its content already.
+    texts = [value for value in options.values() if not isinstance(value, Path)]
+    named = list(_option_files([*texts, *defaults], folder))
+    files += [path for path in named if path.suffix.lower() in _CODE]
+    contents = tuple((path, by_content(path)) for path in dict.fromkeys([*files, *named]))
+    # Code is stored with the study. Of other files, such as weights, only the hash is.
+    keyed_as = tuple(code.script(path, content) if path in files else content for path, content in contents)
     return OutsideTrainer(function, arguments, tuple(sorted(options.items())), folder, contents, keyed_as)
 
 
@@ -193,6 +199,15 @@ def _named_files(arguments: tuple[str, ...], folder: Path) -> Iterator[Path]:
                 )
             elif not module and text.endswith(".py") and "{" not in text and before in (program, "-u"):
                 raise OptionError("trainer.command", f"there is no file {path}.")
+
+
+def _option_files(values: Iterable[Any], folder: Path) -> Iterator[Path]:
+    """The files that these values of options name, with what the Python files among them import."""
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _option_files(value, folder)
+        elif isinstance(value, str | Path) and os.path.isfile(path := folder / os.path.expanduser(value)):  # noqa: PTH111, PTH113  (these raise for no text)
+            yield from _imported(path.resolve(), path.resolve().parent, by_content(path))
 
 
 @cache
