@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,15 +16,26 @@ _BLANK = ("", "nan", "na", "n/a", "#n/a", "null", "-", "–", "—", "<na>")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([.,]\d+)?") for mark in ".,"}
 _MOST_CHARACTERS = 10_000
+_FORMULA_ERROR = re.compile(r"#(DIV/0!|NAME\?|[A-ZÀ-Þ_¡]{3,}[!?]|#{2,})|Err:\d{3}")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff")) | dict.fromkeys(
+    map(ord, "\u00a0\u202f"), " "
+)
+
+
+def plain_text(text: str) -> str:
+    """One spelling for texts that look alike: accents composed, and nothing invisible in or round it."""
+    if text.isascii():
+        return text.replace("\0", "").strip()
+    return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).encode(errors="replace").decode().strip()
 
 
 def cleaned(cell: Any) -> Any:
     """A cell's content: None, a bool, a number, or text without the space round it."""
     cell = cell.tolist() if hasattr(cell, "tolist") else cell
     if isinstance(cell, str):
-        text = cell.strip()
+        text = plain_text(cell)
         text = text[1:] if text[:1] == "'" and for_spreadsheet(text[1:]) == text else text
-        return None if text.lower() in _BLANK else text.replace("\0", "").encode(errors="replace").decode()
+        return None if text.lower() in _BLANK else text
     if isinstance(cell, list | tuple | dict):
         return json.dumps(cell, default=str, ensure_ascii=False)
     return None if pd.isna(cell) else cell if isinstance(cell, bool | int | float) else str(cell)
@@ -31,6 +43,17 @@ def cleaned(cell: Any) -> Any:
 
 def fault(row: Any, column: str, cause: str) -> CltuneError:
     return CltuneError(f"row {row}, column {column!r}: {cause}")
+
+
+def first_row(where: pd.Series) -> Any:
+    """The first row in which something holds, or None."""
+    return next(iter(where.index[where.astype(bool)]), None)
+
+
+def refuse_formula_errors(cells: pd.Series) -> None:
+    for row, cell in cells.drop_duplicates().items():
+        if isinstance(cell, str) and _FORMULA_ERROR.fullmatch(cell):
+            raise fault(row, str(cells.name), f"{cell!r} is a spreadsheet's error. Put the value there.")
 
 
 class Numbers:
@@ -47,7 +70,7 @@ class Numbers:
             return cell
         if len(cell) > _MOST_CHARACTERS:
             raise fault(row, column, f"is longer than the limit of {_MOST_CHARACTERS:,} characters.")
-        text = re.sub(r"(?<=\d)[ '\u00a0\u202f](?=\d{3}\b)", "", cell.replace("−", "-"))
+        text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", cell.replace("−", "-"))
         for mark, other in (".,", ",."):
             if not small and _GROUPED[mark].fullmatch(text):
                 if self._marks == {other} or other in text or text.count(mark) > 1:

@@ -9,7 +9,9 @@ import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
 from cltune.errors import CltuneError, suggest
+from cltune.importing.cells import plain_text
 from cltune.importing.runs import Runs, varying
+from cltune.importing.tools import MATRICES
 from cltune.results.records import Outcome, RunRecord
 from cltune.results.scores import SCORES
 from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults
@@ -57,6 +59,7 @@ def imported(runs: Runs, name: str, margin: float | None, against: str | None) -
         )
         for arm, rows in by_arm.items()
     ]
+    against = against and plain_text(against)
     if against is not None and against not in (known := {arm.contender for arm in arms}):
         raise CltuneError(f"--against: there is no arm {against!r}. {suggest(against, known)}")
     whole = next(iter(about.values()), _About(arms[0], VerdictPlan(), {}, True))
@@ -131,13 +134,17 @@ def _trials(
             guessing = chance.get(run["benchmark"], 0.0)
             trials[setting] = TrialRow(run["arm"], number, run["stage"], values, *place, 0, [], guessing)
         scores = {name: run[name] for name in NUMBERS if not math.isnan(run[name])}
-        key = digest(["imported", run["arm"], setting, run["seed"], run["order"], run["status"], scores])
+        matrices = {name: run[name] for name in MATRICES if run[name] and run["status"] != "failed"}
+        results = run["status"], scores | matrices
+        key = digest(["imported", run["arm"], setting, run["seed"], run["order"], *results])
         error = (
-            "The table has no score for this run, or marks it as failed."
+            "The table has no score for this run, or marks it as failed or stopped early."
             if run["status"] == "failed"
             else None
         )
         draw = run["seed"], run["order"], bool(run["task_identity"])
-        records[key] = RunRecord(key, run["status"], values, *draw, "", error=error, reported=scores)
+        records[key] = RunRecord(
+            key, run["status"], values, *draw, "", error=error, reported=scores, **matrices
+        )
         trials[setting].cells.append([key, run["seed"], run["order"], None])
     yield from sorted(trials.values(), key=lambda trial: trial.number)

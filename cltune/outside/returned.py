@@ -114,7 +114,8 @@ def _matrix(given: Any, name: str) -> Matrix:
         if len(row) not in (task, len(rows)):
             cause = "is cut short: it has" if len(row) > len(rows) else "has"
             raise CltuneError(
-                f"The matrix {name!r} {cause} {len(rows)} rows, and {len(row)} entries in row {task}. {_LAYOUT}"
+                f"The matrix {name!r} {cause} {len(rows)} rows, and {len(row)} entries in row {task}. "
+                f"{_LAYOUT}"
             )
     matrix = _triangle(list(enumerate(rows, 1)), name)
     if (filled := rows_filled(matrix)) < len(matrix):

@@ -16,7 +16,7 @@ from cltune.analysis.export import finished_runs, verdicts
 from cltune.analysis.sentences.coverage import failed_runs
 from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
-from cltune.options import Count, Positive
+from cltune.options import Count, NonNegative, Positive
 from cltune.results.study import UNSET, StudyResults
 from cltune.store.loading import read_results
 from cltune.store.location import Location
@@ -91,6 +91,7 @@ def analyse(
     unit: Literal["percent", "fraction"] | None = None,
     margin: float | None = None,
     against: str | None = None,
+    chance: float | None = None,
 ) -> "Analysis":
     """The verdicts, answers and figures of a table of runs. The arguments are the flags of `import`."""
     from cltune.analysis.notebook import Analysis
@@ -104,7 +105,8 @@ def analyse(
     hyperparameters = None if hyperparameters is None else _names(hyperparameters)
     unit = unit and coerce(unit, Literal["percent", "fraction"], "unit")
     margin = None if margin is None else coerce(margin, Positive, "margin")
-    layout = Layout(columns or {}, hyperparameters, _names(ignore), unit)
+    chance = None if chance is None else coerce(chance, NonNegative, "chance")
+    layout = Layout(columns or {}, hyperparameters, _names(ignore), unit, chance)
     labelled = frame if frame.index.is_unique and not any(frame.index.names) else numbered(frame)
     return Analysis(StudyAnalysis(imported(read_runs(labelled, layout), name, margin, against).results()))
 

@@ -109,14 +109,15 @@ _EXPORT = {
 }
 _NAMES = {"type": _names, "action": "extend"}
 _IMPORT = {
-    "file": _option("FILE", "a CSV or Parquet table", type=Path),
+    "file": _option("FILE", "a CSV or Parquet table, or Mammoth's logs.pyd", type=Path),
     "--name": _option("NAME", "of the study (default: the file's)"),
     "--column": _option("ROLE=COLUMN", "as in faa=test/acc or arm=model", [], type=_pair, action="append"),
     "--hyperparameters": _option(
         "A,B", "only these columns (default: all that vary within an arm)", **_NAMES
     ),
     "--ignore": _option("A,B", "columns to leave out", [], **_NAMES),
-    "--unit": _one_of("percent fraction", "of the scores, if none of an arm's is above 1"),
+    "--unit": _one_of("percent fraction", "of the scores, if any run's is at most 1"),
+    "--chance": _option("SCORE", "the final accuracy of guessing, at which diverged runs count"),
     "--margin": _option("POINTS", "within which two arms are equivalent (default: 1)"),
     "--against": _option("ARM", "compare the others with this arm only"),
 }

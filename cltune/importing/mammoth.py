@@ -1,0 +1,90 @@
+"""Reads Mammoth's logs.pyd, to which each run adds a printed dictionary of its arguments and accuracies."""
+
+import re
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cltune.errors import CltuneError
+from cltune.importing.literals import dictionary
+from cltune.importing.tools import MATRICES
+
+# Arguments that change the problem, each with the value at which it does not.
+_BENCHMARK = {
+    "dataset_config": None,
+    "label_perc": 1,
+    "label_perc_by_class": 1,
+    "noise_rate": 0,
+    "start_from": None,
+    "stop_after": None,
+    "debug_mode": False,
+}
+_NO_SETTINGS = re.compile(
+    r"acc(mean|uracy)_.*|(conf|wandb)_.*|.*_(path|memory_usage|transfer|order)|cache_path.*|save.*|eval_.*"
+    r"|dataset|model|seed|joint|permute_classes|forgetting|device|notes|nowand|non_verbose|disable_log"
+    r"|num_workers|enable_other_metrics|code_optimization|distributed|ckpt_name|loadcheck|validation_mode"
+)
+
+
+def is_log(text: str) -> bool:
+    return text.lstrip().startswith("{") and "'accmean_task1':" in text
+
+
+def read_log(text: str, path: Path) -> pd.DataFrame:
+    """A row for each run, under the number of its first line. A long array takes several lines."""
+    rows, line = {}, 1
+    for entry in re.split(r"(?m)^(?=\{)", text):
+        if entry.strip():
+            logged = dictionary(entry)
+            if logged is None or not {"model", "dataset", "accmean_task1"} <= logged.keys():
+                raise CltuneError(f"line {line} is not a whole run of Mammoth's log. Remove it.")
+            rows[line] = _row(logged, line)
+        line += entry.count("\n")
+    frame = pd.DataFrame(list(rows.values()), list(rows), dtype=object)
+    # One run goes into both folders with other scores, and only the folder tells them apart.
+    if folder := next((part for part in path.resolve().parts[::-1] if part in ("class-il", "task-il")), None):
+        frame["task_identity"] = folder == "task-il"
+    return frame
+
+
+def _row(logged: dict[str, Any], line: int) -> dict[str, Any]:
+    means = _numbered(logged, "accmean_task{}")
+    evaluations = [_numbered(logged, f"accuracy_{{}}_task{number}") for number in range(1, len(means) + 1)]
+    changes = [f"{key} {logged[key]}" for key, usual in _BENCHMARK.items() if logged.get(key, usual) != usual]
+    row = {
+        "model": f"{logged['model']} (joint)" if logged.get("joint") else logged["model"],
+        "dataset": ", ".join([str(logged["dataset"]), *changes]),
+        # A run without a seed is a draw of its own, and is paired with none.
+        "seed": -line if logged.get("seed") is None else logged["seed"],
+        "order": logged.get("class_order") or "natural",
+        "faa": means[-1],
+    }
+    matrix, validated = _at_task_ends(evaluations, logged)
+    row[MATRICES["test"]] = None if validated else matrix
+    row[MATRICES["validation"]] = matrix if validated else None
+    settings = (key for key in logged if key not in _BENCHMARK and not _NO_SETTINGS.fullmatch(key))
+    return row | {f"config/{key}": logged[key] for key in settings}
+
+
+def _numbered(logged: dict[str, Any], pattern: str) -> list[Any]:
+    return [logged[key] for key in takewhile(logged.__contains__, map(pattern.format, count(1)))]
+
+
+def _at_task_ends(evaluations: list[list[Any]], logged: dict[str, Any]) -> tuple[list[Any] | None, bool]:
+    """The accuracy matrix, if the log has one, and whether it is on validation data.
+
+    Mammoth numbers evaluations, not tasks. --eval_epochs adds some within each task. With --validation all
+    are on validation data but for one more at the end, and the argument itself is logged as None.
+    """
+    every, epochs = logged.get("eval_epochs"), logged.get("n_epochs")
+    each = (
+        1 + (epochs - 1) // every if type(every) is int and type(epochs) is int and 0 < every < epochs else 1
+    )
+    lengths = list(map(len, evaluations))
+    tasks = lengths[-1]
+    expected = [1 + at // each for at in range(min(tasks * each, len(lengths) + 1))]
+    if logged.get("joint") or not tasks or lengths not in (expected, [*expected, tasks]):
+        return None, False
+    return evaluations[each - 1 : tasks * each : each], lengths != expected
