@@ -25,6 +25,18 @@ def reconciled(arms: Sequence[Sequence[RunRecord]]) -> dict[str, RunRecord]:
     return changed
 
 
+def surely_cut_short(runs: Sequence[RunRecord]) -> set[str]:
+    """The runs with fewer tasks than another of the very same settings and data."""
+    complete = [run for run in runs if run.status == "complete" and _tasks(run)]
+    if len(set(map(_tasks, complete))) < 2:
+        return set()
+    alike: dict[str, list[RunRecord]] = {}
+    for run in complete:
+        alike.setdefault(repr((run.settings, run.fingerprint)), []).append(run)
+    longest = {name: max(map(_tasks, own)) for name, own in alike.items()}
+    return {run.key for name, own in alike.items() for run in own if _tasks(run) < longest[name]}
+
+
 def _tasks(run: RunRecord) -> int:
     return len(run.test or run.validation)
 

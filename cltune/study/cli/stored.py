@@ -122,12 +122,20 @@ def merge(arguments: Namespace) -> None:
         with closing(Store(location, create=True)) as target:
             copied = copying.merge(source, target, arguments.name)
     print(f"Added {copied.added:,} runs, and {copied.shared:,} were here already.")
-    for study, was in copied.revisions:
-        print(for_terminal(f"{study.name}: its revision {was} is revision {study.revision} here."))
+    for name, joined in copied.studies.items():
+        for study, was in joined.added:
+            print(for_terminal(f"{name}: its revision {was} is revision {study.revision} here."))
+        if joined.repeated:
+            print(
+                for_terminal(
+                    f"{name}: your revision {joined.repeated} stays the default, as revision "
+                    f"{max(joined.written)}. `cltune export {shlex.quote(name)} --revision N` prints another."
+                )
+            )
     if copied.differing:
         print(
             f"{len(copied.differing):,} runs have other results there, by at most "
-            f"{max(copied.differing):.2f} points of FAA. Those stored here stand."
+            f"{max(copied.differing):.2f} points of FAA. Each side's revisions go on showing their own."
         )
 
 
