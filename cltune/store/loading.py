@@ -14,6 +14,7 @@ from cltune.results.records import Outcome, RunRecord
 from cltune.results.scores import TASK_COSTS
 from cltune.results.study import NUMBERS, ArmInfo, StudyResults
 from cltune.results.verdict_plan import VerdictPlan
+from cltune.store.outside_runs import OutsideRuns
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow, settled
 
@@ -23,12 +24,14 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
     trials = store.trials(study)
     cells = [cell for trial in trials for cell in trial.cells]
     outcomes = store.outcomes((key for key, *_ in cells), study.corrections)
+    changed = OutsideRuns(store, study).changed(trials)
+    outcomes |= {key: Outcome.of(record) for key, record in changed.items()}
     with_reference = (key for run, _, _, scratch in cells if scratch for key in (run, scratch))
     matrices = store.matrices(with_reference, study.corrections)
 
     def records(keys: Sequence[str]) -> dict[str, RunRecord]:
         try:
-            return store.records(keys, study.corrections)
+            return {key: changed.get(key, own) for key, own in store.records(keys, study.corrections).items()}
         finally:
             store.close()
 

@@ -19,6 +19,7 @@ from cltune.results.stages import TRIED
 from cltune.results.study import ArmInfo, override_flags
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
+from cltune.store.outside_runs import OutsideRuns
 from cltune.store.queries import Store
 from cltune.store.revisions import exported_runs
 from cltune.store.rows import StudyRow, TrialRow
@@ -52,6 +53,8 @@ def _study_text(store: Store, study: StudyRow, in_full: bool) -> str:
     trials = store.trials(study)
     keys = [key for trial in trials for key in trial.keys]
     statuses = {key: outcome.status for key, outcome in store.outcomes(keys, study.corrections).items()}
+    changed = OutsideRuns(store, study).changed(trials)
+    statuses |= {key: record.status for key, record in changed.items()}
     counts = Counter(
         (trial.arm, statuses.get(cell[0], "pending")) for trial in trials for cell in trial.cells
     )
@@ -73,7 +76,7 @@ def _study_text(store: Store, study: StudyRow, in_full: bool) -> str:
     parts += _being_trained(store.location.folder("running", study.name), trials) if holder else []
     if in_full:
         parts += ["", as_text(_revisions(store, study.name))] if study.revision > 1 else []
-        errors = Counter(record.error for record in store.records(failed).values())
+        errors = Counter(changed.get(key, own).error for key, own in store.records(failed).items())
         parts += [
             f"\n{count} runs failed with:\n{error}" for error, count in errors.most_common(_TRACEBACKS_SHOWN)
         ]

@@ -12,6 +12,7 @@ from cltune.analysis.study import StudyAnalysis
 from cltune.results.records import Outcome
 from cltune.spec import RunSpec
 from cltune.store.loading import joined, read_results
+from cltune.store.outside_runs import OutsideRuns
 from cltune.store.revisions import shrinking
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
@@ -55,7 +56,7 @@ class Driver:
     ) -> None:
         self._study, self._row, self._identity, self._asked = study, row, identity, asked
         self._store, self._dispatcher, self._mirror = dispatcher.store, dispatcher, mirror
-        self._describer = TrialDescriber(study)
+        self._describer, self._outside = TrialDescriber(study), OutsideRuns(self._store, row)
         # Settled for this start. A failure from an earlier one is not in it, and so is tried again.
         self._outcomes: dict[str, Outcome] = {}
         self._trained: set[str] = set()
@@ -70,6 +71,7 @@ class Driver:
         for trials in self._rounds():
             self._record(trials)
             self._finish(trials, progress)
+            self._reconcile(trials)
         if not self._waiting:
             for name, own in self._recorded.items():
                 store.trim_trials(self._row, name, len(own))
@@ -157,6 +159,15 @@ class Driver:
         self._waiting |= {
             arm.name for arm, trial in trials if not self._outcomes.keys() >= _runs_of([(arm, trial)]).keys()
         }
+
+    def _reconcile(self, trials: list[tuple[Arm, Trial]]) -> None:
+        """Shows the searches which runs of another trainer were cut short, as only a whole round tells."""
+        if changed := self._outside.changed(row for own in self._rows.values() for row in own):
+            self._outside.store_failures(changed)
+            self._outcomes |= {key: Outcome.of(record) for key, record in changed.items()}
+            self._trained.update(key for key, record in changed.items() if record.status == "failed")
+            for _, trial in (pair for pair in trials if pair[1].outcomes):
+                trial.outcomes = [self._outcomes[run.key] for run in trial.runs]
 
     def _hand_over(self, trials: list[tuple[Arm, Trial]]) -> list[tuple[Arm, Trial]]:
         """Completes each arm's trials in order, so that Optuna numbers them as we do. Returns the rest."""
