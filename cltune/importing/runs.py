@@ -19,9 +19,9 @@ from cltune.importing.long_tables import folded_tasks, last_rows
 from cltune.importing.scores import read_scores, refuse_fractions, with_matrices
 from cltune.importing.tools import MATRICES, flattened
 from cltune.results.conditions import condition_text, contender_of
+from cltune.results.stages import STAGES
 from cltune.results.study import ABOUT, NUMBERS
 
-_STAGES = {"search", "pruned", "tuning", "final", "confirm", "verdict"}
 _NAMING = ["arm", "benchmark", "task_identity", "stage", "trial", "seed", "order"]
 
 
@@ -49,7 +49,7 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
     table = pd.DataFrame(cells, frame.index, dtype=object)
     table = table[table.notna().sum(axis=1) > 1]  # not the empty rows, nor a remark below the table
     roles, unit = columns.roles, layout.unit or columns.unit
-    if "stage" in roles and not set(table[roles["stage"]]) <= _STAGES:
+    if "stage" in roles and not set(table[roles["stage"]]) <= set(STAGES):
         del roles["stage"]  # the user's own
     # cltune's own export says what each column and run is, so there is nothing to doubt or to work out.
     exported = bool(described) or ABOUT in roles
