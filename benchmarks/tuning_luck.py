@@ -7,7 +7,7 @@ column for each pair of arms, measures a fixed number of draws on real differenc
 
 import argparse
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, combinations
 from pathlib import Path
@@ -122,14 +122,12 @@ def main() -> None:
         cases |= {f"{first} against {second}": resampled(grids, first, second) for first, second in pairs}
     cases["Made up, a lead of 2"] = partial(made_up, lead=2)
     plans = [
-        VerdictPlan(**keys, settings=how)
-        for keys in ({"runs": 128}, {"draws": 10})
+        replace(plan, settings=how)
+        for plan in (VerdictPlan(runs=128), VerdictPlan(draws=10))
         for how in ("chosen", "best")
-    ]  # type: ignore[arg-type]
-    print(
-        "| Two arms | Tuning runs | runs = 128: chosen | best | draws = 10: chosen | best |\n|---|"
-        + "--:|" * 5
-    )
+    ]
+    print("| Two arms | Tuning runs | runs = 128: chosen | best | draws = 10: chosen | best |")
+    print("|---|" + "--:|" * 5)
     for name, arms in cases.items():
         for tuning in TUNING:
             found = (told_apart(arms, tuning, plan, arguments.studies) for plan in plans)

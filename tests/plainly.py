@@ -27,6 +27,7 @@ class Repeat:
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Step, "__call__", recording)
+            patch.setattr("cltune.engine.tasks.phase_flops", lambda *_: None)  # which makes a further update
             (self.run,) = trained(self.spec, capture=False)
         self.lr, self.heads = self.spec.train.lr, self.run.data.sequence.heads
         self.model = self.fresh()

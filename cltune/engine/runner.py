@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
@@ -161,7 +161,7 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
 
 def _costs(outcomes: list[dict[str, Any]]) -> dict[str, float]:
     """The costs that are known for every task. A checkpoint from before they were counted has none."""
-    parts = {
+    parts: dict[str, tuple[Callable[[list[Any]], Any], list[Any]]] = {
         "parameters": (max, [outcome.get("parameters") for outcome in outcomes]),
         "memory_bytes": (max, [outcome.get("bytes") for outcome in outcomes]),
         "flops": (sum, [flops for outcome in outcomes for flops in outcome.get("flops", [None])]),

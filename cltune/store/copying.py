@@ -157,7 +157,7 @@ def _would_hide(target: Store) -> set[str]:
 def _copy_runs(rows: list[dict[str, Any]], db: Connection, copied: Copied) -> None:
     """Copies runs. As everywhere, the first result stands, unless it is a failure."""
     query = select(runs.c.key, runs.c.status).where(runs.c.key.in_([row["key"] for row in rows]))
-    present = {key: status for key, status in db.execute(query)}
+    present = {row.key: row.status for row in db.execute(query)}
     added = [
         row for row in rows if row["key"] not in present or present[row["key"]] == "failed" != row["status"]
     ]

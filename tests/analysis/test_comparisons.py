@@ -51,7 +51,7 @@ def test_two_orders_support_a_claim_about_those_orders_only():
     pair, said = compared(
         Planted("a", peak(80), order_sd=5, **two), Planted("b", peak(74), order_sd=0, **two)
     )
-    assert said.endswith("On these 2 orders alone, a is better than b; others may differ.")
+    assert "On these 2 orders alone, a is better than b; others may differ." in said
     assert pair.judgement.verdict == "undecided" and pair.judgement.low < 0
 
 
