@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 
@@ -39,8 +41,10 @@ def test_the_built_in_study_runs_from_an_installed_copy(source, tmp_path):
         )
         return
     small = ["--set", "seeds=[0]", "--set", "orders=[0]", "--set", "data.per_class=16", "--workers", "1"]
-    printed = output(site / "bin" / "cltune", "run", *small, "--set", "verdict.runs=2")
-    assert "54 runs trained" in printed and "Verdicts" in printed
+    printed = output(
+        site / "bin" / "cltune", "run", *small, "--set", "verdict.runs=2", "--set", "robustness.draws=4"
+    )
+    assert "against the next" in printed and "Seeds or orders?" in printed
     assert "optuna-dashboard sqlite:///storage/cltune.db" in printed
     (report,) = work.glob("storage/reports/*/index.html")
     assert "h-embedding" in report.read_text(encoding="utf-8")

@@ -14,7 +14,7 @@ import cltune
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
 SUPPORT = "files downloads notices randomness coercion text quiet"
-RESULTS = "stages conditions scores ranking records verdict_plan study labels"
+RESULTS = "stages conditions scores ranking records verdict_plan robustness_plan study labels"
 TRAINING = "kernels models data weighting methods engine"
 ANALYSIS = (
     "rows arms groups samples stats study escaping wording figures tables sentences report export notebook"

@@ -95,6 +95,7 @@ def shrunk(table, prefix=""):
     return {prefix + key: value for key, value in toy.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("study", STUDIES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tmp_path, capsys):
     given = tomllib.loads(study.read_text(encoding="utf-8"))
@@ -114,7 +115,7 @@ def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tm
     toy |= {} if ":" in given["data"]["name"] else {"data.size": 10}
     toy |= {"model.width": 2} if "resnet" in given.get("model", {}).get("name", "") else {}
     toy |= {"confirm.orders": [9], "search.space.lambda.replay": [0.5, 1]} if "confirm" in given else {}
-    toy |= {"verdict": False} if "verdict" in given else {}
+    toy |= {table: False for table in ("verdict", "robustness") if table in given}
     runs = cltune.run_study(study, storage=tmp_path, overrides=toy, workers=1)
     assert set(runs["arm"]) == set(given.get("arms", ["default"]))
     assert "failed" not in set(runs["status"])
@@ -131,6 +132,7 @@ def test_the_pages_have_the_tables_that_the_exports_give():
     assert [table for table in tables if f"\n\n{table}\n\n" not in pages] == []
 
 
+@pytest.mark.slow
 def test_a_case_of_auto_is_set_against_the_grid(tmp_path):
     toy = {"data.tasks": 2, "data.per_class": 8, "model.hidden": [4], "verdict.runs": 2}
     case = auto_table.measured("case", toy, storage=tmp_path, workers=1)
@@ -156,6 +158,7 @@ def test_two_shipped_studies_have_every_method_and_one_the_weightings_from_multi
     assert len({arm.default.weighting.name for arm in study.arms} - {"fixed"}) == 6
 
 
+@pytest.mark.slow
 def test_the_engine_and_its_gpu_check_need_no_study_library():
     """An entry of None makes an import fail, as if the package were not installed."""
     code = (

@@ -10,8 +10,8 @@ import pandas as pd
 
 from cltune.analysis.rows import DRAW, Level, comparable, count_status, finished, is_weight, level, merit
 from cltune.results.ranking import best_first, ranking_value
-from cltune.results.scores import COLUMNS, score_of, validation_column
-from cltune.results.stages import DRAWN, TRIED
+from cltune.results.scores import COLUMNS, FOOTPRINT, score_of, validation_column
+from cltune.results.stages import DRAWN, ROBUSTNESS, TRIED
 from cltune.results.study import ArmInfo
 from cltune.results.verdict_plan import DRAW_BLOCK
 
@@ -183,8 +183,8 @@ class ArmRuns:
 
     @property
     def without_draws(self) -> pd.DataFrame:
-        """The rows for rates of divergence, which a verdict's many draws would water down."""
-        return self.rows[~self.rows["stage"].isin(DRAWN)]
+        """The rows for rates of divergence, which the many fresh draws would water down."""
+        return self.rows[~self.rows["stage"].isin((*DRAWN, *ROBUSTNESS))]
 
     @cached_property
     def draws(self) -> pd.DataFrame:
@@ -242,11 +242,21 @@ class ArmRuns:
     @cached_property
     def default_trial(self) -> int | None:
         """The trial with every searched key at its default, if that was run."""
-        trials = self.compared
-        defaults = {key.lower(): level(value) for key, value in self.info.settings.items()}
-        for key in set(self.keys) - set(self.benchmark_keys):
-            trials = trials[trials[key] == defaults.get(key, level(None))]
-        return None if trials.empty else int(trials.index[0])
+        return next((int(n) for n in self.compared.index if self.is_default(self.setting(n))), None)
+
+    def is_default(self, setting: Mapping[str, Level]) -> bool:
+        return all(setting[key] == value for key, value in self._defaults.items())
+
+    @cached_property
+    def _defaults(self) -> dict[str, Level]:
+        given = {key.lower(): value for key, value in self.info.settings.items()}
+        return {key: level(given.get(key)) for key in self.keys if key not in self.benchmark_keys}
+
+    @cached_property
+    def footprint(self) -> dict[str, float]:
+        """The mean parameters, bytes and FLOPs of its complete headline runs, where they have them."""
+        runs = self.headline
+        return runs.loc[runs["status"] == "complete", list(FOOTPRINT)].mean().dropna().to_dict()
 
     @property
     def search_scores(self) -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from cltune.analysis.escaping import as_csv, for_latex, for_markdown
-from cltune.analysis.groups import unlike
+from cltune.analysis.groups import Group, unlike
 from cltune.analysis.rows import count_status, finished
 from cltune.analysis.sentences.coverage import HOW_TO_GET_THEM, failed_runs, verdict_notes
 from cltune.analysis.sentences.methods import methods_text
@@ -21,16 +21,17 @@ from cltune.analysis.tables.arms import scores_table
 from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import Table, as_latex, as_markdown
 from cltune.analysis.tables.paper import hyperparameter_frame, hyperparameter_table, main_frame, main_table
+from cltune.analysis.tables.robustness import robustness_frame, spread_table
 from cltune.analysis.wording import ABSENT, benchmark_text, choice, condition_name, number
 from cltune.errors import CltuneError, OptionError
 from cltune.results.conditions import CONDITION, condition_cells, condition_text, name_under
 from cltune.results.records import RunRecord, TaskTrace
-from cltune.results.scores import TESTED, score_of
-from cltune.results.stages import PARTIAL
+from cltune.results.scores import FOOTPRINT, TESTED, score_of
+from cltune.results.stages import FRESH, PARTIAL
 from cltune.results.study import ABOUT, CHOSEN, ArmInfo, StudyResults
 
 Format = Literal["csv", "json", "markdown", "latex"]
-Kind = Literal["runs", "tasks", "orders", "summary", "verdicts"]
+Kind = Literal["runs", "tasks", "orders", "summary", "verdicts", "robustness"]
 # These may be of several studies.
 FOR_A_PAPER = ("main", "hyperparameters", "methods")
 
@@ -62,7 +63,7 @@ def _chosen(analysis: StudyAnalysis, rows: pd.DataFrame) -> pd.Series:
         (arm.info.name, trial)
         for group in analysis.groups
         for arm in group.arms
-        for runs in (arm.chosen_runs, arm.fresh("confirm"), arm.draws)
+        for runs in (arm.chosen_runs, *map(arm.fresh, FRESH))
         for trial in runs["trial"].unique()
     }
     trials = zip(_arm_names(rows, analysis.results), rows["trial"], strict=True)
@@ -72,7 +73,7 @@ def _chosen(analysis: StudyAnalysis, rows: pd.DataFrame) -> pd.Series:
 def _about(arm: ArmInfo, results: StudyResults) -> dict[str, Any]:
     """What the rows do not say, and an import needs in order to come to the same findings."""
     verdict = vars(results.verdict) if results.verdict else None
-    unsaid = ("name", "optuna_study", "" if arm.budgets else "budgets")
+    unsaid = ("name", "optuna_study", *(name for name in ("budgets", "infers_task") if not vars(arm)[name]))
     info = {name: value for name, value in vars(arm).items() if name not in unsaid}
     return {"arm": info, "verdict": verdict, "chance": results.chance, "finished": results.finished}
 
@@ -82,6 +83,19 @@ def verdicts(analysis: StudyAnalysis) -> pd.DataFrame:
     return verdict_table(analysis)
 
 
+def robustness(analysis: StudyAnalysis) -> pd.DataFrame:
+    return robustness_frame(analysis, _with_robustness(analysis))
+
+
+def _with_robustness(analysis: StudyAnalysis) -> list[Group]:
+    if not (groups := [group for group in analysis.groups if group.has_robustness]):
+        raise CltuneError(
+            "This study has no runs for robustness. Add a line [robustness] to the study file, or run it "
+            "with --set robustness=true."
+        )
+    return groups
+
+
 def export_text(
     analysis: StudyAnalysis, format: Format, table: Kind | None = None, tuning: bool = False
 ) -> str:
@@ -89,7 +103,7 @@ def export_text(
     if format in _LAYOUTS:
         return _page(_for_a_page(analysis.labelled, table, tuning), format, [analysis.labelled])
     results = analysis.results
-    frames = {"summary": summary, "orders": _orders, "verdicts": verdicts}
+    frames = {"summary": summary, "orders": _orders, "verdicts": verdicts, "robustness": robustness}
     frame = frames[table](analysis) if table in frames else finished_runs(analysis, tuning)
     if table == "tasks":
         frame = _tasks(results, frame)
@@ -126,6 +140,8 @@ def _page(tables: list[Table], format: Format, studies: Sequence[StudyAnalysis])
 def _for_a_page(analysis: StudyAnalysis, table: Kind | None, tuning: bool) -> list[Table]:
     if table in ("tasks", "orders"):
         raise OptionError("--table", f"{table} is too wide for a page. Use --format csv or json.")
+    if table == "robustness":
+        return [spread_table(analysis, group) for group in _with_robustness(analysis)]
     if table == "verdicts":
         return [_verdicts_for_a_page(analysis)]
     return _run_tables(analysis, tuning) if table == "runs" else list(map(scores_table, analysis.groups))
@@ -189,7 +205,8 @@ def summary(analysis: StudyAnalysis) -> pd.DataFrame:
             row["all_runs"] = len(finished(arm.rows))
             row |= {f"all_{s}": count_status(arm.rows, s) for s in ("diverged", "failed", "pending")}
             row |= {"cost_steps": cost.steps, "cost_steps_undiverged": cost.undiverged_steps}
-            rows.append(row | {"cost_seconds": cost.seconds, "differs_in": ", ".join(unlike(group.arms))})
+            row |= {"cost_seconds": cost.seconds, "differs_in": ", ".join(unlike(group.arms))}
+            rows.append(row | {name: arm.footprint.get(name, math.nan) for name in FOOTPRINT})
     return pd.DataFrame(rows)
 
 

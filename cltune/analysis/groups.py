@@ -36,6 +36,10 @@ class Group:
         return self.arms[0].labels
 
     @cached_property
+    def has_robustness(self) -> bool:
+        return any(len(arm.stage("robustness")) for arm in self.arms)
+
+    @cached_property
     def ranked(self) -> list[ArmRuns]:
         """The arms that have a headline figure, best first, by the scores that the verdicts use."""
         means = {arm: comparable(arm.headline, self.score).mean() for arm in self.arms}

@@ -45,6 +45,11 @@ class Analysis:
         )
 
     @cached_property
+    def robustness(self) -> pd.DataFrame:
+        """The table that `export --table robustness` prints."""
+        return export.robustness(self._analysis)
+
+    @cached_property
     def answers(self) -> pd.DataFrame:
         """Each arm's answers. Those about all conditions come last, with no benchmark or condition."""
         rows: list[tuple[str, ...]] = [

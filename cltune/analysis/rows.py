@@ -61,3 +61,13 @@ def merit(rows: pd.DataFrame, score: str) -> list[float]:
     """What each run counts for in a choice by this score: from validation data, and more is better."""
     column, sign = validation_column(score), score_of(score).direction
     return [sign * ranking_value(column, [run]) for run in zip(rows["status"], rows[column], strict=True)]
+
+
+def score_limits(column: str) -> tuple[float, float]:
+    return (0.0, 100.0) if score_of(column).kind == "accuracy" else (-100.0, 100.0)
+
+
+def loss_limits(column: str, score: float) -> tuple[float, float]:
+    """The least and the most that can be lost from this score. A negative loss is a gain."""
+    low, high = sorted(score_of(column).direction * (score - end) for end in score_limits(column))
+    return low, high

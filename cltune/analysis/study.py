@@ -8,11 +8,16 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group, group_arms, reported_score
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.comparisons import Comparison, compare
+from cltune.analysis.stats.plateau import plateaus
 from cltune.analysis.stats.rivals import contest
-from cltune.analysis.stats.robustness import robustness
+from cltune.analysis.stats.robustness.arm import Robustness, robustness
+from cltune.analysis.stats.robustness.group import Pair, steadiness_of
+from cltune.analysis.stats.robustness.pairs import Steadiness
 from cltune.analysis.stats.transfer import transfer_loss
 from cltune.results.conditions import name_under
 from cltune.results.study import StudyResults
+
+MOST_COMPARISONS = 20
 
 
 class StudyAnalysis:
@@ -21,9 +26,10 @@ class StudyAnalysis:
     def __init__(self, results: StudyResults, labels: Mapping[str, str] | None = None) -> None:
         self.results, self._labels = results, labels
         self.score, self.margin, self.samples = reported_score(results), results.margin, Samples(results)
-        self.robustness = cache(partial(robustness, margin=results.margin))
+        self.plateaus = cache(partial(plateaus, margin=results.margin))
         self.contest = cache(partial(contest, margin=results.margin))
-        self.transfer_loss = cache(transfer_loss)
+        self.robustness = cache(partial(robustness, margin=results.margin, samples=self.samples))
+        self.transfer_loss, self.steadiness = cache(transfer_loss), cache(self._steadiness)
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -49,6 +55,23 @@ class StudyAnalysis:
 
     def within(self, group: Group) -> list[Comparison]:
         return [found for found in self.comparisons if found.group is group]
+
+    def foremost(self, group: Group) -> list[Comparison]:
+        """A group's comparisons, or of many only those with its best arm."""
+        planned = self.within(group)
+        return [
+            one for one in planned if len(planned) <= MOST_COMPARISONS or {*group.ranked[:1]} & {*one.arms}
+        ]
+
+    def robust(self, group: Group) -> dict[ArmRuns, Robustness]:
+        """The arms that have all their runs for [robustness], best first."""
+        return {
+            arm: found for arm in group.ranked if group.has_robustness and (found := self.robustness(arm))
+        }
+
+    def _steadiness(self, group: Group) -> dict[Pair, Steadiness]:
+        pairs = [(found.arms[0], found.arms[1]) for found in self.foremost(group) if len(found.arms) == 2]
+        return steadiness_of(self.robust(group), pairs)
 
     def between(self, first: ArmRuns, second: ArmRuns) -> Comparison | None:
         """The comparison of two arms, either way round. None if the study plans none."""

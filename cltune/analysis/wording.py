@@ -9,11 +9,13 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group, unlike
 from cltune.analysis.rows import Level, in_order, level
+from cltune.analysis.stats.robustness.spread import Interval
 from cltune.results.conditions import level_text
 from cltune.results.scores import score_of
 from cltune.results.study import StudyResults
 
 ABSENT = "–"
+_CLASSES_SHOWN = 30
 _ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
 
 
@@ -140,3 +142,28 @@ def looks_text(results: StudyResults) -> str:
     draws, seen = results.verdict.most_draws if results.verdict else 0, listed(map(str, results.looks))
     how = "raised" if draws > max(results.looks) else "changed"
     return f"The number of draws was {how} to {draws} after a look at {seen}, so the 5% no longer holds."
+
+
+def interval_text(found: Interval, form: str = "z.1f") -> str:
+    return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})"
+
+
+def classes_text(tasks: Sequence[Sequence[str]]) -> str:
+    """The classes task by task, or of many the first tasks. Empty if all tasks have the same."""
+    if not tasks or tasks[:1] == tasks[1:2]:
+        return ""
+    shown = tasks[: max(_CLASSES_SHOWN // len(tasks[0]), 1)]
+    return " | ".join([*map(", ".join, shown), *(["…"] if len(shown) < len(tasks) else [])])
+
+
+def amount(value: float) -> str:
+    """Three digits and an SI prefix, as in 2.41k."""
+    value = float(f"{value:.3g}")
+    power = min(int(math.log10(value)) // 3, 8) if value >= 1 else 0
+    return f"{value / 1000**power:.3g}{' kMGTPEZY'[power]}".strip()
+
+
+def inferred_text(arms: Iterable[ArmRuns]) -> str:
+    if not (names := dict.fromkeys(arm.name for arm in arms if arm.info.infers_task)):
+        return ""
+    return f"For {listed(names)} the task is inferred: the least uncertain of the tasks' networks answers."

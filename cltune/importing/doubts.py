@@ -61,6 +61,8 @@ def without_doubt(
             if not draws or table.groupby(draws, dropna=False)[name].nunique().max() > 1:
                 raise _seed_or_setting(name, roles, table, kept)
             kept.remove(name)
+        elif name not in settings and name.startswith("_"):
+            continue  # Weights & Biases' _step counts calls to its log, which differ between whole runs
         elif _may_be_progress(words, cells, numbers) and (name in settings or "after" not in roles):
             raise _progress_or_setting(name, roles, table, kept)
         elif name in settings and "seed" not in roles and _counts_like_seeds(numbers.column(cells)):

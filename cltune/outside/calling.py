@@ -41,7 +41,7 @@ def run_outside(spec: OutsideSpec, log: Path, device: str) -> RunRecord:
             returned = _call_function(spec) if spec.trainer.function else _run_command(spec, device)
         seconds = time.perf_counter() - start
         _check_files(spec)
-        results = checked_results(returned, spec.split.tasks if spec.data.name else None)
+        results = checked_results(returned, spec.split.tasks if spec.has_data else None)
     except CltuneError as error:
         return RunRecord.of(spec, "failed", environment=environment, error=with_output(log, str(error)))
     results["reported"].setdefault("seconds", seconds)

@@ -47,6 +47,7 @@ class ArmInfo:
     optuna_study: the name of its Optuna study.
     condition: see `conditions.Condition`. `name` includes it, and so is no other arm's.
     budgets: the keys that its study declares to be budgets.
+    infers_task: it has a network for each task, and is not told which to ask.
     """
 
     name: str
@@ -58,6 +59,7 @@ class ArmInfo:
     optuna_study: str = ""
     condition: dict[str, Any] = field(default_factory=dict)
     budgets: tuple[str, ...] = ()
+    infers_task: bool = False
 
     @property
     def contender(self) -> str:

@@ -114,7 +114,8 @@ def _is_one_revision(own: Revision, other: Revision) -> bool:
     ours, theirs = own.by_place.keys(), other.by_place.keys()
     if (own.study.finished and theirs - ours) or (other.study.finished and ours - theirs):
         return False
-    return own.study.verdict == other.study.verdict and _agree(own, other)
+    plans = [(one.study.verdict, one.study.robustness) for one in (own, other)]
+    return plans[0] == plans[1] and _agree(own, other)
 
 
 def _only_adds(own: Revision, other: Revision) -> bool:

@@ -94,6 +94,7 @@ class StudyRow:
     labels: dict[str, str] | None = None
     origin: Origin | None = None
     looks: list[int] | None = None
+    robustness: dict[str, Any] | None = None
 
     @property
     def code(self) -> dict[str, Plugin]:
@@ -101,6 +102,8 @@ class StudyRow:
 
     def extends(self, earlier: "StudyRow") -> bool:
         """With the same tuning, it would keep every draw of the earlier one."""
+        if (self.robustness or {}).get("draws", 0) < (earlier.robustness or {}).get("draws", 0):
+            return False
         if not earlier.verdict:
             return True
         return bool(

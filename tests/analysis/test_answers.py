@@ -41,6 +41,7 @@ def test_a_grid_without_steps_of_four_says_so():
     assert "the grid has no step of 4; a λ 10 times smaller loses" in matters
 
 
+@pytest.mark.slow
 def test_losses_have_intervals_around_the_planted_value():
     covered = 0
     for draw in range(20):

@@ -24,7 +24,7 @@ from cltune.study.api import load_results
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")]
 COMMAND = [sys.executable, "-m", "cltune.study"]
 SENSITIVITY = '[data-name="sensitivity-lambda-replay"]'
 WIDTHS = (390, 600, 1024, 1366)

@@ -11,10 +11,10 @@ from cltune.analysis.groups import group_arms
 from cltune.analysis.report.terminal import comparison_text
 from cltune.analysis.sentences.cautions import cautions
 from cltune.analysis.stats.cost import expected_best, pareto_front, total_cost
-from cltune.analysis.stats.robustness import robustness
+from cltune.analysis.stats.plateau import plateaus
 from cltune.analysis.stats.variance import variance_shares
 from cltune.analysis.study import StudyAnalysis
-from cltune.analysis.tables.arms import robustness_table
+from cltune.analysis.tables.arms import plateau_table
 from cltune.analysis.wording import choice
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}
@@ -48,7 +48,7 @@ def test_test_scores_choose_nothing():
     arm = analysed(peak(at=16), validation=peak(at=0.25))
     assert choice(arm) == "λ replay = 0.25"
     assert (arm.headline_score, arm.search_scores["worst"]) == (68, 80)
-    assert (robustness(arm)[0].low, robustness(arm)[0].high) == (0.25, 0.25)
+    assert (plateaus(arm)[0].low, plateaus(arm)[0].high) == (0.25, 0.25)
 
 
 def test_a_tie_goes_to_the_earlier_trial_whatever_the_order_of_rows():
@@ -114,12 +114,12 @@ def test_a_key_that_some_settings_ignore_leaves_no_hole_in_a_curve():
 
 
 def test_the_table_around_the_chosen_weight():
-    (found,) = robustness(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
+    (found,) = plateaus(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
     assert found.factor == 4
     assert [runs["faa"].mean() for runs in found.neighbours] == pytest.approx([79.2, 80, 79.2])
-    assert robustness_table([found], 1).rows[0][-1] == "0.25 to 4 (16×)"
-    (edge,) = robustness(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
-    assert (edge.factor, len(edge.neighbours[2]), robustness_table([edge], 1).rows[0][-1]) == (
+    assert plateau_table([found], 1).rows[0][-1] == "0.25 to 4 (16×)"
+    (edge,) = plateaus(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
+    assert (edge.factor, len(edge.neighbours[2]), plateau_table([edge], 1).rows[0][-1]) == (
         10,
         0,
         "1 to 10 (10×+)",

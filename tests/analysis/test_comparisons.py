@@ -89,6 +89,7 @@ def test_a_dead_arm_is_neither_first_nor_called_better(objective, verdict):
     assert ("Diverged runs flatter this score" in said) == (verdict == "undecided")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "values"),
     [("train.epochs", (1, 5)), ("method.buffer", (None, 200)), ("model.name", ("mlp", "resnet"))],

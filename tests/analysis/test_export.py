@@ -68,6 +68,7 @@ def test_markdown_keeps_its_columns_and_has_no_markup():
     assert not {"<", "["} & set(unescaped)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex (Debian's texlive-latex-base)")
 def test_latex_compiles_with_no_package(tmp_path):
     parts = [export_text(StudyAnalysis(hostile()), "latex", table) for table in ("summary", "runs")]

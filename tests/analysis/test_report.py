@@ -74,6 +74,7 @@ def attributes(arm_study):
     return arm_study._storage.get_study_system_attrs(arm_study._study_id)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", AWKWARD)
 def test_everything_works_on_an_awkward_study(case, tmp_path):
@@ -145,12 +146,14 @@ def test_the_schedule_is_drawn_beside_learned_weights():
     assert traces["lunch"]["y"][:2] == pytest.approx([1, 1.1 / 1.3])
 
 
+@pytest.mark.slow
 def test_file_names_are_safe_and_distinct():
     names = [figure.name for chapter in chapters(StudyAnalysis(hostile())) for figure in chapter.figures]
     assert len(names) == len(set(names))
     assert all(re.fullmatch(r"[a-z0-9_-]{1,160}", name) for name in names)
 
 
+@pytest.mark.slow
 def test_the_report_leads_with_findings_and_ends_with_how_to_reproduce(tmp_path):
     results = replace(study(*four_cells()), overrides=("data.root=my data",))
     page = write_report(StudyAnalysis(results), tmp_path / "new" / "folder").read_text()

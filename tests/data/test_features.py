@@ -71,6 +71,7 @@ def test_other_weights_data_or_preprocessing_are_other_features_and_other_runs(o
     assert len({spec.key for spec in specs}) == len({x.tobytes() for x in found}) == 5
 
 
+@pytest.mark.slow
 def test_published_weights_give_timms_features_of_pillows_images(tmp_path, monkeypatch):
     monkeypatch.setenv("CLTUNE_CACHE", str(tmp_path))
     try:

@@ -129,6 +129,7 @@ def test_real_fashion_mnist(fashion_root):
         standard.mnist(fashion_root, download=False)
 
 
+@pytest.mark.slow
 def test_real_cifar10(shared, tmp_path):
     subprocess.run([sys.executable, shared / "data/unpack.py", "cifar10", "batches", tmp_path], check=True)
     data = standard.cifar10(tmp_path, download=False)

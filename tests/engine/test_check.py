@@ -23,6 +23,7 @@ def verdicts(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_this_machine_passes(verdicts):
     status, rows = verdicts()
     assert (status, set(rows.values())) == (0, {"ok"})

@@ -123,6 +123,7 @@ def settings_of(name, method):
     return {"method.name": method, "weighting.name": name, "train.lr": 0.005} | short
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", ["derpp", "si", "hnet"]
 )  # stored logits, a term that starts at 0, a lookahead
@@ -145,6 +146,7 @@ def test_resumed_equals_uninterrupted(name, tmp_path):
     assert torch.equal(everything(trained(spec, checkpoints=checkpoints)[0]), everything(trained(spec)[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [name for name in METHODS if len(method_class(name)().terms(2)) > 1])
 def test_any_method_with_several_terms_takes_any_weighting(method):
     for name in NAMES:

@@ -127,6 +127,7 @@ STATEFUL = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", STATEFUL)
 def test_whatever_a_method_writes_it_gives_one_result(plugin, case, caplog):
     spec = plugin(STATEFUL[case], **{"model.name": "custom.py:normalised"})

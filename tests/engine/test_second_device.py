@@ -23,6 +23,7 @@ def fresh_notices():
     notice.cache_clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY_PART)
 def test_it_trains_resumes_and_scores_there_as_on_the_cpu(name, tmp_path, caplog):
     """Two tasks as a stack, and from their checkpoint the third alone."""

@@ -20,6 +20,7 @@ def fresh_notices():
     notice.cache_clear()
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_the_same_numbers():
     settings = {"method.name": "h-embedding", "train.precision": "float32"}
     code = f"print(everything(trained(make_spec({settings}))[0]).tolist())"
@@ -40,6 +41,7 @@ def inputs_of(spec, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(draws.Feed, "chunks", watched)
+        patch.setattr("cltune.engine.tasks.phase_flops", lambda *_: None)  # which makes a further update
         trained(spec)
     return torch.stack([x[:4] for x in seen]), torch.stack([x[-4:] for x in seen])
 
@@ -150,6 +152,7 @@ def test_a_schedule_sets_each_tasks_lambda():
     assert [trace.steps for trace in traces] == [20, 15, 30]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [{"model.name": "resnet", "model.depth": 8, "model.width": 4}, {"model.name": "zenke", "data.size": 16}],

@@ -11,6 +11,8 @@ from processes import assert_same, free_port
 
 import cltune
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 DATA = """

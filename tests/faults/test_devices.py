@@ -15,6 +15,8 @@ from cltune.study.running import coordinator
 from cltune.study.workers import execute
 from cltune.support.notices import notice
 
+pytestmark = pytest.mark.slow
+
 BUSY = "import torch\nif run.device.index == 0: raise torch.OutOfMemoryError('no room')"
 # As in CUDA, the error outlasts the run that caused it.
 ASSERTS = """

@@ -7,6 +7,8 @@ import torch
 
 from cltune.engine.checkpoints import Checkpoints, to_bytes
 
+pytestmark = pytest.mark.slow
+
 needs_prlimit = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
 
 

@@ -6,6 +6,8 @@ from collections import Counter
 import pytest
 from soak import soak
 
+pytestmark = pytest.mark.slow
+
 # The study has 2 shared first tasks, and 3 more for each of its 4 trainings.
 TASKS = 14
 

@@ -7,6 +7,8 @@ import cltune
 from cltune.study.api import load_results
 from cltune.study.workers import process
 
+pytestmark = pytest.mark.slow
+
 STACKS_OF_TWO = """
 import torch
 

@@ -5,8 +5,11 @@ import signal
 from collections import Counter
 
 import pandas as pd
+import pytest
 
 import cltune
+
+pytestmark = pytest.mark.slow
 
 BUDGET = ("--set", "verdict.runs=7", "--set", "search.space.lambda.replay=[2]")
 

@@ -36,6 +36,7 @@ def distance(ours, exact):
     return ((ours - exact).norm() / exact.norm()).item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in METHODS if name not in FROZEN])
 def test_every_method_learns_the_same_weights(name, called, monkeypatch):
     def learned(seed, kernels, lr):

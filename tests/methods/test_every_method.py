@@ -52,6 +52,7 @@ def demanding(name, **extra):
     return DEMANDING | lunch | ema | {"method.name": name} | extra
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_it_learns(name):
     settings = {"method.name": name, "data.scenario": "task", "data.per_class": 100, "model.hidden": [48]}
@@ -62,6 +63,7 @@ def test_it_learns(name):
         assert faa(record.test) > 70
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in METHODS if name not in CLOSED_FORM])
 def test_stacked_equals_solo_and_captured_equals_eager(name, replays):
     term = dict(TERMS).get(name)
@@ -81,6 +83,7 @@ def test_stacked_equals_solo_and_captured_equals_eager(name, replays):
         torch.testing.assert_close(everything(mate), everything(solo), rtol=1e-6, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_resumed_equals_uninterrupted(name, tmp_path):
     spec = make_spec(demanding(name, **{"train.precision": "float32"}))
@@ -91,6 +94,7 @@ def test_resumed_equals_uninterrupted(name, tmp_path):
     assert torch.equal(everything(resumed), everything(trained(spec)[0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "term"), TERMS)
 def test_a_term_counts_unless_its_lambda_is_zero(name, term):
     def result(weight):
@@ -103,6 +107,7 @@ def test_a_term_counts_unless_its_lambda_is_zero(name, term):
     assert (result(0.1) - without).abs().max() > 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "term", "simpler", "settings"),
     [
@@ -123,6 +128,7 @@ def test_lambda_zero_is_the_simpler_method(name, term, simpler, settings):
     torch.testing.assert_close(weights(zero), weights(plain), rtol=0, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WEIGHTED)
 def test_uncertainty_at_rate_zero_is_fixed_lambda(name):
     settings = DEMANDING | {"method.name": name, "train.precision": "float32"}
@@ -133,6 +139,7 @@ def test_uncertainty_at_rate_zero_is_fixed_lambda(name):
     assert not torch.equal(weights(learned), weights(fixed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in METHODS if not method_class(name).no_eval_every])
 def test_evaluating_changes_nothing(name):
     (watched,) = trained(make_spec(demanding(name, **{"train.eval_every": 7})))
@@ -142,6 +149,7 @@ def test_evaluating_changes_nothing(name):
     assert torch.equal(everything(watched), everything(unwatched))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_every_tensor_is_made_on_the_runs_device(name):
     """With a default device that holds no data, a tensor made without naming a device spoils the step."""

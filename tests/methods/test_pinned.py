@@ -29,6 +29,7 @@ def measured(name):
     return [weights(run).abs().sum().item(), record.traces[-1].losses.get("new", [0])[-1], aaa(record.test)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_computes_what_its_algorithm_number_says(name):
     """If it must change, raise ALGORITHM and add its pins. Never edit the pins of a released number."""

@@ -41,6 +41,7 @@ def test_a_transformer_gets_its_own_size_and_normalisation(monkeypatch):
     torch.testing.assert_close(net(x), net.net(F.interpolate(x, 224, mode="bilinear") * 2 - 1))
 
 
+@pytest.mark.slow
 def test_it_trains_to_the_same_scores_stacked_and_alone():
     settings = {"model.name": "timm", "model.arch": "test_resnet", "data.size": 40, "data.per_class": 4}
     specs = [make_spec(settings | {"data.tasks": 2, "train.lr": 0.001}, seed=seed) for seed in (0, 1)]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sqlalchemy import inspect, text
 
-from cltune import CltuneError, load_runs, load_verdicts
+from cltune import CltuneError, load_runs, load_study, load_verdicts
 from cltune.analysis.report.page import write_report
 from cltune.analysis.study import StudyAnalysis
 from cltune.store import schema
@@ -84,6 +84,16 @@ def test_the_last_release_opens_with_its_race_conditions_and_verdicts(tmp_path):
         expected = pd.read_csv(sample.with_name(f"17975bd-{name}.csv"))
         expected = expected.drop(columns=["about_arm", "sentence"], errors="ignore")
         table = pd.read_csv(io.StringIO(load("s", storage=storage).to_csv(index=False)))
+        pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
+
+
+def test_format_4_opens_with_its_rivals_and_robustness(tmp_path):
+    sample = FORMAT_1.with_name("format-4")
+    study = load_study("s", storage=shutil.copy(sample / "cltune.db", tmp_path))
+    assert {"rival", "extreme-order"} <= set(study.runs["stage"])
+    for name in ("runs", "verdicts", "robustness"):
+        expected = pd.read_csv(sample / f"{name}.csv").drop(columns="sentence", errors="ignore")
+        table = pd.read_csv(io.StringIO(getattr(study, name).to_csv(index=False)))
         pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
 
 

@@ -45,6 +45,7 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_renamed_study_keeps_its_runs_and_takes_no_others_name(storage, tmp_path):
     before = trained(tmp_path, storage)
     assert command(storage, "rename", "a", "b") == 2
@@ -54,6 +55,7 @@ def test_a_renamed_study_keeps_its_runs_and_takes_no_others_name(storage, tmp_pa
         cltune.load_runs("a", storage=storage)
 
 
+@pytest.mark.slow
 def test_remove_asks_and_leaves_the_runs_of_other_studies(storage, tmp_path, monkeypatch, capsys):
     before = trained(tmp_path, storage)
     assert command(storage, "remove", "a") == 2
@@ -66,6 +68,7 @@ def test_remove_asks_and_leaves_the_runs_of_other_studies(storage, tmp_path, mon
     assert command(storage, "show", before["a"]["run"][0]) == 2
 
 
+@pytest.mark.slow
 def test_merging_adds_each_run_once_and_packing_takes_one_study(storage, tmp_path, capsys):
     before = trained(tmp_path, storage, "a") | trained(tmp_path, tmp_path / "other", "b")
     for said in ("Added 1 runs, and 1 were here already", "Added 0 runs, and 2 were here already"):
@@ -102,6 +105,7 @@ def contents(folder):
         return [db.execute(f"SELECT * FROM {table}").fetchall() for table in tables]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 @pytest.mark.parametrize("words", ["rename a c", "remove a --yes", "merge other", "pack a"])
 def test_a_kill_at_any_write_changes_nothing_and_the_command_can_be_repeated(words, tmp_path):

@@ -41,6 +41,7 @@ def test_a_file_that_is_no_database_is_refused_and_untouched(tmp_path):
     assert notes.read_text() == "These are not results.\n" * 20
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's capabilities")
 def test_an_unwritable_folder_is_refused_without_a_traceback(tmp_path):
     folder = tmp_path / "locked"

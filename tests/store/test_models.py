@@ -62,6 +62,7 @@ def kept(tmp_path_factory):
     return lab, lab.run(stack=None).set_index("arm")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", re.findall(r"\[arms\.(\w+)\]", KEPT))
 def test_a_loaded_model_scores_its_runs_test_accuracy(kept, arm):
     lab, runs = kept
@@ -95,6 +96,7 @@ def test_loading_says_what_is_missing(kept, caplog):
     assert "has been edited since" in caplog.text
 
 
+@pytest.mark.slow
 def test_models_can_be_asked_for_later_and_status_counts_them(sqlite_lab, undisturbed, caplog):
     lab, models = sqlite_lab, sqlite_lab.folder / "storage" / "models"
     first = lab.run()

@@ -37,6 +37,7 @@ def counts(lab):
     return {name: len(trials) for name, trials in lab.trials().items()}
 
 
+@pytest.mark.slow
 def test_only_what_is_new_is_trained(lab, undisturbed):
     first = lab.run()
     lab.assert_ends_as(undisturbed)
@@ -62,6 +63,7 @@ def test_only_what_is_new_is_trained(lab, undisturbed):
     assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain (revision 1)"]} == {2}
 
 
+@pytest.mark.slow
 def test_more_orders_arms_and_choices_extend_a_study(sqlite_lab):
     edits = {"seeds": [0], LAMBDAS: [2], "search.space.train.optimizer": ["sgd"]}
     known = set(sqlite_lab.run(edits)["run"])
@@ -78,6 +80,7 @@ def test_more_orders_arms_and_choices_extend_a_study(sqlite_lab):
         sqlite_lab.assert_ends_as(runs)
 
 
+@pytest.mark.slow
 def test_a_changed_setting_neither_mixes_nor_deletes(lab, undisturbed):
     lab.run()
     changed = lab.run({"train.lr": 0.05})

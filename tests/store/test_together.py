@@ -14,6 +14,8 @@ from cltune import CltuneError
 from cltune.store.location import Location
 from cltune.store.queries import Store
 
+pytestmark = pytest.mark.slow
+
 
 class Dashboard:
     """`cltune dashboard`, used through the requests that its page makes."""

@@ -33,6 +33,7 @@ print(*sys.modules, file=sys.stderr)
     return [int(line.split()[1]) for line in lines if line.startswith("status ")], set(lines[-1].split())
 
 
+@pytest.mark.slow
 def test_the_starter_runs(command):
     assert "cltune run study.toml" in command("init")
     printed = command(
@@ -66,6 +67,7 @@ def test_list_shows_every_name_with_terms_and_options(command):
     assert "new (1), logits (0.3), replay (0.5)" in printed and "root (required)" in printed
 
 
+@pytest.mark.slow
 def test_plan_run_status_and_export_agree(command, study_file):
     path = study_file(GRID, REPEATS)
     assert "16 runs needed, 0 already stored, 16 to train." in command("plan", path)

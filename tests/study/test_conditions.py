@@ -72,6 +72,7 @@ def test_searching_a_budget_gets_a_hint(command, study_file):
     assert "[conditions]" not in command("plan", study_file('[search.space]\n"train.lr" = [0.1, 1]'))
 
 
+@pytest.mark.slow
 def test_the_main_table_is_each_conditions_own_winner_and_more_trains_only_what_is_new(command, study_file):
     file = study_file(BUFFERS + DATASETS + ARMS, top="seeds = [0, 1]")
     command("run", file, *RUN)

@@ -14,6 +14,7 @@ from building import everything, make_spec, trained
 
 import cltune
 from cltune.options import options_of
+from cltune.results.robustness_plan import RobustnessPlan
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
@@ -41,6 +42,7 @@ def type_in(lines):
             assert main(arguments + ["--workers", "1", "--no-report"] * (arguments[0] == "run")) == 0
 
 
+@pytest.mark.slow
 def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatch, capsys):
     """The dashboard and the figure files need a browser, and are in tests/analysis/test_browser.py."""
     monkeypatch.chdir(tmp_path)
@@ -51,7 +53,11 @@ def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatc
     init, *rest = (line for line in lines if line.startswith("cltune") and not re.search("pdf|dashb", line))
     type_in([init])
     starter = Path("study.toml").read_text(encoding="utf-8")
-    short = starter.replace("runs = 200", "runs = 2").replace("epochs = 5", "epochs = 1")
+    short = (
+        starter.replace("runs = 200", "runs = 2")
+        .replace("epochs = 5", "epochs = 1")
+        .replace("draws = 24", "draws = 4")
+    )
     Path("study.toml").write_text(short, encoding="utf-8")
     type_in(rest)
     assert "Which is better?" in Path("report/index.html").read_text(encoding="utf-8")
@@ -113,6 +119,7 @@ def test_links_and_named_files_exist(file):
     assert [path for path in (*linked, *named) if not path.exists() and "NAME" not in path.name] == []
 
 
+@pytest.mark.slow
 def test_the_first_study(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(blocks("first-study", "python")[0], {})
@@ -120,7 +127,8 @@ def test_the_first_study(tmp_path, monkeypatch, capsys):
     type_in("".join(blocks("first-study", "sh")).splitlines())
     printed = capsys.readouterr().out
     assert "36 runs needed" in printed and "12 runs trained, 36 already stored" in printed
-    assert "96 runs trained, 48 already stored" in printed
+    stages = cltune.load_runs("mine")["stage"].value_counts()
+    assert stages["verdict"] == 96 and f"{96 + stages['rival']} runs trained, 48 already stored" in printed
     assert cltune.load_verdicts("mine")["runs"].tolist() == [48]
 
 
@@ -166,7 +174,7 @@ def test_the_hook_examples_learn_stacked_and_without_a_notice(tmp_path, caplog):
     assert [record.message for record in caplog.records if record.name == "cltune"] == []
 
 
-@pytest.mark.parametrize("table", [Split, Train, Search, VerdictPlan])
+@pytest.mark.parametrize("table", [Split, Train, Search, VerdictPlan, RobustnessPlan])
 def test_every_key_is_documented(table):
     assert [key for key in options_of(table) if f"| `{key}` |" not in page("study-file")] == []
 

@@ -26,6 +26,7 @@ def run(command, text):
     command("run", "s.toml", "--workers", "1", "--no-report", status=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", ["runs", "draws"])
 def test_a_failed_draw_blocks_the_verdict_and_every_export_says_so(command, budget):
     run(command, f"arms = {{ fragile = {{ trainer.fragile = true }}, sturdy = {{}} }}\nverdict.{budget} = 12")

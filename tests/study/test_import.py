@@ -49,7 +49,7 @@ def test_a_table_gives_the_planted_answers_and_every_figure():
     assert set(study.summary["chosen"]) == {"alpha = 1"}
     said = study.answers.set_index(["arm", "question"])["answer"]["ours"]
     assert "alpha 4 times smaller loses 4.0" in said["Does it matter?"]
-    assert "the worst order is 2" in said["Does it survive?"]
+    assert "the worst order in tuning is 2" in said["Does it survive?"]
     assert {"sensitivity-alpha", "variance", "seeds-orders-er"} <= study.figures.keys()
     assert all(isinstance(figure, go.Figure) for figure in study.figures.values())
     assert "ours is better than er" in repr(study) and "<table" in study._repr_html_()
@@ -81,6 +81,7 @@ def test_unequal_unpaired_and_unscored_runs_are_handled_and_stated():
     assert "as failed or without a score: 2 runs" in " ".join(repr(study).split())
 
 
+@pytest.mark.slow
 def test_without_validation_scores_everything_says_test_data(tmp_path):
     study = cltune.analyse(table().drop(columns="val_faa"))
     page = study.report(tmp_path).read_text(encoding="utf-8")
@@ -155,7 +156,7 @@ HEADER = "arm,seed,alpha,faa\n"
         (HEADER + "a,0,1,70\n\na,0,1.0,71", "rows 2 and 4 are the same run"),
         (HEADER + "a,0,1,70 ± 2", "row 2, column 'faa': '70 ± 2' is not a number"),
         (HEADER + "a,0,1,170", "row 2, column 'faa': 170 percent is out of range"),
-        (HEADER + "a,0,1,70\nb,0,1,0.7", "row 3, column 'faa': no score of b is above 1"),
+        (HEADER + "a,0,1,70\nb,0,1,0.7", "row 3, column 'faa': 0.7 looks like a fraction"),
         (HEADER + "a,0,1,70,5", "row 2 has 5 cells"),
         (HEADER + "a,mean,1,70", "row 2, column 'seed': a seed must be a whole number"),
         (HEADER + "a,0,1,70\n,1,1,70", "row 3, column 'arm': is empty"),
@@ -178,6 +179,7 @@ def test_what_is_wrong_or_ambiguous_is_named_and_nothing_is_stored(command, cont
     assert not Path("storage").exists()
 
 
+@pytest.mark.slow
 def test_an_import_is_a_study_like_any_other(command, study_file):
     hostile = "=<b>x</b>"
     table().replace({"twin": hostile}).rename(columns={"alpha": "runs"}).to_csv("runs.csv", index=False)
@@ -198,6 +200,7 @@ def test_an_import_is_a_study_like_any_other(command, study_file):
     assert "is a study that was imported here" in command("run", study_file(), status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", ["format-1", "format-2"])
 def test_stored_studies_import_back_to_the_same_findings(command, sample):
     Path("storage").mkdir()
@@ -206,6 +209,7 @@ def test_stored_studies_import_back_to_the_same_findings(command, sample):
     assert "is a study that was run here" in command("import", "runs.csv", "--name", "format", status=2)
 
 
+@pytest.mark.slow
 def test_a_race_an_ablation_and_a_restricted_protocol_import_back(command, study_file):
     arms = """
     [search]
@@ -233,8 +237,6 @@ def assert_comes_back(command, name):
         pd.testing.assert_frame_equal(back.summary.drop(columns=costs), original.summary.drop(columns=costs))
         if len(original.verdicts):
             pd.testing.assert_frame_equal(back.verdicts, original.verdicts)
-        answers = original.answers["answer"].str.replace(
-            r", with the classes .*|(?<=worst order) in tuning", "", regex=True
-        )
+        answers = original.answers["answer"].str.replace(r", with the classes .*", "", regex=True)
         assert back.answers["answer"].str.rstrip(".").tolist() == answers.str.rstrip(".").tolist()
     pd.testing.assert_frame_equal(cltune.load_study("back").summary, original.summary)

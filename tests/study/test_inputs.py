@@ -257,6 +257,7 @@ def test_time_series_keep_their_shape_and_share_a_benchmark_with_a_flat_model(pl
     assert runs["faa"].min() > 50 and runs["benchmark"].nunique() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "returned",
     [

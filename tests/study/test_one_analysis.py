@@ -78,6 +78,7 @@ def test_uneven_tasks_get_true_headings(command, study_file):
     assert header == r"| method | digits, task\_sizes (4, 3, 3) | digits, task\_sizes (4, 2, 4) |"
 
 
+@pytest.mark.slow
 def test_a_weight_is_no_budget_whatever_its_name(outside):
     def printed(key):
         return (

@@ -78,6 +78,7 @@ def is_gone(pid):
         return True
 
 
+@pytest.mark.slow
 def test_a_function_a_command_and_a_built_in_arm_get_verdicts_and_a_report(lab):
     lab.file.write_text(
         f"""name = "tiny"
@@ -118,6 +119,7 @@ def test_a_function_a_command_and_a_built_in_arm_get_verdicts_and_a_report(lab):
     assert (lab.folder / "storage" / "logs" / f"{run}.log").read_text() == "training with 1 and 1 call\n"
 
 
+@pytest.mark.slow
 def test_each_fault_fails_its_own_run_with_its_cause_and_leaves_no_process(lab):
     causes = {
         "raise": "ValueError: on purpose",
@@ -145,6 +147,7 @@ def test_each_fault_fails_its_own_run_with_its_cause_and_leaves_no_process(lab):
     assert len(lab.calls()) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trainer", [FUNCTION, COMMAND], ids=["function", "command"])
 def test_status_names_the_run_a_kill_repeats_no_finished_one_and_an_edit_retrains(lab, trainer):
     lab.file.write_text(SEARCH + trainer)
@@ -165,6 +168,7 @@ def test_status_names_the_run_a_kill_repeats_no_finished_one_and_an_edit_retrain
     assert "0 already stored" in lab.command("plan", lab.file).succeed()
 
 
+@pytest.mark.slow
 def test_a_plug_in_that_hangs_in_a_stack_fails_alone(tmp_path):
     with Lab(tmp_path) as lab:
         lab.hold("2-0-1")
@@ -250,9 +254,12 @@ def test_the_helper_gives_the_built_in_trainers_order(order):
         (71.0, "returned float, not a dict"),
         ({"accuracy": 71}, "no test score, only the keys \\['accuracy'\\]"),
         ({"test": [70, 60]}, "must be a matrix"),
-        ({"test": [[70, 60], [50]]}, "1 entries in row 2"),
+        ({"test": [[70, 60], [50]]}, "looks transposed"),
         ({"test": [[70, 60, 50]]}, "3 entries in row 1"),
-        ({"test": [[70], [60, 50]], "val": [[70]]}, "'val' has 1 rows, but there are 2 tasks"),
+        (
+            {"test": [[70], [60, 50]], "val": [[70]]},
+            "'val' is cut short: it has 1 rows, but there are 2 tasks",
+        ),
         ({"test": [[70], [60, 150]]}, "row 2, column 2 is 150"),
         ({"test": [[70]], "val": [[0.7]]}, "behind val_faa .* fractions"),
         ({"test": [[70]], "faa": 60}, "its matrix gives 70"),
@@ -270,6 +277,7 @@ def test_square_arrays_and_tiny_percentages_are_results():
     assert checked_results({"faa": np.float32(1), "unit": "percent"}, None)["reported"] == {"faa": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", ["plain", "avalanche"])
 def test_the_shipped_examples(example, tmp_path):
     if example == "avalanche" and not importlib.util.find_spec("avalanche"):

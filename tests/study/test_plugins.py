@@ -37,6 +37,7 @@ def best_by_arm(example, storage, overrides):
 
 
 # A network that knows only the last task gets 20, 50 with task identity, or 33 on the stripes.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "overrides", "floor"),
     [

@@ -57,6 +57,7 @@ def schedule(results):
     return results.records([key])[key].settings["schedule"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", [{"confirm": True}, FIRST_K, PER_TASK])
 def test_corrupt_test_labels_change_no_choice(run, protocol):
     clean, corrupt = (run(protocol | {"data.test_labels": flag}).runs for flag in (False, True))
@@ -95,6 +96,7 @@ def test_transfer_does_not_see_the_benchmark_it_is_scored_on(run):
     assert rows(clean, "final", "faa")[0][0] > 20 > rows(altered, "final", "faa")[0][0]
 
 
+@pytest.mark.slow
 def test_per_task_does_not_see_later_tasks(run):
     clean, altered = (run(PER_TASK | {"data.classes": classes}) for classes in ([], [6, 7, 8, 9]))
     early = 2 * (1 + 4 + 4)
@@ -121,6 +123,7 @@ def test_per_task_branches_from_the_last_boundary_and_keeps_each_winner(run, mon
     assert schedule(results) == [{}, *({"lambda.replay": value} for value in winners)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", [FIRST_K, PER_TASK, TRANSFER])
 def test_every_protocol_can_be_confirmed(run, protocol):
     results = run(protocol | {"confirm": {"seeds": [7], "orders": [3, 4]}})

@@ -39,6 +39,7 @@ def test_the_first_draws_differ_in_seed_and_order(seeds, orders):
     assert (len({seed for seed, _ in first}), len({order for _, order in first})) == (seeds, orders)
 
 
+@pytest.mark.slow
 def test_a_race_trains_a_part_of_the_grid_and_everything_names_its_winner(study_file, tmp_path, capsys):
     path, storage = study_file(TRAIN + SPACE, top=REPEATS), tmp_path / "storage"
     arguments = [

@@ -38,6 +38,7 @@ def exported(storage, command):
     return pd.read_csv(io.StringIO(command("export", "real", "--storage", storage)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arm", ["fixed", "ema"])
 def test_tables_figures_and_captions_agree_with_the_export(storage, exported, arm):
     (chapter,) = chapters(StudyAnalysis(load_results("real", storage)))

@@ -56,6 +56,7 @@ def verdict():
     return row
 
 
+@pytest.mark.slow
 def test_two_copies_of_a_method_are_not_told_apart_by_luck_in_tuning(run):
     printed = run()
     assert verdict().verdict == "equivalent" and verdict().open_settings == 0
@@ -119,6 +120,7 @@ def test_fixed_draws_give_the_paired_t_interval_with_a_shared_5_percent(run):
     assert "10 draws cannot rule out that an arm collapses in up to 26% of its runs" in printed
 
 
+@pytest.mark.slow
 def test_raising_the_draws_after_a_look_is_said_beside_the_verdict(run, command):
     run(THREE, "verdict.draws=5")
     assert "look" not in cltune.load_verdicts("s")["sentence"][0]
@@ -129,10 +131,11 @@ def test_raising_the_draws_after_a_look_is_said_beside_the_verdict(run, command)
         assert "after a look at 5" in command("export", "s", "--table", table, "--format", "markdown")
 
 
+@pytest.mark.slow
 def test_new_arms_leave_decided_verdicts_as_they_are(run, command):
-    run("arms={a={trainer.lead=25}, b={}}")
+    run("arms={a={trainer.lead=15}, b={}}")
     assert verdict().verdict == "better"
-    run("arms={a={trainer.lead=25}, b={}, c={trainer.lead=-30}, d={trainer.lead=9}}", options=("--arm", "c"))
+    run("arms={a={trainer.lead=15}, b={}, c={trainer.lead=-30}, d={trainer.lead=9}}", options=("--arm", "c"))
     verdicts = cltune.load_verdicts("s").set_index(["first", "second"])["verdict"]
     assert verdicts["a", "b"] == verdicts["a", "c"] == "better" and verdicts["a", "d"] == "undecided"
     assert command("export", "s", "--table", "main", "--format", "markdown").splitlines()[2].count("|") == 3

@@ -54,6 +54,7 @@ def dashboard_trials(tmp_path, arm="default"):
     return optuna.load_study(study_name=f"s/{arm}", storage=f"sqlite:///{tmp_path}/db/cltune.db").trials
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
 def test_a_resumed_search_is_the_uninterrupted_one(run, packed, sampler, tmp_path):
     search = {"search.sampler": sampler, "search.space": SPACE}

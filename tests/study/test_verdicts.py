@@ -56,6 +56,7 @@ def draws():
     return cltune.load_runs("s").query("stage == 'verdict'")
 
 
+@pytest.mark.slow
 def test_draws_are_fresh_and_paired_and_every_output_says_the_same(run, command):
     printed = run("verdict.runs=70")
     verdicts, runs = cltune.load_verdicts("s"), draws()
@@ -83,25 +84,29 @@ def test_draws_are_fresh_and_paired_and_every_output_says_the_same(run, command)
     assert all("better" in command(*export, format) for format in ("markdown", "latex"))
 
 
+@pytest.mark.slow
 def test_a_study_without_the_table_trains_as_before_and_then_gains_verdicts(run, command):
     printed = run()
     assert "20 runs trained" in printed and "add a line [verdict]" in printed
     assert "[verdict]" in next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8")
     assert "add a line [verdict]" in command("export", "s", "--table", "verdicts", status=2)
-    assert "18 runs trained, 20 already stored" in run("verdict.runs=6")
+    printed, rivals = run("verdict.runs=6"), len(cltune.load_runs("s").query("stage == 'rival'"))
+    assert f"{18 + rivals} runs trained, 20 already stored" in printed and len(draws()) == 18
     Path("s.toml").write_text(STUDY + "[verdict]\nruns = 6")
-    assert "0 runs trained, 38 already stored" in run()
+    assert f"0 runs trained, {38 + rivals} already stored" in run()
     assert "(revision 1)" in command("status", "s")
     assert "0 runs trained, 20 already stored" in run("verdict=false")
-    assert (len(cltune.load_runs("s")), len(cltune.load_runs("s", revision=1))) == (20, 38)
+    assert (len(cltune.load_runs("s")), len(cltune.load_runs("s", revision=1))) == (20, 38 + rivals)
 
 
+@pytest.mark.slow
 def test_a_raised_budget_goes_on_and_ends_as_one_given_at_once(run, command):
     alone = ("--stack", "1")
     assert "(verdict.runs = " in run("verdict.runs=5", options=alone)
     assert set(cltune.load_verdicts("s")["verdict"]) == {"undecided"}
-    printed = run("verdict.runs=9", options=alone)
-    assert "12 runs trained, 35 already stored" in printed
+    before, printed = len(cltune.load_runs("s")), run("verdict.runs=9", options=alone)
+    assert f"{len(cltune.load_runs('s')) - before} runs trained, {before} already stored" in printed
+    assert len(draws()) == 27
     assert "weaker claim, about a typical run and not the mean: it was ahead in 9 of 9 paired runs" in printed
     assert "0 runs trained" in run("verdict.runs=9", options=alone)
     assert "(revision 1): finished" in command("status", "s")
@@ -109,6 +114,7 @@ def test_a_raised_budget_goes_on_and_ends_as_one_given_at_once(run, command):
     pd.testing.assert_frame_equal(cltune.load_verdicts("s"), cltune.load_verdicts("s", storage="other"))
 
 
+@pytest.mark.slow
 def test_a_lowered_budget_loses_no_run(run):
     run("verdict.runs=9", options=QUIET)
     assert "0 runs trained" in run("verdict.runs=6", options=QUIET)
@@ -116,6 +122,7 @@ def test_a_lowered_budget_loses_no_run(run):
     assert "0 runs trained" in run("verdict.runs=9", options=QUIET)
 
 
+@pytest.mark.slow
 def test_against_plans_only_the_comparisons_with_one_arm(run):
     run("verdict.against=forgetful")
     verdicts = cltune.load_verdicts("s")
@@ -126,6 +133,7 @@ def test_against_plans_only_the_comparisons_with_one_arm(run):
     assert draws().groupby("arm").size().max() == verdicts["runs"].max() <= 48
 
 
+@pytest.mark.slow
 def test_minutes_end_the_stage_and_a_rerun_spends_no_more(run):
     assert "The budget ended" in run("verdict.minutes=0.00001")
     assert set(cltune.load_verdicts("s")["runs"]) == {2}
@@ -134,12 +142,14 @@ def test_minutes_end_the_stage_and_a_rerun_spends_no_more(run):
     assert set(cltune.load_verdicts("s")["runs"]) == {7}
 
 
+@pytest.mark.slow
 def test_arms_that_never_differ_are_equivalent(run):
     run("verdict=true", "arms.smaller={train.eval_every=1000}")
     pair = close_pair(cltune.load_verdicts("s"))
     assert pair[["difference", "low", "high", "runs", "verdict"]].tolist() == [0, 0, 0, 48, "equivalent"]
 
 
+@pytest.mark.slow
 def test_a_wide_margin_makes_close_arms_equivalent(run):
     assert "replay is equivalent to smaller" in run("verdict.margin=15")
     pair = close_pair(cltune.load_verdicts("s"))
@@ -158,6 +168,7 @@ def test_an_order_that_the_user_fixed_stays_and_the_verdict_says_so(run):
     assert set(draws()["order"]) == {"natural"} and draws()["seed"].nunique() == 6
 
 
+@pytest.mark.slow
 def test_where_few_orders_exist_the_verdict_says_so(run):
     assert "only 252 orders of tasks" in run("verdict.runs=3")
     assert "a fresh seed and a fresh class order" in run("verdict.runs=3", "data.tasks=5")
@@ -168,6 +179,7 @@ def test_draws_keep_clear_of_large_seeds_used_in_tuning(run):
     assert set(draws()["seed"]) == {2_000_000, 2_000_001, 2_000_002}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -186,6 +198,7 @@ def test_every_way_of_tuning_gets_verdicts_on_the_studys_own_benchmark(run, sett
     assert "0 runs trained" in run("verdict.runs=3", *settings, options=QUIET)
 
 
+@pytest.mark.slow
 def test_the_ablation_is_judged_on_the_same_draws(run):
     learned = 'weighting.name="uncertainty"'
     arms = f"arms={{a={{}}, b={{train.ema=0.9}}, c={{{learned}}}, d={{{learned}, train.ema=0.9}}}}"
@@ -199,12 +212,14 @@ def test_the_ablation_is_judged_on_the_same_draws(run):
     np.testing.assert_allclose(effects, [(c + d - a - b) / 2, (b + d - a - c) / 2, a + d - b - c])
 
 
+@pytest.mark.slow
 def test_verdicts_on_several_benchmarks_name_theirs(run):
     printed = run("verdict.runs=3", "search.space.data.tasks=[2,5]", "arms={a={}, b={train.ema=0.9}}")
     assert [text.count("5 tasks") for text in cltune.load_verdicts("s")["sentence"]] == [0, 1]
     assert "5 tasks, per_class 8: Each draw has a fresh seed and a fresh class order" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("score", "counted"), [("faa", "at chance"), ("forgetting", "as 100 points lost")])
 def test_an_arm_that_diverges_is_worse_and_the_note_says_how_it_counts(run, score, counted):
     printed = run("verdict.runs=8", f"search.objective={score}", "arms={a={}, b={lambda.replay=1e30}}")

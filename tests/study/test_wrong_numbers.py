@@ -44,6 +44,7 @@ def shown():
     return optuna.load_study(study_name="s/default", storage="sqlite:///storage/cltune.db")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dead", [[1e30, 1e29, 1e28], [300, 200, 100]], ids=["overflow", "collapse"])
 @pytest.mark.parametrize("objective", ["forgetting", "bwt", "steps", "wca", "faa"])
 def test_pruning_the_dashboard_and_the_report_agree_on_a_healthy_winner(run, objective, dead, capsys):
@@ -57,6 +58,7 @@ def test_pruning_the_dashboard_and_the_report_agree_on_a_healthy_winner(run, obj
     assert summary(capsys)["chosen"].item() == f"λ replay = {best:g}"
 
 
+@pytest.mark.slow
 def test_tpe_is_not_drawn_to_divergence(run):
     search = {"search.sampler": "tpe", "search.trials": 20, "search.objective": "steps"}
     runs = run(search | {LAMBDAS: {"low": 1e-12, "high": 1e30, "log": True}})
@@ -72,6 +74,7 @@ def test_the_dashboards_best_trial_follows_a_narrowed_grid_and_keeps_its_note(ru
     assert "my own words" in get_note(shown())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grid", [[0.01, 1], [0.01, 2]], ids=["default in it", "default not in it"])
 @pytest.mark.parametrize("searched", ["data.name", "method.name"])
 def test_the_default_column_is_the_default_or_empty(run, grid, searched, capsys):
@@ -154,6 +157,7 @@ print(json.dumps(runs["faa"].tolist()))
 """
 
 
+@pytest.mark.slow
 def test_the_callers_process_is_left_as_it_was_and_changes_no_number(run):
     expected = run({})["faa"].tolist()
     done = subprocess.run([sys.executable, "-c", CALLER], capture_output=True, text=True)

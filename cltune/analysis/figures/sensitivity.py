@@ -37,7 +37,7 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]), group.labels)
         data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
         caption = (
-            f"The {split_name(group.score)} against {scale.title}: the mean over seeds and orders, ± 1 "
+            f"The {split_name(group.score)} against {scale.title}: the mean over the search's runs, ± 1 "
             f"sd. The larger mark was chosen on {chosen_on(curves)}."
         )
         if is_weight(key) and any(arm.learns_weights for arm in curves):
@@ -62,6 +62,34 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         if not all(_full(arm, trials).all() for arm, trials in curves.items()):
             data.append(legend_key("runs missing", symbol="circle-open"))
         yield Figure(file_name("sensitivity", key), caption, data, scale.spec(), score_axis(group.score), 250)
+
+
+def relative_curves(group: Group) -> Iterator[Figure]:
+    """Every arm's curve over its first loss weight, as a multiple of the value chosen for it."""
+    keys = {arm: arm.weights[0] for arm in group.arms if arm.winner is not None and arm.weights}
+    curves = {}
+    for arm, key in keys.items():
+        trials, chosen = arm.along(key), arm.trials.at[arm.winner, key]
+        if chosen and not any(isinstance(value, str) for value in trials[key]):
+            curves[arm] = trials.assign(ratio=[float(f"{value / chosen:.6g}") for value in trials[key]])
+    if len(curves) < 2:
+        return
+    ratios = (value for trials in curves.values() for value in trials["ratio"])
+    scale = SettingAxis("lambda.ratio", ratios, {"lambda.ratio": "λ / chosen λ"})
+    data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, "ratio", scale)]
+    chosen_values = "; ".join(
+        f"{arm.name} {setting_text({keys[arm]: trials.at[arm.winner, keys[arm]]}, arm.labels)}"
+        for arm, trials in curves.items()
+    )
+    caption = (
+        f"The {split_name(group.score)} against λ divided by the arm's chosen λ: the mean over the search's "
+        f"runs, ± 1 sd. Chosen on {chosen_on(curves)}: {chosen_values}."
+    )
+    if any(trials["diverged"].any() for trials in curves.values()):
+        caption += " A cross marks a mean that includes diverged runs, at chance."
+    if not all(_full(arm, trials).all() for arm, trials in curves.items()):
+        caption += " A hollow mark has fewer runs."
+    yield Figure("relative-sensitivity", caption, data, scale.spec(), score_axis(group.score), 250)
 
 
 def pair_maps(arm: ArmRuns) -> Iterator[Figure]:

@@ -9,11 +9,13 @@ from cltune.analysis.figures.across import loss_maps, scores_by_condition
 from cltune.analysis.figures.canvas import Figure, file_name
 from cltune.analysis.figures.intervals import interval_plot
 from cltune.analysis.figures.marks import on_one_scale
+from cltune.analysis.figures.spread import distributions
 from cltune.analysis.groups import Group
 from cltune.analysis.report import glance
 from cltune.analysis.samples import MOST_HEADLINE_RUNS
 from cltune.analysis.sentences import across, findings
 from cltune.analysis.sentences.answers import QUESTIONS, answers
+from cltune.analysis.sentences.robustness import on_positions, on_ranking, on_steadiness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
 from cltune.analysis.study import StudyAnalysis
@@ -21,6 +23,7 @@ from cltune.analysis.tables import arms as tables
 from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import Table
 from cltune.analysis.tables.paper import hyperparameter_table
+from cltune.analysis.tables.robustness import extremes_table, spread_table, steadiness_table
 from cltune.analysis.wording import counted, group_title, held_text, listed
 from cltune.results.conditions import Condition, level_text
 from cltune.results.scores import score_name
@@ -98,18 +101,21 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
         return [told(figure, [arm]) for arm in group.arms for figure in draw(arm)]
 
     results, samples = analysis.results, analysis.samples
-    robust = [item for arm in group.arms for item in analysis.robustness(arm)]
+    around = [item for arm in group.arms for item in analysis.plateaus(arm)]
     shares = list(filter(None, map(variance_shares, group.arms)))
     surrogates = list(filter(None, map(fit_surrogate, group.arms)))
     records = {
         arm: runs for arm in group.arms if (runs := [run for run in samples.headline(arm) if run.test])
     }
-    curves = list(sensitivity.sensitivity_curves(group))
+    curves, relative = list(sensitivity.sensitivity_curves(group)), list(sensitivity.relative_curves(group))
+    # Arms that tune different weights share no other figure.
+    one_weight = len({arm.weights[0] for arm in group.arms if arm.winner is not None and arm.weights}) < 2
+    curves = [*curves[:2], *relative, *curves[2:]] if one_weight else [*relative, *curves]
     tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
     fronts = [tables.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
     capped = any(len(arm.headline) > MOST_HEADLINE_RUNS for arm in group.arms)
     scores = [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
-    settings = [tables.robustness_table(robust, results.margin)] if robust else []
+    settings = [tables.plateau_table(around, results.margin)] if around else []
     settings += [tables.settings_table(tuned)] if tuned else []
     spread = [*sources.variance_bars(shares), *sources.surrogate_figures(surrogates)]
     draws = [table for axis in ("order", "seed") if (table := tables.draws_table(group, axis, samples)).rows]
@@ -130,13 +136,20 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
         Section(which, "Trade-offs", fronts, list(price.pareto_plots(group))),
         Section(matters, "Each setting", settings),
         Section(matters, "Learned weights", figures=[*weights.relative_weights(group, samples), *absolute]),
+        *_robustness(group, analysis),
         Section(
             survives,
-            "Orders",
+            "Orders in tuning",
             draws[:1],
-            folded=len(results.arms if group.condition else group.arms) > glance.MOST_ARMS,
+            folded=group.has_robustness
+            or len(results.arms if group.condition else group.arms) > glance.MOST_ARMS,
         ),
-        Section(survives, "Seeds, and each run", draws[1:], on_one_scale(each_arm(sensitivity.draw_map))),
+        Section(
+            survives,
+            "Seeds, and each run, in tuning",
+            draws[1:],
+            on_one_scale(each_arm(sensitivity.draw_map)),
+        ),
         Section(survives, "Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
         Section(COST, "Updates and time", [tables.cost_table(group)], prices, list(_on_cost(group))),
         Section(
@@ -161,6 +174,24 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
         {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
         {arm.name: said for arm in group.ranked if (said := answers(arm, analysis))},
     )
+
+
+def _robustness(group: Group, analysis: StudyAnalysis) -> Iterator[Section]:
+    if not (found := analysis.robust(group)):
+        return
+    survives, figures = QUESTIONS[2], list(distributions(list(found.values())))
+    steadier, extremes = steadiness_table(analysis, group), extremes_table(analysis, group)
+    spreads, said = [spread_table(analysis, group)], list(on_steadiness(analysis, group))
+    yield Section(survives, "Seeds or orders?", spreads, figures, said, folded=bool(group.condition))
+    yield Section(survives, "Which arm is steadier?", [steadier] if steadier.rows else [])
+    yield Section(
+        survives,
+        "Which order is worst?",
+        [extremes] if extremes.rows else [],
+        notes=list(on_ranking(analysis, group)),
+    )
+    why = [f"{arm.name}: {on_positions(own)}." for arm, own in found.items() if own.sources]
+    yield Section(survives, "Which classes hurt, first or last?", notes=why)
 
 
 def _on_cost(group: Group) -> Iterator[str]:

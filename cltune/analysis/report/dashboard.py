@@ -89,7 +89,7 @@ def _bullets(sentences: Iterable[str]) -> str:
 
 def _summary(group: Group, analysis: StudyAnalysis) -> str:
     (arm,) = group.arms
-    robust = analysis.robustness(arm)
+    around = analysis.plateaus(arm)
     sentences = [
         findings.headline(arm),
         *map(" ".join, answers(arm, analysis).items()),
@@ -97,7 +97,7 @@ def _summary(group: Group, analysis: StudyAnalysis) -> str:
         *cautions(group),
     ]
     shown = [tables.overview_table(group)]
-    shown += [tables.robustness_table(robust, analysis.margin)] if robust else []
+    shown += [tables.plateau_table(around, analysis.margin)] if around else []
     return "\n\n".join([f"## {for_markdown(group_title(group))}", _bullets(sentences), *map(_spaced, shown)])
 
 

@@ -1,42 +1,69 @@
 """The report's first screen: each comparison, and each arm's three answers, in as few words as are true."""
 
-import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.intervals import Interval
 from cltune.analysis.groups import Group, unlike
-from cltune.analysis.sentences.answers import QUESTIONS, edge_text
-from cltune.analysis.sentences.verdicts import claim
+from cltune.analysis.rows import is_weight
+from cltune.analysis.sentences.answers import QUESTIONS, edge_text, lost_in_tuning
+from cltune.analysis.sentences.robustness import loss_text
+from cltune.analysis.sentences.verdicts import claim, unequal_costs
 from cltune.analysis.stats.comparisons import Comparison
+from cltune.analysis.stats.intervals import estimate_of
+from cltune.analysis.stats.plateau import Plateau
+from cltune.analysis.stats.robustness.arm import Robustness
 from cltune.analysis.stats.transfer import worst_order
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.layout import Table
-from cltune.analysis.wording import ABSENT, choice, counted, data_name, listed, mean_and_sd, value_text
-from cltune.results.scores import score_of
+from cltune.analysis.wording import (
+    ABSENT,
+    amount,
+    choice,
+    counted,
+    data_name,
+    interval_text,
+    listed,
+    mean_and_sd,
+    setting_text,
+    value_text,
+)
+from cltune.results.scores import FOOTPRINT, split_name
 
-MOST_COMPARISONS = 10
+MOST_COMPARISONS = 7
 MOST_ARMS = 6
+_COST = "parameters, bytes kept, FLOPs"
+
+
+def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
+    """In a few words each, what its verdict must not be shown without."""
+    applying = {
+        found.caveat: True,
+        "runs failed": found.failed and not found.caveat,
+        "some runs have no partner": found.spare,
+        "settings left open": any(analysis.contest(arm).open for arm in found.arms),
+        "a grid's edge": any(analysis.contest(arm).edges for arm in found.arms),
+        "tuned on test data": any(arm.on_test and arm.keys for arm in found.arms),
+        "not like for like": unlike(found.arms),
+        "costs differ over twofold": any(unequal_costs(found)),
+    }
+    return [text for text, applies in applying.items() if text and applies]
 
 
 def interval(found: Comparison, analysis: StudyAnalysis) -> Interval:
-    caveats = [
-        found.caveat,
-        "runs failed" if found.failed and not found.caveat else "",
-        "some runs have no partner" if found.spare else "",
-        "tuning left settings open" if any(analysis.contest(arm).open for arm in found.arms) else "",
-        "tuned on test data" if any(arm.on_test and arm.keys for arm in found.arms) else "",
-        "not like for like" if unlike(found.arms) else "",
-    ]
     decided = found.judgement.verdict != "undecided"
-    return Interval(found.label, claim(found), *found.estimate, decided, "; ".join(filter(None, caveats)))
+    return Interval(found.label, claim(found), *found.estimate, decided, "; ".join(caveats(found, analysis)))
 
 
 def foremost(analysis: StudyAnalysis, groups: Sequence[Group]) -> list[Interval]:
-    """The comparisons, or of many those about each group's best arm, with the groups taking turns."""
+    """The comparisons, or of many first those of each leading arm with the next. The groups take turns."""
     turns: dict[Comparison, int] = {}
     for group in groups:
-        ranked = sorted(analysis.within(group), key=lambda found: not {*group.ranked[:1]} & {*found.arms})
+        steps = {analysis.between(*pair) for pair in pairwise(group.ranked[:MOST_ARMS])}
+        ranked = sorted(
+            analysis.within(group), key=lambda one: (one not in steps, not {*group.ranked[:1]} & {*one.arms})
+        )
         turns |= {found: turn for turn, found in enumerate(ranked)}
     kept = set(sorted(turns, key=turns.__getitem__)[:MOST_COMPARISONS])
     return [interval(found, analysis) for found in analysis.comparisons if found in kept]
@@ -66,33 +93,80 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
         else MOST_ARMS
     )
     arms = [arm for group in groups for arm in group.ranked[:most]][: 2 * MOST_ARMS]
-    rows = [[arm.name, mean_and_sd(arm.headline[arm.score]), *_in_brief(arm, analysis)] for arm in arms]
-    header = ["arm", score_of(groups[0].score).full_name if groups else "", *QUESTIONS]
+    rows = [
+        [
+            arm.name,
+            mean_and_sd(arm.headline[arm.score], ".1f"),
+            str(len(arm.headline)),
+            *_in_brief(arm, analysis),
+            _cost(arm),
+        ]
+        for arm in arms
+    ]
+    header = ["arm", split_name(groups[0].score) if groups else "", "runs", *QUESTIONS, _COST]
+    if all(row[-1] == ABSENT for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
     left = sum(len(group.ranked) for group in groups) - len(arms)
     note = "Test scores in percent, with their standard deviation."
     note += f" The sections below have {counted(left, 'more arm')}." if left else ""
-    return Table("", header, rows, ("arm", *QUESTIONS), note)
+    return Table("", header, rows, ("arm", *QUESTIONS, _COST), note)
 
 
 def _in_brief(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
-    robust = analysis.robustness(arm) if arm.winner is not None else []
+    around = analysis.plateaus(arm) if arm.winner is not None else []
     which = choice(arm)
-    if any(edge_text(arm, item.key) for item in robust):
+    if any(edge_text(arm, item.key) for item in around):
         which += ", at the edge of the search"
-    elif len(robust) == 1 and robust[0].low < robust[0].high:
-        which += f"; {value_text(robust[0].low)} to {value_text(robust[0].high)} are close"
+    elif len(around) == 1 and around[0].low < around[0].high:
+        which += f"; {value_text(around[0].low)} to {value_text(around[0].high)} are close"
     yield which
+    fresh = analysis.robustness(arm)
+    yield matters_in_brief(fresh) if fresh and fresh.losses else _matters_in_tuning(arm, around)
+    yield survives_in_brief(fresh) if fresh else _survives_in_tuning(arm, analysis)
+
+
+def matters_in_brief(found: Robustness) -> str:
+    """The answer, and the setting that bears it out."""
+    if not found.losses:
+        return ABSENT
+    shown = [loss for loss in found.losses if loss.verdict in ("better", "worse")] or found.losses
+    loss = max(shown, key=lambda loss: abs(loss.points.value))
+    ((key, value), *more) = loss.changed.items()
+    one_weight = is_weight(key) and not found.arm.keys[1:]
+    name = (
+        "the default" if more else setting_text({key: value}, {key: "λ"} if one_weight else found.arm.labels)
+    )
+    return f"{found.matters}: {name} {loss_text(loss)}"
+
+
+def survives_in_brief(found: Robustness) -> str:
+    if not (sources := found.sources):
+        return f"sd {interval_text(found.spread.sd)} in its one order"
+    answer = f"{sources.larger}s" if sources.larger else "cannot tell"
+    return f"{answer}: sd {sources.seed_sd.value:.1f} by seed, {sources.order_sd.value:.1f} by order"
+
+
+def _matters_in_tuning(arm: ArmRuns, around: Sequence[Plateau]) -> str:
     losses = [
-        (arm.losses(runs["trial"].iloc[0], arm.score).mean(), item.factor)
-        for item in robust
+        (estimate_of(arm.losses(runs["trial"].iloc[0], arm.score)), item.factor)
+        for item in around
         for runs in item.neighbours[::2]
         if len(runs)
     ]
-    loss, factor = max(losses, default=(math.nan, math.nan))
-    yield f"{factor:.3g} times off loses up to {max(loss, 0):.1f} points" if math.isfinite(loss) else ABSENT
+    if not losses:
+        return ABSENT
+    loss, factor = max(losses, key=lambda pair: pair[0].mean)
+    return f"{factor:.3g} times off {lost_in_tuning(loss, arm)}"
+
+
+def _survives_in_tuning(arm: ArmRuns, analysis: StudyAnalysis) -> str:
     for axis in ("order", "seed") if arm.winner is not None else ():
         if moved := analysis.transfer_loss(arm, axis):
-            yield f"tuned on another {axis}, it loses {moved.mean:z.1f} points"
-            return
+            return f"tuned on another {axis}, it {lost_in_tuning(moved, arm)}"
     worst = worst_order(arm)
-    yield f"{worst[1]:.1f} on {data_name(arm)} data in its worst order" if worst else ABSENT
+    return f"{worst[1]:.1f} on {data_name(arm)} data in its worst order" if worst else ABSENT
+
+
+def _cost(arm: ArmRuns) -> str:
+    cells = (amount(arm.footprint[name]) if name in arm.footprint else ABSENT for name in FOOTPRINT)
+    return ", ".join(cells) if arm.footprint else ABSENT

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from cltune.analysis.groups import Group
+from cltune.analysis.report import brief
 from cltune.analysis.sentences import answers
 from cltune.analysis.sentences.across import TITLE, across_sentences
 from cltune.analysis.sentences.cautions import cautions, study_cautions
-from cltune.analysis.sentences.coverage import verdict_notes
+from cltune.analysis.sentences.coverage import limits, verdict_notes
 from cltune.analysis.sentences.verdicts import bare_sentence
-from cltune.analysis.stats.comparisons import Comparison
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import overview_table
 from cltune.analysis.tables.columns import columns_of
@@ -15,19 +16,27 @@ from cltune.analysis.tables.layout import as_text, paragraph
 from cltune.analysis.tables.paper import main_table
 from cltune.analysis.wording import group_title
 
-MOST_COMPARISONS = 15
-
 
 def comparison_text(analysis: StudyAnalysis) -> str:
     results = analysis.results
-    blocks = _by_condition(analysis) if results.has_conditions else _by_group(analysis)
+    layout = _in_brief if all(group.has_robustness for group in analysis.groups) else _by_group
+    blocks = _by_condition(analysis) if results.has_conditions else layout(analysis)
     return "\n\n".join(filter(None, [paragraph(" ".join(results.imported or ())), *blocks])) + "\n"
+
+
+def _in_brief(analysis: StudyAnalysis) -> Iterator[str]:
+    """With [robustness], every answer has fresh draws behind it and fits into a line."""
+    for group in analysis.groups:
+        ranking, said = brief.ranking_table(analysis, group), brief.answers_table(analysis, group)
+        yield "\n".join([paragraph(group_title(group)), as_text(ranking), paragraph(ranking.note)])
+        yield "\n".join([as_text(said), paragraph(said.note), _bullets(cautions(group), "! ")]).rstrip()
+    yield paragraph(" ".join(limits(analysis)))
 
 
 def _by_group(analysis: StudyAnalysis) -> Iterator[str]:
     if analysis.comparisons:
         title = "Verdicts" if analysis.results.verdict else "Differences"
-        yield "\n".join([title, _verdicts(analysis, analysis.comparisons)])
+        yield "\n".join([title, _verdicts(analysis, analysis.groups)])
     yield paragraph(" ".join(verdict_notes(analysis)))
     if analysis.groups[1:]:
         yield "The groups below differ in benchmark or task identity, and cannot be compared."
@@ -48,7 +57,7 @@ def _by_group(analysis: StudyAnalysis) -> Iterator[str]:
 def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
     """Each arm's three answers under each condition would fill several screens, and are in the report."""
     for group in analysis.groups:
-        verdicts = _verdicts(analysis, analysis.within(group))
+        verdicts = _verdicts(analysis, [group])
         yield "\n".join([paragraph(group_title(group)), as_text(overview_table(group)), verdicts]).rstrip()
     yield paragraph(" ".join(verdict_notes(analysis)))
     yield _bullets(study_cautions(analysis.groups), "! ")
@@ -58,12 +67,9 @@ def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
         yield "\n".join([TITLE, _bullets(sentences)])
 
 
-def _verdicts(analysis: StudyAnalysis, judged: Sequence[Comparison]) -> str:
-    """The comparisons, or of many only those with a group's best arm."""
-    few = len(judged) <= MOST_COMPARISONS
-    shown = [found for found in judged if few or {*found.group.ranked[:1]} & {*found.arms}]
-    sentences = [bare_sentence(found, analysis) for found in shown]
-    if left := len(judged) - len(shown):
+def _verdicts(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
+    sentences = [bare_sentence(found, analysis) for group in groups for found in analysis.foremost(group)]
+    if left := sum(len(analysis.within(group)) for group in groups) - len(sentences):
         sentences.append(f"The report has the other {left:,} comparisons.")
     return _bullets(sentences)
 

@@ -6,6 +6,7 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import DRAW, count_status, finished
 from cltune.analysis.sentences.answers import edge_text
+from cltune.analysis.stats.robustness.arm import unscored
 from cltune.analysis.tables.arms import pooling_matters
 from cltune.analysis.wording import condition_name, counted, key_name, listed, unlike_text, value_text
 from cltune.results.scores import score_name, validation_column
@@ -73,6 +74,8 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         yield "no whole-sequence run has a score"
     if failed := count_status(arm.rows, "failed"):
         yield f"{counted(failed, 'run')} failed and left no score"
+    if unscored(arm):
+        yield "its robustness is withheld until every run for it has a score"
     if diverged := count_status(arm.headline, "diverged"):
         yield (
             f"{diverged} of {counted(len(arm.headline), 'run')} at the chosen setting diverged, scored at "

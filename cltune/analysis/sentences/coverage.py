@@ -9,7 +9,7 @@ from cltune.analysis.samples import Samples
 from cltune.analysis.stats.comparisons import Comparison, rests_on_draws
 from cltune.analysis.stats.sequential import RAREST_COLLAPSE
 from cltune.analysis.study import StudyAnalysis
-from cltune.analysis.wording import counted, diverged_as, listed, points
+from cltune.analysis.wording import counted, diverged_as, listed, looks_text, points
 from cltune.orders import orders_in_existence
 
 HOW_TO_GET_THEM = (
@@ -62,6 +62,17 @@ def verdict_notes(analysis: StudyAnalysis) -> list[str]:
     labelled = dict.fromkeys(f"On {group.benchmark}: {text}" for group, text in covered.items())
     notes += labelled if len(set(covered.values())) > 1 else set(covered.values())
     return notes + list(_on_divergence(judged, sequential=not draws))
+
+
+def limits(analysis: StudyAnalysis) -> list[str]:
+    """For a short text: all the notes, unless the verdicts are of the usual kind and need none."""
+    results, plan = analysis.results, analysis.results.verdict
+    drawn = [arm.drawn for group in analysis.groups for arm in group.arms]
+    fresh = all((rows["order"] == rows["seed"].astype(str)).all() for rows in drawn)
+    usual = plan and not plan.draws and not plan.against and rests_on_draws(results) and fresh
+    if usual and (analysis.tuned_on_draws or not any(arm.space for arm in results.arms)):
+        return []
+    return [*verdict_notes(analysis), *([looks_text(results)] if results.looks else [])]
 
 
 def _on_settings(analysis: StudyAnalysis) -> Iterator[str]:

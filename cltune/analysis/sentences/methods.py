@@ -12,6 +12,7 @@ from cltune.analysis.wording import (
     benchmark_text,
     chosen_on,
     counted,
+    inferred_text,
     key_name,
     level_name,
     listed,
@@ -79,6 +80,7 @@ def _subjects(groups: Sequence[Group]) -> Iterator[str]:
     benchmarks = dict.fromkeys(benchmark_text(group.benchmark, group.task_identity) for group in groups)
     named = listed(f"({text})" for text in benchmarks)
     yield f"We evaluate {listed(names)} on {counted(len(benchmarks), 'benchmark')} {named}."
+    yield from filter(None, [inferred_text(arm for group in groups for arm in group.ranked)])
     if conditions := {
         condition_text(group.condition): group.condition for group in groups if group.condition
     }:

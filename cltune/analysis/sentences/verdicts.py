@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from cltune.analysis.wording import (
     setting_text,
 )
 from cltune.results.conditions import CONDITION, condition_text
-from cltune.results.scores import score_of
+from cltune.results.scores import score_name, score_of
 from cltune.results.study import UNNAMED_BENCHMARK, StudyResults
 from cltune.results.verdict_plan import MOST_DRAWS
 from cltune.support.text import first_few
@@ -32,6 +33,7 @@ from cltune.support.text import first_few
 COLUMNS = ["first", "second", "difference", "low", "high", "runs", "verdict", "score", "basis", "sentence"]
 _MORE_COLUMNS = ["first_setting", "second_setting", "open_settings", "failed", "benchmark"]
 _MOST_NAMED = 3
+_UNEQUAL_COST = 2
 
 
 def sentence(found: Comparison, analysis: StudyAnalysis) -> str:
@@ -81,6 +83,18 @@ def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
         yield f"The setting of {listed(on_test)} was chosen on test data."
     if keys := unlike(found.arms):
         yield f"They also differ in {listed(keys)}."
+    yield from unequal_costs(found)
+
+
+def unequal_costs(found: Comparison) -> Iterator[str]:
+    for arm, other in permutations(found.arms) if len(found.arms) == 2 else ():
+        ratios = (
+            f"{cost / other.footprint[name]:,.1f} times the {score_name(name)}"
+            for name, cost in arm.footprint.items()
+            if cost > _UNEQUAL_COST * other.footprint.get(name, math.inf) > 0
+        )
+        if more := list(ratios):
+            yield f"{arm.name} has {listed(more)} of {other.name}."
 
 
 def setting_of(arm: ArmRuns) -> str:

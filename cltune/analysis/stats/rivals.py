@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.rows import DRAW, finished, merit
-from cltune.analysis.stats.robustness import beyond_edge
+from cltune.analysis.stats.plateau import beyond_edge
 from cltune.results.scores import COSTS
 from cltune.results.stages import DRAWN
 

@@ -10,15 +10,17 @@ from cltune.analysis.groups import Group
 from cltune.analysis.rows import count_status, finished
 from cltune.analysis.samples import Samples
 from cltune.analysis.stats.cost import pareto_front, total_cost
-from cltune.analysis.stats.robustness import Robustness
+from cltune.analysis.stats.plateau import Plateau
 from cltune.analysis.stats.variance import VarianceShares, variance_sources
 from cltune.analysis.tables.layout import Table
 from cltune.analysis.wording import (
     ABSENT,
+    amount,
     choice,
     chosen_on,
     counted,
     group_title,
+    inferred_text,
     key_name,
     listed,
     mean_and_sd,
@@ -28,7 +30,7 @@ from cltune.analysis.wording import (
     unlike_text,
     value_text,
 )
-from cltune.results.scores import TESTED, score_name, score_of, split_name, validation_column
+from cltune.results.scores import FOOTPRINT, TESTED, score_name, score_of, split_name, validation_column
 
 MOST_TRIALS = 12
 MOST_DRAWS_SHOWN = 30
@@ -46,7 +48,8 @@ def basis_note(arms: Sequence[ArmRuns]) -> str:
     tuned = [arm for arm in arms if arm.keys and not arm.headline.empty]
     confirmed = [arm.name for arm in arms if arm.confirmed]
     unconfirmed = [arm.name for arm in tuned if not arm.confirmed]
-    notes = [f"Settings are chosen on {chosen_on(tuned)}."] if tuned else []
+    notes = list(filter(None, [inferred_text(arms)]))
+    notes += [f"Settings are chosen on {chosen_on(tuned)}."] if tuned else []
     if confirmed:
         whose = "" if len(confirmed) == len(arms) else f" of {listed(confirmed)}"
         notes.append(
@@ -83,6 +86,14 @@ def overview_table(group: Group) -> Table:
     return Table.of("Arms", rows, ("arm", "chosen"), note)
 
 
+def footprint_cells(arm: ArmRuns, group: Group) -> dict[str, str]:
+    """What one run of the arm costs, in each measure that any arm of the group has."""
+    known = [name for name in FOOTPRINT if any(name in other.footprint for other in group.arms)]
+    return {
+        score_name(name): amount(arm.footprint[name]) if name in arm.footprint else ABSENT for name in known
+    }
+
+
 def scores_table(group: Group) -> Table:
     """Every measured test score at each arm's chosen setting."""
     arms = _best_first(group)
@@ -92,7 +103,7 @@ def scores_table(group: Group) -> Table:
     rows = [
         {"arm": arm.name, "chosen": choice(arm)}
         | {score_name(score): mean_and_sd(arm.headline[score]) for score in scores}
-        | {"diverged": _diverged(arm.headline), "in all": _diverged(arm.rows)}
+        | {"diverged": _diverged(arm.headline), "in all": _diverged(arm.rows.drop_duplicates("run"))}
         for arm in arms
     ]
     note = (
@@ -105,7 +116,7 @@ def scores_table(group: Group) -> Table:
     return Table.of(group_title(group), rows, ("arm", "chosen"), note)
 
 
-def robustness_table(found: list[Robustness], margin: float) -> Table:
+def plateau_table(found: list[Plateau], margin: float) -> Table:
     rows = []
     for item in found:
         around = (_with_divergence(runs, item.arm.score) for runs in item.neighbours)
@@ -219,7 +230,7 @@ def pareto_table(arm: ArmRuns) -> Table:
     return Table.of(f"Pareto front of {arm.name}", rows, ("setting",), note)
 
 
-def _range_text(item: Robustness) -> str:
+def _range_text(item: Plateau) -> str:
     if item.low == item.high:
         return f"only {value_text(item.low)}"
     text, more = f"{value_text(item.low)} to {value_text(item.high)}", "+" if item.open_ended else ""

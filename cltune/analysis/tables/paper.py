@@ -10,7 +10,7 @@ import pandas as pd
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import unlike
 from cltune.analysis.rows import comparable, count_status, in_order
-from cltune.analysis.stats.robustness import beyond_edge
+from cltune.analysis.stats.plateau import beyond_edge
 from cltune.analysis.tables.columns import Column
 from cltune.analysis.tables.layout import Table
 from cltune.analysis.wording import (

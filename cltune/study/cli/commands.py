@@ -60,7 +60,7 @@ def run(arguments: Namespace) -> int:
         from cltune.analysis.report.page import write_report
         from cltune.analysis.report.terminal import comparison_text
 
-        print(f"\n{comparison_text(summary.analysis)}\n")
+        print(f"\n{comparison_text(summary.analysis)}")
         page = write_report(summary.analysis, location.folder("reports", study.name))
         print(f"Report:    {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")
         # In a virtual environment that is not active, the bare command would not be found.

@@ -102,7 +102,7 @@ _EXPORT = {
     "name": _option("NAME", "the study's name, or several for the last three tables", nargs="+"),
     "--format": _one_of("csv json markdown latex", "how to write the table", "csv"),
     "--table": _one_of(
-        "runs tasks orders summary verdicts main hyperparameters methods",
+        "runs tasks orders summary verdicts robustness main hyperparameters methods",
         "default: runs for csv and json, else summary",
     ),
     "--tuning": _option(None, "include pruned and tuning runs", action="store_true"),

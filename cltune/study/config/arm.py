@@ -9,7 +9,7 @@ from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
 from cltune.results.conditions import Condition, contender_of
 from cltune.results.scores import SCORES
-from cltune.spec import Component, OutsideSpec, RunSpec, digest
+from cltune.spec import Component, RunSpec, digest
 from cltune.study.config.data_fit import with_data
 from cltune.study.config.layers import overlaid
 from cltune.study.config.outline import Outline
@@ -98,7 +98,7 @@ class Arm(Outline):
 
     @property
     def ignores_orders(self) -> bool:
-        return isinstance(self.default, OutsideSpec) and not takes_orders(self.default.trainer)
+        return not takes_orders(self.default)
 
     @cached_property
     def fingerprint(self) -> str:

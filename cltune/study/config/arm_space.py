@@ -62,7 +62,7 @@ def _for_outside(outline: Outline, spec: RunSpec, unused: dict[str, str]) -> Out
     if search.protocol != "whole" or search.prune:
         key = "search.prune" if search.prune else "search.protocol"
         raise OptionError(key, f"{why}, which can stop after a task. Switch it off for this arm.")
-    if not takes_orders(spec.trainer) and outline.repeats.orders != ("natural",):
+    if not takes_orders(spec) and outline.repeats.orders != ("natural",):
         raise OptionError(
             "orders", "trainer.command has no {order} or {classes:N}, so it cannot follow an order."
         )
@@ -71,7 +71,7 @@ def _for_outside(outline: Outline, spec: RunSpec, unused: dict[str, str]) -> Out
         key: "cannot be searched for another trainer." for key in outline.space if key.startswith("data.")
     }
     confirm = outline.confirm
-    if confirm and not takes_orders(spec.trainer):
+    if confirm and not takes_orders(spec):
         confirm = replace(confirm, orders=outline.repeats.orders)
     return replace(outline, fwt=False, keep_models=False, confirm=confirm)
 

@@ -19,6 +19,10 @@ from cltune.support.downloads import may_download
 from cltune.support.notices import notice
 
 
+def infers_task(spec: RunSpec) -> bool:
+    return spec.split.scenario == "class" and getattr(spec.method.factory, "infers_task", False)
+
+
 def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     """Loads the data, checks that tasks, model and method fit it, and fills in its fingerprint."""
     if not spec.has_data:  # another trainer, which need not say what it trains on
@@ -44,7 +48,7 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     if spec.model.integers and spec.split.normalize:
         raise OptionError("data.normalize", "this model takes whole numbers, which cannot be standardised.")
     growing = spec.train.head == "growing"
-    inferring = spec.split.scenario == "class" and getattr(spec.method.factory, "infers_task", False)
+    inferring = infers_task(spec)
     if growing or inferring or getattr(spec.method.factory, "needs_disjoint_tasks", False):
         key = "train.head" if growing else "method.name"
         if not make_tasks(benchmark, spec.split, orders[0]).disjoint:

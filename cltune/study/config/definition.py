@@ -13,10 +13,11 @@ from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.plugin import Plugin
 from cltune.results.conditions import condition_text, is_budget, name_under
 from cltune.results.labels import checked_labels
+from cltune.results.robustness_plan import RobustnessPlan
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.study.config.conditions import Entry, read_entries
 from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
-from cltune.study.config.layers import read_layers, read_verdict
+from cltune.study.config.layers import read_layers, read_robustness, read_verdict
 from cltune.study.config.outline import MAX_RUNS, check_size, read_outline
 from cltune.study.config.refusals import refuse_twins, refuse_unused
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 BUILT_IN_STUDY = TEMPLATES / "digits.toml"
 _DEFAULT_TRIALS = 20
+_RUNS_FOR_A_DRAW = 6  # of [robustness]: itself, two repeats, the default and two neighbours
 # From a study's name to the plug-ins whose runs it may find stored, the likeliest first.
 Earlier = Callable[[str], Sequence[Plugin]]
 
@@ -41,6 +43,7 @@ class Study:
     file: StudyFile
     arms: tuple["Arm", ...]
     verdict: VerdictPlan | None
+    robustness: RobustnessPlan | None
     labels: dict[str, str]
     folder: Path
     code: dict[str, Plugin]
@@ -86,11 +89,12 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
         with _within(entry, len(layers)):
             outlines.append(read_outline(entry.above, entry.own, (verdict or VerdictPlan()).margin))
         check_size(outlines)
-    if verdict and (verdict.runs or verdict.draws or 0) * len(entries) > MAX_RUNS:
-        raise OptionError(
-            "verdict.draws" if verdict.draws else "verdict.runs",
-            f"with {len(entries)} arms it passes the limit of {MAX_RUNS:,} runs.",
-        )
+    robustness = read_robustness(top)
+    asked = {"verdict.runs": verdict.runs, "verdict.draws": verdict.draws} if verdict else {}
+    asked |= {"robustness.draws": _RUNS_FOR_A_DRAW * robustness.draws} if robustness else {}
+    for key, runs in asked.items():
+        if (runs or 0) * len(entries) > MAX_RUNS:
+            raise OptionError(key, f"with {len(entries)} arms it passes the limit of {MAX_RUNS:,} runs.")
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark
     from cltune.study.config.arm_space import make_arm
@@ -120,7 +124,7 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
     check_size(budgeted)
     refuse_twins(budgeted)
     labels = checked_labels(labels, budgeted, "labels")
-    return Study(name, file, budgeted, verdict, labels, folder, catalogue.found)
+    return Study(name, file, budgeted, verdict, robustness, labels, folder, catalogue.found)
 
 
 def _with_typed_paths(file: StudyFile) -> StudyFile:

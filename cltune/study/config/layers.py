@@ -10,6 +10,7 @@ from typing import Any
 
 from cltune.errors import OptionError, suggest
 from cltune.options import Index, options_of
+from cltune.results.robustness_plan import RobustnessPlan
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Order, Split, Train
 from cltune.study.config.file import Key, StudyFile
@@ -17,11 +18,13 @@ from cltune.study.config.space import Search
 from cltune.support.coercion import coerce, resolve
 
 SECTIONS = ("data", "model", "train", "method", "weighting", "lambda", "trainer")
-_TABLES = (*SECTIONS, "search", "confirm", "verdict")
+# The tables that ask for fresh draws after tuning.
+_PLANS = {"verdict": VerdictPlan, "robustness": RobustnessPlan}
+_TABLES = (*SECTIONS, "search", "confirm", *_PLANS)
 _READ_APART = ("labels", "conditions")
-_SWITCHES = ("confirm", "verdict")
+_SWITCHES = ("confirm", *_PLANS)
 _MISPLACED = ("seeds", "orders", "fwt", "keep_models", "confirm")  # when they stand in a table
-_SINGLE = (*_MISPLACED, "verdict", "timeout", "budgets")
+_SINGLE = (*_MISPLACED, *_PLANS, "timeout", "budgets")
 # Each of these says who trains an arm.
 _TRAINERS = ("method.name", "trainer.name", "trainer.command")
 NAMED_ORDERS: dict[str, Order] = {"natural": "natural", "standard": "standard"}
@@ -50,9 +53,9 @@ class Layer:
     def add(self, path: Key, value: Any) -> None:
         key = "timeout" if path == ("trainer", "timeout") else ".".join(path)
         self.searches |= path[0] == "search"
-        if path[0] == "verdict" and self.prefix:
+        if path[0] in _PLANS and self.prefix:
             raise OptionError(
-                self.prefix + key, "verdicts compare arms, so [verdict] belongs to the whole study."
+                self.prefix + key, f"all arms get the same draws, so [{path[0]}] belongs to the whole study."
             )
         if path[0] == "conditions":
             raise OptionError(
@@ -83,7 +86,9 @@ class Layer:
         if path[0] in SECTIONS:
             return f"{'.'.join(path[:2])} takes a value. Lists and ranges to search go under [search.space]."
         if path[0] in _TABLES:
-            return suggest(path[1], options_of(VerdictPlan) if path[0] == "verdict" else ["space", "tune_on"])
+            return suggest(
+                path[1], options_of(_PLANS[path[0]]) if path[0] in _PLANS else ["space", "tune_on"]
+            )
         if self.prefix and path[0][:1].isdigit():
             return 'Put quotes round an arm\'s name if it has a dot, as in [arms."lr-0.1"].'
         return suggest(
@@ -201,6 +206,13 @@ def read_verdict(top: Layer, arms: Collection[str], typed: Collection[Key]) -> V
             "verdict.against", f"there is no arm {plan.against!r}. {suggest(plan.against, arms)}"
         )
     return plan
+
+
+def read_robustness(top: Layer) -> RobustnessPlan | None:
+    given = under(top.values, "robustness.")
+    if not coerce(top.values.get("robustness", bool(given)), bool, "robustness"):
+        return None
+    return RobustnessPlan(**resolve(RobustnessPlan, given, "robustness", Path()))
 
 
 def read_budgets(values: Mapping[str, Any]) -> tuple[str, ...]:

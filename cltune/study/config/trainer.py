@@ -16,7 +16,7 @@ from cltune.outside.command import OWN, filled, placeholders
 from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.guard import guarded
 from cltune.plugins.sources import with_imports
-from cltune.spec import Component, OutsideTrainer, by_content
+from cltune.spec import Component, OutsideSpec, OutsideTrainer, RunSpec, by_content
 from cltune.support.coercion import coerce, resolve
 
 _CODE = (
@@ -78,10 +78,9 @@ def read_trainer(
     return OutsideTrainer(function, arguments, tuple(sorted(options.items())), folder, contents, keyed_as)
 
 
-def takes_orders(trainer: OutsideTrainer) -> bool:
-    return not trainer.command or any(
-        name in ("order", "classes") for name, _ in placeholders(trainer.command)
-    )
+def takes_orders(spec: RunSpec) -> bool:
+    command = spec.trainer.command if isinstance(spec, OutsideSpec) else None
+    return not command or any(name in ("order", "classes") for name, _ in placeholders(command))
 
 
 def _function_options(

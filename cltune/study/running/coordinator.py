@@ -106,7 +106,9 @@ def _executor(study: Study, resources: Resources) -> Executor:
     devices = devices_for(resources.device)
     # From the whole study and not from what is left of it, so that a resumed run keeps its thread count.
     most = min(cores(), _MOST_WORKERS_BY_DEFAULT) if devices == ["cpu"] else len(devices)
-    workers = resources.workers or (most if study.verdict else min(most, sum(map(expected_runs, study.arms))))
+    workers = resources.workers or (
+        most if study.verdict or study.robustness else min(most, sum(map(expected_runs, study.arms)))
+    )
     return LocalExecutor(devices, workers, always_spawn=resources.workers is not None)
 
 
@@ -119,7 +121,7 @@ def _progress(study: Study, plans: list[ArmPlan], shown: bool) -> tqdm:
     return _Bar(
         total=total,
         desc=study.name,
-        disable=not (total or (shown and study.verdict)),
+        disable=not (total or (shown and (study.verdict or study.robustness))),
         delay=0 if total else 0.5,
         smoothing=0,
         mininterval=0.1 if sys.stderr.isatty() else 5,

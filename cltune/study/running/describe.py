@@ -15,6 +15,7 @@ from cltune.spec import CORRECTIONS, LATER_SPLIT_KEYS, RunSpec, Split, digest, o
 from cltune.store.location import Location
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
+from cltune.study.config.data_fit import infers_task
 from cltune.study.config.definition import Study
 from cltune.study.running.origin import origin_of
 from cltune.study.search.trial import Trial
@@ -28,7 +29,11 @@ def study_row(study: Study, location: Location) -> tuple[StudyRow, str]:
     if verdict and not any(arm.space for arm in study.arms):  # both meanings are one, and share a revision
         verdict = verdict | {"settings": "chosen"}
     row = StudyRow(study.name, 0, *source, arms, False, CORRECTIONS, verdict, labels=study.labels)
-    row = replace(row, origin=origin_of(study, location))
+    row = replace(
+        row,
+        origin=origin_of(study, location),
+        robustness=vars(study.robustness) if study.robustness else None,
+    )
     return row, digest([CORRECTIONS, [(arm.name, arm.fingerprint) for arm in study.arms]])
 
 
@@ -40,7 +45,8 @@ def arm_info(study: Study, arm: Arm) -> ArmInfo:
     settings, search = arm.default.settings() | dict.fromkeys(arm.required), arm.search
     shown_as = f"{study.name}/{arm.name}"
     tuning = search.sampler, search.protocol, search.objective
-    return ArmInfo(arm.name, settings, space, *tuning, shown_as, dict(arm.condition), arm.budgets)
+    inferring = any(infers_task(point.spec) for point in arm.grid if point.spec.built_in)
+    return ArmInfo(arm.name, settings, space, *tuning, shown_as, dict(arm.condition), arm.budgets, inferring)
 
 
 def content_of(spec: RunSpec) -> str:

@@ -1,4 +1,4 @@
-"""Takes a study's searches and its verdict stage through their rounds."""
+"""Takes a study's searches and its fresh draws through their rounds."""
 
 import logging
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from cltune.study.running.describe import TrialDescriber
 from cltune.study.running.standing import Standing
 from cltune.study.search.plan import in_rounds, look_up, retraining_notes
 from cltune.study.search.protocols import arm_rounds
+from cltune.study.search.robustness_stage import RobustnessStage
 from cltune.study.search.trial import Trial
 from cltune.study.search.verdict_stage import VerdictStage
 from cltune.study.view.mirror import Mirror
@@ -91,10 +92,15 @@ class Driver:
         study = self._study
         searches = [(arm, arm_rounds(arm, partial(self._choose, arm))) for arm in study.arms]
         yield from in_rounds(searches, self._waiting)
+        arms, tell_open = {arm.name: arm for arm in study.arms}, partial(setattr, self._standing, "open")
         if study.verdict:
-            arms, tell_open = {arm.name: arm for arm in study.arms}, partial(setattr, self._standing, "open")
             given = self._recorded, self._so_far, self._choose, tell_open, self._waiting
             yield from VerdictStage(arms, study.verdict, *given).rounds()
+        if study.robustness:
+            tell_open(["robustness"])
+            yield from RobustnessStage(
+                arms, study.robustness, self._recorded, self._so_far, self._waiting
+            ).rounds()
 
     def _so_far(self) -> StudyAnalysis:
         """The study as far as this start has come. The database may hold later draws."""

@@ -40,12 +40,12 @@ def arm_rounds(arm: Arm, choose: Choose = lambda winner: None) -> Rounds[None]:
         yield [Trial(stage, winner.params, fresh.runs(spec)) for stage, fresh in stages if fresh]
 
 
-def on_draws(arm: Arm, chosen: Trial, draws: list[tuple[int, Order]]) -> Rounds[None]:
+def on_draws(arm: Arm, chosen: Trial, draws: list[tuple[int, Order]], stage: Stage) -> Rounds[None]:
     """The arm's choice on fresh draws. A choice that belongs to an order is made again for each."""
     if tune := _BY_ORDER.get(arm.search.protocol):
-        yield from together(tune(arm, Repeats((seed,), (order,)), None, "verdict") for seed, order in draws)
+        yield from together(tune(arm, Repeats((seed,), (order,)), None, stage) for seed, order in draws)
     else:
-        yield [Trial("verdict", chosen.params, [replace(chosen.runs[0], seed=s, order=o) for s, o in draws])]
+        yield [Trial(stage, chosen.params, [replace(chosen.runs[0], seed=s, order=o) for s, o in draws])]
 
 
 def together(searches: Iterable[Rounds[None]]) -> Rounds[None]:

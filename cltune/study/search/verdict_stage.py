@@ -11,7 +11,6 @@ import numpy as np
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.escaping import for_terminal
-from cltune.analysis.groups import Group
 from cltune.analysis.rows import comparable, finished
 from cltune.analysis.sentences.answers import edge_text
 from cltune.analysis.stats.comparisons import Comparison
@@ -20,9 +19,9 @@ from cltune.analysis.stats.sequential import FEWEST, looks
 from cltune.analysis.study import StudyAnalysis
 from cltune.engine.keys import Training
 from cltune.results.conditions import name_under
-from cltune.results.verdict_plan import DRAW_BLOCK, VerdictPlan
-from cltune.spec import Order
+from cltune.results.verdict_plan import VerdictPlan
 from cltune.study.config.arm import Arm
+from cltune.study.search.draws import Draws
 from cltune.study.search.plan import in_rounds
 from cltune.study.search.protocols import on_draws
 from cltune.study.search.trial import Trial
@@ -64,12 +63,12 @@ class VerdictStage:
             look = self._next_look(done, going, contested=any(own[1:] for own in settings.values()))
             if (until := int(min(look, self.plan.most_draws, done + affordable))) <= done:
                 return
-            searches = []
+            searches, drawn = [], {group: Draws(self.arms, group) for group in set(groups.values())}
             for runs, own in settings.items():
                 arm = self.arms[runs.info.name]
                 for setting in (setting for setting in own if self._given[setting] < until):
-                    draws = self._draws(range(self._given[setting], until), groups[runs])
-                    searches.append((arm, on_draws(arm, setting, draws)))
+                    draws = drawn[groups[runs]].at(range(self._given[setting], until))
+                    searches.append((arm, on_draws(arm, setting, draws, "verdict")))
                     self._given[setting] = until
             seconds: dict[str, float] = {}
             for trials in in_rounds(searches, self.waiting):
@@ -104,16 +103,6 @@ class VerdictStage:
         early = any(abs(_lead_in_tuning(found)) >= _EARLY_LEAD * found.rule.bound for found in going)
         return self.plan.draws or next(n for n in looks() if n > done and (early or n >= FEWEST))
 
-    def _draws(self, places: range, group: Group) -> list[tuple[int, Order]]:
-        """Their seeds and orders. Where the file fixes the orders, the draws take those in turn."""
-        first, members = _first_number(list(self.arms.values())), [self.arms[a.info.name] for a in group.arms]
-        if any(arm.ignores_orders for arm in members):
-            return [(first + place, "natural") for place in places]
-        if not all(arm.fixed_orders for arm in members):
-            return [(first + place, first + place) for place in places]
-        orders = sorted({order for arm in members for order in arm.repeats.orders}, key=str)
-        return [(first + place, orders[place % len(orders)]) for place in places]
-
 
 def _lead_in_tuning(found: Comparison) -> float:
     means = [comparable(finished(arm.chosen_runs), arm.score).mean() for arm in found.arms]
@@ -125,12 +114,6 @@ def _warn_of_edges(arms: Sequence[ArmRuns], analysis: StudyAnalysis) -> None:
         for key in analysis.contest(arm).edges:
             text = f"Before the draws: the best {key} of {arm.info.name} {edge_text(arm, key)}."
             logging.getLogger("cltune").warning(for_terminal(text))
-
-
-def _first_number(arms: Sequence[Arm]) -> int:
-    used = (part for arm in arms for part in (arm.repeats, arm.confirm) if part)
-    taken = {n // DRAW_BLOCK for part in used for n in (*part.seeds, *part.orders) if isinstance(n, int)}
-    return DRAW_BLOCK * next(block for block in itertools.count(1) if block not in taken)
 
 
 def _seconds(trials: Sequence[Trial]) -> dict[str, float]:

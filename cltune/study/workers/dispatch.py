@@ -8,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
+from cltune.data.resident import load_benchmark
+from cltune.data.tasks import make_tasks
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.job import Job, JobResult
 from cltune.engine.keys import Training
 from cltune.errors import CltuneError
-from cltune.results.records import Place
+from cltune.results.records import Place, RunRecord
 from cltune.spec import Component, RunSpec, digest
 from cltune.store.queries import Store
 from cltune.study.workers.execute import Executor
@@ -103,7 +105,7 @@ class Dispatcher:
                 if record.key in result.models:
                     self._keep(record.key, result.models[record.key])
         finally:
-            self.store.add_runs(result.records, _places(job))
+            self.store.add_runs(list(_with_classes(job, result.records)), _places(job))
         stored = self.store.matrices(record.key for record in wanted)
         for record in wanted:
             if record.test != stored[record.key]:
@@ -132,3 +134,15 @@ def _places(job: Job) -> dict[str, Place]:
 
 def _checkpoint_names(job: Job, training: Training) -> list[str]:
     return [job.checkpoint_name(training, task) for task in range(training.spec.tasks) if job.checkpoints]
+
+
+def _with_classes(job: Job, records: Sequence[RunRecord]) -> Iterator[RunRecord]:
+    """The records, each with the classes of its tasks. For an outside trainer, only [data] can tell them.
+
+    A command that takes no order is also given "natural", so that order says nothing.
+    """
+    spec = job.runs[0]
+    if spec.built_in or not spec.has_data or spec.order == "natural":
+        return iter(records)
+    classes = make_tasks(load_benchmark(spec.data), spec.split, spec.order).order_names()
+    return (replace(record, class_order=classes) for record in records)

@@ -1,9 +1,9 @@
 """Its text is in the keys of the runs in cltune.db, so it must not be edited."""
 
 import torch
-from cltune.methods.replay import ER
 
 from cltune.methods import Method, Phase, Replay
+from cltune.methods.replay import ER
 from cltune.weighting.balanced import Balanced
 
 

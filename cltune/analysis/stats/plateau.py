@@ -14,7 +14,7 @@ SAMPLED_EDGE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Robustness:
+class Plateau:
     """An arm's scores around its choice of one loss weight.
 
     chosen: the winning λ. low, high: the range within the margin of it on validation data.
@@ -32,7 +32,7 @@ class Robustness:
     neighbours: tuple[pd.DataFrame, ...]
 
 
-def robustness(arm: ArmRuns, margin: float = 1.0) -> list[Robustness]:
+def plateaus(arm: ArmRuns, margin: float = 1.0) -> list[Plateau]:
     """One for each searched loss weight with at least two values to compare."""
     found = []
     for key in arm.weights:
@@ -47,7 +47,7 @@ def robustness(arm: ArmRuns, margin: float = 1.0) -> list[Robustness]:
     return found
 
 
-def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) -> Robustness:
+def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) -> Plateau:
     values = trials[key].astype(float).tolist()
     at = trials.index.get_loc(arm.winner)
     close = arm.behind(arm.score)[trials.index].to_numpy() <= margin
@@ -68,7 +68,7 @@ def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) 
         for target in (chosen / factor, chosen, chosen * factor)
     )
     open_ended = bool(first == 0 or last == len(values) - 1)
-    return Robustness(arm, key, chosen, values[first], values[last], open_ended, factor, neighbours)
+    return Plateau(arm, key, chosen, values[first], values[last], open_ended, factor, neighbours)
 
 
 def beyond_edge(arm: ArmRuns, key: str) -> tuple[str, list[float]] | None:

@@ -1,0 +1,1 @@
+"""How much seeds, orders and λ move a score, from the draws of [robustness]."""
