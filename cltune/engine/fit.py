@@ -16,6 +16,7 @@ from cltune.engine.evaluate import at_chance, evaluate
 from cltune.engine.fast.capture import Captured, may_be_captured
 from cltune.engine.fast.lanes import side_by_side
 from cltune.engine.fast.stack import layout, leaves
+from cltune.engine.fast.stack_rule import may_be_padded
 from cltune.engine.replay.sampling import Chunk, Feed, Timetable
 from cltune.engine.run import Accuracies, Run
 from cltune.engine.update.step import Step
@@ -47,7 +48,7 @@ def timetable_of(run: Run, phase: Phase) -> Timetable:
 
 def stack_signature(run: Run, phase: Phase) -> Any:
     """A value that is equal for runs that can take this phase together, whatever their λ and rate."""
-    spec, state = run.spec, run.state
+    spec, state, timetable = run.spec, run.state, timetable_of(run, phase)
     tensors = (
         state.params,
         state.buffers,
@@ -63,7 +64,7 @@ def stack_signature(run: Run, phase: Phase) -> Any:
             replace(run.train, lr=1.0),
             state.task,
             phase,
-            timetable_of(run, phase),
+            replace(timetable, sizes=timetable.sizes[:-1]) if may_be_padded(spec) else timetable,
             tuple(run.scored),
             run.phases,
         ),
@@ -91,8 +92,9 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool)
 class _Stack:
     def __init__(self, runs: Sequence[Run], phases: Sequence[Phase]) -> None:
         self._runs, self._phase = runs, phases[0]
-        self._timetable, self.step = timetable_of(runs[0], phases[0]), Step(runs, phases)
-        self._feeds, self._feed_of = _feeds(runs, phases, self._timetable, self.step.noise)
+        timetables = _aligned(list(map(timetable_of, runs, phases)), may_be_padded(runs[0].spec))
+        self._timetable, self.step = timetables[0], Step(runs, phases)
+        self._feeds, self._feed_of = _feeds(runs, phases, timetables, self.step.noise)
         self._means: dict[int, Tensor] = {}  # by the update at which a stretch ended
         self._evaluations: dict[int, list[dict[str, Accuracies]]] = {}
 
@@ -127,13 +129,21 @@ class _Stack:
             _log(run, list(self._means), trajectory, evaluations)
 
 
+def _aligned(timetables: list[Timetable], may_pad: bool) -> list[Timetable]:
+    """A stack's timetables, with last batches of one size. If that is the others', one recording serves."""
+    sizes = {size for timetable in timetables for size in timetable.sizes}
+    if not may_pad or len(timetables) == 1 or len(sizes) == 1:
+        return timetables
+    return [replace(timetable, padded_to=max(sizes)) for timetable in timetables]
+
+
 def _feeds(
-    runs: Sequence[Run], phases: Sequence[Phase], timetable: Timetable, noise: dict[str, int]
+    runs: Sequence[Run], phases: Sequence[Phase], timetables: Sequence[Timetable], noise: dict[str, int]
 ) -> tuple[list[Feed], list[int]]:
     """The feeds, and each run's. Runs with the same seed, order, examples and memory share one."""
     feeds: dict[Any, Feed] = {}
     names = []
-    for run, phase in zip(runs, phases, strict=True):
+    for run, phase, timetable in zip(runs, phases, timetables, strict=True):
         task, rows, memory = run.state.task, phase_rows(run, phase), run.memory
         own = None if phase.rows is None else rows.tobytes()
         names.append((run.spec.seed, run.spec.order, own, memory.seen, memory.rows.tobytes()))

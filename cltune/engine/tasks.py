@@ -93,13 +93,13 @@ def _close(run: Run) -> None:
 @contextmanager
 def _counted(runs: Sequence[Run], phases: dict[Run, Phase]) -> Iterator[None]:
     """Adds the costs of a phase to runs that take it together. It is no part of their seconds."""
-    timetable, before = timetable_of(runs[0], phases[runs[0]]), runs[0].trace.steps
+    timetables, before = {run: timetable_of(run, phases[run]) for run in runs}, runs[0].trace.steps
     yield
     for run in runs:
         if run.status != "failed":
             phase = phases[run]
             run.parameters = max(run.parameters, trained_values(run, phase))
-            run.flops.append(phase_flops(run, phase, timetable, run.trace.steps - before))
+            run.flops.append(phase_flops(run, phase, timetables[run], run.trace.steps - before))
             if phase.all_tasks and phase.rows is None:
                 run.revisited[:] = True
 

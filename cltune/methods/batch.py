@@ -29,6 +29,8 @@ class Batch:
     tasks: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
     views: tuple[Tensor, ...] = ()
     noise: Tensor = field(default_factory=lambda: torch.zeros(0))
+    # In a padded batch, which no plug-in gets: factors that make a part's mean that of its real examples.
+    _shares: Tensor | None = None
 
     def split(self, rows: Tensor) -> dict[str, Tensor]:
         """A tensor with one row for each example, by part."""
@@ -36,7 +38,8 @@ class Batch:
 
     def losses(self, logits: Tensor) -> Tensor:
         """The cross-entropy of each example, on its own head."""
-        return F.cross_entropy(logits if self.mask is None else logits + self.mask, self.y, reduction="none")
+        own = F.cross_entropy(logits if self.mask is None else logits + self.mask, self.y, reduction="none")
+        return own if self._shares is None else own * self._shares
 
     def cross_entropy(self, logits: Tensor) -> dict[str, Tensor]:
         """The mean cross-entropy of each part."""
@@ -68,4 +71,5 @@ class Batch:
             rows=select(self.rows) if len(self.rows) else self.rows,
             tasks=select(self.tasks) if len(self.tasks) else self.tasks,
             views=tuple(map(select, self.views)),
+            _shares=None if self._shares is None else select(self._shares),
         )

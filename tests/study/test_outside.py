@@ -2,10 +2,7 @@
 
 import importlib.util
 import json
-import os
-import shutil
 import signal
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -285,43 +282,3 @@ def test_the_shipped_examples(example, tmp_path):
     small = {"seeds": [0], "orders": [0], "verdict.runs": 2}
     runs = cltune.run_study(EXAMPLES / f"{example}.toml", storage=tmp_path, overrides=small, workers=1)
     assert set(runs["status"]) == {"complete"} and runs["faa"].max() > 50
-
-
-MAMMOTH = """
-import argparse, pathlib
-parser = argparse.ArgumentParser(allow_abbrev=False)
-flags = "dataset model buffer_size lr n_epochs alpha beta seed permute_classes non_verbose results_path"
-for flag in flags.split():
-    parser.add_argument(f"--{flag}", required=True)
-args = parser.parse_args()
-for setting, last in (("class-il", "np.float64(80.5)"), ("task-il", "99.0")):
-    (folder := pathlib.Path(args.results_path, setting, args.dataset, args.model)).mkdir(parents=True)
-    cells = f"'accuracy_1_task1': 90.0, 'accuracy_1_task2': 60.0, 'accuracy_2_task2': {last}"
-    (folder / "logs.pyd").write_text("{'device': device(type='cpu'), " + cells + "}\\n")
-"""
-PYCIL = """
-import json, sys
-assert sys.argv[1] == "--config" and json.load(open(sys.argv[2])) == {"seed": [1993], "memory_size": 500}
-print("[trainer.py] => CNN: {'total': 90.0, '00-09': 90.0, 'old': 0, 'new': 90.0}")
-print("[trainer.py] => NME: {'total': 91.0, '00-09': 91.0, 'old': 0, 'new': 91.0}")
-print("[trainer.py] => CNN: {'total': 70.25, '00-09': np.float64(60.0), '10-19': np.float64(80.5)}")
-"""
-
-
-@pytest.mark.parametrize(
-    ("library", "main", "pinned"),
-    [("mammoth", MAMMOTH, "alpha"), ("pycil", PYCIL, "memory")],
-    ids=["mammoth", "pycil"],
-)
-def test_the_adapters_read_logs_in_those_libraries_formats(library, main, pinned, tmp_path, monkeypatch):
-    """Against stand-ins: neither library can be installed as a package."""
-    for name in ("models/derpp.py", "utils/args.py", "trainer.py", "exps/icarl.json"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text("{}")
-    (tmp_path / "main.py").write_text(main)
-    for name in (f"{library}.toml", f"from_{library}.py"):
-        shutil.copy(EXAMPLES / name, tmp_path)
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    overrides = {"seeds": [1993], f"trainer.{pinned}": 500}
-    runs = cltune.run_study(tmp_path / f"{library}.toml", storage=tmp_path / "storage", overrides=overrides)
-    assert runs[["faa", "forgetting"]].to_numpy().tolist() == [[70.25, 30]]

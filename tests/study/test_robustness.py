@@ -62,7 +62,7 @@ def test_planted_effects_are_found_and_absent_ones_are_not(run, command):
 
     runs = cltune.load_runs("s")
     assert runs.query("stage == 'verdict'").groupby("arm").size().tolist() == [6] * 3
-    own = {stage: rows for stage, rows in runs.query("arm == 'seeds'").groupby("stage")}
+    own = dict(list(runs.query("arm == 'seeds'").groupby("stage")))
     base = own["robustness"]
     assert base["faa"].std() == pytest.approx(table.at["seeds", "sd"])
     for stage, held, changed in (("other-seed", "order", "seed"), ("other-order", "seed", "order")):

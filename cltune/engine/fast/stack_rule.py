@@ -17,6 +17,13 @@ from cltune.support.notices import first_line, notice
 
 # The tests compare these stacked and alone, so they need no probe.
 _KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
+# These treat each example by itself, and the methods' losses on new examples are means of `Batch.losses`.
+_MODELS_THAT_PAD = ("linear", "mlp")
+METHODS_THAT_PAD = (
+    *("finetune", "finetune-head", "joint", "scratch", "ewc", "l2", "si", "mas"),
+    *("er", "mir", "rar", "der", "derpp", "er-ace", "a-gem", "gdumb"),
+    *("packnet", "wsn", "hnet", "hnet-random", "h-embedding"),
+)
 
 
 def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: int | None) -> int:
@@ -38,6 +45,12 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
         notice(f"The model {spec.model.name} trains one run at a time: {reason}")
         return 1
     return size
+
+
+def may_be_padded(spec: RunSpec) -> bool:
+    """Whether a short batch may be filled up with examples that do not count, to stack with longer ones."""
+    own = spec.model.plugin is None and spec.method.plugin is None
+    return own and spec.model.name in _MODELS_THAT_PAD and spec.method.name in METHODS_THAT_PAD
 
 
 def lane_count(spec: RunSpec, input_shape: tuple[int, ...], device: str) -> int:

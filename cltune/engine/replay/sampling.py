@@ -18,18 +18,22 @@ from cltune.models.network import Tensors
 from cltune.spec import Train
 from cltune.support.randomness import shuffled, stream
 
+_BATCHES_AHEAD = 512
+
 
 @dataclass(frozen=True)
 class Timetable:
-    """The shape of a phase, which all runs of a stack have in common.
+    """The shape of a phase. The runs of a stack differ at most in the size of an epoch's last batch.
 
     sizes: the batches of a whole epoch. batches: in all epochs. replay: examples drawn, by part.
+    padded_to: the size to which that last batch is filled up, with examples that do not count.
     """
 
     sizes: tuple[int, ...]
     batches: int
     repeats: int
     replay: tuple[tuple[str, int], ...]
+    padded_to: int | None = None
 
     @classmethod
     def of(cls, examples: int, held: int, train: Train, phase: Phase, task: Task) -> "Timetable":
@@ -47,9 +51,14 @@ class Timetable:
     def updates(self) -> int:
         return self.batches * self.repeats
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The sizes, with any padding."""
+        return (*self.sizes[:-1], self.padded_to or self.sizes[-1])
+
     def updates_of_size(self, size: int) -> int:
         epochs, rest = divmod(self.batches, len(self.sizes))
-        return (epochs * self.sizes.count(size) + self.sizes[:rest].count(size)) * self.repeats
+        return (epochs * self.widths.count(size) + self.widths[:rest].count(size)) * self.repeats
 
     def epoch_at(self, update: int) -> float:
         return update // self.repeats / len(self.sizes)
@@ -83,54 +92,70 @@ class Feed:
 
     def chunks(self, rows_at_once: int) -> Iterator[Chunk]:
         table = self.timetable
-        for epoch, done in enumerate(range(0, table.batches, len(table.sizes))):
-            yield from self._epoch(epoch, np.array(table.sizes[: table.batches - done]), rows_at_once)
-
-    def _epoch(self, epoch: int, sizes: np.ndarray, rows_at_once: int) -> Iterator[Chunk]:
-        rows = self.rows[shuffled(len(self.rows), *self.name, "shuffle", epoch)][: sizes.sum()]
-        repeats = self.timetable.repeats
-        batch = np.repeat(np.arange(len(sizes)), repeats)
-        written, slots, replayed = self._replay(epoch, rows, sizes, batch)
-        per_update = {
-            name: self._stream(name, epoch).random((len(batch), n)) for name, n in self.noise.items()
-        }
-        if self.dropout:
-            per_update["key"] = (self._stream("dropout", epoch).random(len(batch)) * KEY_RANGE).astype(
-                np.int64
+        whole, rest = divmod(table.batches, len(table.sizes))
+        # Short epochs are worked out together, unless there are too many numbers to draw ahead, or a draw
+        # depends on when in its own epoch a slot is overwritten.
+        apart = self._augments or self.phase.views or (self.phase.replay and self.phase.replay.earlier_tasks)
+        together = 1 if apart else max(1, _BATCHES_AHEAD // len(table.sizes))
+        for start in range(0, whole, together):
+            yield from self._chunks(
+                range(start, min(start + together, whole)), len(table.sizes), rows_at_once
             )
-        parts = dict(self.timetable.replay)
-        augmenting = self.data.sequence.split.augment or (self.phase.transform and not self.phase.views)
-        viewer = self._stream("views", epoch) if self.phase.views else None
-        augmenters = {part: self._stream(f"augment {part}", epoch) for part in ("new", *parts) if augmenting}
-        starts = np.cumsum(sizes) - sizes
-        first = 0
-        for size, alike in groupby(sizes[batch].tolist()):
-            end = first + len(list(alike))
-            stride = max(1, rows_at_once // (size + sum(parts.values())) // (1 + self.phase.views))
+        if rest:
+            yield from self._chunks(range(whole, whole + 1), rest, rows_at_once)
+
+    @property
+    def _augments(self) -> bool:
+        return bool(self.data.sequence.split.augment or (self.phase.transform and not self.phase.views))
+
+    def _chunks(self, epochs: range, batches: int, rows_at_once: int) -> Iterator[Chunk]:
+        """Those of some epochs, of `batches` batches each."""
+        table, repeats, parts = self.timetable, self.timetable.repeats, dict(self.timetable.replay)
+        sizes, widths = (np.tile(each[:batches], len(epochs)) for each in (table.sizes, table.widths))
+        count = sum(table.sizes[:batches])
+        shuffles = [shuffled(len(self.rows), *self.name, "shuffle", epoch)[:count] for epoch in epochs]
+        rows, batch = self.rows[np.concatenate(shuffles)], np.repeat(np.arange(len(sizes)), repeats)
+        written, slots, replayed = self._replay(epochs, rows, sizes, batch)
+        per_update = {name: self._uniform(name, epochs, len(batch), n) for name, n in self.noise.items()}
+        if self.dropout:
+            per_update["key"] = (self._uniform("dropout", epochs, len(batch)) * KEY_RANGE).astype(np.int64)
+        viewer = self._stream("views", epochs[0]) if self.phase.views else None
+        augmenters = {p: self._stream(f"augment {p}", epochs[0]) for p in ("new", *parts) if self._augments}
+        starts, first = np.cumsum(sizes) - sizes, 0
+        for width, alike in groupby(widths[batch].tolist()):
+            end, columns = first + len(list(alike)), np.arange(width)
+            stride = max(1, rows_at_once // (width + sum(parts.values())) // (1 + self.phase.views))
             for start in range(first, end, stride):
                 updates = np.arange(start, min(start + stride, end))
-                positions = starts[batch[updates], None] + np.arange(size)
-                counts = {"new": size} | parts
+                real = sizes[batch[updates], None]
+                within = np.minimum(columns, real - 1)  # padding repeats the last example
+                positions = starts[batch[updates], None] + within
                 uniform = [
-                    rng.random((len(updates), counts[part], DRAWS), np.float32)
+                    rng.random((len(updates), parts[part], DRAWS), np.float32)
+                    if part in parts
+                    else rng.random((real.sum(), DRAWS), np.float32)[real.cumsum(0) - real + within]
                     for part, rng in augmenters.items()
                 ]
                 chosen = np.hstack([rows[positions], replayed[updates]])
                 tensors = self._examples(chosen, uniform)
                 if viewer:
                     tensors["views"] = self._views(chosen, viewer)
+                further = {name: values[updates] for name, values in per_update.items()}
                 if self.phase.replay and self.phase.replay.logits:
                     last_repeat = (updates % repeats == repeats - 1)[:, None]
-                    tensors["write"] = self.data.upload(np.where(last_repeat, written[positions] + 1, 0))
-                    tensors["read"] = self.data.upload(slots[updates] + 1)
-                for name, values in per_update.items():
-                    tensor = self.data.upload(values[updates])
+                    further["write"] = np.where(last_repeat, written[positions] + 1, 0)
+                    further["read"] = slots[updates] + 1
+                if table.padded_to:
+                    further["shares"] = np.ones(chosen.shape)
+                    further["shares"][:, :width] = (columns < real) * (width / real)
+                for name, values in further.items():
+                    tensor = self.data.upload(values)
                     tensors[name] = tensor.to(self.data.dtype) if tensor.is_floating_point() else tensor
-                yield Chunk(size, tensors)
+                yield Chunk(width, tensors)
             first = end
 
     def _replay(
-        self, epoch: int, rows: np.ndarray, sizes: np.ndarray, batch: np.ndarray
+        self, epochs: range, rows: np.ndarray, sizes: np.ndarray, batch: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The slot that each row is written to, and the slots and rows that each update replays."""
         written, slots = np.full(len(rows), -1), np.zeros((len(batch), 0), np.int64)
@@ -138,17 +163,19 @@ class Feed:
             return written, slots, slots
         # Each example is offered once, in the last whole epoch, when its logits are at their best.
         last_whole = max(0, self.timetable.batches // len(self.timetable.sizes) - 1)
-        offering = replay.insert and epoch == last_whole and self.memory.tasks <= self.task.index
-        offered = rows if offering else rows[:0]
-        batch_of = np.repeat(np.arange(len(sizes)), sizes)[: len(offered)]
+        offering = replay.insert and epochs[-1] == last_whole and self.memory.tasks <= self.task.index
+        kept_back = len(rows) - len(rows) // len(epochs) if offering else len(rows)
+        offered, batch_of = rows[kept_back:], np.repeat(np.arange(len(sizes)), sizes)[kept_back:]
         timeline = MemoryTimeline(self.memory, len(sizes), offered, batch_of, self._slots(replay, offered))
         old_below = self.data.sequence.train.starts[self.task.index] if replay.earlier_tasks else None
         for part, size in self.timetable.replay:
-            uniform = self._stream(f"draw {part}", epoch).random((len(batch), size))
+            uniform = self._uniform(f"draw {part}", epochs, len(batch), size)
             slots = np.hstack([slots, timeline.draw(batch, uniform, old_below)])
         if offering:
-            written = timeline.written
-            self.memory = Reservoir(timeline.final_rows(), self.memory.seen + len(rows), self.task.index + 1)
+            written[kept_back:] = timeline.written
+            self.memory = Reservoir(
+                timeline.final_rows(), self.memory.seen + len(offered), self.task.index + 1
+            )
         return written, slots, timeline.rows(slots, batch[:, None])
 
     def _slots(self, replay: Replay, offered: np.ndarray) -> np.ndarray:
@@ -196,3 +223,8 @@ class Feed:
 
     def _stream(self, purpose: str, epoch: int) -> np.random.Generator:
         return stream(*self.name, purpose, epoch)
+
+    def _uniform(self, purpose: str, epochs: range, updates: int, *shape: int) -> np.ndarray:
+        """Numbers for each update, from its own epoch's stream."""
+        own = updates // len(epochs)
+        return np.concatenate([self._stream(purpose, epoch).random((own, *shape)) for epoch in epochs])

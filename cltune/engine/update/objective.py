@@ -130,6 +130,7 @@ def _batch(inputs: Tensors, parts: dict[str, int]) -> Batch:
         rows=rows,
         tasks=tasks,
         noise=inputs.get("noise", y[:0]),
+        _shares=inputs.get("shares"),
     )
     batch.views = inputs["views"].unbind() if "views" in inputs else ()
     if "recalled" in inputs and len(parts) > 1:
