@@ -67,7 +67,7 @@ def test_transfer_by_hand():
     assert transfer_loss(arm_of(results), "order").mean == pytest.approx((2 * 4 + 2 * 6) / 6)
     assert transfer_loss(arm_of(results), "seed").mean == 0
     survives = said(results)[2]
-    assert "one order and used on another, it loses 3.3 points (" in survives
+    assert "one order and used on another, it loses 3.3 points of test FAA (" in survives
     assert "worst order in tuning is 1, at 75.0, with the classes 1-0 | 1-1 | 1-2 | 1-3" in survives
 
 

@@ -151,7 +151,7 @@ def test_the_report_of_a_real_study_shows_its_numbers(storage):
         curve = page.locator(SENSITIVITY).evaluate("plot => plot.data.find(trace => trace.showlegend).y")
         assert curve == pytest.approx(list(means["faa"]))
         assert (
-            f"{means.at[means['val_faa'].idxmax(), 'faa']:.2f} ±" in page.locator("table").first.inner_text()
+            f"{means.at[means['val_faa'].idxmax(), 'faa']:.1f} ±" in page.locator("table").first.inner_text()
         )
         assert page.locator('[data-name="stability-gap"], [data-name="weights-replay"]').count() == 2
 
