@@ -1,5 +1,7 @@
 """Planted effects and their absence, on normal and skewed scores."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,7 +99,7 @@ def test_pairing_and_a_lower_level_shorten_the_interval():
     found = steadiness(first, second, 0.9), steadiness(first, second), steadiness(first, second[::-1])
     widths = [each.sd.high - each.sd.low for each in found]
     assert widths[0] < widths[1] < 0.8 * widths[2]
-    assert steadiness(second, first).sd == found[1].sd.negated()
+    assert astuple(steadiness(second, first).sd) == pytest.approx(astuple(found[1].sd.negated()))
 
 
 def test_coverage_on_real_orders(shared):

@@ -31,8 +31,8 @@ from cltune.analysis.wording import (
 )
 from cltune.results.scores import FOOTPRINT, split_name
 
-MOST_COMPARISONS = 7
 MOST_ARMS = 6
+_MOST_COMPARISONS = MOST_ARMS - 1
 _COST = "parameters, bytes kept, FLOPs"
 
 
@@ -65,7 +65,7 @@ def foremost(analysis: StudyAnalysis, groups: Sequence[Group]) -> list[Interval]
             analysis.within(group), key=lambda one: (one not in steps, not {*group.ranked[:1]} & {*one.arms})
         )
         turns |= {found: turn for turn, found in enumerate(ranked)}
-    kept = set(sorted(turns, key=turns.__getitem__)[:MOST_COMPARISONS])
+    kept = set(sorted(turns, key=turns.__getitem__)[:_MOST_COMPARISONS])
     return [interval(found, analysis) for found in analysis.comparisons if found in kept]
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
-from cltune.analysis.sentences.answers import ranged
+from cltune.analysis.rows import score_limits
+from cltune.analysis.sentences.answers import lost_text
 from cltune.analysis.stats.across import (
     Family,
     SharedSetting,
@@ -63,11 +64,12 @@ def _one_for_all(family: Family, shared: SharedSetting) -> str:
     worst = max(shared.losses, key=shared.losses.__getitem__)
     others = [key_name(key, worst.labels) for key in family[0].keys if key not in shared.setting]
     tuned = f", with {listed(others)} still tuned for each," if others else ""
+    lowest, highest = score_limits(worst.score)
+    lost = lost_text(shared.loss, (lowest - highest, highest - lowest), " points")
     most = f" It loses most, {shared.losses[worst]:.1f}, with {condition_name(worst)}."
-    return (
-        f"Using {setting} in all {len(family)} conditions{tuned} loses "
-        f"{ranged(shared.loss, ' points')} against a choice for each."
-    ) + (most if shared.losses[worst] >= 0.05 else "")
+    return (f"Using {setting} in all {len(family)} conditions{tuned} {lost} against a choice for each.") + (
+        most if shared.losses[worst] >= 0.05 else ""
+    )
 
 
 def _why_not(family: Family) -> str:

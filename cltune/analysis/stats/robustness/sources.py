@@ -38,5 +38,7 @@ def seeds_and_orders(
     # A difference of two runs has twice the variance of one, and a mean that is known to be zero.
     changes, draws = (table[1:] - table[0]) / math.sqrt(2), table.shape[1]
     seed, order = (sd_interval(change, draws, level, largest_sd(changes, draws)) for change in changes)
-    sign = sd_difference(changes, draws, level).sign
+    # With few draws that are not ties, chance alone puts all of them on one side too often.
+    untied = np.count_nonzero(~np.isclose(*np.abs(changes)))
+    sign = sd_difference(changes, draws, level).sign if 2.0 ** (1 - int(untied)) <= 1 - level else 0
     return SeedsAndOrders(seed, order, None if not sign else "seed" if sign > 0 else "order", draws)
