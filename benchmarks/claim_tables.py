@@ -1,7 +1,7 @@
 """Prints the tables of docs/results.md from the exports in studies/. It trains nothing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 import pandas as pd
@@ -18,8 +18,8 @@ from results_tables import (
     table,
 )
 
-from cltune.analysis.stats.intervals import crossed_estimate, full_block
-from cltune.analysis.stats.sequential import Judgement, Rule, draws_to_decide, judge, verdict_of
+from cltune.analysis.stats.one_look import look_once
+from cltune.analysis.stats.sequential import Judgement, Rule, draws_to_decide, judge
 
 RESNET, SMALL, MLP = "ResNet-32", "small ResNet", "MLP"
 
@@ -49,11 +49,9 @@ def owed(first: pd.DataFrame, second: pd.DataFrame, rule: Rule) -> str:
 
 def at_hand(study: str, first: pd.DataFrame, second: pd.DataFrame, margin: float = 1.0) -> Measured:
     """From a study without a verdict stage, by the report's interval."""
-    differences, rule = paired(first, second).dropna(), Rule(margin)
-    estimate = crossed_estimate(full_block(differences))
-    mean, half = estimate.mean, estimate.half_width()
-    found = Judgement(len(differences), mean, mean - half, mean + half)
-    return Measured(study, replace(found, verdict=verdict_of(found, rule)), True, owed(first, second, rule))
+    rule = Rule(margin)
+    found = look_once([paired(first, second).dropna().to_dict()], [1], rule)
+    return Measured(study, found, True, owed(first, second, rule))
 
 
 def of_arms(study: str, first: str, second: str) -> Measured:
