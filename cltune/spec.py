@@ -286,6 +286,9 @@ class OutsideTrainer:
     keyed_as: tuple[str, ...] = ()
 
 
+Trainer = OutsideTrainer  # its released name
+
+
 @dataclass(frozen=True, kw_only=True)
 class OutsideSpec(RunSpec):
     """A run of the user's own trainer. Of the inherited settings, only `data` and `split` can mean anything:
