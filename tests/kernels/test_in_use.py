@@ -39,10 +39,13 @@ def distance(ours, exact):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in METHODS if name not in FROZEN])
 def test_every_method_learns_the_same_weights(name, called, monkeypatch):
+    # Two examples are equally far from their mean, so rounding alone would order them in herding.
+    settings = RESNET | {"method.name": name} | ({"data.per_class": 3} if name == "icarl" else {})
+
     def learned(seed, kernels, lr):
         called.clear()
         monkeypatch.setenv("CLTUNE_KERNELS", kernels)
-        (run,) = trained(make_spec(RESNET | {"method.name": name, "train.lr": lr}, seed))
+        (run,) = trained(make_spec(settings | {"train.lr": lr}, seed))
         assert {"filter_gradient"} <= called if kernels == "on" else not called
         return weights(run)
 

@@ -47,9 +47,12 @@ def test_the_starter_runs(command):
         "orders=[0]",
         "--set",
         "verdict={runs=3, settings='chosen'}",
+        "--unset",
+        "robustness",
     )
     assert "my-study: 16 runs trained, 0 already stored." in printed
-    assert "[verdict]" in Path("study.toml").read_text(encoding="utf-8") and "Verdicts\n- fixed is" in printed
+    assert {"[verdict]", "[robustness]"} <= set(Path("study.toml").read_text(encoding="utf-8").split())
+    assert "Verdicts\n- fixed is" in printed
     assert Path(printed.partition("Report:")[2].splitlines()[0].strip()).is_file()
     assert "sqlite:///storage/cltune.db" in printed
     assert cltune.load_runs("my-study")["faa"].max() > 50
