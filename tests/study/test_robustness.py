@@ -107,6 +107,11 @@ def test_fixed_orders_stay_fixed(run, orders):
     assert study.robustness["order_sd"].isna().all() == one and study.robustness["seed_sd"].notna().all()
 
 
+def test_each_condition_has_its_answers_in_the_terminal(run):
+    printed = run(*SMALL, "--set", 'conditions={"trainer.by_class" = [0, 12]}')
+    assert printed.count("Seeds or orders?") == 2 and "Across the conditions" in printed
+
+
 def test_fewer_draws_make_a_new_revision_and_none_give_no_table(run, command):
     run(*SMALL, "--no-report")
     before = len(cltune.load_runs("s"))

@@ -19,8 +19,9 @@ from cltune.analysis.wording import group_title
 
 def comparison_text(analysis: StudyAnalysis) -> str:
     results = analysis.results
-    layout = _in_brief if all(group.has_robustness for group in analysis.groups) else _by_group
-    blocks = _by_condition(analysis) if results.has_conditions else layout(analysis)
+    in_full = _by_condition if results.has_conditions else _by_group
+    layout = _in_brief if all(group.has_robustness for group in analysis.groups) else in_full
+    blocks = [*layout(analysis), *(_across_conditions(analysis) if results.has_conditions else ())]
     return "\n\n".join(filter(None, [paragraph(" ".join(results.imported or ())), *blocks])) + "\n"
 
 
@@ -61,6 +62,9 @@ def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
         yield "\n".join([paragraph(group_title(group)), as_text(overview_table(group)), verdicts]).rstrip()
     yield paragraph(" ".join(verdict_notes(analysis)))
     yield _bullets(study_cautions(analysis.groups), "! ")
+
+
+def _across_conditions(analysis: StudyAnalysis) -> Iterator[str]:
     table = main_table(columns_of([analysis]), emphasis="A star")
     yield "\n".join([paragraph(table.title), as_text(table), paragraph(table.note)])
     if sentences := across_sentences(analysis):

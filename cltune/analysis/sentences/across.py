@@ -59,15 +59,16 @@ def _conditions(groups: Sequence[Group]) -> int:
 
 def _one_for_all(family: Family, shared: SharedSetting) -> str:
     setting = setting_text(shared.setting, family[0].labels)
+    everywhere = "both conditions" if len(family) == 2 else f"all {len(family)} conditions"
     if all(trial == arm.winner for arm, trial in shared.trials.items()):
-        return f"{setting} is the choice in all {len(family)} conditions."
+        return f"{setting} is the choice in {everywhere}."
     worst = max(shared.losses, key=shared.losses.__getitem__)
     others = [key_name(key, worst.labels) for key in family[0].keys if key not in shared.setting]
     tuned = f", with {listed(others)} still tuned for each," if others else ""
     lowest, highest = score_limits(worst.score)
     lost = lost_text(shared.loss, (lowest - highest, highest - lowest), " points")
     most = f" It loses most, {shared.losses[worst]:.1f}, with {condition_name(worst)}."
-    return (f"Using {setting} in all {len(family)} conditions{tuned} {lost} against a choice for each.") + (
+    return (f"Using {setting} in {everywhere}{tuned} {lost} against a choice for each.") + (
         most if shared.losses[worst] >= 0.05 else ""
     )
 
