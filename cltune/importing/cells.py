@@ -16,6 +16,7 @@ _BLANK = ("", "nan", "na", "n/a", "#n/a", "null", "-", "–", "—", "<na>")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([.,]\d+)?") for mark in ".,"}
 _MOST_CHARACTERS = 10_000
+_AS_ASCII = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 _FORMULA_ERROR = re.compile(r"#(DIV/0!|NAME\?|[A-ZÀ-Þ_¡]{3,}[!?]|#{2,})|Err:\d{3}")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff")) | dict.fromkeys(
     map(ord, "\u00a0\u202f"), " "
@@ -70,7 +71,7 @@ class Numbers:
             return cell
         if len(cell) > _MOST_CHARACTERS:
             raise fault(row, column, f"is longer than the limit of {_MOST_CHARACTERS:,} characters.")
-        text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", cell.replace("−", "-"))
+        text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", cell.translate(_AS_ASCII))
         for mark, other in (".,", ",."):
             if not small and _GROUPED[mark].fullmatch(text):
                 if self._marks == {other} or other in text or text.count(mark) > 1:

@@ -1,6 +1,7 @@
 """Reads what names a run: its arm, condition, benchmark, seed and order."""
 
 from typing import Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -60,10 +61,9 @@ def _labels(role: str, table: pd.DataFrame, roles: dict[str, str], numbers: Numb
 def _check_arms(arms: pd.Series, column: str) -> None:
     spelling: dict[str, str] = {}
     for row, arm in arms.drop_duplicates().items():
-        if (first := spelling.setdefault(arm.casefold(), arm)) != arm:
-            raise fault(
-                row, column, f"{arm!r} and {first!r} differ only in letter case. Spell them alike, or apart."
-            )
+        if (first := spelling.setdefault(normalize("NFKC", arm).casefold().rstrip("."), arm)) != arm:
+            cause = "differ only in letter case, the form of their letters or a full stop"
+            raise fault(row, column, f"{arm!r} and {first!r} {cause}. Spell them alike, or apart.")
         if len(spelling) > MOST_ARMS or len(arm) > 200:
             raise fault(row, column, f"the limit is {MOST_ARMS} arms, with names of at most 200 characters.")
 

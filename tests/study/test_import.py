@@ -105,6 +105,7 @@ SAVED = {
     "semicolons and decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
     "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
     "tabs in UTF-16": CLEAN.to_csv(index=False, sep="\t").encode("utf-16"),
+    "full-width numbers": CLEAN.to_csv(index=False).translate({c: c + 0xFEE0 for c in b".0123456789"}),
     "BOM and CRLF": CLEAN.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"),
     "letter case and spaces": CLEAN.rename(columns=lambda c: f" {c.upper().replace('_', ' ')} ").to_csv(
         index=False
@@ -161,6 +162,8 @@ HEADER = "arm,seed,alpha,faa\n"
         (HEADER + "a,mean,1,70", "row 2, column 'seed': a seed must be a whole number"),
         (HEADER + "a,0,1,70\n,1,1,70", "row 3, column 'arm': is empty"),
         (HEADER + "ER,0,1,70\ner,1,1,70", "row 3, column 'arm': .* letter case"),
+        (HEADER + "er,0,1,70\ner.,1,1,70", "row 3, column 'arm': .* a full stop"),
+        (HEADER + "er,0,1,70\n\uff45\uff52,1,1,70", "row 3, column 'arm': .* the form of their letters"),
         (HEADER + 'a,0,"1,000",70', "row 2, column 'alpha': .* decimal or thousands"),
         ("arm,faa,FAA\na,1,2", "could both be faa"),
         ("arm,faa,x,x\na,70,2,3", "two columns called 'x'"),
