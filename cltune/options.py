@@ -29,6 +29,7 @@ Share = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <
 Count = Annotated[int, Rule("from 1 to 1,000,000,000", lambda value: 1 <= value <= 10**9)]
 Size = Annotated[int, Rule("from 0 to 1,000,000,000", lambda value: 0 <= value <= 10**9)]
 Proportion = Annotated[float, Rule("from 0 to 1", lambda value: 0 <= value <= 1)]
+Side = Annotated[int, Rule("from 1 to 1024", lambda value: 1 <= value <= 1024)]
 Index = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
 
 

@@ -28,7 +28,7 @@ from cltune.plugins.plugin import Plugin
 # Raise this when a change alters what runs compute beyond rounding. Every run then gets a new key.
 ALGORITHM = 1
 # Raise this instead when a fix changes only some runs, and say which in engine/corrections.py.
-CORRECTIONS = 1
+CORRECTIONS = 2
 
 Order = Literal["natural", "standard"] | int | tuple[int | str, ...]
 Pairs = tuple[tuple[str, Any], ...]
@@ -45,7 +45,9 @@ class Features:
     precision: str
 
     def settings(self) -> dict[str, Any]:
-        return {"features": self.name, "features_size": self.size, "features_precision": self.precision}
+        keys = {"features": self.name, "features_size": self.size, "features_precision": self.precision}
+        unnormalized = not self.model.plugin and dict(self.model.options).get("normalize") is False
+        return keys | {"features_normalize": False} if unnormalized else keys
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from torch import nn
 from cltune.data import Benchmark
 from cltune.data.sources.standard import digits
 from cltune.methods import Method, Phase, Replay
+from cltune.methods.replaying.er_ace import ERACE
 from cltune.methods.replaying.replay import ER
 
 
@@ -125,3 +126,8 @@ def altered_digits(test_labels: bool = False, classes: tuple[int, ...] = ()):
         x[np.isin(y, classes)] = rng.random(x[np.isin(y, classes)].shape)
     y_test = rng.permutation(data.y_test) if test_labels else data.y_test
     return Benchmark(x_train, data.y_train, x_test, y_test, data.classes)
+
+
+@dataclass(frozen=True)
+class OwnACE(ERACE):
+    """Inherits whatever ER-ACE does."""

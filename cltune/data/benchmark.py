@@ -45,6 +45,7 @@ class Benchmark:
     digest: stands for the pixels in the fingerprint, where hashing them on every start is too slow.
     frozen: set by `data.features`. The network then gets this backbone's features, and not the examples.
     task_*: where the data has tasks or domains of its own, (N,) positions in `task_names`.
+    shared_test: the test examples belong to no task, and serve them all.
     test_source, warnings, stored: for `plan` to tell.
     """
 
@@ -62,6 +63,7 @@ class Benchmark:
     test_source: str = "its own"
     warnings: tuple[str, ...] = ()
     stored: Stored | None = None
+    shared_test: bool = False
 
     @property
     def input_shape(self) -> tuple[int, ...]:

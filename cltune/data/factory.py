@@ -10,7 +10,8 @@ from PIL import Image
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.labels import class_list, label_names, positions, quoted
-from cltune.data.parts import Part, from_parts, own_tasks, warned
+from cltune.data.own_tasks import with_own_tasks
+from cltune.data.parts import Part, from_parts, tasks_of, warned
 from cltune.data.pixels import channels_first, standard_form
 from cltune.data.scale import survey
 from cltune.data.sources.images import Shape, Whites, common_shape, deep_white, header, to_array
@@ -71,18 +72,19 @@ def _checked(data: Benchmark, reading: Reading) -> Benchmark:
 
 def _with_tasks(data: Benchmark, parts: list[Part]) -> Benchmark:
     """The data with its tasks checked: positions in `task_names` or, without those, any labels."""
-    tasks, names = own_tasks(parts, "the Benchmark")
-    if data.task_names and list(names) != [str(place) for place in range(len(data.task_names))]:
+    train, test = (tasks_of([part], "the Benchmark") for part in parts)
+    if train and not data.shared_test and not (test and set(test) <= set(train)):
+        raise OptionError(
+            "data.name",
+            "the Benchmark's task_test must give each test example a task that task_train has. If one test "
+            "set serves all tasks, give it shared_test=True.",
+        )
+    checked = with_own_tasks(data, train, test, data.shared_test, "the Benchmark")
+    if data.task_names and list(checked.task_names) != [str(place) for place in range(len(data.task_names))]:
         raise OptionError(
             "data.name", "the Benchmark's tasks must be positions in its task_names, and use them all."
         )
-    cut = len(data.x_train)
-    return replace(
-        data,
-        task_train=tasks[:cut],
-        task_test=tasks[cut:],
-        task_names=tuple(map(str, data.task_names)) or names,
-    )
+    return replace(checked, task_names=tuple(map(str, data.task_names)) or checked.task_names)
 
 
 def _class_names(parts: list[Part], classes: tuple[str, ...]) -> list[list[str]]:

@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cltune.data.benchmark import Benchmark
@@ -18,6 +17,7 @@ from cltune.data.spill import collect
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
 from cltune.models.network import Network
+from cltune.models.resizing import Resize
 from cltune.spec import Features, digest
 from cltune.support.notices import notice
 
@@ -36,16 +36,27 @@ class FrozenBackbone:
             if len(self._shape) != 3:
                 raise OptionError("data.features", f"needs images, not examples of shape {self._shape}.")
             self._shape = (self._shape[0], features.size, features.size)
+        model = features.model
+        if model.name == "timm":  # told the size, it does not resize a second time
+            model = replace(model, options=tuple((dict(model.options) | {"size": features.size}).items()))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # for a backbone that has untrained layers
-            network = Network(features.model.build(self._shape), self._shape, 1)
+            network = Network(model.build(self._shape), self._shape, 1)
         self._network, self.width = network.eval(), network.head.in_features
         weights = hashlib.sha256()
         for value in (*network.backbone.parameters(), *network.backbone.buffers()):
             weights.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         self.digest = digest(
-            [features.model.identity(), weights.hexdigest(), self._shape, features.precision]
+            [features.model.identity(), weights.hexdigest(), self._shape, features.precision, *self._crops()]
         )
+
+    def _crops(self) -> Iterator[str]:
+        """Whatever the preprocessing does beyond bringing a square image to the shape."""
+        shape = self._data.input_shape
+        if self._features.size and shape[1] != shape[2]:
+            yield "central square"
+        if self._features.model.name == "timm" and not self._features.size:
+            yield repr(self._network.backbone.resize)
 
     def encoded(self, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
         """The features of the training and of the test examples."""
@@ -78,12 +89,9 @@ class FrozenBackbone:
 
     def _prepared(self, x: Tensor) -> Tensor:
         x = x / 255 if x.dtype == torch.uint8 else x
-        if x.shape[1:] != self._shape:
-            low, high = x.amin((1, 2, 3), keepdim=True), x.amax((1, 2, 3), keepdim=True)
-            # With antialiasing, torch's bicubic filter is Pillow's. It overshoots, which Pillow clips.
-            x = F.interpolate(x, self._shape[1:], mode="bicubic", antialias=True)
-            x = x.clamp(low.clamp(max=0), high.clamp(min=1))
-        return x.contiguous(memory_format=torch.channels_last) if self._features.size else x
+        x = Resize(self._shape[1:])(x) if self._features.size else x
+        is_image = self._features.size or not self._features.model.plugin
+        return x.contiguous(memory_format=torch.channels_last) if is_image else x
 
 
 def with_features(data: Benchmark, features: Features) -> Benchmark:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,6 +14,12 @@ DEFAULT_TEST_SHARE = 0.2
 MAX_CLASSES = 100_000
 # What a missing value becomes when a column is saved as text.
 _MISSING = ("nan", "<na>", "n/a", "#n/a", "null")
+_ONLY_CLASSES = (
+    "cltune only classifies: it takes neither continuous targets nor several labels for an example."
+)
+_NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(e[-+]?[0-9]+)?")
+# More values than this are seldom ratings or codes.
+_MOST_GRADES = 20
 
 
 def natural_order(name: str) -> tuple[Any, ...]:
@@ -32,7 +39,8 @@ def label_names(labels: Any, where: str) -> list[str]:
         array = array.argmax(1)
     if array.ndim != 1:
         raise DataError(
-            f"{where} must hold one label or one one-hot row per example, but has shape {array.shape}."
+            f"{where} must hold one label or one one-hot row per example, but has shape {array.shape}. "
+            f"{_ONLY_CLASSES}"
         )
     names = [name_of(label) for label in array.tolist()]
     if "" in names:
@@ -40,6 +48,27 @@ def label_names(labels: Any, where: str) -> list[str]:
             f"{where} has an empty or NaN label at index {names.index('')}. Label or drop that example."
         )
     return names
+
+
+def target_warnings(labels: Sequence[str], where: str) -> list[str]:
+    """Doubts about labels that look like quantities. Those that plainly are no classes are refused."""
+    counts = Counter(labels)
+    if all(name.startswith("[") and name.endswith("]") for name in counts):
+        lists = {name: re.findall(r"[^][,\s]+", name) for name in counts}
+        several = [name for name, items in lists.items() if len(items) != 1]
+        if several and not all(_is_one_hot_text(items) for items in lists.values()):
+            raise DataError(f"{where} holds lists of labels, such as {several[0]}. {_ONLY_CLASSES}")
+    if not all(map(_NUMBER.fullmatch, counts)):
+        return []
+    values = sorted(float(name.replace(",", ".")) for name in counts)
+    fractional, many = not all(value.is_integer() for value in values), len(values) > _MOST_GRADES
+    found = f"{where} has {len(values):,} different values from {values[0]:g} to {values[-1]:g}"
+    if fractional and (many or 2 * len(values) > len(labels)):
+        raise DataError(f"{found}, as a continuous target has. {_ONLY_CLASSES} Number the classes 0, 1, 2, …")
+    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    if fractional or (many and not numbered):
+        return [f"{found}. cltune only classifies, so each is a class, and their order counts for nothing."]
+    return []
 
 
 def class_list(train: Iterable[str], test: Iterable[str], where: str) -> tuple[str, ...]:
@@ -68,9 +97,10 @@ def hold_out(names: Sequence[str], share: float | None, where: str) -> tuple[np.
     for index, name in enumerate(names):
         members.setdefault(name, []).append(index)
     if lone := sorted((name for name, rows in members.items() if len(rows) < 2), key=natural_order):
+        advice = _ONLY_CLASSES if 2 * len(lone) > len(members) else "Add examples or remove these classes."
         raise DataError(
             f"{where} has classes with one example, too few to split into training and test data: "
-            f"{quoted(lone)}. Add examples or remove these classes."
+            f"{quoted(lone)}. {advice}"
         )
     is_test = np.zeros(len(names), dtype=bool)
     for rows in members.values():
@@ -96,6 +126,11 @@ def quoted(names: Sequence[object], most: int = 5) -> str:
 
 def _is_one_hot(array: np.ndarray) -> bool:
     return array.dtype.kind in "biuf" and bool(np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all())
+
+
+def _is_one_hot_text(items: list[str]) -> bool:
+    values = sorted(re.sub(r"\.0*$", "", item) for item in items)
+    return values[-1:] == ["1"] and set(values[:-1]) == {"0"}
 
 
 def name_of(label: object) -> str:

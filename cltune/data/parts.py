@@ -6,17 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cltune.data.benchmark import MAX_TASKS, Benchmark
-from cltune.data.labels import (
-    class_list,
-    held_out_text,
-    hold_out,
-    label_names,
-    natural_order,
-    positions,
-    quoted,
-    refuse_test_share,
-)
+from cltune.data.benchmark import Benchmark
+from cltune.data.labels import class_list, label_names, positions, quoted, target_warnings
+from cltune.data.own_tasks import SharedTest, check_test_keys, held_out_rows, with_own_tasks
 from cltune.data.pixels import standard_form
 from cltune.data.spill import chunks, collect, take
 from cltune.errors import DataError
@@ -40,7 +32,12 @@ class Part:
 
 
 def from_parts(
-    train: list[Part], test: Part | None, share: float | None, where: str, reading: Reading
+    train: list[Part],
+    test: Part | None,
+    share: float | None,
+    where: str,
+    reading: Reading,
+    shared: SharedTest = None,
 ) -> Benchmark:
     """Joins the training parts. Without a `test` part, holds out `share` of every class."""
     parts = [*train, test] if test else train
@@ -52,23 +49,21 @@ def from_parts(
         raise DataError(
             f"{test.y_name} is {labels[-1][0]!r} throughout, as for unlabelled data. Leave that part out."
         )
+    warnings += target_warnings(names, train[0].y_name)
     classes = class_list(names, labels[-1], where)
-    y, (tasks, task_names) = positions(names, classes), own_tasks(parts, where)
+    y, tasks = positions(names, classes), tasks_of(train, where)
     if "None" in classes:
         warnings += ["The label 'None' counts as a class. If it marks missing labels, drop those examples."]
+    check_test_keys(share, shared, bool(tasks), bool(test), where)
     if test:
-        refuse_test_share(share, where)
         data = Benchmark(x, y, inputs[-1], positions(labels[-1], classes), classes, test_source=test.x_name)
-        kept, held = np.arange(len(y)), np.arange(len(y), len(y) + len(labels[-1]))
+        tested = tasks_of([test], where)
     else:
-        # Where there are tasks, each gives up its share of each class.
-        groups = [f"{name} in {task_names[task]}" for name, task in zip(names, tasks, strict=False)]
-        kept, held = hold_out(groups or names, share, where)
-        data = Benchmark(
-            take(x, kept), y[kept], take(x, held), y[held], classes, test_source=held_out_text(share)
-        )
-    if task_names:
-        data = replace(data, task_train=tasks[kept], task_test=tasks[held], task_names=task_names)
+        kept, held, source = held_out_rows(names, tasks, share, shared, where)
+        class_list((names[row] for row in kept), (names[row] for row in held), where)
+        data = Benchmark(take(x, kept), y[kept], take(x, held), y[held], classes, test_source=source)
+        tasks, tested = ([tasks[row] for row in rows] if tasks else [] for rows in (kept, held))
+    data = with_own_tasks(data, tasks, tested, bool(shared), where)
     return replace(data, stored=stored, warnings=tuple(warnings))
 
 
@@ -82,20 +77,12 @@ def _per_example(part: Part, labels: Any, where: str) -> list[str]:
     return names
 
 
-def own_tasks(parts: list[Part], where: str) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each example's task, for all parts in a row, and the tasks' names."""
-    if not (lacking := [part.x_name for part in parts if part.task is None]):
-        tasks = [
-            name
-            for part in parts
-            for name in _per_example(part, part.task, f"the task array of {part.x_name}")
-        ]
-        if len(names := tuple(sorted(set(tasks), key=natural_order))) > MAX_TASKS:
-            raise DataError(f"{where} has {len(names):,} tasks, more than the limit of {MAX_TASKS:,}.")
-        return positions(tasks, names), names
-    if len(lacking) < len(parts):
+def tasks_of(parts: list[Part], where: str) -> list[str]:
+    """Each example's task, for all parts in a row. Empty if they give none."""
+    given = [part for part in parts if part.task is not None]
+    if given and (lacking := [part.x_name for part in parts if part.task is None]):
         raise DataError(
             f"{where} gives tasks for some parts, but not for {quoted(lacking)}. Add them, or set "
             "data.own_tasks = false."
         )
-    return np.zeros(0, np.int64), ()
+    return [name for p in given for name in _per_example(p, p.task, f"the task array of {p.x_name}")]

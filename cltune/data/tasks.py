@@ -168,13 +168,11 @@ def _made_up_tasks(benchmark: Benchmark, split: Split, order: Order) -> tuple[Cl
 
 def _own_tasks(benchmark: Benchmark, split: Split, names: Sequence[str]) -> tuple[Classes, list[Members]]:
     """The data's own tasks. In the class scenario, a head has the classes that its task brings first."""
-    assert benchmark.task_train is not None and benchmark.task_test is not None
+    assert benchmark.task_train is not None
     count, places = len(benchmark.classes), [benchmark.task_names.index(name) for name in names]
-    training, testing = (
-        _by_class(tasks, len(names)) for tasks in (benchmark.task_train, benchmark.task_test)
-    )
+    training = _by_class(benchmark.task_train, len(names))
     classes: list[tuple[int, ...]] = []
-    members: list[Members] = [[], [], [testing[place] for place in places]]
+    members: list[Members] = [[], [], []]
     seen: set[int] = set()
     for name, place in zip(names, places, strict=True):
         rows = training[place]
@@ -185,9 +183,13 @@ def _own_tasks(benchmark: Benchmark, split: Split, names: Sequence[str]) -> tupl
         heads = {"class": present - seen, "task": present, "domain": set(range(count))}
         classes.append(tuple(sorted(heads[split.scenario])))
         seen |= present
-        if stray := set(benchmark.y_test[testing[place]].tolist()) - (
-            seen if split.scenario == "class" else set(classes[-1])
-        ):
+        if benchmark.shared_test:
+            is_tested = np.isin(benchmark.y_test, classes[-1] if split.scenario == "domain" else [*present])
+        else:
+            is_tested = benchmark.task_test == place
+        members[2].append(np.flatnonzero(is_tested))
+        learned = seen if split.scenario == "class" else set(classes[-1])
+        if stray := set(benchmark.y_test[is_tested].tolist()) - learned:
             raise DataError(
                 f"the task {name!r} is tested on the class {benchmark.classes[min(stray)]!r}, which it has "
                 "not learned."

@@ -11,8 +11,12 @@ from typing import Any
 import torch
 
 from cltune import __version__
+from cltune.spec import CORRECTIONS
 from cltune.support.files import write_atomically
 from cltune.support.notices import notice
+
+# Another version's layout may differ, and a state from before a correction may be wrong.
+_WRITER = f"{__version__}, {CORRECTIONS} corrections"
 
 
 def to_bytes(content: dict[str, Any]) -> bytes:
@@ -48,11 +52,11 @@ class Checkpoints:
         if (snapshot := from_bytes(content)) is None:
             notice(f"The checkpoint {self._path(name)} is damaged. Its tasks are trained again.")
             return None
-        return snapshot if snapshot.pop("cltune", None) == __version__ else None  # its layout may differ
+        return snapshot if snapshot.pop("cltune", None) == _WRITER else None
 
     def save(self, name: str, snapshot: dict[str, Any]) -> bool:
         try:
-            write_atomically(self._path(name), to_bytes(snapshot | {"cltune": __version__}))
+            write_atomically(self._path(name), to_bytes(snapshot | {"cltune": _WRITER}))
         except OSError as error:
             notice(f"Cannot write checkpoints to {self.folder}: {error.strerror}. Training goes on without.")
             return False

@@ -70,12 +70,14 @@ class Update:
     """The update just made. Its vectors are laid out like `flat(state.params)`.
 
     gradient: what the optimiser was given. change: of the parameters. losses: the terms, unweighted.
+    gradients: with `Method.needs_gradients`, each term's own, unweighted.
     """
 
     batch: Batch
     losses: Terms
     gradient: Tensor
     change: Tensor
+    gradients: Tensors = field(default_factory=dict)
 
 
 def flat(tensors: Tensors) -> Tensor:
@@ -181,6 +183,8 @@ class Method:
     needs_images: ClassVar[bool] = False
     # Every label of a task must lie in that task's own head, which blurry boundaries break.
     needs_disjoint_tasks: ClassVar[bool] = False
+    # `after_step` reads `Update.gradients`, which costs a backward pass for each term.
+    needs_gradients: ClassVar[bool] = False
     # Why `train.ema` or `train.eval_every` is refused, if it is.
     no_ema: ClassVar[str | None] = None
     no_eval_every: ClassVar[str | None] = None

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision import models
 
 from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape
+from cltune.models.resizing import Resize
 from cltune.options import bare
 from cltune.support.downloads import NOT_NOW, impatient, may_download
 
@@ -32,26 +32,27 @@ class VisionBackbone(nn.Module):
     capturable: bool
 
     def __init__(
-        self, net: nn.Module, size: tuple[int, ...], normalization: Normalization | None, channels_last: bool
+        self, net: nn.Module, resize: Resize, normalization: Normalization | None, channels_last: bool
     ) -> None:
         super().__init__()
         self.net = net
-        self.size = size
+        self.resize = resize
         self.normalizes_input = normalization is not None
         self.channels_last = channels_last
         for name, values in zip(("mean", "std"), normalization or (), strict=False):
             self.register_buffer(name, torch.tensor(values).reshape(3, 1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[2:] != self.size:
-            shrinks = x.shape[2] > self.size[0] or x.shape[3] > self.size[1]
-            x = F.interpolate(x, self.size, mode="bilinear", antialias=shrinks)
-        x = x.expand(-1, 3, -1, -1)
+        x = self.resize(x).expand(-1, 3, -1, -1)
         return self.net((x - self.mean) / self.std if self.normalizes_input else x)
 
 
 def torchvision_model(
-    input_shape: tuple[int, ...], arch: str, pretrained: bool = False, weights: Path | None = None
+    input_shape: tuple[int, ...],
+    arch: str,
+    pretrained: bool = False,
+    weights: Path | None = None,
+    normalize: bool | None = None,
 ) -> nn.Module:
     """Any torchvision classifier by name, such as resnet18 or vit_b_16, pretrained or not."""
     arch = _known(arch)
@@ -78,7 +79,14 @@ def torchvision_model(
     for layer in net.modules():
         if isinstance(layer, nn.Dropout):
             layer.inplace = False
-    return VisionBackbone(net, size, None if state is None else IMAGENET, not arch.startswith(CHANNELS_FIRST))
+    normalization = own_normalization(IMAGENET, state is not None, normalize)
+    resize = Resize(size, "bilinear", squash=True)
+    return VisionBackbone(net, resize, normalization, not arch.startswith(CHANNELS_FIRST))
+
+
+def own_normalization(published: Normalization, trained: bool, wanted: bool | None) -> Normalization | None:
+    """The normalisation to apply: by default, the published one if the weights are trained."""
+    return published if (trained if wanted is None else wanted) else None
 
 
 def colour_or_grey(input_shape: tuple[int, ...], arch: str) -> tuple[int, ...]:

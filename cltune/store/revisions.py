@@ -11,9 +11,10 @@ from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
 from cltune.store.stored_code import edits_since
 
-_OUTDATED = (
-    "This revision is from an earlier cltune, which could be wrong about plug-ins, diverged runs with an "
-    "EMA, and the default of an arm that searches a name. `cltune run` trains again only what it must."
+# What each raise of CORRECTIONS put right.
+_CORRECTED = (
+    "plug-ins, diverged runs with an EMA, and the default of an arm that searches a name",
+    "ER-ACE, CLS-ER, SI, SCR, SimpleCIL, a given ridge, resized images, and folders of domains",
 )
 
 
@@ -47,7 +48,11 @@ def _identity(arm: dict[str, Any]) -> str:
 
 def warnings_about(store: Store, study: StudyRow, asked_by_number: bool) -> Iterator[str]:
     if study.corrections < CORRECTIONS:
-        yield _OUTDATED
+        faults = "; or about ".join(_CORRECTED[study.corrections :])
+        yield (
+            f"This revision is from an earlier cltune, which could be wrong about {faults}. "
+            "`cltune run` trains again only what it must."
+        )
     if study.origin and (edits := edits_since(study.origin, store.location)):
         yield (
             f"{study.name}: these numbers are from code that has been edited since: {'; '.join(edits)}. "

@@ -26,6 +26,16 @@ def families(root: Path) -> Benchmark:
     return Benchmark(x_train, y_train, x_test, y_test, tuple(map(str, range(TASKS * CLASSES))))
 
 
+def pairs(root: Path) -> Benchmark:
+    """The first twelve of those tasks, two of each family. An order shuffles these tasks, not classes."""
+    data, count = families(root), 2 * FAMILIES
+    train, test = (y < count * CLASSES for y in (data.y_train, data.y_test))
+    task_train, y_train = np.divmod(data.y_train[train], CLASSES)
+    task_test, y_test = np.divmod(data.y_test[test], CLASSES)
+    arrays = data.x_train[train], y_train, data.x_test[test], y_test
+    return Benchmark(*arrays, data.classes[:CLASSES], task_train=task_train, task_test=task_test)
+
+
 def changed(x: torch.Tensor, task: int) -> torch.Tensor:
     """Every second family shares a pixel permutation. The others are rotations within 20° of one another."""
     member, family = divmod(task, FAMILIES)

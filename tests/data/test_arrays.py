@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
 
 from cltune.data import spill
-from cltune.data.sources.arrays import npz
+from cltune.data.sources.arrays import npz, tensors
+from cltune.data.sources.table import table
 from cltune.errors import OptionError
 
 X = np.random.default_rng(0).integers(0, 256, (12, 3, 6, 8), dtype=np.uint8)
@@ -100,6 +104,67 @@ def test_validation_arrays_join_the_training_data_and_classes_name_the_labels(lo
 def test_size_takes_the_central_square(load):
     expected = X[:9, :, :, 1:7].reshape(9, 3, 3, 2, 3, 2).mean((3, 5)).round()
     assert np.array_equal(load(size=3).x_train, expected)
+
+
+def test_size_enlarges_as_pillow_does(load):
+    images = [Image.fromarray(x[:, :, 1:7].transpose(1, 2, 0)) for x in X[:9]]
+    expected = np.stack([image.resize((20, 20), Image.Resampling.BICUBIC) for image in images])
+    assert np.array_equal(load(size=20).x_train, expected.transpose(0, 3, 1, 2))
+    floats, fine = load(x=X / 255, size=20).x_train, torch.tensor(X[:9, :, :, 1:7] / 255)
+    expected = torch.nn.functional.interpolate(fine, 20, mode="bicubic", antialias=True).clamp(0, 1)
+    np.testing.assert_allclose(floats, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_safetensors_are_read(tmp_path, dtype):
+    x = torch.linspace(-1, 1, 72).view(12, 6).to(dtype)
+    for split, rows in (("train", slice(9)), ("test", slice(9, None))):
+        save_file(
+            {"features": x[rows].clone(), "labels": torch.tensor(Y[rows])}, tmp_path / f"{split}.safetensors"
+        )
+    data = tensors(tmp_path)
+    assert np.array_equal(np.concatenate([data.x_train, data.x_test]), x.float())
+    assert [*data.y_train, *data.y_test] == Y.tolist()
+    (tmp_path / "train.safetensors").write_bytes(b"cut short")
+    with pytest.raises(OptionError, match=r"cannot read .*train\.safetensors"):
+        tensors(tmp_path / "train.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("read", "name", "content", "message"),
+    [
+        (tensors, "f.h5", b"\x89HDF\r\n", "HDF5 format, which cltune does not read"),
+        (tensors, "f.npz", b"MATLAB 5.0", "MATLAB format, which cltune does not read"),
+        (tensors, "f.parquet", b"PAR1", 'Parquet format. Set data.name = "table"'),
+        (table, "f.safetensors", b"", 'safetensors format. Set data.name = "tensors"'),
+        (table, "f.jsonl", b'{"label": 1, "x": 2}', "JSON format, which cltune does not read"),
+    ],
+)
+def test_another_format_is_called_by_its_name(tmp_path, read, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(OptionError, match=message):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("values", "reply"),
+    [
+        (np.linspace(0, 1, 62), "refused"),
+        (np.arange(15, 46) / 10, "refused"),
+        (np.arange(18, 49), "warned"),
+        (np.array([0.5, 1.5]), "warned"),
+        (np.arange(31), "taken"),
+    ],
+)
+def test_quantities_are_not_taken_for_classes_in_silence(tmp_path, values, reply):
+    np.savez(file := tmp_path / "all.npz", x=np.eye(62), y=np.resize(values, 62))
+    if reply == "refused":
+        with pytest.raises(OptionError, match=r"continuous target has\. cltune only classifies"):
+            npz(file)
+    else:
+        assert ["only classifies" in text for text in npz(file).warnings] == (
+            [True] if reply == "warned" else []
+        )
 
 
 def test_large_conversions_go_to_disk(load, monkeypatch, cache):

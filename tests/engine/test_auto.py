@@ -35,14 +35,15 @@ def test_a_penalty_takes_the_implicit_step_at_a_weight_set_by_its_curvature():
         anchor, credit = r.vector().detach(), 0
         for b in batches:
             before = r.vector().detach()
-            after = before - r.lr * r.gradient(F.cross_entropy(r.model(b.x)[0], b.y))
+            gradient = r.gradient(F.cross_entropy(r.model(b.x)[0], b.y))
+            after = before - r.lr * gradient
             if importance is not None:  # the minimum of the penalty plus |θ − after|² / (2 lr)
                 pull = r.lr * 0.2 * importance / importance.mean()
                 after = (after + pull * anchor) / (1 + pull)
             r.descend((before - after) / r.lr)
-            credit = credit + (before - after) ** 2 / r.lr
+            credit = credit + gradient * (before - after)
         gained = credit / ((r.vector().detach() - anchor) ** 2 + 0.1)
-        importance = gained if importance is None else importance + gained
+        importance = (gained if importance is None else importance + gained).clamp(min=0)
     r.check(tolerance=1e-7)
 
 

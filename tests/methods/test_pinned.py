@@ -7,7 +7,7 @@ import pytest
 from building import METHODS, make_spec, records, trained, weights
 
 from cltune.metrics import aaa
-from cltune.spec import ALGORITHM
+from cltune.spec import ALGORITHM, CORRECTIONS
 
 PINS = Path(__file__).with_name("pinned.json")
 CASES = {name: {"method.name": name, "train.lr": 0.01} for name in METHODS} | {
@@ -32,6 +32,8 @@ def measured(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_computes_what_its_algorithm_number_says(name):
-    """If it must change, raise ALGORITHM and add its pins. Never edit the pins of a released number."""
-    pins = json.loads(PINS.read_text()).get(str(ALGORITHM), {})
+    """If it must change, raise ALGORITHM or CORRECTIONS and add its pins. Never edit released pins."""
+    stored, pins = json.loads(PINS.read_text()), {}
+    for section in (str(ALGORITHM), *(f"{ALGORITHM}, correction {n}" for n in range(1, CORRECTIONS + 1))):
+        pins |= stored.get(section, {})
     assert measured(name) == pytest.approx(pins.get(name), rel=1e-6)

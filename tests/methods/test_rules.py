@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from building import make_spec, method_class, trained
+from building import make_spec, method_class, records, trained
 from plainly import Repeat
 from sklearn.linear_model import Ridge
 from torchvision.models import VisionTransformer
@@ -41,17 +41,25 @@ def test_er_ace(variant):
         Repeat(NORMALISED | {"method.name": "er-ace", "method.variant": variant, "lambda.replay": 0.7}),
         set(),
     )
+
+    def scores(x):
+        if variant == "avalanche":
+            return r.model(x)[0]
+        h, w = r.model(x)[1], r.model.head.weight
+        return 10 * (h @ w.T) / ((h.norm(dim=1) + 1e-5).outer(w.norm(dim=1) + 1e-5))
+
+    assert ("head.bias" in r.run.state.params) == (variant == "avalanche")
     for task, batches in r.batches.items():
         for b in batches:
             x, y = b.x[: b.parts["new"]], b.y[: b.parts["new"]]
             seen |= set(y.tolist())
             allowed = set(y.tolist()) | set(range(max(seen), 10) if variant == "paper" else ())
-            logits = r.model(x)[0]
-            logits[:, [c for c in range(10) if task and c not in allowed]] = -1e9
+            logits = scores(x)
+            logits[:, [c for c in range(10) if (task or variant == "paper") and c not in allowed]] = -1e9
             loss = F.cross_entropy(logits, y)
-            loss = loss + 0.7 * F.cross_entropy(r.model(b.x[len(x) :])[0], b.y[len(x) :]) if task else loss
+            loss = loss + 0.7 * F.cross_entropy(scores(b.x[len(x) :]), b.y[len(x) :]) if task else loss
             r.descend(r.gradient(loss))
-    r.check()
+    r.check(scores)
 
 
 def test_a_gem():
@@ -71,17 +79,21 @@ def test_a_gem():
 
 
 def test_si():
-    r, omega = Repeat({"method.name": "si", "lambda.penalty": 0.5}), 0
-    for batches in r.batches.values():
+    """Weight decay moves some weights against the task's gradient, which earns them a negative credit."""
+    settings = {"method.name": "si", "lambda.new": 0.7, "lambda.penalty": 20, "train.weight_decay": 0.3}
+    r, omega, clipped = Repeat(settings), 0, 0
+    for task, batches in r.batches.items():
         anchor, w = r.vector().detach(), 0
         for b in batches:
             before = r.vector()
-            g = r.gradient(
-                F.cross_entropy(r.model(b.x)[0], b.y) + 0.5 * (omega * (before - anchor) ** 2).sum()
-            )
-            r.descend(g)
+            g = r.gradient(F.cross_entropy(r.model(b.x)[0], b.y))
+            weighted = 0.7 * g + 20 * 2 * omega * (before - anchor).detach() if task else g
+            r.descend(weighted + 0.3 * before.detach())
             w = w - g * (r.vector() - before).detach()
         omega = omega + w / ((r.vector().detach() - anchor) ** 2 + 0.1)
+        omega, clipped = omega.clamp(min=0), clipped + (omega < 0).sum()
+    torch.testing.assert_close(r.run.state.kept["importance"], omega)
+    assert clipped
     r.check()
 
 
@@ -147,26 +159,51 @@ def test_gdumb():
     r.check()
 
 
-def test_cls_er():
-    r, steps = Repeat(NORMALISED | {"method.name": "cls-er", "method.decay": 0.97, "method.stable": 0.3}), 0
+@pytest.mark.parametrize(
+    ("settings", "first", "later"),
+    [
+        ({"method.decay": 0.97, "method.plastic_decay": 0.8}, (0.8, 0.97), (0.8, 0.97)),
+        ({}, (0.99, 0.99), (0.8, 0.8)),  # a quarter of the first task's 20 updates
+    ],
+)
+def test_cls_er(settings, first, later):
+    r, steps = Repeat(NORMALISED | {"method.name": "cls-er", "method.stable": 0.3} | settings), 0
     plastic, stable = r.fresh(), r.fresh()
     for task, batches in r.batches.items():
         for b in batches:
-            logits, n = r.model(b.x)[0], b.parts["new"] * bool(task)
-            loss = F.cross_entropy(logits, b.y)
+            n, loss = b.parts["new"] if task else 0, 0
             taught = [model(b.x[n:])[0].detach() for model in (plastic, stable)]
             if task:
                 sure = [z.softmax(1)[range(len(z)), b.y[n:]] for z in taught]
-                loss = loss + 0.1 * F.mse_loss(
-                    logits[n:], torch.where((sure[1] > sure[0])[:, None], *taught[::-1])
-                )
-            r.descend(r.gradient(loss))
+                teacher = torch.where((sure[1] > sure[0])[:, None], *taught[::-1])
+                loss = 2 * F.mse_loss(r.model(b.x[n:])[0], teacher)
+            r.descend(r.gradient(loss + F.cross_entropy(r.model(b.x)[0], b.y)))
             steps += 1
-            decay = min(1 - 1 / (steps + 1), 0.97)
-            for model, chance, draw in zip((plastic, stable), (0.9, 0.3), b.noise, strict=True):
-                for mean, p in zip(model.parameters(), r.trainable, strict=True) if draw < chance else ():
+            for model, chance, draw, most in zip(
+                (plastic, stable), (1, 0.3), b.noise, later if task else first, strict=True
+            ):
+                decay = min(1 - 1 / (steps + 1), most) if draw < chance else 1
+                for mean, p in zip(model.parameters(), r.trainable, strict=True):
                     mean.data = decay * mean.data + (1 - decay) * p.data
+    for name, value in stable.named_parameters():
+        torch.testing.assert_close(r.run.state.running["stable"]["params"][name], value.data)
     r.check(lambda x: stable.eval()(x)[0])
+
+
+@pytest.mark.parametrize("name", ["h-embedding", "hnet-random"])
+def test_a_guided_embedding_ends_at_its_target_and_a_decoder_leaves_it_where_it_was(name):
+    def ended(guided, weight):
+        settings = {"method.name": name, "method.guided": guided, "lambda.guidance": weight, "train.lr": 0.01}
+        (run,) = trained(make_spec(settings))
+        return run, (run.state.kept["task 2"]["embedding"] - run.state.kept["target"]).norm()
+
+    (_, decoded), (_, loose), (run, held) = (
+        ended("decoder", 50),
+        ended("embedding", 1e-6),
+        ended("embedding", 50),
+    )
+    assert held < loose < decoded / 10
+    assert run.trace.losses["guidance"][-1] > 0 and not run.state.auxiliary
 
 
 def test_scr():
@@ -178,7 +215,7 @@ def test_scr():
         losses = []
         for i in range(len(z)):
             others = torch.arange(len(z)) != i
-            losses.append(-(z[others] @ z[i] / 0.07).log_softmax(0)[y[others] == y[i]].mean())
+            losses.append(-(z[others] @ z[i] / 0.1).log_softmax(0)[y[others] == y[i]].mean())
         r.descend(r.gradient(torch.stack(losses).mean()))
     r.check(nearest(r, r.run.memory.rows))
 
@@ -202,6 +239,25 @@ def test_simplecil():
     x, y, _ = r.examples(rows=np.arange(200))
     means = torch.stack([r.model(x[y == label])[1].mean(0) for label in range(10)])
     r.check(lambda x: F.cosine_similarity(r.model(x)[1][:, None], means, dim=2))
+
+
+def test_simplecil_counts_every_example_alike_where_classes_recur():
+    r = Repeat({"method.name": "simplecil", "data.blurry": 0.5, "data.disjoint": 0.0})
+    x, y, rows = r.examples(rows=np.arange(200))
+    assert len(set(zip(r.run.data.sequence.train.task[rows], y.tolist(), strict=True))) > 10
+    means = torch.stack([r.model(x[y == label])[1].mean(0) for label in range(10)])
+    torch.testing.assert_close(F.normalize(r.run.state.kept["means"]), F.normalize(means))
+
+
+def test_a_given_ridge_is_used_as_it_is_though_float32_would_lose_it():
+    settings = {"method.name": "ridge", "method.ridge": 1e-8, "model.name": "linear", "data.per_class": 5}
+    r = Repeat(settings | {"train.precision": "float32"})
+    x, y, _ = r.examples(rows=np.arange(50))
+    expected = Ridge(1e-8, fit_intercept=False, solver="svd").fit(x.flatten(1).double(), F.one_hot(y)).coef_
+    assert r.run.trace.notes["ridge"] == 1e-8
+    np.testing.assert_allclose(r.run.state.kept["solution"].T, expected, atol=1e-4)
+    (lost,) = records(make_spec(settings | {"method.ridge": 1e-30}))
+    assert lost.status == "failed" and "method.ridge: 1e-30 is lost in rounding" in lost.error
 
 
 @pytest.mark.parametrize(("name", "settings"), [("ridge", {}), ("ranpac", {"method.width": 1100})])

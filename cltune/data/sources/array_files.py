@@ -1,4 +1,4 @@
-"""Reads named arrays from .npz, .npy and .pt files, without letting them run code."""
+"""Reads named arrays from .npz, .npy, .pt and .safetensors files, without letting them run code."""
 
 import pickle
 import re
@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from cltune.data.sources.formats import refuse_other_formats
 from cltune.data.sources.locate import entries
 from cltune.errors import DataError
 from cltune.support.notices import first_line
 
 MOST_BYTES = 32 * 10**9
-_SUFFIXES = (".npy", ".npz", ".pt", ".pth")
+_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 _TUPLES = {2: ("x", "y"), 3: ("x", "y", "task"), 4: ("x_train", "y_train", "x_test", "y_test")}
 
 
@@ -35,11 +36,21 @@ def read_arrays(root: Path) -> dict[str, Any]:
             if name in arrays:
                 raise DataError(f"{folder} has two arrays called {name}. Keep one of them.")
             arrays[name] = array
+    if not arrays and (others := [path for path in entries(folder) if path.is_file()]):
+        refuse_other_formats(others[0], "tensors")
     return arrays
 
 
 def _content(path: Path, prefix: str) -> list[tuple[str, Any]]:
+    from safetensors import SafetensorError
+
     try:
+        refuse_other_formats(path, "tensors")
+        if path.suffix.lower() == ".safetensors":
+            from safetensors.torch import load_file  # NumPy's loader has no bfloat16
+
+            _check_size(path, path.stat().st_size)
+            return list(_named(prefix, load_file(path)))
         if path.suffix.lower() == ".npy":
             return list(_named(prefix, _unless_pickled(lambda: np.load(path, mmap_mode="r"))))
         if path.suffix.lower() in (".pt", ".pth"):
@@ -66,6 +77,7 @@ def _content(path: Path, prefix: str) -> list[tuple[str, Any]]:
         MemoryError,
         zipfile.BadZipFile,
         zlib.error,
+        SafetensorError,
     ) as error:
         cause = first_line(error).partition(": ")[2]
         raise DataError(f"cannot read {path}: {cause}. Write it with numpy.savez or torch.save.") from None

@@ -6,11 +6,12 @@ from typing import Any
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.labels import label_names, quoted
+from cltune.data.own_tasks import SharedTest
 from cltune.data.parts import Part, from_parts, warned
-from cltune.data.resize import Side, resized
+from cltune.data.resize import resized
 from cltune.data.sources.array_files import read_arrays
 from cltune.errors import DataError
-from cltune.options import Fraction
+from cltune.options import Fraction, Side
 from cltune.spec import Reading
 
 _DOMAIN = ("domain", "domains", "domain_id", "domain_labels")
@@ -27,6 +28,7 @@ def npz(
     test: Fraction | None = None,
     own_tasks: bool | None = None,
     cltune_reading: Reading = Reading(),
+    shared_test: SharedTest = None,
 ) -> Benchmark:
     """An .npz file with x_train, y_train, x_test and y_test, or with x and y."""
     arrays = read_arrays(root)
@@ -42,7 +44,9 @@ def npz(
         *filter(None, (_take_part(arrays, split, root) for split in ("val", "valid", "validation", "test"))),
     ]
     parts = [replace(part, task=None) for part in parts] if own_tasks is False else parts
-    data = from_parts(parts[:-1] or parts, parts[-1] if parts[1:] else None, test, str(root), cltune_reading)
+    data = from_parts(
+        parts[:-1] or parts, parts[-1] if parts[1:] else None, test, str(root), cltune_reading, shared_test
+    )
     if arrays.get("classes") is not None:
         data = _named(data, label_names(arrays.pop("classes"), f"classes in {root}"), root)
     return resized(warned(data, [f"Not used in {root}: {quoted(list(arrays), 10)}."] if arrays else []), size)
@@ -54,9 +58,10 @@ def tensors(
     test: Fraction | None = None,
     own_tasks: bool | None = None,
     cltune_reading: Reading = Reading(),
+    shared_test: SharedTest = None,
 ) -> Benchmark:
-    """The same arrays in a .pt file, or in a folder of .npy or .pt files."""
-    return npz(root, size, test, own_tasks, cltune_reading)
+    """The same arrays in a .pt or .safetensors file, or in a folder of such or of .npy files."""
+    return npz(root, size, test, own_tasks, cltune_reading, shared_test)
 
 
 def _named(data: Benchmark, names: list[str], root: Path) -> Benchmark:

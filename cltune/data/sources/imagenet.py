@@ -11,10 +11,10 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.labels import natural_order, quoted
 from cltune.data.parts import from_parts
 from cltune.data.resize import resized
-from cltune.data.sources.folders import SUFFIXES, Splits, find_splits, from_splits, images_in
+from cltune.data.sources.folders import SUFFIXES, find_splits, from_splits, images_in
 from cltune.data.sources.locate import SPLIT_WORDS, child, entries, split_of
 from cltune.data.sources.pickles import few_shot_part
-from cltune.data.sources.split_files import Listing
+from cltune.data.sources.split_files import Listing, Splits
 from cltune.errors import DataError
 from cltune.spec import Reading
 from cltune.support.files import as_text

@@ -1,11 +1,13 @@
 """Decodes pictures of any size and mode into uint8 arrays of one shape."""
 
+import io
 import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,22 +41,41 @@ class Header:
     deep: tuple[float, bool] | None = None  # above 8 bits: the largest value, and whether all are whole
 
 
+@dataclass(frozen=True)
+class Embedded:
+    """An image file's content that lies inside another file. where: what messages call it."""
+
+    content: bytes
+    where: str
+
+    def __str__(self) -> str:
+        return self.where
+
+
+Picture = Path | Embedded
+
+
 def load_images(
-    files: Sequence[Path], size: int | None, source: object, scale: float | None = None
+    pictures: Callable[[], Iterable[Picture]],
+    count: int,
+    files: Sequence[Path],
+    size: int | None,
+    source: object,
+    scale: float | None,
 ) -> tuple[np.ndarray, str, Stored]:
-    """The files as a memory-mapped (N, C, H, W) array, a hash of its content, and how they came."""
+    """The pictures in `files` as a memory-mapped (N, C, H, W) array, a hash of it, and how they came."""
     facts: dict[str, Any] = {}
 
     def decode() -> Iterator[np.ndarray]:
-        headers = list(_each(_read_header, files, "Checking images"))
+        headers = list(_each(_read_header, pictures(), count, "Checking images"))
         shape, white = common_shape(headers, size), deep_white(headers, scale)
         facts.update(
             {"white": max(white.values()), "high": max(h.deep[0] for h in headers if h.deep)} if white else {}
         )
-        return _each(lambda path: _read_pixels(path, shape, white), files, "Decoding images")
+        return _each(lambda path: _read_pixels(path, shape, white), pictures(), count, "Decoding images")
 
     state = (DECODER_VERSION, scale, [_stamp(path) for path in files])
-    x, content = cached_images((source, size), state, len(files), decode, facts)
+    x, content = cached_images((source, size), state, count, decode, facts)
     if facts:
         return x, content, Stored(x.shape[1:], "deep images", 0, facts["high"], False, facts["white"])
     bright = any(chunk.max() > LARGEST_COUNT for chunk in chunks(x))
@@ -121,12 +142,12 @@ def _eight_bit(image: Image.Image, white: Whites) -> Image.Image:
     return Image.fromarray((values * (255 / level)).round().clip(max=255).astype(np.uint8))
 
 
-def _read_header(path: Path) -> Header:
+def _read_header(path: Picture) -> Header:
     with _opened(path) as image:
         return header(image)
 
 
-def _read_pixels(path: Path, shape: Shape, white: Whites) -> np.ndarray:
+def _read_pixels(path: Picture, shape: Shape, white: Whites) -> np.ndarray:
     with _opened(path) as image:
         # JPEG decodes several times faster at a reduced scale. Twice the target keeps the result sharp.
         image.draft(None, (2 * max(shape[1:]),) * 2)
@@ -134,10 +155,13 @@ def _read_pixels(path: Path, shape: Shape, white: Whites) -> np.ndarray:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Picture) -> Iterator[Image.Image]:
     try:
         # Given a path, Pillow maps uncompressed files into memory, which scrambles a rotated TIFF.
-        with path.open("rb") as file, Image.open(file) as image:
+        with (
+            path.open("rb") if isinstance(path, Path) else io.BytesIO(path.content) as file,
+            Image.open(file) as image,
+        ):
             yield image
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         raise _unreadable(path, error) from None
@@ -151,17 +175,19 @@ def _stamp(path: Path) -> tuple[str, int, int]:
     return str(path), status.st_size, status.st_mtime_ns
 
 
-def _unreadable(path: Path, error: Exception) -> OptionError:
+def _unreadable(path: Picture, error: Exception) -> OptionError:
     cause = (
         "damaged, or a format that Pillow lacks" if isinstance(error, Image.UnidentifiedImageError) else error
     )
     return DataError(f"cannot read the image {path} ({cause}). Replace or remove it.")
 
 
-def _each(read: Callable[[Path], Result], files: Sequence[Path], title: str) -> Iterator[Result]:
-    """`read` of every file, in order. Goes on after a failure, so that one message names them all."""
+def _each(
+    read: Callable[[Picture], Result], pictures: Iterable[Picture], count: int, title: str
+) -> Iterator[Result]:
+    """`read` of every picture, in order. Goes on after a failure, so that one message names them all."""
 
-    def attempt(path: Path) -> Result | OptionError:
+    def attempt(path: Picture) -> Result | OptionError:
         try:
             return read(path)
         except OptionError as error:
@@ -169,17 +195,17 @@ def _each(read: Callable[[Path], Result], files: Sequence[Path], title: str) -> 
 
     from tqdm import tqdm  # here, so that the trainer runs without it
 
-    failures: dict[Path, OptionError] = {}
+    failures: dict[str, OptionError] = {}
+    remaining = iter(pictures)
     with (
         ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool,
-        tqdm(desc=title, total=len(files), unit="image", delay=2, leave=False, disable=None) as progress,
+        tqdm(desc=title, total=count, unit="image", delay=2, leave=False, disable=None) as progress,
     ):
         # In blocks, or finished images would pile up in memory ahead of a slow disk.
-        for start in range(0, len(files), 128):
-            block = files[start : start + 128]
+        while block := list(islice(remaining, 128)):
             for path, result in zip(block, pool.map(attempt, block), strict=True):
                 if isinstance(result, OptionError):
-                    failures[path] = result
+                    failures[str(path)] = result
                 elif not failures:
                     yield result
             progress.update(len(block))

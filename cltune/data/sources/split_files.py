@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cltune.data.labels import quoted
@@ -18,10 +19,25 @@ _MOST_BYTES = 200_000_000
 _OPT_OUT = "Or set data.own_split = false to let cltune hold out its own test data."
 
 
+@dataclass
+class Splits:
+    """The images of "train" and, if there are such, "val" and "test". source: of the last of them.
+
+    inside: by image, the folders between its top folder and itself. domains: by image, if there are any.
+    """
+
+    listings: dict[str, Listing]
+    source: str = ""
+    warnings: list[str] = field(default_factory=list)
+    inside: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+    domains: dict[Path, str] = field(default_factory=dict)
+
+
 def own_split(folder: Path, listing: Listing, warnings: list[str]) -> tuple[dict[str, Listing], str]:
     """The splits that files in or beside the folder give, and those files' names. Empty if there are none."""
     find = _Finder(folder, [path for _, path in listing])
     splits, sources = dict[Path, str](), dict[str, Path]()
+    testing: dict[tuple[str, Path], None] = {}
     for file in _candidates(folder):
         if file.suffix.lower() not in _TEXT:
             if file.suffix.lower() in (".mat", ".xlsx", ".json", ".pkl"):
@@ -36,6 +52,8 @@ def own_split(folder: Path, listing: Listing, warnings: list[str]) -> tuple[dict
                     f"{sources[splits[image]]}. Keep the files of one split. {_OPT_OUT}"
                 )
             sources.setdefault(split, file)
+            if split != "train":
+                testing[split, file] = None
     if not sources.keys() - {"train"}:
         warnings += [f"{file} names no test data, and is not used." for file in sources.values()]
         return {}, ""
@@ -50,7 +68,8 @@ def own_split(folder: Path, listing: Listing, warnings: list[str]) -> tuple[dict
         )
     if "train" not in divided:
         raise DataError(f"{quoted(list(sources.values()))} leaves no image for training. {_OPT_OUT}")
-    return divided, str(sources.get("test") or sources["val"])
+    first, *more = (file for split, file in testing if split == ("test" if "test" in sources else "val"))
+    return divided, f"{first} and {len(more)} more list(s)" if more else str(first)
 
 
 def annotated(folder: Path, images: list[Path], classes: Collection[str]) -> Listing:

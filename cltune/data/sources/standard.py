@@ -8,11 +8,11 @@ import numpy as np
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.labels import DEFAULT_TEST_SHARE, held_out_text, hold_out
-from cltune.data.resize import Side, resized
+from cltune.data.resize import resized
 from cltune.data.sources.cifar import CIFAR10, CIFAR100, load_cifar
 from cltune.data.sources.idx import FASHION, MNIST, load_idx
 from cltune.data.sources.imagenet import IMAGENET_R, MINI_IMAGENET, load_imagenet
-from cltune.options import Fraction
+from cltune.options import Fraction, Side
 
 DEFAULT_ROOT = Path("data")
 

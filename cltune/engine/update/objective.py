@@ -99,7 +99,7 @@ class Objective:
 
     @torch.no_grad()
     def after_step(self, tensors: StateTensors, inputs: Tensors, parts: dict[str, int], *made: Any) -> None:
-        """Calls the method's `after_step`. made: the losses, gradient and change of `Update`."""
+        """Calls the method's `after_step`. made: the fields of `Update` after its batch."""
 
         def of_one(tensors: StateTensors, inputs: Tensors, *made: Any) -> dict[str, Any]:
             with self._state(tensors) as state:

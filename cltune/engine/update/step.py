@@ -20,6 +20,9 @@ from cltune.methods.base import Phase, State, Terms
 from cltune.models.network import HEAD, Tensors
 from cltune.spec import Train
 
+# The model's gradient, those of the auxiliary tensors, the losses, and each term's own gradient.
+_Gradients = tuple[Tensor, list[Tensor], Tensor, Tensors]
+
 
 class Step:
     """An update, made on copies so that a failure leaves the runs unharmed. `write_back` hands it over.
@@ -70,10 +73,11 @@ class Step:
         apart = (
             objective.combines
             or weights.needs_gram
+            or self._first.method.needs_gradients
             or bool((weights.reweighs or weights.noise) and self._phase.lookahead)
         )
         gradients = self._gradients_apart if apart else self._gradients_together
-        gradient, auxiliary, losses = gradients(terms, inputs.get("weighting noise"))
+        gradient, auxiliary, losses, each = gradients(terms, inputs.get("weighting noise"))
         gradient = weights.direction(gradient, losses)
         before = self._model.values.clone() if objective.follows_steps else None
         self._optimizer.step(gradient)
@@ -82,7 +86,8 @@ class Step:
         losses_after = self._losses_again(inputs, parts) if weights.needs_losses_after else None
         if before is not None:
             named = dict(zip(self._first.state.task.terms, losses.unbind(-1), strict=True))
-            objective.after_step(self._tensors, inputs, parts, named, gradient, self._model.values - before)
+            change = self._model.values - before
+            objective.after_step(self._tensors, inputs, parts, named, gradient, change, each)
         if stored:
             self._logits.scatter_(-2, self._slots(inputs["write"]), stored["logits"])
         for ema, average in self._averages.items():
@@ -135,8 +140,8 @@ class Step:
             run.logits = unstack(self._logits, position, len(self._runs))
             run.weighted = unstack(self.weights.learned, position, len(self._runs))
 
-    def _gradients_together(self, terms: Terms, noise: Tensor | None) -> tuple[Tensor, list[Tensor], Tensor]:
-        """The model's gradient, those of the auxiliary tensors, and the losses, from one backward pass."""
+    def _gradients_together(self, terms: Terms, noise: Tensor | None) -> _Gradients:
+        """The gradients from one backward pass, which gives no term's own."""
         params, weights = list(self._tensors["params"].values()), self.weights
         if weights.reweighs or noise is not None:
             weights.reweigh(self._objective.ordered(terms), noise)
@@ -146,9 +151,9 @@ class Step:
             penalties, ahead = self._ahead(gradient)
             gradient += self._model.joined(_gradients(penalties, weights.by_term(), ahead))
             terms = terms | penalties
-        return gradient, found[len(params) :], self._objective.ordered(terms)
+        return gradient, found[len(params) :], self._objective.ordered(terms), {}
 
-    def _gradients_apart(self, terms: Terms, noise: Tensor | None) -> tuple[Tensor, list[Tensor], Tensor]:
+    def _gradients_apart(self, terms: Terms, noise: Tensor | None) -> _Gradients:
         """The same from a pass for each term. A lookahead goes by the weights before they are revised."""
         objective, weights, names = self._objective, self.weights, self._first.state.task.terms
         each = self._each(terms, list(self._tensors["params"].values()))
@@ -172,8 +177,8 @@ class Step:
         others = list(self._tensors["auxiliary"].values())
         auxiliary = _gradients(terms, weights.by_term(), others) if others else []
         if objective.combines:
-            return objective.combined(self._tensors, each | weighted()), auxiliary, losses
-        return torch.stack(list(weighted().values())).sum(0), auxiliary, losses
+            return objective.combined(self._tensors, each | weighted()), auxiliary, losses, each
+        return torch.stack(list(weighted().values())).sum(0), auxiliary, losses, each
 
     def _each(self, terms: Terms, variables: list[Tensor]) -> Tensors:
         """Each term's own gradient, with zeros where a parameter may not change."""

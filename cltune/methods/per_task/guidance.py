@@ -1,6 +1,6 @@
-"""Hypernets whose hidden layer must, from the third task on, decode to a target embedding ê."""
+"""Hypernets that are guided, from the third task on, towards a target embedding ê."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -23,14 +23,23 @@ EPSILON = 0.1
 class RandomEmbedding(Hypernet):
     """A hypernet guided towards a random ê: the control for the H-embedding.
 
-    The term "guidance" is 1 − cos(decoded, ê), L_e of the paper's Eq. 8, and its λ is β_e.
+    The term "guidance" is 1 − cos(decoded, ê), L_e of the paper's Eq. 8, and its λ is β_e. The decoder
+    can fit that alone. So with guided = "embedding", the embedding itself is moved to ê before the task,
+    and the term is its mean squared distance from there.
     """
 
     decoder_hidden: Count = 512
     guidance_schedule: Literal["constant", "growing"] = "constant"
+    # The decoder unless set. None keeps the keys of runs stored without it.
+    guided: Literal["decoder", "embedding"] | None = field(default=None, kw_only=True)
 
     def terms(self, task: int) -> dict[str, float]:
         return super().terms(task) | ({"guidance": 0.05} if task >= 2 else {})
+
+    def ignored(self) -> dict[str, str]:
+        if self.guided == "embedding":
+            return super().ignored() | {"decoder_hidden": "the embedding is guided without a decoder."}
+        return super().ignored()
 
     def rescheduled(self, lambdas: dict[str, float], task: int) -> dict[str, float]:
         if self.guidance_schedule == "growing" and "guidance" in lambdas:
@@ -39,6 +48,10 @@ class RandomEmbedding(Hypernet):
 
     def guide(self, run: Learner, task: Task) -> Tensors:
         if "guidance" not in task.terms:
+            return {}
+        if self.guided == "embedding":
+            run.state.kept["target"] = run.place(self.target(run, task))
+            run.state.params["embedding"] = run.state.kept["target"].clone()
             return {}
         encoded = self.encoded(run.state).numel()
         layers = {
@@ -60,6 +73,8 @@ class RandomEmbedding(Hypernet):
             hidden = F.linear(self.encoded(state), decoder["first.weight"], decoder["first.bias"]).relu()
             decoded = F.linear(hidden, decoder["second.weight"], decoder["second.bias"])[0]
             terms["guidance"] = 1 - F.cosine_similarity(decoded, state.kept["target"], dim=0)
+        elif "guidance" in state.task.terms:
+            terms["guidance"] = F.mse_loss(state.params["embedding"], state.kept["target"])
         return terms
 
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cltune.errors import OptionError
 from cltune.methods import Learner, Method, Net, Phase, State, Task
 from cltune.options import Positive
 
@@ -34,13 +35,20 @@ class Ridge(Method):
         with torch.no_grad():
             pairs = [(self.features(net, batch.x, run.state), batch.y) for batch in run.batches()]
         h, labels = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+        dtype = h.dtype
+        if self.ridge:  # a small one would be lost in the rounding of a float32 Gram matrix
+            h = h.double()
         y = F.one_hot(labels, net.module.head.out_features).to(h)
         kept["gram"] = _gram(h).add_(kept.get("gram", 0))
         kept["targets"] = kept.get("targets", 0) + h.T @ y
         ridge = self.ridge or _best_penalty(h, y)
         while (solution := _solved(kept["gram"], kept["targets"], ridge)) is None:
-            ridge *= 10  # it was lost in the rounding of the Gram matrix
-        kept["solution"] = solution
+            if self.ridge:
+                raise OptionError(
+                    "method.ridge", f"{ridge:g} is lost in rounding, even in float64. Raise it."
+                )
+            ridge *= 10  # chosen on one task, it was lost in the rounding of the sum over all
+        kept["solution"] = solution.to(dtype)
         run.note("ridge", ridge)
         if task.last:
             del kept["gram"]

@@ -15,9 +15,11 @@ class SimpleCIL(Method):
     no_ema = no_eval_every = "it makes no updates."
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
-        # Where domains share their classes, each domain's mean counts alike.
-        means = class_means(run.net(task.index), run.batches())
-        run.state.kept["means"] = run.state.kept.get("means", 0) + means
+        net, kept = run.net(task.index), run.state.kept
+        # Sums, as a class may return in a later task. A cosine cannot tell them from means.
+        for batch in run.batches():
+            counts = batch.y.bincount(minlength=net.module.head.out_features)
+            kept["means"] = kept.get("means", 0) + class_means(net, [batch]) * counts[:, None]
         yield from ()
 
     def predict(self, net: Net, x: Tensor, state: State) -> Tensor:

@@ -12,12 +12,14 @@ from cltune.options import Positive
 
 @dataclass(frozen=True)
 class SI(Method):
-    """Synaptic intelligence: holds each weight by how much its movement has lowered the loss.
+    """Synaptic intelligence: holds each weight by how much its movement has lowered its task's loss.
 
     damping: the paper's ξ.
     """
 
     damping: Positive = 0.1
+
+    needs_gradients = True
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "penalty": 1.0} if task else {"new": 1.0}
@@ -28,7 +30,8 @@ class SI(Method):
         yield Phase()
         end = flat(state.params)
         gained = state.running["credit"] / ((end - start).square() + self.damping)
-        state.kept = {"importance": state.kept.get("importance", 0) + gained, "anchor": end}
+        # A negative importance would push its weight away without bound.
+        state.kept = {"importance": (state.kept.get("importance", 0) + gained).relu(), "anchor": end}
 
     def penalty(self, state: State) -> Terms:
         if "penalty" not in state.task.terms:
@@ -37,4 +40,4 @@ class SI(Method):
         return {"penalty": (state.kept["importance"] * moved * moved).sum()}
 
     def after_step(self, update: Update, state: State) -> dict[str, Any]:
-        return {"credit": state.running["credit"] - update.gradient * update.change}
+        return {"credit": state.running["credit"] - update.gradients["new"] * update.change}

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from cltune.methods import Batch, Learner, Method, Net, Phase, Replay, State, Task, Terms, Update
+from cltune.methods import Batch, Learner, Method, Net, Network, Phase, Replay, State, Task, Terms, Update
 from cltune.options import Count, Size
 
 
@@ -14,8 +16,8 @@ from cltune.options import Count, Size
 class ERACE(Method):
     """Replay in which new examples cannot push down the outputs of old classes.
 
-    variant: Avalanche's leaves only the batch's own classes in the softmax, and fills a class-balanced
-        memory from a whole task before it trains on it.
+    variant: the authors' has a cosine head. Avalanche's has a linear one, leaves only the batch's own classes
+        in the softmax, and fills a class-balanced memory from a whole task before it trains on it.
     """
 
     buffer: Size = 2000
@@ -27,6 +29,10 @@ class ERACE(Method):
 
     def rescheduled(self, lambdas: dict[str, float], task: int) -> dict[str, float]:
         return lambdas if self.buffer else {"new": lambdas["new"]}
+
+    def extend_network(self, network: Network) -> None:
+        if self.variant == "paper":
+            network.head = CosineHead(network.head)
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         run.state.running.setdefault("largest label", run.place(torch.tensor(0)))
@@ -40,7 +46,7 @@ class ERACE(Method):
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         new = batch.part("new")
         logits = net(new.x)
-        if state.task.index:
+        if state.task.index or self.variant == "paper":
             outputs = torch.arange(logits.shape[1], device=logits.device)
             allowed = (new.y[:, None] == outputs).any(0)
             if self.variant == "paper":
@@ -54,3 +60,15 @@ class ERACE(Method):
 
     def after_step(self, update: Update, state: State) -> dict[str, Any]:
         return {"largest label": state.running["largest label"].maximum(update.batch.y.amax())}
+
+
+class CosineHead(nn.Linear):
+    """Scores a class by 10 times the cosine of the features and its weights, starting from `linear`'s."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__(linear.in_features, linear.out_features, bias=False)
+        self.weight = linear.weight
+
+    def forward(self, features: Tensor) -> Tensor:
+        x, weight = (rows / (rows.norm(dim=1, keepdim=True) + 1e-5) for rows in (features, self.weight))
+        return 10 * F.linear(x, weight)

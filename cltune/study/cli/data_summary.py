@@ -36,7 +36,7 @@ def _summary(spec: RunSpec, orders: list[Order]) -> str:
         "Examples: {:,} for training and {:,} for validation, of {:,}; {:,} for testing.".format(
             *counts[:2], len(data.y_train), counts[2]
         ),
-        f"Test data: {data.test_source}.",
+        f"Test data: {data.test_source}{', shared by all tasks' if data.shared_test else ''}.",
         *_inputs(spec, data),
         f"{len(data.classes):,} classes: "
         f"{', '.join(data.classes[:_MOST_NAMES])}{', …' if data.classes[_MOST_NAMES:] else ''}",

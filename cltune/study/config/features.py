@@ -2,18 +2,26 @@
 
 from typing import Any, Literal
 
-from cltune.data.resize import Side
+from cltune.errors import OptionError
+from cltune.options import Side
 
-_PRETRAINED_SIDE = 224
+_TORCHVISION_SIDE = 224
 
 
 def feature_keys(
     features: str | None = None,
     features_size: Side | None = None,
     features_precision: Literal["float32", "bf16"] = "float32",
+    features_normalize: bool | None = None,
 ) -> tuple[dict[str, Any], int | None]:
-    """The backbone as a [model] table would give it, and the side of the images that it gets."""
+    """The backbone as a [model] table would give it, and the side of the images that it gets, if set."""
     if features is None or ":" in features or features.lower().endswith(".py"):
+        if features_normalize is not None:
+            raise OptionError(
+                "data.features_normalize", "would be ignored: a plug-in normalises as it likes."
+            )
         return {"name": features}, features_size
     library, _, arch = features.rpartition("/")
-    return {"name": library or "timm", "arch": arch, "pretrained": True}, features_size or _PRETRAINED_SIDE
+    table: dict[str, Any] = {"name": library or "timm", "arch": arch, "pretrained": True}
+    table |= {"normalize": False} if features_normalize is False else {}
+    return table, features_size or (_TORCHVISION_SIDE if library.lower() == "torchvision" else None)
