@@ -114,12 +114,17 @@ def main() -> None:
     parser.add_argument("--train", type=Path, metavar="CIFAR_FOLDER")
     parser.add_argument("--storage", default="storage")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--methods", nargs="+", choices=METHODS.values(), help="train only their cases again")
     arguments = parser.parse_args()
-    rows = []
+    kept = pd.read_csv(KEPT, dtype={"chosen": str}).to_dict("records")
+    rows = {(row["backbone"], row["method"], row["optimizer"]): row for row in kept}
     for case, settings in cases(arguments.train.resolve()) if arguments.train else ():
+        if arguments.methods and case["method"] not in arguments.methods:
+            continue
         name = f"auto: {', '.join(case.values())}"
-        rows.append(case | measured(name, settings, storage=arguments.storage, workers=arguments.workers))
-        pd.DataFrame(rows).to_csv(KEPT, index=False, float_format="%.4f")
+        found = measured(name, settings, storage=arguments.storage, workers=arguments.workers)
+        rows[case["backbone"], case["method"], case["optimizer"]] = case | found
+        pd.DataFrame(rows.values()).to_csv(KEPT, index=False, float_format="%.4f")
     print(results())
 
 

@@ -24,6 +24,7 @@ method.name = "simplecil"
 published = { data = { features_size = 224, features_precision = "bf16" } }
 timm = { data.features_precision = "bf16" }
 float32 = { data.features_size = 224 }
+unnormalized = { data = { features_size = 224, features_normalize = false } }
 """
 
 
