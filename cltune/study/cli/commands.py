@@ -46,6 +46,8 @@ def run(arguments: Namespace) -> int:
     from cltune.support.notices import notice
 
     location = Location.of(arguments.storage, arguments.files)
+    if arguments.workers and arguments.scheduler not in (None, "slurm"):
+        raise CltuneError("--workers: not allowed with a Dask cluster's address, which has its own workers.")
     flags = arguments.device, arguments.workers, arguments.stack, arguments.scheduler
     resources = Resources(*flags, arguments.checkpoint_seconds, progress=True, arms=arguments.arm)
     for hint in study.hints:

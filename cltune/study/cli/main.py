@@ -89,7 +89,7 @@ _DEVICE = {"--device": _option("DEVICE", "auto, cpu, cuda (every GPU) or cuda:N"
 _RESOURCES = _DEVICE | {
     "--arm": _option("NAME", "train only this arm; may be repeated", [], action="append"),
     "--workers": _option("N", "local processes (default: one for each GPU, or core up to 8)", type=_count),
-    "--scheduler": _option("ADDRESS", "train on this Dask cluster instead"),
+    "--scheduler": _option("ADDRESS", "train on this Dask cluster instead, or with slurm in --workers jobs"),
     "--stack": _option("K", "the most runs to train as one (default: by model and device)", type=_count),
     "--checkpoint-seconds": _option("S", "save at a task's end after this much work", 10.0, type=_seconds),
     "--no-report": _option(None, "skip the table and the HTML report", action="store_true"),
@@ -171,11 +171,9 @@ def _parser() -> argparse.ArgumentParser:
             name, help=function.__doc__, description=function.__doc__, allow_abbrev=False
         )
         sub.set_defaults(command=function)
-        where = sub.add_mutually_exclusive_group() if "--workers" in flags else sub
         for flag, options in flags.items():
             shown = f" (default: {options['default']})" if options.get("default") else ""
-            group = where if flag in ("--workers", "--scheduler") else sub
-            group.add_argument(flag, **options | {"help": options.get("help", "") + shown})
+            sub.add_argument(flag, **options | {"help": options.get("help", "") + shown})
     return parser
 
 

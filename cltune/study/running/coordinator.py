@@ -27,6 +27,7 @@ from cltune.study.view.optuna_trials import distributions
 from cltune.study.workers.cluster import DaskExecutor
 from cltune.study.workers.dispatch import Dispatcher
 from cltune.study.workers.execute import Executor, LocalExecutor, cores
+from cltune.study.workers.slurm import SlurmExecutor
 from cltune.support.quiet import quiet_optuna
 
 if TYPE_CHECKING:
@@ -101,6 +102,8 @@ def _plans(study: Study, store: Store, shown: bool) -> dict[str, ArmPlan]:
 
 
 def _executor(study: Study, resources: Resources) -> Executor:
+    if resources.scheduler == "slurm":
+        return SlurmExecutor(resources.workers or 1, resources.device)
     if resources.scheduler:
         return DaskExecutor(resources.scheduler, resources.device)
     devices = devices_for(resources.device)

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import cltune
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # A job sets torch's global seed and thread count, so a worker with several threads takes one at a time.
 _ONE_JOB_AT_A_TIME = threading.Lock()
+_TENDING_SECONDS = 2
 
 
 class DaskExecutor:
@@ -42,6 +44,9 @@ class DaskExecutor:
             raise OptionError("--scheduler", f"no Dask scheduler answers at {address}: {error}") from None
         self._choice, self._device = device, ""
 
+    def tend(self) -> None:
+        """Called while it waits for an answer. Whoever provides the workers can look after them here."""
+
     @property
     def device(self) -> str:
         """The stack size depends on it, so it is the workers' and not the coordinator's."""
@@ -49,7 +54,7 @@ class DaskExecutor:
             if not self._client.nthreads():
                 logging.getLogger("cltune").warning("Waiting for a Dask worker to join.")
             with self._explained():
-                self._device = self._client.submit(_first_device, self._choice, pure=False).result()
+                self._device = self._result(self._client.submit(_first_device, self._choice, pure=False))
         return self._device
 
     @cached_property
@@ -59,9 +64,9 @@ class DaskExecutor:
         return 1
 
     def map(self, jobs: Sequence["Job"]) -> Iterator[tuple["Job", "Answer"]]:
-        from distributed import KilledWorker, as_completed
+        from distributed import KilledWorker
 
-        finishing = as_completed(loop=self._client.loop)
+        finishing: SimpleQueue[Any] = SimpleQueue()
         places: dict[Any, int] = {}
         tried: list[set[str]] = [set() for _ in jobs]
 
@@ -69,16 +74,21 @@ class DaskExecutor:
             given = pickle.dumps(jobs[place]), self._choice, cltune.__version__
             future = self._client.submit(_work, *given, pure=False, priority=-place, **where)
             places[future] = place
-            finishing.add(future)
+            future.add_done_callback(finishing.put)
 
         with self._explained():
             for place in range(len(jobs)):
                 submit(place)
-        for future in finishing:
+        while places:
+            self.tend()
+            try:
+                future = finishing.get(timeout=_TENDING_SECONDS)
+            except Empty:
+                continue
             place = places.pop(future)
             with self._explained():
                 try:
-                    worker, result = future.result()
+                    worker, result = self._result(future)
                 except KilledWorker as error:  # Dask has tried it on several workers already
                     worker, result = "", str(error)
                 future.release()
@@ -103,6 +113,15 @@ class DaskExecutor:
             self._client.close()
         finally:
             logging.disable(silenced)
+
+    def _result(self, future: Any) -> Any:
+        while True:
+            self.tend()
+            try:
+                return future.result(timeout=_TENDING_SECONDS)
+            except TimeoutError:
+                if future.done():  # so the timeout is the transfer's, or the task's own
+                    return future.result()
 
     def _retire(self, worker: str, fault: UnusableDevice) -> None:
         """It answers at once, so Dask would otherwise keep handing it the queue."""
