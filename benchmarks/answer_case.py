@@ -32,7 +32,10 @@ def fixed_draws(found: "Comparison") -> int:
 
 
 def time_to_answer(setup: Setup) -> Iterator[Figure]:
-    """The plain loop trains the whole grid, and then each arm's winner a fixed number of times."""
+    """The plain loop trains the whole grid, and then each arm's winner a fixed number of times.
+
+    It is also charged cltune's runs of the settings that tuning left open.
+    """
     # Here, so that the cases for a GPU need none of the study's libraries.
     from cltune.analysis.study import StudyAnalysis
     from cltune.study.api import load_results
@@ -50,14 +53,15 @@ def time_to_answer(setup: Setup) -> Iterator[Figure]:
         planned, stages = StudyAnalysis(results).comparisons, results.runs["stage"]
     decided = [found for found in planned if found.judgement.verdict != "undecided"]
     draws, grid = max(map(fixed_draws, decided), default=0), specs_of(EXAMPLE, overrides)
-    plain_runs = len(grid) + draws * results.runs["arm"].nunique()
+    plain_runs = len(grid) + draws * results.runs["arm"].nunique() + (stages == "rival").sum()
     each, _ = plain_sample(grid)
     detail = (
-        f"{ours:.0f} s for {(stages != 'verdict').sum()} raced and {(stages == 'verdict').sum()} confirming "
-        f"runs, which decide {len(decided)} of {len(planned)} comparisons; against {len(grid)} and "
+        f"{ours:.0f} s for {(stages == 'search').sum()} raced, {(stages == 'verdict').sum()} confirming and "
+        f"{(stages == 'rival').sum()} rivals' runs, which decide {len(decided)} of {len(planned)} comparisons; "
+        f"against {len(grid)} and "
         f"{plain_runs - len(grid)} at {each:.2f} s each; draws used and needed at a fixed size: "
         + ", ".join(f"{found.label} {found.judgement.runs} and {fixed_draws(found)}" for found in decided)
     )
     yield Figure(
-        "Time to an answer, against the plain loop", "12×", f"{plain_runs * each / ours:.1f}×", detail
+        "Time to an answer, against the plain loop", "8×", f"{plain_runs * each / ours:.1f}×", detail
     )

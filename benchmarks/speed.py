@@ -11,6 +11,7 @@ import gpu_cases
 import run_cases
 import study_cases
 import torch
+import waiting_cases
 from measuring import Setup, peak_flops
 
 from cltune.study.workers.worker import keep_freed_memory
@@ -20,6 +21,9 @@ CASES = {
     "workers": study_cases.workers,
     "example": study_cases.example_study,
     "answer": answer_case.time_to_answer,
+    "draws": waiting_cases.draw_cost,
+    "again": waiting_cases.nothing_to_train,
+    "analysis": waiting_cases.large_analyses,
     "digits": study_cases.digits_study,
     "resnet": run_cases.resnet_step,
     "slim": run_cases.slim_step,

@@ -7,6 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import auto_parts
 import auto_table
 import claim_tables
 import numpy as np
@@ -128,7 +129,7 @@ def test_the_study_for_a_paper_crosses_its_arms_with_its_conditions(data, tmp_pa
 
 def test_the_pages_have_the_tables_that_the_exports_give():
     pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    tables = (*results_tables.tables(), *claim_tables.tables(), auto_table.results())
+    tables = (*results_tables.tables(), *claim_tables.tables(), auto_table.results(), auto_parts.results())
     assert [table for table in tables if f"\n\n{table}\n\n" not in pages] == []
 
 
@@ -156,6 +157,20 @@ def test_two_shipped_studies_have_every_method_and_one_the_weightings_from_multi
     pretrained = {arm["method"]["name"] for arm in tomllib.loads(DIGITS.read_text("utf-8"))["arms"].values()}
     assert {arm.default.method.name for arm in study.arms} | pretrained == set(registry.BUILT_IN["method"])
     assert len({arm.default.weighting.name for arm in study.arms} - {"fixed"}) == 6
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="is a rehearsal for machines without a GPU")
+def test_the_work_for_a_gpu_stops_in_time_and_goes_on(data, tmp_path):
+    def call(*flags):
+        command = [sys.executable, ROOT / "benchmarks" / "gpu_owed.py", data, tmp_path, "--quick", *flags]
+        return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+    assert "out of time" in call("--seconds", "0.5")
+    assert call().endswith("All is done.\n"), [path.read_text()[-400:] for path in tmp_path.glob("*.log")]
+    assert call("--seconds", "0.5") == "All is done.\n"
+    assert "µs an update" in (tmp_path / "profile.log").read_text()
+    assert len(cltune.load_verdicts("hypernets-permuted", storage=tmp_path / "storage")) == 3
 
 
 @pytest.mark.slow

@@ -46,9 +46,11 @@ def timetable_of(run: Run, phase: Phase) -> Timetable:
     return Timetable.of(examples, len(run.memory.rows), run.train, phase, run.state.task)
 
 
-def stack_signature(run: Run, phase: Phase) -> Any:
+def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
     """A value that is equal for runs that can take this phase together, whatever their λ and rate."""
     spec, state, timetable = run.spec, run.state, timetable_of(run, phase)
+    timetable = replace(timetable, sizes=timetable.sizes[:-1]) if may_be_padded(spec) else timetable
+    pace = (timetable, run.trace.steps) if stack > 1 else None  # each lane keeps its own
     tensors = (
         state.params,
         state.buffers,
@@ -64,11 +66,11 @@ def stack_signature(run: Run, phase: Phase) -> Any:
             replace(run.train, lr=1.0),
             state.task,
             phase,
-            replace(timetable, sizes=timetable.sizes[:-1]) if may_be_padded(spec) else timetable,
+            pace,
             tuple(run.scored),
             run.phases,
         ),
-        (run.trace.steps, phase.rows is None, *map(layout, tensors)),
+        (phase.rows is None, *map(layout, tensors)),
     )
 
 

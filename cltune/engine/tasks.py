@@ -31,7 +31,7 @@ def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: 
                     scripts[run] = iter(run.method.learn(run, run.state.task))
                 if (phase := next(scripts[run], None)) is not None:
                     run.phases += 1
-                    groups.setdefault(stack_signature(run, phase), []).append(run)
+                    groups.setdefault(stack_signature(run, phase, stack), []).append(run)
                     phases[run] = phase
         for group in groups.values():
             with _counted(group, phases):
@@ -93,13 +93,14 @@ def _close(run: Run) -> None:
 @contextmanager
 def _counted(runs: Sequence[Run], phases: dict[Run, Phase]) -> Iterator[None]:
     """Adds the costs of a phase to runs that take it together. It is no part of their seconds."""
-    timetables, before = {run: timetable_of(run, phases[run]) for run in runs}, runs[0].trace.steps
+    timetables = {run: timetable_of(run, phases[run]) for run in runs}
+    before = {run: run.trace.steps for run in runs}
     yield
     for run in runs:
         if run.status != "failed":
             phase = phases[run]
             run.parameters = max(run.parameters, trained_values(run, phase))
-            run.flops.append(phase_flops(run, phase, timetables[run], run.trace.steps - before))
+            run.flops.append(phase_flops(run, phase, timetables[run], run.trace.steps - before[run]))
             if phase.all_tasks and phase.rows is None:
                 run.revisited[:] = True
 

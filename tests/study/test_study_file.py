@@ -171,3 +171,9 @@ def test_set_adds_an_arm_and_keeps_the_order_of_the_others(arms_of):
 )
 def test_bad_set_is_refused(refusal, override, expected):
     assert expected in refusal("[arms.lunch]\ntrain.ema = 0.9", override)
+
+
+@pytest.mark.parametrize(("method", "warned"), [("er", True), ("ewc", False)])
+def test_plan_warns_of_auto_where_it_has_missed(command, method, warned):
+    Path("s.toml").write_text(f'data.name = "digits"\nmethod.name = "{method}"\nweighting.name = "auto"')
+    assert ("behind a searched λ" in " ".join(command("plan", "s.toml").split())) == warned

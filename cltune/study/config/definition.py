@@ -51,11 +51,18 @@ class Study:
     @property
     def hints(self) -> list[str]:
         searched = ((arm, key) for arm in self.arms for key, axis in arm.space.items() if axis.size != 1)
-        return [
+        hints = [
             f"{key} is searched, so each arm is reported at whichever value suits it best. To compare the "
             "arms at each value, move it from [search.space] to [conditions]."
             for key in dict.fromkeys(key for arm, key in searched if is_budget(key, arm.budgets))
         ]
+        specs = (arm.default for arm in self.arms)
+        if any(spec.weighting.name == "auto" and "replay" in dict(spec.lambdas) for spec in specs):
+            hints.append(
+                "With replay, the weighting auto has been as much as 8 to 11 points behind a searched λ, most of all "
+                "on a ResNet. Check it against a grid before you rely on it. docs/auto.md has the cases."
+            )
+        return hints
 
 
 def load_study(

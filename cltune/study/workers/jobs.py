@@ -30,7 +30,7 @@ def pack(
         spec = training.spec
         shape = load_benchmark(spec.data).input_shape
         shares = stack_size(spec, shape, device, stack), 1 if stack else lane_count(spec, shape, device)
-        group = _likeness(training) if math.prod(shares) > 1 else spec.key
+        group = _likeness(training, stacked=shares[0] > 1) if math.prod(shares) > 1 else spec.key
         groups.setdefault(group, []).append(training)
         sizes[group] = shares
     # Tasks differ in length from order to order, so independent draws would each make a group of their own.
@@ -61,11 +61,11 @@ def pack(
     return jobs
 
 
-def _likeness(training: Training) -> Any:
+def _likeness(training: Training, stacked: bool) -> Any:
     spec = training.spec
     sequence = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
     common = replace(spec, train=replace(spec.train, lr=1.0), lambdas=(), seed=0, order=0, schedule=())
-    return common, tuple(training.emas), sequence.train.starts
+    return common, tuple(training.emas), sequence.train.starts if stacked else None
 
 
 def _divided(trainings: list[Training], size: int) -> list[list[Training]]:
