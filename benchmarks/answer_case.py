@@ -57,8 +57,8 @@ def time_to_answer(setup: Setup) -> Iterator[Figure]:
     each, _ = plain_sample(grid)
     detail = (
         f"{ours:.0f} s for {(stages == 'search').sum()} raced, {(stages == 'verdict').sum()} confirming and "
-        f"{(stages == 'rival').sum()} rivals' runs, which decide {len(decided)} of {len(planned)} comparisons; "
-        f"against {len(grid)} and "
+        f"{(stages == 'rival').sum()} rivals' runs, which decide {len(decided)} of {len(planned)} "
+        f"comparisons; against {len(grid)} and "
         f"{plain_runs - len(grid)} at {each:.2f} s each; draws used and needed at a fixed size: "
         + ", ".join(f"{found.label} {found.judgement.runs} and {fixed_draws(found)}" for found in decided)
     )

@@ -21,9 +21,8 @@ data = { name = "npz", root = "part.npz", tasks = 2, validation = 0.002, feature
 method.name = "simplecil"
 
 [arms]
-published = { data = { features_size = 224, features_precision = "bf16" } }
-timm = { data.features_precision = "bf16" }
-float32 = { data.features_size = 224 }
+whole = { data.features_size = 224 }
+cropped = {}
 unnormalized = { data = { features_size = 224, features_normalize = false } }
 """
 

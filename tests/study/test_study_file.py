@@ -1,5 +1,7 @@
 """Study files as people save them, and `--set` as they type it."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
