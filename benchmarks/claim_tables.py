@@ -113,6 +113,7 @@ def claims() -> str:
         ("It does so on permuted images", "+0.1"): {
             "10 tasks": of_arms("hypernets-permuted", "h-embedding", "hnet-random"),
             "18 related tasks": of_arms("hypernets-related", "h-embedding", "hnet-random"),
+            "12 related tasks, embeddings moved": verdict("hypernets-placed", "h-embedding", "hnet-random"),
         },
     }
     cells = (

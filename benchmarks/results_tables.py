@@ -8,6 +8,7 @@ from statistics import fmean
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from cltune.analysis.rows import DRAW, count_status
 from cltune.analysis.stats.intervals import crossed_estimate, full_block
@@ -204,6 +205,18 @@ def related_tasks() -> str:
     )
 
 
+def placed_tasks() -> str:
+    tasks, runs = read("hypernets-placed-tasks"), read("hypernets-placed").query("stage == 'verdict'")
+    # Its orders shuffle the tasks, whose names are their numbers.
+    tasks = tasks.sort_values("classes", key=lambda names: names.map(lambda text: int(json.loads(text)[0])))
+    rows = []
+    for name, own in tasks.groupby("arm"):
+        gaps = own.groupby(DRAW).apply(related_gap)
+        mean, half = gaps.mean(), stats.t.ppf(0.975, len(gaps) - 1) * gaps.sem()
+        rows.append([f"`{name}`", bracketed(mean, mean - half, mean + half, 2), score(arm(runs, str(name)))])
+    return table(("Arm", "Distance, related − unrelated", "Test FAA"), rows)
+
+
 def betas() -> str:
     tasks, rows = read("hypernets-betas-tasks"), []
     settings = ["arm", "lambda.drift", "lambda.guidance"]
@@ -225,6 +238,7 @@ def tables() -> Iterator[str]:
         hypernet_scores,
         hypernet_differences,
         related_tasks,
+        placed_tasks,
         betas,
     ):
         yield build()
