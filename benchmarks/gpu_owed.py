@@ -38,10 +38,10 @@ def pieces(data: Path, out: Path, quick: bool) -> Iterator[tuple[str, list[str]]
         yield file.stem, ["-m", "pytest", "-q", str(file)]
     yield "profile", ["benchmarks/gpu_profile.py", str(data), *small]
     yield "slim", ["benchmarks/speed.py", "gpu-slim", "--cifar", str(data), *small]
-    for name, (file, changes, toy) in STUDIES.items():
+    for name, (study, changes, toy) in STUDIES.items():
         settings = [f"name={name}", f"data.root={data}", *changes, *(TOY + toy if quick else [])]
         flags = ["--storage", str(out / "storage"), *(f"--set={setting}" for setting in settings)]
-        yield name, ["-m", "cltune.study", "run", file, *flags]
+        yield name, ["-m", "cltune.study", "run", study, *flags]
 
 
 def finished(arguments: list[str], log: Path, seconds: float) -> int | None:

@@ -11,10 +11,15 @@ from measuring import make_spec
 from cltune.engine.runner import run_job
 from cltune.study.workers.jobs import pack
 
-STUDY = {"data.name": "cifar10", "data.tasks": 5, "data.validation": 0.02, "data.normalize": True}
+STUDY: dict[str, object] = {
+    "data.name": "cifar10",
+    "data.tasks": 5,
+    "data.validation": 0.02,
+    "data.normalize": True,
+}
 STUDY |= {"model.name": "resnet", "model.depth": 32, "method.name": "er", "method.buffer": 2000}
 STUDY |= {"train.lr": 0.1, "train.batch_size": 32, "train.ema": 0.99, "train.precision": "bf16"}
-TOY = {"data.size": 8, "data.per_class": 8, "data.validation": 0.2, "model.depth": 8}
+TOY: dict[str, object] = {"data.size": 8, "data.per_class": 8, "data.validation": 0.2, "model.depth": 8}
 TOY |= {"train.precision": "float32"}
 
 

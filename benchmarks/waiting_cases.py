@@ -28,7 +28,7 @@ def draw_cost(setup: Setup) -> Iterator[Figure]:
     from cltune.study.config.definition import load_study
 
     for arm in (arm for arm in load_study().arms if arm.name in ("fixed", "hnet")):
-        repeats = arm.repeats[: 1 if setup.quick else None]
+        repeats = arm.repeats.draws[: 1 if setup.quick else None]
         grid = [replace(point.spec, seed=seed, order=order) for point in arm.grid for seed, order in repeats]
         draws = [replace(arm.default, seed=n, order=n) for n in range(len(grid))]
         tuning, drawn = medians(3, partial(_each, grid), partial(_each, draws))

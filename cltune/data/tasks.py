@@ -186,7 +186,7 @@ def _own_tasks(benchmark: Benchmark, split: Split, names: Sequence[str]) -> tupl
         if benchmark.shared_test:
             is_tested = np.isin(benchmark.y_test, classes[-1] if split.scenario == "domain" else [*present])
         else:
-            is_tested = benchmark.task_test == place
+            is_tested = np.asarray(benchmark.task_test == place)
         members[2].append(np.flatnonzero(is_tested))
         learned = seen if split.scenario == "class" else set(classes[-1])
         if stray := set(benchmark.y_test[is_tested].tolist()) - learned:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
@@ -76,7 +77,8 @@ def _passes_differ(model: Component, shape: tuple[int, ...]) -> bool:
 
 @lru_cache
 def _resizes(model: Component, shape: tuple[int, ...]) -> bool:
-    return build_network(model, shape, 2, seed=0).backbone.resize.changes(shape)
+    backbone: Any = build_network(model, shape, 2, seed=0).backbone
+    return backbone.resize.changes(shape)
 
 
 def _fault_in_the_trainer(spec: RunSpec, record: RunRecord) -> str | None:

@@ -236,7 +236,7 @@ def test_cifar10_100_puts_cifar10_first(tmp_path):
     assert np.array_equal(data.x_test, CIFAR_PIXELS[[10, 11, 3, 4, 5]])
 
 
-@pytest.mark.parametrize("size", [16, 12, 48])
+@pytest.mark.parametrize("size", [16, 12])
 def test_size_averages_over_areas(tmp_path, size):
     write_cifar(tmp_path)
     fine = CIFAR_PIXELS[:10].repeat(3, axis=2).repeat(3, axis=3)

@@ -19,6 +19,7 @@ from cltune.engine.update.step import Step
 from cltune.methods.batch import Batch
 from cltune.methods.regularising.sensitivity import importance
 from cltune.models.network import Net, Network
+from cltune.models.resizing import Resize
 from cltune.models.vision import VisionBackbone
 from cltune.support.notices import notice
 
@@ -132,7 +133,7 @@ def test_cudnn_is_deterministic_during_a_run_only(monkeypatch):
 
 def test_a_network_that_enlarges_its_input_gets_few_examples_at_once():
     """The first layer of a ViT on 8×8 digits, whose stored size would allow 131,072 on a GPU."""
-    backbone = VisionBackbone(nn.Conv2d(3, 768, 16, 16), (224, 224), None, channels_last=False)
+    backbone = VisionBackbone(nn.Conv2d(3, 768, 16, 16), Resize((224, 224)), None, channels_last=False)
     assert Network(backbone, (1, 8, 8), 2).rows_at_once(CUDA) == 2**27 // (768 * 14 * 14)
 
 

@@ -215,7 +215,7 @@ def test_scr():
         losses = []
         for i in range(len(z)):
             others = torch.arange(len(z)) != i
-            losses.append(-(z[others] @ z[i] / 0.1).log_softmax(0)[y[others] == y[i]].mean())
+            losses.append(-(z[others] @ z[i] / 0.07).log_softmax(0)[y[others] == y[i]].mean())
         r.descend(r.gradient(torch.stack(losses).mean()))
     r.check(nearest(r, r.run.memory.rows))
 

@@ -90,7 +90,7 @@ def test_a_pretrained_vit_gets_the_size_that_it_was_trained_at(tmp_path, shallow
     original.heads = torch.nn.Identity()
     x = torch.rand(2, *SHAPE)
     torch.testing.assert_close(net(x), original(imagenet_input(F.interpolate(x, 48, mode="bilinear"))))
-    assert torchvision_model((1, 28, 28), "vit_b_16").size == (32, 32)
+    assert torchvision_model((1, 28, 28), "vit_b_16").resize.size == (32, 32)
 
 
 def test_densenets_published_names_are_understood(tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ class SCR(Method):
 
     buffer: Count = 2000
     replay_size: Count = 100
-    temperature: Positive = 0.1
+    temperature: Positive = 0.07
     projection: Count = 128
 
     needs_images = True
