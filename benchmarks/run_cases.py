@@ -159,7 +159,7 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
 
     flops = _step_flops(_plain_resnet(fixed), data.x[:64])
     detail = f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(flops, ours)}"
-    detail += f"; of kernel time, {share('Winograd')}, {share('convolution')}, {share('FusedNorm')}"
+    detail += f"; of kernel time, {share('Winograd')}, {share('convolution')}"
     yield Figure("ER step with ResNet-32, against the plain loop", "1.3×", f"{plain / ours:.2f}×", detail)
     detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms; {flops_share(flops, learned)}"
     detail += f"; of kernel time, {share('lerp')}"

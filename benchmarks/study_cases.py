@@ -87,7 +87,7 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
         seconds, summary = cpu_seconds(
             lambda: coordinate(load_study(Path(file), overrides), Location.of(folder), resources)
         )
-    runs = summary.results.runs
+    runs = summary.analysis.results.runs
     figures = {
         "cpu": time.process_time(),
         "study": seconds,
