@@ -17,7 +17,8 @@ SUPPORT = "files downloads notices randomness coercion text quiet"
 RESULTS = "stages conditions scores ranking records verdict_plan robustness_plan study labels"
 TRAINING = "kernels models data weighting methods engine"
 ANALYSIS = (
-    "rows arms groups samples stats study escaping wording figures tables sentences report export notebook"
+    "rows arms groups samples stats study mathematics escaping wording "
+    "figures tables sentences report export notebook"
 )
 STUDY = "config search workers view running api cli __main__"
 LAYERS = [

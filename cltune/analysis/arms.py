@@ -77,7 +77,12 @@ class ArmRuns:
         return self.info.settings.get("weighting.name", "fixed") != "fixed"
 
     def stage(self, *names: str) -> pd.DataFrame:
-        return self.rows[self.rows["stage"].isin(names)]
+        wanted = self.rows["stage"].isin(names).to_numpy()
+        return self.rows[wanted] if wanted.any() else self._no_rows.copy(deep=False)
+
+    @cached_property
+    def _no_rows(self) -> pd.DataFrame:
+        return self.rows.iloc[:0]
 
     @cached_property
     def search(self) -> pd.DataFrame:
@@ -138,7 +143,8 @@ class ArmRuns:
     def losses(self, trial: int, column: str) -> pd.Series:
         """By seed and order, the points by which a trial's runs are worse than the winner's."""
         runs = finished(self.search)
-        best, own = (comparable(runs[runs["trial"] == number], column) for number in (self.winner, trial))
+        scores, trials = comparable(runs, column), runs["trial"].to_numpy()
+        best, own = (scores[trials == number] for number in (self.winner, trial))
         return score_of(column).direction * (best - own).dropna()
 
     @cached_property

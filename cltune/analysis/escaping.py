@@ -5,6 +5,8 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING
 
+from cltune.analysis.mathematics import as_tags
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -39,7 +41,7 @@ def for_terminal(text: str) -> str:
 
 def for_plotly(text: str) -> str:
     """Plotly reads some HTML tags in labels, and hands what lies between dollars to MathJax."""
-    return html.escape(for_terminal(text), quote=False).replace("$", "&#36;")
+    return as_tags(html.escape(for_terminal(text), quote=False).replace("$", "&#36;"))
 
 
 def for_markdown(text: str) -> str:

@@ -2,15 +2,18 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any, Literal
 
 import pandas as pd
 
 from cltune.analysis.escaping import as_csv, for_latex, for_markdown
+from cltune.analysis.figures.canvas import file_name
 from cltune.analysis.groups import Group, unlike
+from cltune.analysis.mathematics import with_mathematics
 from cltune.analysis.rows import count_status, finished
 from cltune.analysis.sentences.coverage import HOW_TO_GET_THEM, failed_runs, verdict_notes
 from cltune.analysis.sentences.methods import methods_text
@@ -30,14 +33,18 @@ from cltune.results.scores import FOOTPRINT, TESTED, score_of
 from cltune.results.stages import FRESH, PARTIAL
 from cltune.results.study import ABOUT, CHOSEN, ArmInfo, StudyResults
 
-Format = Literal["csv", "json", "markdown", "latex"]
+Format = Literal["csv", "json", "markdown", "latex", "booktabs"]
 Kind = Literal["runs", "tasks", "orders", "summary", "verdicts", "robustness"]
 # These may be of several studies.
 FOR_A_PAPER = ("main", "hyperparameters", "methods")
 
 _RECORDS_AT_ONCE = 500
-_LAYOUTS = {"markdown": as_markdown, "latex": as_latex}
-_ESCAPES = {"markdown": for_markdown, "latex": for_latex}
+_LAYOUTS: dict[str, Callable[[Table], str]] = {
+    "markdown": as_markdown,
+    "latex": as_latex,
+    "booktabs": partial(as_latex, booktabs=True),
+}
+_ESCAPES = {"markdown": for_markdown, "latex": for_latex, "booktabs": for_latex}
 
 
 def finished_runs(analysis: StudyAnalysis, tuning: bool = False) -> pd.DataFrame:
@@ -101,7 +108,9 @@ def export_text(
 ) -> str:
     """A table as text: by default the runs for CSV and JSON, and the summary for Markdown and LaTeX."""
     if format in _LAYOUTS:
-        return _page(_for_a_page(analysis.labelled, table, tuning), format, [analysis.labelled])
+        return _page(
+            _for_a_page(analysis.labelled, table, tuning), format, [analysis.labelled], table or "summary"
+        )
     results = analysis.results
     frames = {"summary": summary, "orders": _orders, "verdicts": verdicts, "robustness": robustness}
     frame = frames[table](analysis) if table in frames else finished_runs(analysis, tuning)
@@ -120,21 +129,32 @@ def paper_text(studies: Sequence[StudyAnalysis], format: Format, table: str) -> 
     if table == "methods":
         if format not in _ESCAPES:
             raise OptionError("--table", "methods is a paragraph. Use --format latex or markdown.")
-        return "\n\n".join(_ESCAPES[format](methods_text(analysis)) for analysis in studies) + "\n"
+        text = "\n\n".join(_ESCAPES[format](methods_text(analysis)) for analysis in studies) + "\n"
+        return _with_labels(text, format, studies)
     columns = columns_of(studies)
     if format in _LAYOUTS:
-        return (
-            _LAYOUTS[format](main_table(columns))
-            if table == "main"
-            else _page([hyperparameter_table(columns)], format, studies)
+        return _page(
+            [(main_table if table == "main" else hyperparameter_table)(columns)], format, studies, table
         )
     return _frame_text((main_frame if table == "main" else hyperparameter_frame)(columns), format)
 
 
-def _page(tables: list[Table], format: Format, studies: Sequence[StudyAnalysis]) -> str:
-    failures = [text for analysis in studies for text in failed_runs(analysis)]
-    noted = (replace(table, note=" ".join([table.note, *failures]).strip()) for table in tables)
-    return "\n".join(map(_LAYOUTS[format], noted))
+def _page(tables: list[Table], format: Format, studies: Sequence[StudyAnalysis], kind: str) -> str:
+    # The main table has a mark of its own for failures.
+    failures = [text for analysis in studies for text in failed_runs(analysis) if kind != "main"]
+    label = file_name(*(analysis.results.name for analysis in studies), kind)
+    noted = (
+        replace(
+            table, note=" ".join([table.note, *failures]).strip(), label=f"{label}-{at}" if at > 1 else label
+        )
+        for at, table in enumerate(tables, 1)
+    )
+    return _with_labels("\n".join(map(_LAYOUTS[format], noted)), format, studies)
+
+
+def _with_labels(text: str, format: Format, studies: Sequence[StudyAnalysis]) -> str:
+    labels = [label for analysis in studies for label in (analysis.labels or {}).values()]
+    return text if format == "markdown" else with_mathematics(text, labels, for_latex)
 
 
 def _for_a_page(analysis: StudyAnalysis, table: Kind | None, tuning: bool) -> list[Table]:

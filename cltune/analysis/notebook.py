@@ -8,8 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cltune.analysis import export
-from cltune.analysis.figures.canvas import hover
-from cltune.analysis.report.chapters import chapters
+from cltune.analysis.figures.canvas import Figure
+from cltune.analysis.report.chapters import figures_of
 from cltune.analysis.report.page import write_report
 from cltune.analysis.report.terminal import comparison_text
 from cltune.analysis.sentences.across import across
@@ -71,19 +71,25 @@ class Analysis:
         return study_cautions(self._analysis.groups)
 
     @cached_property
+    def _figures(self) -> dict[str, Figure]:
+        return figures_of(self._analysis)
+
+    @cached_property
     def figures(self) -> dict[str, go.Figure]:
-        """The figures by their names in the report, each with its caption below it."""
-        found = {}
-        content = chapters(self._analysis.labelled)
-        for figure in (figure for chapter in content for figure in chapter.figures):
-            spec, caption = figure.for_screen(), hover(figure.caption, 95)
-            room = 75 + 15 * (caption.count("<br>") + 1)
-            below = {"x": 0, "y": 0, "xref": "paper", "yref": "paper", "yanchor": "top", "yshift": -65}
-            note = {"text": caption, "showarrow": False, "align": "left", "font": {"size": 11}}
-            spec["layout"] |= {"annotations": [note | below], "height": spec["layout"]["height"] + room}
-            spec["layout"]["margin"]["b"] = room
-            found[figure.name] = go.Figure(spec).update_layout(template={}, overwrite=True)
-        return found
+        """The figures by their names in the report."""
+        return {
+            name: go.Figure(figure.for_screen()).update_layout(template={}, overwrite=True)
+            for name, figure in self._figures.items()
+        }
+
+    @cached_property
+    def captions(self) -> dict[str, str]:
+        return {name: figure.caption for name, figure in self._figures.items()}
+
+    @cached_property
+    def figure_data(self) -> dict[str, pd.DataFrame]:
+        """What each figure shows, with a row for each point, bar or cell."""
+        return {name: figure.table() for name, figure in self._figures.items()}
 
     def report(self, folder: str | Path = "report") -> Path:
         """Writes the HTML report, and returns its path."""

@@ -38,12 +38,16 @@ def is_weight(key: str) -> bool:
 
 def finished(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows with scores. Diverged runs are among them, at chance."""
-    return rows[rows["status"].isin(("complete", "diverged"))]
+    scored = rows["status"].isin(("complete", "diverged")).to_numpy()
+    return rows.copy(deep=False) if scored.all() else rows[scored]  # picking from so many columns is slow
 
 
 def comparable(rows: pd.DataFrame, column: str) -> pd.Series:
     """Scores by seed and order. Chance would flatter a change in accuracy, so there it counts as worst."""
-    score, values = score_of(column), rows.set_index(DRAW)[column]
+    score, values = (
+        score_of(column),
+        rows[column].set_axis(pd.MultiIndex.from_arrays([rows[key] for key in DRAW])),
+    )
     diverged = (rows["status"] == "diverged").to_numpy()
     return values.mask(diverged, -100.0 * score.direction) if score.kind == "change" else values
 

@@ -24,7 +24,7 @@ class StudyAnalysis:
     """A study's groups, comparisons and sensitivities. Each is worked out once, when first asked for."""
 
     def __init__(self, results: StudyResults, labels: Mapping[str, str] | None = None) -> None:
-        self.results, self._labels = results, labels
+        self.results, self.labels = results, labels
         self.score, self.margin, self.samples = reported_score(results), results.margin, Samples(results)
         self.plateaus = cache(partial(plateaus, margin=results.margin))
         self.contest = cache(partial(contest, margin=results.margin))
@@ -33,7 +33,7 @@ class StudyAnalysis:
 
     @cached_property
     def groups(self) -> list[Group]:
-        return group_arms(self.results, self._labels)
+        return group_arms(self.results, self.labels)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:

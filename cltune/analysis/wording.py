@@ -167,3 +167,10 @@ def inferred_text(arms: Iterable[ArmRuns]) -> str:
     if not (names := dict.fromkeys(arm.name for arm in arms if arm.info.infers_task)):
         return ""
     return f"For {listed(names)} the task is inferred: the least uncertain of the tasks' networks answers."
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(
+        (pair for pair in ((3600, "hours"), (60, "minutes")) if seconds >= 2 * pair[0]), (1, "seconds")
+    )
+    return f"{seconds / size:,.1f} {unit}"

@@ -18,6 +18,9 @@ class Encoder(Protocol):
     width: int
     digest: str
 
+    @property
+    def is_stored(self) -> bool: ...
+
     def encoded(self, device: Any) -> tuple[np.ndarray, np.ndarray]: ...
 
 

@@ -35,6 +35,10 @@ def writable_cache() -> Iterator[Path]:
         ) from None
 
 
+def is_cached(source: object) -> bool:
+    return (cache_folder() / f"{_hash(source)}.json").exists()
+
+
 def cached_images(
     source: object,
     state: object,

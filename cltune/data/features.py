@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cltune.data.benchmark import Benchmark
-from cltune.data.cache import cached_images
+from cltune.data.cache import cached_images, is_cached
 from cltune.data.spill import collect
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
@@ -58,6 +58,15 @@ class FrozenBackbone:
         if self._features.model.name == "timm" and not self._features.size:
             yield repr(self._network.backbone.resize)
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether the pass has been made."""
+        sizes = enumerate((len(self._data.x_train), len(self._data.x_test)))
+        return all(is_cached(self._source(split, at)) for split, n in sizes for at in range(0, n, _PIECE))
+
+    def _source(self, split: int, start: int) -> object:
+        return "features", self._data.fingerprint, self.digest, split, start
+
     def encoded(self, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
         """The features of the training and of the test examples."""
         splits = (self._data.x_train, self._data.x_test)
@@ -67,7 +76,7 @@ class FrozenBackbone:
         found = {}
         for split, start in pieces:
             x = splits[split][start : start + _PIECE]
-            source = ("features", self._data.fingerprint, self.digest, split, start)
+            source = self._source(split, start)
             found[split, start] = cached_images(source, len(x), len(x), partial(self._rows, x, device))[0]
         train, test = (collect(found[split, start] for start in starts[split]) for split in (0, 1))
         return train, test

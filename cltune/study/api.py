@@ -1,11 +1,11 @@
 """The Python interface."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 def run_study(
-    file: str | Path | None = None,
+    file: str | Path | Mapping[str, Any] | None = None,
     *,
     storage: str | Path = "storage",
     overrides: Mapping[str, Any] | None = None,
@@ -46,18 +46,30 @@ def run_study(
 ) -> pd.DataFrame:
     """Runs a study file, or the built-in study, and returns the table that `export` prints.
 
+    `file` may be a dictionary with a file's keys. A `name` in it may be a class or function itself.
     The arguments are those of `cltune run`; `overrides` is `--set`, as {"train.lr": 0.01}.
     Bad input raises CltuneError. A run that fails is a row with the status "failed".
     """
     from cltune.study.config import definition
+    from cltune.study.config.from_python import toml_value
     from cltune.study.running.coordinator import Resources, coordinate
 
     for name, count in (("workers", workers), ("stack", stack)):
         coerce(count if count is not None else 1, Count, name)
-    settings = [UNSET + key for key in _names(unset)]
-    settings += [f"{key}={_toml(value)}" for key, value in (overrides or {}).items()]
     location = Location.of(storage, files)
-    study = definition.load_study(Path(file) if file else None, settings, partial(earlier_code, location))
+    written = partial(toml_value, code=location.files / "code")
+    settings = [UNSET + key for key in _names(unset)]
+    settings += [f"{key}={written(value, key)}" for key, value in (overrides or {}).items()]
+    text = None
+    if isinstance(file, Mapping):
+        text = "".join(
+            f"{written(str(key), '')} = {written(value, str(key))}\n" for key, value in file.items()
+        )
+        file = "study.toml"
+    elif not isinstance(file, str | PathLike | None):
+        raise CltuneError(f"A study is a file's path or a dictionary, and not {type(file).__name__}.")
+    earlier = partial(earlier_code, location)
+    study = definition.load_study(Path(file) if file else None, settings, earlier, text=text)
     resources = Resources(device, workers, stack, scheduler, progress=progress, arms=_names(arms))
     analysis = coordinate(study, location, resources).analysis
     _warn(analysis.results.warnings)
@@ -149,12 +161,3 @@ def _warn(warnings: Sequence[str]) -> None:
 
 def _names(given: Sequence[str]) -> Sequence[str]:
     return [given] if isinstance(given, str) else given
-
-
-def _toml(value: Any) -> str:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_toml(str(key))} = {_toml(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return json.dumps("none" if value is None else value, ensure_ascii=False, default=str)

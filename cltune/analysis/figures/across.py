@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import ArmRuns
-from cltune.analysis.figures.axes import axis, row_axis, score_title, tick_labels
-from cltune.analysis.figures.canvas import Figure, file_name
+from cltune.analysis.figures.axes import axis, row_axis, score_title
+from cltune.analysis.figures.canvas import LEVELS, Figure, file_name
 from cltune.analysis.figures.marks import colour, heat_map, series, whiskers
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import in_order
@@ -38,6 +38,9 @@ def scores_by_condition(groups: Sequence[Group]) -> Iterator[Figure]:
         spread = whiskers([arm.headline[score].std() for arm in family], colour(family[0]))
         data.append(series(family[0], [a.headline_score for a in family], heights, "markers", error_x=spread))
     up = row_axis(rows)
+    if len(groups[0].condition) == 1:  # so that the data has a buffer of 20 as a number
+        values = {_short(group.arms[0]): value for group in groups for value in group.condition.values()}
+        up[LEVELS] = {at: row if isinstance(values[row], str) else values[row] for at, row in enumerate(rows)}
     up["title"] = axis(_axes(groups[0].arms[0]))["title"]
     caption = f"The {split_name(score)} of each arm in each condition, at the setting chosen there, ± 1 sd."
     height = 60 + len(rows) * max(22, 8 * len(found))
@@ -59,7 +62,7 @@ def _loss_map(family: Family, key: str) -> Figure:
         for column in ("loss", "diverged")
     )
     rows = pd.Index([_short(arm) for arm in family], name=_axes(family[0]))
-    table = pd.DataFrame(losses, rows, pd.Index(tick_labels(levels), name=key_name(key, family[0].labels)))
+    table = pd.DataFrame(losses, rows, pd.Index(levels, object, name=key_name(key, family[0].labels)))
     chosen = [(row, levels.index(arm.trials.at[arm.winner, key])) for row, arm in enumerate(family)]
     caption = (
         f"{family[0].name}: the points of {split_name(family[0].score)} that each {table.columns.name} loses "

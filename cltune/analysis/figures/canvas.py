@@ -1,10 +1,10 @@
 """A figure, in its two sizes, and the users' text that goes into it."""
 
-import hashlib
 import html
 import math
 import re
 import textwrap
+import unicodedata
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -52,11 +52,11 @@ class Figure:
         return spec
 
     def table(self) -> pd.DataFrame:
-        """What is drawn, unrounded: a row for each point, bar or cell."""
+        """What is drawn, unrounded: a row for each point, bar or cell, with real values and not positions."""
         across, up = (side.get(LEVELS, {}) for side in (self.x, self.y))
         rows = []
         for trace in self.data:
-            name = html.unescape(trace.get("name", "")) + (" (edge of ± sd)" if "fill" in trace else "")
+            name = _as_text(trace.get("name", "")) + (" (edge of ± sd)" if "fill" in trace else "")
             if trace["type"] == "heatmap":
                 points = [
                     (x, y, value, None, None)
@@ -71,11 +71,11 @@ class Figure:
             else:
                 continue
             rows += [
-                (name, across.get(x, x), up.get(y, y), *more)
+                (name, _level(across, x), _level(up, y), *more)
                 for x, y, *more in points
                 if not pd.isna(x) and not pd.isna(y)
             ]
-        x, y = (html.unescape(side["title"]["text"]) or "row" for side in (self.x, self.y))
+        x, y = (_as_text(side["title"]["text"]) or "row" for side in (self.x, self.y))
         table = pd.DataFrame(rows, columns=["series", "x", "y", "value", "whisker", "lower whisker"]).dropna(
             axis=1, how="all"
         )
@@ -112,15 +112,29 @@ def hover(text: str, width: int = 50) -> str:
 
 
 def file_name(*parts: str) -> str:
-    """A part that is not safe as it stands gets a digest, which keeps names apart even without case."""
+    """The words of the parts, in ASCII. `chapters` numbers the names that would be equal."""
 
     def safe(part: str) -> str:
-        if re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", part) and len(part) <= 40:
-            return part.replace(".", "-")
-        words = re.findall("[a-z0-9]+", part.lower()[:30])
-        return "-".join([*words, hashlib.sha256(part.encode(errors="replace")).hexdigest()[:6]])
+        spelt = "".join(
+            f" {unicodedata.name(char).split()[-1].replace('LAMDA', 'LAMBDA')} "
+            if "α" <= char <= "ω"
+            else char
+            for char in unicodedata.normalize("NFKD", part.lower()[:40]).replace("+", "p")
+        )
+        return "-".join(re.findall("[a-z0-9_]+", spelt.lower()))[:40] or "unnamed"
 
     return "-".join(map(safe, parts))
+
+
+def _as_text(drawn: str) -> str:
+    return html.unescape(re.sub("</su[bp]>", "", drawn).replace("<sub>", "_").replace("<sup>", "^"))
+
+
+def _level(levels: dict[float, Any], place: Any) -> Any:
+    """What a position stands for. Marks that would overlap are drawn a little beside their level."""
+    if not levels or place in levels or isinstance(place, str):
+        return levels.get(place, place)
+    return levels.get(round(place), place) if list(levels) == list(range(len(levels))) else place
 
 
 def _plain(value: Any) -> Any:

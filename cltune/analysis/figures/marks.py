@@ -9,7 +9,7 @@ import pandas as pd
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.escaping import for_plotly
-from cltune.analysis.figures.axes import axis, ticks
+from cltune.analysis.figures.axes import axis, tick_labels, ticks
 from cltune.analysis.figures.canvas import LEVELS, Figure, Spec, label
 
 # Okabe and Ito's palette without its yellow, which is faint on white, then three of Tol's muted colours.
@@ -116,10 +116,10 @@ def heat_map(
     shapes = [outline | {"x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5} for y, x in chosen]
 
     def side(index: pd.Index, **options: Any) -> Spec:
-        shown = range(0, len(index), math.ceil(len(index) / 12))
-        return axis(
-            str(index.name), showgrid=False, **ticks(shown, (str(index[n]) for n in shown)), **options
-        ) | {LEVELS: dict(enumerate(index))}
+        shown, names = range(0, len(index), math.ceil(len(index) / 12)), tick_labels(list(index))
+        return axis(str(index.name), showgrid=False, **ticks(shown, (names[n] for n in shown)), **options) | {
+            LEVELS: dict(enumerate(index))
+        }
 
     x, y = side(table.columns), side(table.index, autorange="reversed")
     return Figure(name, caption, [trace | style], x, y, min(max(90 + 28 * rows, 150), 260), shapes or None)

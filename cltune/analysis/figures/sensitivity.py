@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.arms import ArmRuns
-from cltune.analysis.figures.axes import SettingAxis, score_axis, score_title, tick_labels
+from cltune.analysis.figures.axes import SettingAxis, score_axis, score_title
 from cltune.analysis.figures.canvas import Figure, Spec, file_name, hover
 from cltune.analysis.figures.marks import (
     band,
@@ -193,9 +193,7 @@ def _describe(arm: ArmRuns, trials: pd.DataFrame) -> list[str]:
 def _pivot(arm: ArmRuns, rows: pd.DataFrame, down: str, across: str, column: str) -> pd.DataFrame:
     sides = {key: in_order(rows[key]) for key in (down, across)}
     table = rows.pivot(index=down, columns=across, values=column).reindex(sides[down], columns=sides[across])
-    index, columns = (
-        pd.Index(tick_labels(side), name=key_name(key, arm.labels)) for key, side in sides.items()
-    )
+    index, columns = (pd.Index(side, object, name=key_name(key, arm.labels)) for key, side in sides.items())
     return pd.DataFrame(table.to_numpy(dtype=float), index, columns)
 
 

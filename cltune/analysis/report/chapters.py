@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, count
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures import embeddings, learning, price, sensitivity, sources, weights
@@ -64,17 +65,19 @@ def chapters(analysis: StudyAnalysis) -> list[Chapter]:
 
     def named_apart(figure: Figure, number: int, condition: Condition) -> Figure:
         name = "-".join([figure.name, *(file_name(level_text(value)) for value in condition.values())])
-        while name in taken:
-            name += f"-{number}"
+        name = next(
+            own for own in chain([name], (f"{name}-{n}" for n in count(max(number, 2)))) if own not in taken
+        )
         taken.add(name)
         return replace(figure, name=name)
 
-    found = [_across(analysis)] if analysis.results.has_conditions else []
-    taken |= {figure.name for chapter in found for figure in chapter.figures}
-    for number, group in enumerate(analysis.groups, 1):
-        chapter = _chapter(group, analysis)
+    made: list[tuple[int, Chapter, Condition]] = []
+    made += [(1, _across(analysis), {})] if analysis.results.has_conditions else []
+    made += [(n, _chapter(group, analysis), group.condition) for n, group in enumerate(analysis.groups, 1)]
+    found = []
+    for number, chapter, condition in made:
         sections = [
-            replace(section, figures=[named_apart(f, number, group.condition) for f in section.figures])
+            replace(section, figures=[named_apart(f, number, condition) for f in section.figures])
             for section in chapter.sections
         ]
         found.append(replace(chapter, sections=sections))
@@ -221,3 +224,7 @@ def _withheld(surrogate: Surrogate) -> str:
         f"The importance of {surrogate.arm.name}'s keys is withheld: a model of its scores cannot be "
         f"trusted, as {surrogate.withheld} ({counted(surrogate.trials, 'trial')}{fit})."
     )
+
+
+def figures_of(analysis: StudyAnalysis) -> dict[str, Figure]:
+    return {figure.name: figure for chapter in chapters(analysis.labelled) for figure in chapter.figures}

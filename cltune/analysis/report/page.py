@@ -16,7 +16,7 @@ from cltune.analysis.figures.images import write_images
 from cltune.analysis.figures.intervals import Interval
 from cltune.analysis.report import glance
 from cltune.analysis.report.abbreviations import MEANINGS, Explainer
-from cltune.analysis.report.chapters import PARTS, chapters
+from cltune.analysis.report.chapters import PARTS, chapters, figures_of
 from cltune.analysis.sentences import answers
 from cltune.analysis.sentences.across import across_sentences
 from cltune.analysis.sentences.cautions import study_cautions
@@ -28,7 +28,7 @@ from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import Table
 from cltune.analysis.tables.paper import main_table
 from cltune.analysis.wording import ABSENT, counted
-from cltune.errors import CltuneError
+from cltune.errors import CltuneError, OptionError, suggest
 from cltune.results.scores import score_of
 from cltune.results.study import StudyResults, override_flags
 from cltune.spec import digest
@@ -157,3 +157,19 @@ def _provenance(results: StudyResults) -> list[Table]:
         ),
     ]
     return [replace(table, words=tuple(table.header)) for table in found if table.rows]
+
+
+def write_figures(analysis: StudyAnalysis, out: Path, names: Sequence[str], formats: Sequence[str]) -> Path:
+    """Writes only these figures, and no page. Returns their folder."""
+    figures = figures_of(analysis)
+    for name in names:
+        if name not in figures:
+            raise OptionError(
+                "--figure", f"there is no {name!r}. {suggest(name, figures)} --list shows them all."
+            )
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        write_images([figures[name] for name in dict.fromkeys(names)], out / "figures", formats)
+    except OSError as error:
+        raise CltuneError(f"Cannot write the figures to {out}: {error.strerror or error}.") from error
+    return out / "figures"

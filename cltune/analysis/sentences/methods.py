@@ -12,6 +12,7 @@ from cltune.analysis.wording import (
     benchmark_text,
     chosen_on,
     counted,
+    duration,
     inferred_text,
     key_name,
     level_name,
@@ -213,7 +214,7 @@ def _compute(results: StudyResults) -> Iterator[str]:
     runs = finished(results.runs).drop_duplicates("run")
     seconds, steps = (runs[column].sum(min_count=1) for column in ("cost_seconds", "cost_steps"))
     spent = [f"{steps:,.0f} updates"] if steps > 0 else []
-    spent += [f"{_duration(seconds)} of training"] if seconds > 0 else []
+    spent += [f"{duration(seconds)} of training"] if seconds > 0 else []
     devices = dict.fromkeys(str(own["device"]) for own in results.environments if "device" in own)
     where = f" on {listed('a CPU' if name == 'cpu' else name for name in devices)}" if devices else ""
     total = f"The study has {counted(len(runs), 'run')} in all, tuning included"
@@ -228,13 +229,6 @@ def _compute(results: StudyResults) -> Iterator[str]:
     ]
     if versions:
         yield f"We used {listed(versions)}."
-
-
-def _duration(seconds: float) -> str:
-    size, unit = next(
-        (pair for pair in ((3600, "hours"), (60, "minutes")) if seconds >= 2 * pair[0]), (1, "seconds")
-    )
-    return f"{seconds / size:,.1f} {unit}"
 
 
 def _by(arms: Sequence[ArmRuns], describe: Callable[[ArmRuns], str]) -> Iterator[tuple[str, str]]:

@@ -20,7 +20,7 @@ class Table:
 
     words: the headings of the columns that hold words, which align left. The others align right.
     bold: cells, by row and column. tiers: the header as several rows, for LaTeX, in which a heading spans
-    the columns that share it.
+    the columns that share it. label: its name for LaTeX's references.
     """
 
     title: str
@@ -30,6 +30,7 @@ class Table:
     note: str = ""
     bold: frozenset[tuple[int, int]] = frozenset()
     tiers: list[list[str]] = field(default_factory=list)
+    label: str = ""
 
     @classmethod
     def of(cls, title: str, rows: list[dict[str, str]], words: tuple[str, ...], note: str = "") -> "Table":
@@ -86,8 +87,9 @@ def as_markdown(table: Table) -> str:
     )
 
 
-def as_latex(table: Table) -> str:
-    """Floats to `\\input`, which need no package."""
+def as_latex(table: Table, booktabs: bool = False) -> str:
+    """Floats to `\\input`. They need no package, unless they have the rules of booktabs."""
+    top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if booktabs else [r"\hline"] * 3
     rows = _written(table, for_latex, r"\textbf{\boldmath %s}")
     caption = for_latex(f"{table.title}. {table.note}".strip())
     tight = [r"\footnotesize\setlength{\tabcolsep}{2.5pt}"] if table.tiers else []
@@ -102,13 +104,14 @@ def as_latex(table: Table) -> str:
             r"\begin{table}[htbp]",
             r"\centering\small",
             rf"\caption{{{'Continued.' if number else caption}}}",
+            *([rf"\label{{tab:{table.label}}}"] if table.label and not number else []),
             *tight,
             rf"\begin{{tabular}}{{{''.join(kinds)}}}",
-            r"\hline",
+            top,
             *_latex_header(table, shown),
-            r"\hline",
+            middle,
             *(_latex_row([row[at] for at in shown]) for row in rows[start : start + LATEX_ROWS]),
-            r"\hline",
+            bottom,
             r"\end{tabular}",
             r"\end{table}",
         ]

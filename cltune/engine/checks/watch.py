@@ -23,7 +23,9 @@ class Watch:
     def __init__(self, spec: RunSpec) -> None:
         plugins = [part.plugin for part in (spec.method, spec.weighting, spec.model) if part.plugin]
         self.modules = [plugin.imported() for plugin in plugins]
-        self._packages = {module.__name__.partition(".")[0] for module in self.modules} - {"torch", "cltune"}
+        # An object from a notebook keeps the name of the module in which it was written.
+        homes = [*(module.__name__ for module in self.modules), *(p.load().__module__ for p in plugins)]
+        self._packages = {home.partition(".")[0] for home in homes} - {"torch", "cltune"}
         self.found: str | None = None
 
     @contextmanager
@@ -61,7 +63,8 @@ class Watch:
             )
         named = [item for item in getattr(value, "__dict__", {}).items() if not item[0].startswith("__")]
         if isinstance(value, FunctionType):
-            return [*named, value.__closure__, value.__defaults__]
+            shared = [item for item in value.__globals__.items() if not item[0].startswith("__")]
+            return [*named, *shared, value.__closure__, value.__defaults__]
         return [*(item for item in named if item[0] != "training"), type(value)]
 
 

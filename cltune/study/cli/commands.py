@@ -92,8 +92,10 @@ def plan(arguments: Namespace) -> None:
 
         from cltune.store.location import Location
         from cltune.study.cli.plan import plan_text
+        from cltune.study.running.coordinator import Resources
 
-        print(plan_text(study, Location.of(arguments.storage)))
+        timed_on = Resources(arguments.device, arguments.workers) if arguments.time else None
+        print(plan_text(study, Location.of(arguments.storage), timed_on))
 
 
 def status(arguments: Namespace) -> None:
@@ -106,8 +108,10 @@ def status(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Write a study's HTML report, and its figures as files."""
+    from cltune.analysis.escaping import for_terminal
     from cltune.analysis.figures.images import figure_formats
-    from cltune.analysis.report.page import holds_another, write_report
+    from cltune.analysis.report.chapters import figures_of
+    from cltune.analysis.report.page import holds_another, write_figures, write_report
     from cltune.analysis.study import StudyAnalysis
     from cltune.results.labels import labelled
     from cltune.store.location import Location
@@ -117,19 +121,26 @@ def report(arguments: Namespace) -> None:
     formats = figure_formats(arguments.format)
     results = load_results(arguments.name, arguments.storage, arguments.revision)
     (results,) = labelled([results], dict(arguments.label), "--label")
+    if arguments.list:
+        for name, figure in figures_of(StudyAnalysis(results)).items():
+            print(f"{name}: {for_terminal(figure.caption)}")
+        return
     out = (arguments.out or Path("report")).expanduser()
     if holds_another(out, results):
-        if arguments.out:
+        if arguments.out and not arguments.figure:
             notice(f"{out} held another study's report, which this one replaces.")
-        else:
+        elif not arguments.out:
             out = out / Location.of(arguments.storage).folder("reports", results.name).name
             notice(f"report holds another study's report, so this one goes to {out}.")
-    print(write_report(StudyAnalysis(results), out, formats))
+    if arguments.figure:
+        print(write_figures(StudyAnalysis(results), out, arguments.figure, formats or ["pdf"]))
+    else:
+        print(write_report(StudyAnalysis(results), out, formats))
 
 
 def export(arguments: Namespace) -> None:
     """Print a study's runs, summary or verdicts, or a paper's main table, hyperparameters or methods."""
-    from cltune.analysis.export import FOR_A_PAPER, export_text, paper_text
+    from cltune.analysis.export import FOR_A_PAPER, Format, export_text, paper_text
     from cltune.results.labels import labelled
     from cltune.study.api import analysed, load_results
 
@@ -140,10 +151,13 @@ def export(arguments: Namespace) -> None:
         raise OptionError("--revision", "is for one study at a time.")
     stored = [load_results(name, arguments.storage, arguments.revision) for name in names]
     studies = list(map(analysed, labelled(stored, dict(arguments.label), "--label")))
+    if arguments.booktabs and arguments.format != "latex":
+        raise OptionError("--booktabs", "needs --format latex.")
+    form: Format = "booktabs" if arguments.booktabs else arguments.format
     if table in FOR_A_PAPER:
-        text = paper_text(studies, arguments.format, table)
+        text = paper_text(studies, form, table)
     else:
-        text = export_text(studies[0], arguments.format, table, arguments.tuning)
+        text = export_text(studies[0], form, table, arguments.tuning)
     print(text.rstrip("\n"))
 
 

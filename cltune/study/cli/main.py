@@ -94,9 +94,15 @@ _RESOURCES = _DEVICE | {
     "--checkpoint-seconds": _option("S", "save at a task's end after this much work", 10.0, type=_seconds),
     "--no-report": _option(None, "skip the table and the HTML report", action="store_true"),
 }
+_PLAN = _DEVICE | {
+    "--time": _option(None, "train a few updates, and forecast time, memory and disk", action="store_true"),
+    "--workers": _RESOURCES["--workers"],
+}
 _REPORT = {
     "--out": _option("DIR", "where the report goes (default: report)", type=Path),
     "--format": _option("png,svg,pdf", "also write each figure as a file", ""),
+    "--figure": _option("NAME", "write only this figure; may be repeated", [], type=_names, action="extend"),
+    "--list": _option(None, "print the figures' names and captions, and write nothing", action="store_true"),
 }
 _EXPORT = {
     "name": _option("NAME", "the study's name, or several for the last three tables", nargs="+"),
@@ -105,6 +111,7 @@ _EXPORT = {
         "runs tasks orders summary verdicts robustness main hyperparameters methods",
         "default: runs for csv and json, else summary",
     ),
+    "--booktabs": _option(None, "with LaTeX, use the rules of the booktabs package", action="store_true"),
     "--tuning": _option(None, "include pruned and tuning runs", action="store_true"),
 }
 _NAMES = {"type": _names, "action": "extend"}
@@ -143,7 +150,7 @@ _MERGE = {
 }
 _COMMANDS: dict[str, tuple[Any, dict[str, Any]]] = {
     "run": (commands.run, _FROM_FILE | _RESOURCES | _FILES),
-    "plan": (commands.plan, _FROM_FILE),
+    "plan": (commands.plan, _FROM_FILE | _PLAN),
     "status": (commands.status, _STORED | _FILES | {"name": _option("NAME", "one study in full", nargs="?")}),
     "report": (commands.report, _BY_NAME | _REPORT),
     "export": (commands.export, _BY_NAME | _EXPORT),

@@ -2,23 +2,34 @@
 
 from contextlib import closing, nullcontext
 
+import numpy as np
+
+from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.layout import Table, as_text, paragraph
+from cltune.analysis.tables.power import power_text
+from cltune.analysis.wording import counted, duration
 from cltune.engine.checks.rehearsal import rehearse, stand_in
+from cltune.engine.devices import devices_for
 from cltune.errors import CltuneError
 from cltune.store.database import NoStorageError
+from cltune.store.loading import read_results
 from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.study.cli.data_summary import data_summaries
+from cltune.study.cli.forecast import forecast
 from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
-from cltune.study.search.plan import configurations, plan_arm, retraining_notes
+from cltune.study.running.coordinator import Resources, default_workers
+from cltune.study.search.extent import Span, extents
+from cltune.study.search.plan import ArmPlan, configurations, plan_arm, retraining_notes
 from cltune.support.notices import notice
 from cltune.support.quiet import quiet_optuna
 
 _REHEARSALS_PER_ARM = 8
 
 
-def plan_text(study: Study, location: Location) -> str:
+def plan_text(study: Study, location: Location, timed_on: Resources | None = None) -> str:
+    """timed_on: what to forecast the cost for, if at all."""
     _rehearse_plugins(study)
     try:
         store = Store(location, create=False)
@@ -27,6 +38,12 @@ def plan_text(study: Study, location: Location) -> str:
     with quiet_optuna(), closing(store) if store else nullcontext():
         by_arm = {arm.name: plan_arm(arm, store) for arm in study.arms}
         plans, changed = list(by_arm.values()), changes(study, by_arm, store) if store else []
+        spans = extents(study)
+        costs = [_forecast_text(study, spans, by_arm, store, timed_on)] if timed_on else []
+        stored_here = store and any(other.name == study.name for other in store.latest_studies())
+        power = (
+            power_text(StudyAnalysis(read_results(store, study.name, None))) if store and stored_here else []
+        )
     header, rows = ["arm", "searches", "configurations", "runs", "stored", "to train"], []
     for arm, plan in zip(study.arms, plans, strict=True):
         about, left = "~" if plan.undecided else "", len(plan.missing) + plan.undecided
@@ -47,9 +64,51 @@ def plan_text(study: Study, location: Location) -> str:
             *notes,
             *map(paragraph, (*changed, *study.hints)),
             total,
-            *_verdict_note(study),
+            *_stages_text(study, spans),
+            *power,
+            *costs,
         ]
     )
+
+
+def _stages_text(study: Study, spans: dict[str, dict[str, Span]]) -> list[str]:
+    totals: dict[str, np.ndarray] = {}
+    for stage, span in (pair for own in spans.values() for pair in own.items()):
+        totals[stage] = totals.get(stage, 0) + np.array(span)
+    least, most = totals["all"] = np.sum(list(totals.values()), axis=0)
+    if least == most and len(totals) == 2:
+        return _verdict_note(study)
+    rows = [[stage, *(f"{count:,}" for count in span)] for stage, span in totals.items()]
+    table = as_text(Table("Stages", ["stage", "least runs", "most runs"], rows, ("stage",)))
+    if any(configurations(arm) is None for arm in study.arms):
+        table += "\nA search with a budget in minutes is counted with its first batch only."
+    return [*_verdict_note(study), table]
+
+
+def _forecast_text(
+    study: Study,
+    spans: dict[str, dict[str, Span]],
+    plans: dict[str, ArmPlan],
+    store: Store | None,
+    given: Resources,
+) -> str:
+    devices = devices_for(given.device)
+    workers = given.workers or default_workers(study, devices)
+    found = forecast(study.arms, spans, plans, store, devices[0], workers)
+    lines = [f"{name} is left out of the forecast: {why}." for name, why in found.untimed.items()]
+    if len(found.untimed) < len(study.arms):
+        times, sizes = (
+            map(duration, found.seconds),
+            (f"{max(size / 1e6, 1):,.0f} MB" for size in found.disk_bytes),
+        )
+        gpu = f", {found.gpu_bytes / 1e9:.1f} GB on each GPU" if found.gpu_bytes else ""
+        lines.append(
+            f"Forecast for {counted(workers, 'worker')} on {devices[0]}: "
+            f"{' to '.join(dict.fromkeys(times))}, {found.memory_bytes / 1e9:.1f} GB of memory{gpu} and "
+            f"{' to '.join(dict.fromkeys(sizes))} of disk. It assumes a free core or GPU for each worker, "
+            "and that no fresh draw is stored yet."
+        )
+    return "\n".join(map(paragraph, lines))
 
 
 def _verdict_note(study: Study) -> list[str]:

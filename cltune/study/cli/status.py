@@ -44,9 +44,18 @@ def status_text(location: Location, name: str | None) -> str:
             f"{kind} {size / 1e6:,.1f} MB"
             for kind, size in ({"database": _database_bytes(store)} | sizes).items()
         )
-        return "\n\n".join(
-            [*(_study_text(store, study, bool(name)) for study in studies), f"Space in use: {space}."]
-        )
+        texts = [_study_text(store, study, bool(name)) for study in studies]
+        power = _power(store, studies[0]) if len(studies) == 1 else []
+        return "\n\n".join([*texts, *power, f"Space in use: {space}."])
+
+
+def _power(store: Store, study: StudyRow) -> list[str]:
+    # Here, as a list of many studies needs no pandas.
+    from cltune.analysis.study import StudyAnalysis
+    from cltune.analysis.tables.power import power_text
+    from cltune.store.loading import read_results
+
+    return power_text(StudyAnalysis(read_results(store, study.name, None)))
 
 
 def _study_text(store: Store, study: StudyRow, in_full: bool) -> str:

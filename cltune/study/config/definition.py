@@ -16,7 +16,7 @@ from cltune.results.labels import checked_labels
 from cltune.results.robustness_plan import RobustnessPlan
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.study.config.conditions import Entry, read_entries
-from cltune.study.config.file import TEMPLATES, StudyFile, read_study_file
+from cltune.study.config.file import TEMPLATES, StudyFile, parsed_study_file, read_study_file
 from cltune.study.config.layers import read_layers, read_robustness, read_verdict
 from cltune.study.config.outline import MAX_RUNS, check_size, read_outline
 from cltune.study.config.refusals import refuse_twins, refuse_unused
@@ -70,18 +70,21 @@ def load_study(
     overrides: Sequence[str] = (),
     earlier: Earlier = lambda name: (),
     after_imports: Callable[[], None] = lambda: None,
+    text: str | None = None,
 ) -> Study:
     """Reads and checks a study file, or the built-in study.
 
     Relative paths start from the file's folder, or for the built-in study from the current one.
     after_imports: called when torch is loaded, and the user's code not yet.
+    text: of a study that is in no file. `path` then only lends it a folder and a default name.
     """
     folder = Path(path).expanduser().parent if path else Path()
     path = Path(path).expanduser() if path else BUILT_IN_STUDY
     try:
-        return _load(read_study_file(path, overrides), folder.resolve(), earlier, after_imports)
+        file = read_study_file(path, overrides) if text is None else parsed_study_file(path, text, overrides)
+        return _load(file, folder.resolve(), earlier, after_imports)
     except CltuneError as error:
-        raise CltuneError(f"{path}: {error}") from error.__cause__
+        raise CltuneError(f"{path}: {error}" if text is None else str(error)) from error.__cause__
 
 
 def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callable[[], None]) -> Study:

@@ -107,12 +107,14 @@ def _executor(study: Study, resources: Resources) -> Executor:
     if resources.scheduler:
         return DaskExecutor(resources.scheduler, resources.device)
     devices = devices_for(resources.device)
-    # From the whole study and not from what is left of it, so that a resumed run keeps its thread count.
-    most = min(cores(), _MOST_WORKERS_BY_DEFAULT) if devices == ["cpu"] else len(devices)
-    workers = resources.workers or (
-        most if study.verdict or study.robustness else min(most, sum(map(expected_runs, study.arms)))
-    )
+    workers = resources.workers or default_workers(study, devices)
     return LocalExecutor(devices, workers, always_spawn=resources.workers is not None)
+
+
+def default_workers(study: Study, devices: Sequence[str]) -> int:
+    """From the whole study and not from what is left of it, so that a resumed run keeps its thread count."""
+    most = min(cores(), _MOST_WORKERS_BY_DEFAULT) if devices == ["cpu"] else len(devices)
+    return most if study.verdict or study.robustness else min(most, sum(map(expected_runs, study.arms)))
 
 
 class _Bar(tqdm):
@@ -121,13 +123,15 @@ class _Bar(tqdm):
 
 def _progress(study: Study, plans: list[ArmPlan], shown: bool) -> tqdm:
     total = len({key for plan in plans for key in plan.missing}) + sum(plan.undecided for plan in plans)
+    in_notebook = "ipykernel" in sys.modules
     return _Bar(
         total=total,
         desc=study.name,
         disable=not (total or (shown and (study.verdict or study.robustness))),
         delay=0 if total else 0.5,
         smoothing=0,
-        mininterval=0.1 if sys.stderr.isatty() else 5,
+        file=sys.stdout if in_notebook else sys.stderr,  # Jupyter paints the latter red
+        mininterval=0.1 if sys.stderr.isatty() else 0.5 if in_notebook else 5,
         miniters=1,
         bar_format="{desc}: {n}/{total} runs |{bar:10}| {elapsed} elapsed, {remaining} left{postfix}",
     )

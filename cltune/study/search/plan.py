@@ -90,15 +90,18 @@ def configurations(arm: Arm) -> int | None:
     return arm.search.trials
 
 
-def expected_runs(arm: Arm) -> int:
-    """The number of runs, exact for a plain grid. Each stop of a run that goes by tasks counts as one."""
+def runs_for_a_draw(arm: Arm) -> int:
+    """The most that tuning takes on one seed and order. Each stop of a run by tasks counts as one."""
     search = arm.search
     count, tasks = configurations(arm) or search.batch, arm.default.split.tasks
+    if search.protocol == "per-task":
+        return count * (tasks - 1) + 1
     stops = max(1, (search.k if search.protocol == "first-k" else tasks) - 1) if search.prune else 1
-    each = (
-        count * (tasks - 1) + 1
-        if search.protocol == "per-task"
-        else count * stops + (search.protocol != "whole")
-    )
+    return count * stops + (search.protocol != "whole")
+
+
+def expected_runs(arm: Arm) -> int:
+    """The number of runs in tuning and confirmation, exact for a plain grid."""
+    search, each = arm.search, runs_for_a_draw(arm)
     confirming = len(arm.confirm or ()) * (each if search.protocol in ("first-k", "per-task") else 1)
     return each * len(arm.repeats) // (3 if search.sampler == "race" else 1) + confirming

@@ -35,14 +35,18 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def threads_for(workers: int) -> int:
+    """How many each of so many workers may use."""
+    threads, limit = max(1, cores() // workers), os.environ.get("OMP_NUM_THREADS", "")
+    return min(threads, int(limit)) if limit.isdecimal() and int(limit) else threads
+
+
 class LocalExecutor:
     """Workers take the devices in turn and divide the cores. They start when there are two jobs to do."""
 
     def __init__(self, devices: Sequence[str], workers: int, always_spawn: bool) -> None:
         self.device, self.width = devices[0], workers
-        self._threads = max(1, cores() // workers)
-        if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
-            self._threads = min(self._threads, int(limit))
+        self._threads = threads_for(workers)
         self._workers = [Worker(devices[index % len(devices)], self._threads) for index in range(workers)]
         self._idle, self._usable = list(self._workers), {worker.device for worker in self._workers}
         self._changed = threading.Condition()

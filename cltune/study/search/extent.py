@@ -1,0 +1,57 @@
+"""The least and the most runs that each stage of a study can take, before any result is known."""
+
+from collections import Counter
+
+from cltune.analysis.stats.rivals import MOST_SAMPLED
+from cltune.analysis.stats.sequential import looks
+from cltune.results.conditions import condition_text
+from cltune.results.robustness_plan import SEEDS_FOR_AN_ORDER
+from cltune.study.config.arm import Arm
+from cltune.study.config.definition import Study
+from cltune.study.search.plan import configurations, runs_for_a_draw
+
+Span = tuple[int, int]
+# The two worst and two best orders, of an arm alone and of all arms together.
+_EXTREME_ORDERS = 4, 8
+
+
+def extents(study: Study) -> dict[str, dict[str, Span]]:
+    """By arm and stage. A run that serves two stages counts in the first. Failed runs are not allowed for."""
+    peers = Counter(map(_benchmark, study.arms))
+    return {arm.name: _stages(arm, study, peers[_benchmark(arm)] > 1) for arm in study.arms}
+
+
+def _benchmark(arm: Arm) -> object:
+    return (
+        condition_text(arm.condition),
+        arm.default.split.scenario,
+        arm.default.split.tasks,
+        arm.default.fingerprint,
+    )
+
+
+def _stages(arm: Arm, study: Study, compared: bool) -> dict[str, Span]:
+    search, tried = arm.search, configurations(arm) or arm.search.batch
+    most = runs_for_a_draw(arm) * len(arm.repeats)
+    least = tried if search.sampler == "race" or search.prune else most
+    # Under these protocols, each fresh draw is tuned by itself.
+    retuned = search.protocol in ("first-k", "per-task")
+    each = runs_for_a_draw(arm) if retuned else 1
+    stages, drawn = {"tuning": (least, most)}, (0, 0)
+    if arm.confirm:
+        stages["confirmation"] = (len(arm.confirm) * each,) * 2
+    if (plan := study.verdict) and compared:
+        drawn = plan.draws or min(2 if plan.minutes else next(looks()), plan.most_draws), plan.most_draws
+        stages["verdicts"] = drawn[0] * each, drawn[1] * each
+        if plan.settings == "best" and tried > 1 and not retuned:
+            stages["rivals"] = 0, ((tried if search.gridded else min(tried, MOST_SAMPLED + 1)) - 1) * drawn[1]
+    if study.robustness:
+        draws, shuffled = study.robustness.draws, not (arm.ignores_orders or arm.fixed_orders)
+        repeats = 2 * draws if shuffled or len(arm.repeats.orders) > 1 else 0
+        others = 0 if retuned or not arm.space else (2 * len(arm.space) + 1) * draws
+        few, many = (SEEDS_FOR_AN_ORDER * orders for orders in _EXTREME_ORDERS)
+        stages["robustness"] = (
+            (max(draws - drawn[1], 0) + repeats + (few if shuffled else 0)) * each,
+            (max(draws - drawn[0], 0) + repeats + (many if repeats else 0)) * each + others,
+        )
+    return stages
