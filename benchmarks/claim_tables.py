@@ -84,7 +84,6 @@ def claims() -> str:
     rows = {
         ("LUNCH lifts online ER on CIFAR-10", "+10.9"): {
             MLP: verdict("lunch-cifar10-mlp", "lunch", "fixed"),
-            RESNET: of_tuned_arms("lunch-cifar10", "lunch", "fixed"),
         },
         ("It does so on CIFAR-100", "+11.3"): {
             SMALL: of_tuned_arms("lunch-cifar100-small", "lunch", "fixed"),
@@ -130,16 +129,16 @@ def lunch_parts() -> str:
         "The uncertainties alone": ("uncertainty", "fixed"),
         "Both, which is LUNCH": ("lunch", "fixed"),
     }
-    deep = [at_chosen_weights(read(f"lunch-cifar{classes}")) for classes in (10, 100)]
+    deep = at_chosen_weights(read("lunch-cifar100"))
     rows = (
         [
             title,
             verdict("lunch-cifar10-mlp", *pair).cells()[0],
-            *(difference(*(arm(runs, name) for name in pair)) for runs in deep),
+            difference(*(arm(deep, name) for name in pair)),
         ]
         for title, pair in pairs.items()
     )
-    columns = (f"{MLP}, CIFAR-10", f"{RESNET}, CIFAR-10", f"{RESNET}, CIFAR-100")
+    columns = (f"{MLP}, CIFAR-10", f"{RESNET}, CIFAR-100")
     return table(("Gain over a fixed λ", *columns), rows)
 
 

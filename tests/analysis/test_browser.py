@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import optuna
@@ -168,6 +169,19 @@ def assert_fits_every_width(index):
             assert page.evaluate(FAULTS) == [], width
             page.get_by_role("link", name="Does it survive?").click()
             assert page.locator("nav").bounding_box()["y"] == 0 < page.evaluate("scrollY")
+
+
+def test_printing_draws_every_figure_and_an_unfinished_study_is_provisional(tmp_path):
+    results = replace(study(Planted("a", peak()), Planted("b", peak(70))), finished=False)
+    index = write_report(StudyAnalysis(results), tmp_path)
+    with opened(index.as_uri(), index.as_uri()) as page:
+        assert page.get_by_text("provisional").bounding_box()["y"] < 300
+        assert page.locator("details:not([open])").count()
+        drawn = page.evaluate(
+            "() => { dispatchEvent(new Event('beforeprint')); "
+            "return [...document.querySelectorAll('.plot')].map(p => !!p.querySelector('.trace, .hm')) }"
+        )
+        assert len(drawn) > 5 and all(drawn) and not page.locator("details:not([open])").count()
 
 
 def test_two_arms_fit_every_width(storage):

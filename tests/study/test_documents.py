@@ -18,6 +18,7 @@ from cltune.results.robustness_plan import RobustnessPlan
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
+from cltune.study.cli.main import _COMMANDS
 from cltune.study.config.space import Search
 
 ROOT = Path(__file__).parents[2]
@@ -147,6 +148,10 @@ def test_your_own_trainer_and_your_own_results(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.count("ours is better than er") == 2
 
 
+def test_the_recipes(arms_of):
+    assert [len(arms_of(base=text)) for text in blocks("recipes", "toml")] == [2, 1, 2]
+
+
 def test_the_study_file_examples(arms_of):
     study, space = blocks("study-file", "toml")
     assert [len(arm.grid) * len(arm.repeats) for arm in arms_of(base=study).values()] == [18, 18]
@@ -179,9 +184,11 @@ def test_every_key_is_documented(table):
     assert [key for key in options_of(table) if f"| `{key}` |" not in page("study-file")] == []
 
 
-@pytest.mark.parametrize("command", ["run", "plan", "status", "report", "export", "import", "dashboard"])
+@pytest.mark.parametrize("command", _COMMANDS)
 def test_every_flag_is_documented(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out)) - {"--help"}
-    assert flags and {flag for flag in flags if f"`{flag}" not in page("commands") + page("import")} == set()
+    assert (flags or command in ("init", "list")) and {
+        flag for flag in flags if f"`{flag}" not in page("commands") + page("import")
+    } == set()

@@ -115,8 +115,8 @@ def weights_by_start(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
             end = int(np.ceil(max(np.nanmax(trace["x"]) for trace in data)))
             up = log_axis(f"weight of {term} / {reference}", (y for trace in data for y in trace["y"]))
             caption = (
-                f"{arm.name}: the relative weight of the {term} term, from each initial "
-                f"{key_name(key, arm.labels)}. {SURVIVORS}"
+                f"{arm.name}: the relative weight of the {term} term, from {len(data)} of the "
+                f"{len(starts)} initial values of {key_name(key, arm.labels)}. {SURVIVORS}"
             )
             yield Figure(file_name("starts", term, arm.name), caption, data, time_axis(end - 1), up)
 

@@ -34,6 +34,8 @@ from cltune.results.study import StudyResults, override_flags
 from cltune.spec import digest
 from cltune.support.files import write_atomically
 
+_PROVISIONAL = " The study is unfinished, so all results here are provisional."
+
 
 def write_report(analysis: StudyAnalysis, out: Path, formats: Sequence[str] = ()) -> Path:
     """Returns the path of `out`/index.html. With `formats`, figures go to `out`/figures/NAME.FORMAT."""
@@ -123,7 +125,7 @@ def _progress(results: StudyResults) -> str:
     conditions = f" in {counted(len(results.arms) // arms, 'condition')}" if results.has_conditions else ""
     return (
         f"{counted(arms, 'arm')}{conditions}, {counted(len(results.runs), 'run')}: "
-        f"{', '.join(parts) or 'none yet'}."
+        f"{', '.join(parts) or 'none yet'}.{'' if results.finished else _PROVISIONAL}"
     )
 
 

@@ -21,7 +21,8 @@ from cltune.spec import RunSpec
 
 # Enough updates for a step to be recorded, as it is in a real run.
 _FEW = 16
-_SLOW_SECONDS = 0.25
+# For a task of one update, above which it gets fewer.
+_SLOW_SECONDS, _SLOW_CONVOLUTIONS = 0.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,17 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
         sequence, heavy = whole.data.sequence, whole.traits.convolutional and device == "cpu"
         # Some methods begin their real work only in the third task.
         tasks, lengths = min(spec.tasks, 2 if heavy else 3), _batches(spec, sequence)
-        few, (short, runs) = 1, _trial(job, device, tasks, 1, heavy)
-        many = 3
-        if (each := min(short) * len(runs) / 2) < _SLOW_SECONDS and not heavy:
-            few, (short, runs) = _FEW, _trial(job, device, tasks, _FEW, heavy)
-            each = sum(short) * len(runs) / _FEW
-            many = int(np.clip(seconds / each, 2 * _FEW, max(2 * _FEW, *lengths)))
+        # This one also has the libraries set themselves up, so it only says how long the others may be.
+        warming, runs = _trial(job, device, tasks, 1, heavy)
+        few = _FEW if min(warming) * len(runs) < (_SLOW_CONVOLUTIONS if heavy else _SLOW_SECONDS) else 1
+        short, _ = _trial(job, device, tasks, few, heavy)
+        affordable = seconds / (sum(short) * len(runs) / few)
+        many = int(np.clip(affordable, few + max(few, 2), max(2 * _FEW, *lengths)))
         long, runs = _trial(job, device, tasks, many, heavy)
+        # Work between tasks, such as EWC's, can drown the time of a few updates.
+        while sum(long) < 1.3 * sum(short) and many < max(lengths):
+            many = int(min(10 * many, max(lengths)))
+            long, runs = _trial(job, device, tasks, many, heavy)
         scoring = _scoring(runs[0], sequence)
     slopes = np.maximum(np.subtract(long, short), 0) / (many - few)
     kinds = np.minimum(np.arange(spec.tasks), tasks - 1)

@@ -63,6 +63,12 @@ document.getElementById("unfold").onclick = async () => {
   document.body.dataset.drawn = "all";
 };
 
+// A printer does not scroll or unfold, and does not wait.
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+  for (const element of document.querySelectorAll(".plot")) draw(element);
+});
+
 for (const button of document.querySelectorAll(".save")) {
   const element = button.closest("figure").querySelector(".plot");
   button.onclick = () => plotly().downloadImage(element, {format: "svg", filename: element.dataset.name});
