@@ -44,7 +44,7 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
         # Some methods begin their real work only in the third task.
         tasks, lengths = min(spec.tasks, 2 if heavy else 3), _batches(spec, sequence)
         # This one also has the libraries set themselves up, so it only says how long the others may be.
-        warming, runs = _trial(job, device, tasks, 1, heavy)
+        warming, runs = _trial(job, device, min(tasks, 2), 1, heavy)
         few = _FEW if min(warming) * len(runs) < (_SLOW_CONVOLUTIONS if heavy else _SLOW_SECONDS) else 1
         short, _ = _trial(job, device, tasks, few, heavy)
         affordable = seconds / (sum(short) * len(runs) / few)
@@ -52,7 +52,7 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
         long, runs = _trial(job, device, tasks, many, heavy)
         # Work between tasks, such as EWC's, can drown the time of a few updates.
         while sum(long) < 1.3 * sum(short) and many < max(lengths):
-            many = int(min(10 * many, max(lengths)))
+            many = int(min(30 * many, max(lengths)))
             long, runs = _trial(job, device, tasks, many, heavy)
         scoring = _scoring(runs[0], sequence)
     slopes = np.maximum(np.subtract(long, short), 0) / (many - few)
