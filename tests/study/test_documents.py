@@ -72,7 +72,7 @@ def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatc
 
     cltune.run_study("study.toml", overrides={"keep_models": True, "seeds": [0], "orders": [0]})
     scope = {"images": torch.zeros(3, 1, 8, 8)}
-    exec(blocks("clusters", "python")[1], scope)
+    exec(blocks("clusters", "python")[0], scope)
     assert len(scope["names"]) == 3 and set(scope["names"]) <= set("0123456789")
 
 
