@@ -109,7 +109,8 @@ def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tm
     assert main(["plan", str(study), *sets, "--storage", str(tmp_path)]) == 0
     assert " 0 already stored" in capsys.readouterr().out
 
-    toy = {"data.root": data, "orders": [0], "data.tasks": 3} | shrunk(given) | offline
+    toy = {"data.root": data, "orders": [0]} | shrunk(given) | offline
+    toy |= {} if given["data"]["name"].endswith(":pairs") else {"data.tasks": 3}  # it has tasks of its own
     toy |= {"arms.ranpac.method.width": 20} if "ranpac" in given.get("arms", ()) else {}
     for name, arm in given.get("arms", {}).items():
         toy |= shrunk(arm, f"arms.{name}.")
