@@ -22,6 +22,7 @@ from cltune.engine.run import Accuracies, Run
 from cltune.engine.update.step import Step
 from cltune.errors import OptionError
 from cltune.methods.base import Phase
+from cltune.methods.pending import fill
 from cltune.models.network import Tensors
 from cltune.spec import Train
 
@@ -77,6 +78,7 @@ def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
 def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool) -> None:
     """Trains runs through a phase. They change only at the very end, so an error leaves them as they were."""
     first = runs[0]
+    fill(phase._pending for phase in phases)
     stacks = [_Stack(runs[at : at + stack], phases[at : at + stack]) for at in range(0, len(runs), stack)]
     generators = partial(random_state, first.device) if len(runs) > 1 else tuple
     with (
@@ -170,7 +172,7 @@ def _updates(
             inputs = _fixed_inputs(chunks[0], len(feed_of), first.channels_last)
             update: Callable[[], None] = partial(step, inputs, {"new": size} | dict(timetable.replay))
             if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
-                update = Captured(update, list(leaves(step.mutable())), len(feed_of))
+                update = Captured(update, list(leaves(step.mutable())), len(feed_of), first.in_c)
             prepared[size] = inputs, update
         inputs, update = prepared[size]
         columns = [

@@ -83,7 +83,9 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
         warm_up(device)
         if runs[0].traits.has_kernels and device == "cpu":
             library.available(threads)  # which compiles them
+        in_c = job.capture and runs[0].repays_c(len(runs), threads)
         for run in runs:
+            run.in_c = in_c
             _resume(job, run)
         saved_at = time.monotonic()
         for task in range(max(run.spec.tasks for run in runs)):
@@ -176,7 +178,7 @@ def _environment(run: Run, threads: int) -> dict[str, Any]:
         "device": device_name(run.device),
         "threads": threads,
         "stack": run.largest_stack,
-        "kernels": "cltune" if run.uses_kernels(run.largest_stack, threads) else "torch",
+        "kernels": "cltune" if run.in_c or run.uses_kernels(run.largest_stack, threads) else "torch",
         "cltune": __version__,
         "corrections": CORRECTIONS,
         "python": platform.python_version(),

@@ -103,7 +103,9 @@ def compiled() -> ctypes.CDLL | None:
             target = Path(folder, "kernels.so")
             compiler = shlex.split(os.environ.get("CC") or "cc")
             flags = FLAGS + _WIDE_FLAGS if wide_registers() else FLAGS
-            subprocess.run([*compiler, *flags, *sources, "-o", target], check=True, capture_output=True)
+            subprocess.run(
+                [*compiler, *flags, *sources, "-lm", "-o", target], check=True, capture_output=True
+            )
             return ctypes.CDLL(str(target))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         notice(f"Training uses torch's slower kernels, as cltune's did not compile ({first_line(error)}).")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cltune.methods.batch import Batch
+from cltune.methods.pending import Pending
 from cltune.models.network import Net, Network, Tensors
 
 Terms = dict[str, Tensor]
@@ -133,6 +134,8 @@ class Phase:
     rows: Tensor | None = field(default=None, compare=False)
     views: int = 0
     noise: int = 0
+    # For built-in methods: work that the phase begins with.
+    _pending: Pending | None = field(default=None, compare=False)
 
 
 class Learner(Protocol):

@@ -96,7 +96,8 @@ class Hypernetwork:
             total
             + ((2 * moved @ (anchor["output"] @ changed.T) + whole @ (changed @ changed.T)) * whole).sum()
         )
-        error = (tail @ output - anchor["tail"]) * anchor["counted"]
+        # Flattened, as a stack would otherwise copy the last layer for each task.
+        error = ((tail.flatten(0, 1) @ output).view_as(anchor["tail"]) - anchor["tail"]) * anchor["counted"]
         return (total + (error * error).sum()) / len(inputs)
 
     def _affine_input(self, params: Tensors, embeddings: Tensor) -> Tensor:

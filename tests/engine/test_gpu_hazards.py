@@ -81,7 +81,7 @@ class Graphs:
 
     def __init__(self, monkeypatch, fault):
         self.fault, self.made = fault, []
-        monkeypatch.setattr(capture, "_prepare_tape", capture._prepare_graph)
+        monkeypatch.setattr(capture, "_on_a_gpu", lambda _: True)
         for name in ("current_stream", "get_sync_debug_mode", "set_sync_debug_mode"):
             monkeypatch.setattr(torch.cuda, name, Mock())
         monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)

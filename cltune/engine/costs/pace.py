@@ -3,6 +3,7 @@
 import copy
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -41,19 +42,20 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
         warm_up(device)
         whole = Run(job.trainings[0], torch.device(device))
         sequence, heavy = whole.data.sequence, whole.traits.convolutional and device == "cpu"
+        trial = partial(_trial, job, device, heavy, whole.repays_c(len(job.trainings), threads))
         # Some methods begin their real work only in the third task.
         tasks, lengths = min(spec.tasks, 2 if heavy else 3), _batches(spec, sequence)
         # This one also has the libraries set themselves up, so it only says how long the others may be.
-        warming, runs = _trial(job, device, min(tasks, 2), 1, heavy)
+        warming, runs = trial(min(tasks, 2), 1)
         few = _FEW if min(warming) * len(runs) < (_SLOW_CONVOLUTIONS if heavy else _SLOW_SECONDS) else 1
-        short, _ = _trial(job, device, tasks, few, heavy)
+        short, _ = trial(tasks, few)
         affordable = seconds / (sum(short) * len(runs) / few)
         many = int(np.clip(affordable, few + max(few, 2), max(2 * _FEW, *lengths)))
-        long, runs = _trial(job, device, tasks, many, heavy)
+        long, runs = trial(tasks, many)
         # Work between tasks, such as EWC's, can drown the time of a few updates.
         while sum(long) < 1.3 * sum(short) and many < max(lengths):
             many = int(min(30 * many, max(lengths)))
-            long, runs = _trial(job, device, tasks, many, heavy)
+            long, runs = trial(tasks, many)
         scoring = _scoring(runs[0], sequence)
     slopes = np.maximum(np.subtract(long, short), 0) / (many - few)
     kinds = np.minimum(np.arange(spec.tasks), tasks - 1)
@@ -72,7 +74,9 @@ def _batches(spec: RunSpec, sequence: TaskSequence) -> np.ndarray:
     return np.full(spec.tasks, spec.train.steps) if spec.train.steps else in_an_epoch * spec.train.epochs
 
 
-def _trial(job: Job, device: str, tasks: int, steps: int, heavy: bool) -> tuple[list[float], list[Run]]:
+def _trial(
+    job: Job, device: str, heavy: bool, in_c: bool, tasks: int, steps: int
+) -> tuple[list[float], list[Run]]:
     """For each task, one training's seconds with so many updates and next to no evaluation."""
 
     def shortened(spec: RunSpec) -> RunSpec:
@@ -82,6 +86,7 @@ def _trial(job: Job, device: str, tasks: int, steps: int, heavy: bool) -> tuple[
 
     runs = [Run(Training(tuple(map(shortened, own.runs))), torch.device(device)) for own in job.trainings]
     for run in runs:
+        run.in_c = in_c
         _thin(run, run.data.sequence, 2)
     seconds = []
     for task in range(tasks):

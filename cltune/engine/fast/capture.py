@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -27,44 +28,55 @@ class Captured:
     """An update that each call makes once. The first call prepares a recording, and the second checks it.
 
     mutable: every tensor that the update changes. runs: the length of their leading axis, or 1.
+    in_c: a CPU's recording is first tried in C. Where rounding flips a ReLU, torch's kernels take over.
     It holds no reference to itself, so its memory is freed as soon as its phase ends or fails.
     """
 
-    def __init__(self, update: Update, mutable: list[Tensor], runs: int) -> None:
-        self._update, self._mutable, self._runs = update, mutable, runs
-        self._record: Callable[[], Update] | None = None
+    def __init__(self, update: Update, mutable: list[Tensor], runs: int, in_c: bool = False) -> None:
+        self._update, self._mutable, self._runs, self._in_c = update, mutable, runs, in_c
+        self._recorders: list[Callable[[], Update]] = []
         self._settled: Update | None = None
 
     def __call__(self) -> None:
         if self._settled:
             self._settled()
-        elif self._record:
-            self._settled = self._checked(self._record) or self._update
-            self._record = None
+        elif self._recorders:
+            self._settled = self._checked() or self._update
+            self._recorders = []
+        elif _on_a_gpu(self._mutable[0]):
+            self._recorders = [_prepare_graph(self._update)]
         else:
-            self._record = (_prepare_graph if self._mutable[0].is_cuda else _prepare_tape)(self._update)
+            # The check is then on other inputs than the recording's: on a CPU, code can read them unseen.
+            with Tape() as tape:
+                self._update()
+            self._recorders = (
+                [partial(tape.player_in_c, self._runs), tape.player] if self._in_c else [tape.player]
+            )
 
-    def _checked(self, record: Callable[[], Update]) -> Update | None:
-        """The recording, if it agrees. The plain update comes first, as beside a graph it may not fit."""
+    def _checked(self) -> Update | None:
+        """The first recording that agrees. The plain update comes first, as beside a graph it may not fit."""
         before = self._copies()
         self._update()
         eager = self._copies()
-        self._restore(before)
-        try:
-            replay = record()
-            replay()
-            # Read back together, as each reading makes a GPU wait.
-            same = torch.stack([(a == b).all() for a, b in zip(self._mutable, eager, strict=True)]).tolist()
-            agreed = all(
-                same[at] or self._close(before[at], self._mutable[at], eager[at]) for at in range(len(same))
-            )
-            obstacle = None if agreed else "its recording gave other numbers"
-        except RuntimeError as error:
-            obstacle = first_line(error)
-        self._restore(eager)
-        if obstacle:
-            notice(f"A training step runs uncaptured, and so more slowly: {obstacle}.")
-        return None if obstacle else replay
+        for record in self._recorders:
+            self._restore(before)
+            try:
+                (replay := record())()
+                obstacle = None if self._agree(before, eager) else "its recording gave other numbers"
+            except RuntimeError as error:
+                obstacle = first_line(error)
+            self._restore(eager)
+            if not obstacle:
+                return replay
+        notice(f"A training step runs uncaptured, and so more slowly: {obstacle}.")
+        return None
+
+    def _agree(self, before: list[Tensor], eager: list[Tensor]) -> bool:
+        # Read back together, as each reading makes a GPU wait.
+        same = torch.stack([(a == b).all() for a, b in zip(self._mutable, eager, strict=True)]).tolist()
+        return all(
+            same[at] or self._close(before[at], self._mutable[at], eager[at]) for at in range(len(same))
+        )
 
     def _close(self, before: Tensor, replayed: Tensor, eager: Tensor) -> bool:
         """Whether each run is within 1% of what the update changed: GPU kernels add in any order."""
@@ -81,11 +93,8 @@ class Captured:
             value.copy_(copy)
 
 
-def _prepare_tape(update: Update) -> Callable[[], Update]:
-    """Records this update, so that the check is on other inputs: on a CPU, code can read them unseen."""
-    with Tape() as tape:
-        update()
-    return tape.player
+def _on_a_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda
 
 
 def _prepare_graph(update: Update) -> Callable[[], Update]:

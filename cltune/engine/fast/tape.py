@@ -4,7 +4,7 @@ A small network's step is mostly overhead: Python, autograd, vmap, views and all
 kernels of one step, and calling only those again on the same memory, removes all of it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 from cltune.kernels import library
+from cltune.kernels.program import Instruction, Program, memory_of
+from cltune.kernels.translation import translated
 
 aten = torch.ops.aten
 _UNREPEATABLE = (
@@ -23,6 +25,7 @@ _UNREPEATABLE = (
 )
 _ALLOCATIONS = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
 _ZEROS = (aten.zeros, aten.zeros_like, aten.new_zeros)
+_FILLS = (*_ZEROS, aten.scalar_tensor, aten.new_full)
 _COPIES = (aten.clone, aten._to_copy)
 _JOINS = (aten.cat, aten.stack)
 
@@ -41,6 +44,10 @@ class _Kernel:
             yield from (
                 item for item in (value if isinstance(value, list) else [value]) if isinstance(item, Tensor)
             )
+
+    def translated(self, runs: int) -> list[Instruction]:
+        out = next(iter(self.outputs or [self.kwargs.get("out", *self.args[:1])]))
+        return translated(str(self.func).removeprefix("aten."), out, self.args, self.kwargs, runs)
 
 
 class Tape(library.Recorder):
@@ -67,9 +74,9 @@ class Tape(library.Recorder):
             self._allocated.append(_pinned(result))
         elif not (func.is_view or torch.Tag.inplace_view in func.tags):
             outputs = [] if func._schema.is_mutable else _pinned(_listed(result))
-            inputs = {_memory(value) for value in args if isinstance(value, Tensor)}
+            inputs = {memory_of(value) for value in args if isinstance(value, Tensor)}
             # Some views, such as _unsafe_view, show only by their memory.
-            if not outputs or not all(isinstance(o, Tensor) and _memory(o) in inputs for o in outputs):
+            if not outputs or not all(isinstance(o, Tensor) and memory_of(o) in inputs for o in outputs):
                 named = {name: _pinned(value) for name, value in kwargs.items()}
                 self._kernels.append(_Kernel(func, _pinned(args), named, outputs))
         return result
@@ -78,21 +85,77 @@ class Tape(library.Recorder):
         self._kernels.append(_Kernel(name, _pinned(arguments), {}, []))
 
     def player(self) -> Callable[[], None]:
+        kernels, made = self._needed()
+        _share_memory(kernels, made)
+        return _replay([(_call(kernel), kernel) for kernel in kernels])
+
+    def player_in_c(self, runs: int) -> Callable[[], None]:
+        """The same with what C can do translated, which rounds in its own way. Ask for it before `player`."""
+        kernels, made = self._needed()
+        steps = _with_programs(_without_constants(kernels), runs)
+        users = Counter(memory for step in steps for memory in _touched(step))
+        lasting = {memory for kernel in kernels for memory in _touched(kernel)} - made
+        private = {memory for memory, count in users.items() if count == 1} - lasting
+        calls = [step.bound(private) if isinstance(step, Program) else _call(step) for step in steps]
+        return _replay(list(zip(calls, steps, strict=True)))
+
+    def _needed(self) -> tuple[list[_Kernel], set[int]]:
+        """The kernels to call, and the memory that a replay is free to lay out."""
         if self.obstacle:
             raise RuntimeError(f"it calls {self.obstacle}")
         outputs = (value for kernel in self._kernels for value in kernel.outputs if isinstance(value, Tensor))
-        made = {_memory(value) for value in (*self._allocated, *outputs)}
-        kernels = _without_joins(self._kernels, made)
-        _share_memory(kernels, made)
-        # Each call stays beside its kernel, whose tensors a call to C knows only by their addresses.
-        calls = [(_call(kernel), kernel) for kernel in kernels]
+        made = {memory_of(value) for value in (*self._allocated, *outputs)}
+        self._kernels = _without_joins(self._kernels, made)
+        return self._kernels, made
 
-        def replay() -> None:
-            with torch.inference_mode():
-                for call, _ in calls:
-                    call()
 
-        return replay
+def _replay(calls: list[tuple[Callable[[], object], object]]) -> Callable[[], None]:
+    """Each call stays beside its kernel, whose tensors a call to C knows only by their addresses."""
+
+    def replay() -> None:
+        with torch.inference_mode():
+            for call, _ in calls:
+                call()
+
+    return replay
+
+
+def _touched(step: _Kernel | Program) -> set[int]:
+    return set(step.shares) if isinstance(step, Program) else set(map(memory_of, step.tensors()))
+
+
+def _without_constants(kernels: list[_Kernel]) -> list[_Kernel]:
+    """A tensor that is filled with one number, and never changed, is still there from the recording."""
+    written = Counter(
+        memory_of(tensor)
+        for kernel in kernels
+        for tensor in kernel.outputs or kernel.tensors()
+        if isinstance(tensor, Tensor)
+    )
+    return [
+        kernel
+        for kernel in kernels
+        if not (kernel.outputs and kernel.func.overloadpacket in _FILLS)
+        or written[memory_of(kernel.outputs[0])] > 1
+    ]
+
+
+def _with_programs(kernels: list[_Kernel], runs: int) -> list[_Kernel | Program]:
+    """Joins neighbours into programs. A kernel of torch's goes ahead of one with which it shares nothing."""
+    steps: list[_Kernel | Program] = []
+    program = Program(runs)
+    for kernel in kernels:
+        instructions = kernel.translated(runs)
+        for instruction in instructions:
+            if not program.take(instruction):
+                steps.append(program)
+                (program := Program(runs)).take(instruction)
+        if not instructions:
+            if _touched(kernel) & _touched(program):
+                steps.append(program)
+                program = Program(runs)
+            steps.append(kernel)
+    return [*steps, program] if program.instructions else steps
 
 
 def _uses(kernels: list[_Kernel]) -> tuple[dict[int, list[Tensor]], dict[int, _Kernel]]:
@@ -101,8 +164,8 @@ def _uses(kernels: list[_Kernel]) -> tuple[dict[int, list[Tensor]], dict[int, _K
     last_user: dict[int, _Kernel] = {}
     for kernel in kernels:
         for tensor in kernel.tensors():
-            aliases[_memory(tensor)].append(tensor)
-            last_user[_memory(tensor)] = kernel
+            aliases[memory_of(tensor)].append(tensor)
+            last_user[memory_of(tensor)] = kernel
     return aliases, last_user
 
 
@@ -113,7 +176,7 @@ def _share_memory(kernels: list[_Kernel], made: set[int]) -> None:
     homes: dict[int, torch.UntypedStorage] = {}
     for kernel in kernels:
         used = [
-            memory for memory in dict.fromkeys(map(_memory, kernel.tensors())) if memory and memory in made
+            memory for memory in dict.fromkeys(map(memory_of, kernel.tensors())) if memory and memory in made
         ]
         for memory in used:
             if memory not in homes:
@@ -138,10 +201,10 @@ def _without_joins(kernels: list[_Kernel], made: set[int]) -> list[_Kernel]:
         return (
             whole.shape[:axis].numel() == 1
             and whole.is_contiguous()
-            and len(set(map(_memory, parts))) == len(parts)
+            and len(set(map(memory_of, parts))) == len(parts)
             and all(
-                _memory(part) in made
-                and last_user[_memory(part)] is join
+                memory_of(part) in made
+                and last_user[memory_of(part)] is join
                 and part.is_contiguous()
                 and (part.nbytes, part.dtype) == (part.untyped_storage().nbytes(), whole.dtype)
                 for part in parts
@@ -157,7 +220,7 @@ def _without_joins(kernels: list[_Kernel], made: set[int]) -> list[_Kernel]:
         (whole,) = join.outputs
         start = whole.storage_offset()
         for part in join.args[0]:
-            for alias in aliases[_memory(part)]:
+            for alias in aliases[memory_of(part)]:
                 alias.set_(
                     whole.untyped_storage(), start + alias.storage_offset(), alias.shape, alias.stride()
                 )
@@ -190,10 +253,6 @@ def _pinned(value: Any) -> Any:
 
 def _listed(result: Any) -> list[Any]:
     return list(result) if isinstance(result, tuple | list) else [result]
-
-
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
 
 
 @cache

@@ -1,6 +1,6 @@
 """Hypernets that are guided, from the third task on, towards a target embedding ê."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cltune.methods.base import Learner, State, Task, Terms
+from cltune.methods.base import Learner, Phase, State, Task, Terms
 from cltune.methods.batch import Batch
+from cltune.methods.pending import Pending
 from cltune.methods.per_task.hypernet import Hypernet
 from cltune.metrics import h_score
 from cltune.models.network import Net, Tensors
@@ -46,23 +47,24 @@ class RandomEmbedding(Hypernet):
             return lambdas | {"guidance": min(lambdas["guidance"] * task, 1.0)}
         return lambdas
 
-    def guide(self, run: Learner, task: Task) -> Tensors:
+    def guided_phase(self, run: Learner, task: Task, phase: Phase) -> Phase:
         if "guidance" not in task.terms:
-            return {}
+            return phase
+        decoder = {} if self.guided == "embedding" else self.decoder(run)
+        run.state.kept["target"], pending = self.target(run, task)
         if self.guided == "embedding":
-            run.state.kept["target"] = run.place(self.target(run, task))
-            run.state.params["embedding"] = run.state.kept["target"].clone()
-            return {}
-        encoded = self.encoded(run.state).numel()
+            run.state.params["embedding"] = run.state.kept["target"]  # training works on a copy
+        return replace(phase, auxiliary=decoder, _pending=pending)
+
+    def decoder(self, run: Learner) -> Tensors:
         layers = {
-            "first": nn.Linear(encoded, self.decoder_hidden),
+            "first": nn.Linear(self.encoded(run.state).numel(), self.decoder_hidden),
             "second": nn.Linear(self.decoder_hidden, self.task_embedding),
         }
-        run.state.kept["target"] = run.place(self.target(run, task))
         return {name: run.place(value.detach()) for name, value in nn.ModuleDict(layers).named_parameters()}
 
-    def target(self, run: Learner, task: Task) -> Tensor:
-        return torch.randn(self.task_embedding)
+    def target(self, run: Learner, task: Task) -> tuple[Tensor, Pending | None]:
+        return run.place(torch.randn(self.task_embedding)), None
 
     def encoded(self, state: State) -> Tensor:
         return self.hypernetwork(state).encode(state.params, state.params["embedding"][None]).flatten(1)
@@ -86,16 +88,18 @@ class HEmbedding(RandomEmbedding):
     h_samples: Count = 1000
     fit_steps: Count = 2000
 
-    def target(self, run: Learner, task: Task) -> Tensor:
+    def target(self, run: Learner, task: Task) -> tuple[Tensor, Pending | None]:
         scores = np.array([self.transferability(run, old) for old in range(task.index)])
         distances = target_distances(scores, self.distance)
         run.note("h_scores", scores.tolist())
         run.note("target_distances", distances.tolist())
         old = self.old_embeddings(run.state).double().cpu().numpy()
         start = torch.rand(self.task_embedding).double().numpy()
-        return torch.from_numpy(
-            fit_embedding(old, distances, start, self.fit_steps, self.distance == "paper")[0]
-        )
+        target = run.place(torch.zeros(self.task_embedding))
+        return target, Pending(target, self.fitted, (old, distances, start))
+
+    def fitted(self, old: np.ndarray, distances: np.ndarray, start: np.ndarray) -> np.ndarray:
+        return fit_embedding(old, distances, start, self.fit_steps, self.distance == "paper")[0]
 
     def transferability(self, run: Learner, old: int) -> float:
         net = run.net(old)
@@ -113,21 +117,23 @@ def target_distances(scores: np.ndarray, distance: Distance) -> np.ndarray:
 
 def fit_embedding(
     old: np.ndarray, distances: np.ndarray, start: np.ndarray, steps: int, squared: bool = False
-) -> tuple[np.ndarray, float]:
+) -> tuple[np.ndarray, np.ndarray]:
     """ê and γ after Adam at 1e-3 on Σ |‖ê − e_n‖ − γ d_n|, or on its squares. γ starts at 1.
 
-    Written out in NumPy: thousands of torch steps on a few numbers would outlast a small task.
+    Written out in NumPy: thousands of torch steps on a few numbers would outlast a small task. The arrays
+    may have leading axes, for several runs.
     """
-    point = np.append(start, 1.0)
+    point = np.concatenate([start, np.ones_like(start[..., :1])], axis=-1)
     gradient, mean, square = (np.zeros_like(point) for _ in range(3))
+    embedding, gamma, pull = point[..., None, :-1], point[..., -1:], -distances * (old.shape[-2] > 1)
     for step in range(1, steps + 1):
-        offsets = point[:-1] - old
-        lengths = np.sqrt((offsets * offsets).sum(axis=1))
-        errors = lengths - point[-1] * distances
+        offsets = embedding - old
+        lengths = np.sqrt(np.einsum("...nd,...nd->...n", offsets, offsets))
+        errors = lengths - gamma * distances
         slopes = 2 * errors if squared else np.sign(errors)
-        gradient[:-1] = (slopes / lengths) @ offsets
-        gradient[-1] = -slopes @ distances if len(old) > 1 else 0
+        np.einsum("...n,...nd->...d", slopes / lengths, offsets, out=gradient[..., :-1])
+        np.einsum("...n,...n->...", slopes, pull, out=gradient[..., -1])
         mean += 0.1 * (gradient - mean)
         square += 0.001 * (gradient * gradient - square)
         point -= 1e-3 / (1 - 0.9**step) * mean / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
-    return point[:-1], float(point[-1])
+    return point[..., :-1], point[..., -1]

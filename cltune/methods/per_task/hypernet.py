@@ -52,15 +52,15 @@ class Hypernet(Method):
             state.kept["anchor"] = hypernetwork.anchor(state.params, self.old_embeddings(state), heads)
         state.params["embedding"] = run.place(torch.randn(self.task_embedding))
         state.buffers = dict(state.kept["fresh buffers"])
-        yield Phase(lookahead=self.lookahead and "drift" in task.terms, auxiliary=self.guide(run, task))
+        yield self.guided_phase(run, task, Phase(lookahead=self.lookahead and "drift" in task.terms))
         embedding = run.state.params.pop("embedding")
         run.state.kept.pop("anchor", None)
         run.state.kept[f"task {task.index}"] = {"embedding": embedding, "buffers": dict(run.state.buffers)}
         run.note("embedding", embedding.tolist())
 
-    def guide(self, run: Learner, task: Task) -> Tensors:
-        """Prepares any guidance of the new embedding, and returns the tensors that train with it."""
-        return {}
+    def guided_phase(self, run: Learner, task: Task, phase: Phase) -> Phase:
+        """Prepares any guidance of the new embedding, and adds to the phase what that needs."""
+        return phase
 
     def old_embeddings(self, state: State) -> Tensor:
         return torch.stack([state.kept[f"task {old}"]["embedding"] for old in range(state.task.index)])
