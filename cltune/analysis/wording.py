@@ -8,7 +8,8 @@ import pandas as pd
 
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group, unlike
-from cltune.analysis.rows import Level, in_order, level
+from cltune.analysis.rows import Level, finished, in_order, level
+from cltune.analysis.samples import MOST_HEADLINE_RUNS
 from cltune.analysis.stats.robustness.spread import Interval
 from cltune.results.conditions import level_text
 from cltune.results.scores import score_of
@@ -127,6 +128,39 @@ def counted(count: float, noun: str) -> str:
 
 def span(counts: Sequence[int], noun: str) -> str:
     return (f"{min(counts):,} to " if min(counts) < max(counts) else "") + counted(max(counts), noun)
+
+
+def headline_runs(arms: Sequence[ArmRuns]) -> str:
+    """The runs behind these arms' headline figures, as in "128 fresh draws"."""
+    kinds: dict[str, list[int]] = {}
+    for arm in (arm for arm in arms if len(arm.headline)):
+        kind = "fresh draw" if arm.has_draws else "confirmation run" if arm.confirmed else _tuning_run(arm)
+        kinds.setdefault(kind, []).append(len(arm.headline))
+    return " or ".join(span(counts, kind) for kind, counts in kinds.items()) or "no runs"
+
+
+def sampled_text(arms: Sequence[ArmRuns]) -> str:
+    """Which runs a figure over tasks or updates is from."""
+    first = (
+        f"the first {MOST_HEADLINE_RUNS} of "
+        if any(len(a.headline) > MOST_HEADLINE_RUNS for a in arms)
+        else ""
+    )
+    return f"From {first}{headline_runs(arms)}."
+
+
+def tuning_runs(arms: Sequence[ArmRuns]) -> str:
+    """Those that a chosen setting had in tuning."""
+    return span([len(finished(arm.chosen_runs)) for arm in arms], _tuning_run(arms[0]))
+
+
+def crossed_runs(arms: Sequence[ArmRuns]) -> str:
+    """Those of `ArmRuns.crossed_runs`."""
+    return tuning_runs(arms) if any(arm.has_draws for arm in arms) else headline_runs(arms)
+
+
+def _tuning_run(arm: ArmRuns) -> str:
+    return "tuning run" if arm.keys or arm.confirmed else "run"
 
 
 def listed(words: Iterable[str]) -> str:

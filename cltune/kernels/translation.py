@@ -184,33 +184,30 @@ def _viewed(tensor: Tensor, *shape: int) -> Tensor:
         raise _Untranslatable from None
 
 
-_RULES: dict[str, Callable[..., _Steps]] = {
-    name: rule
-    for names, rule in {
-        "clone.default": _copy,
-        "copy.default": lambda out, _, source, *__: _copy(out, source),
-        "zeros.default zeros_like.default new_zeros.default": lambda out, *_, **__: _copy(out, 0.0),
-        "add.Tensor add.Scalar": _add,
-        "sub.Tensor sub.Scalar": partial(_add, sign=-1),
-        "rsub.Scalar": lambda out, a, b, alpha=1: _add(out, b, a, -alpha),
-        "neg.default": lambda out, a: _plain(Operation.MULTIPLY)(out, a, -1.0),
-        "mul.Tensor mul.Scalar": _plain(Operation.MULTIPLY),
-        "div.Tensor div.Scalar div.out": _plain(Operation.DIVIDE),
-        "sqrt.default": _plain(Operation.ROOT),
-        "addcmul.default": _add_product,
-        "lerp.Scalar": _lerp,
-        "relu.default": lambda out, a: _where_positive(out, a, a, 0),
-        "threshold_backward.default": _where_positive,
-        "cat.default": _joined,
-        "stack.default": _stacked,
-        "constant_pad_nd.default": _padded,
-        "select_backward.default": _unselected,
-        "mm.default bmm.default": _product,
-        "addmm.default": _with_bias,
-        "sum.default sum.dim_IntList": _summed,
-        "mean.default mean.dim": partial(_summed, mean=True),
-        "_log_softmax.default": partial(_by_rows, Operation.LOG_SOFTMAX),
-        "_log_softmax_backward_data.default": partial(_by_rows, Operation.LOG_SOFTMAX_GRADIENT),
-    }.items()
-    for name in names.split()
+_SHARED_RULES: dict[str, Callable[..., _Steps]] = {
+    "clone.default": _copy,
+    "copy.default": lambda out, _, source, *__: _copy(out, source),
+    "zeros.default zeros_like.default new_zeros.default": lambda out, *_, **__: _copy(out, 0.0),
+    "add.Tensor add.Scalar": _add,
+    "sub.Tensor sub.Scalar": partial(_add, sign=-1),
+    "rsub.Scalar": lambda out, a, b, alpha=1: _add(out, b, a, -alpha),
+    "neg.default": lambda out, a: _plain(Operation.MULTIPLY)(out, a, -1.0),
+    "mul.Tensor mul.Scalar": _plain(Operation.MULTIPLY),
+    "div.Tensor div.Scalar div.out": _plain(Operation.DIVIDE),
+    "sqrt.default": _plain(Operation.ROOT),
+    "addcmul.default": _add_product,
+    "lerp.Scalar": _lerp,
+    "relu.default": lambda out, a: _where_positive(out, a, a, 0),
+    "threshold_backward.default": _where_positive,
+    "cat.default": _joined,
+    "stack.default": _stacked,
+    "constant_pad_nd.default": _padded,
+    "select_backward.default": _unselected,
+    "mm.default bmm.default": _product,
+    "addmm.default": _with_bias,
+    "sum.default sum.dim_IntList": _summed,
+    "mean.default mean.dim": partial(_summed, mean=True),
+    "_log_softmax.default": partial(_by_rows, Operation.LOG_SOFTMAX),
+    "_log_softmax_backward_data.default": partial(_by_rows, Operation.LOG_SOFTMAX_GRADIENT),
 }
+_RULES = {name: rule for names, rule in _SHARED_RULES.items() for name in names.split()}

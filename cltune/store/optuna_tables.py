@@ -1,7 +1,7 @@
 """Optuna's own tables, in the same database.
 
 Its interface commits once for each attribute, and can neither date a trial nor set a running one back. Nor
-can it rename a study in place. So those things are done in SQL.
+can it rename a study in place or remove a trial. So those things are done in SQL.
 """
 
 import json
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # The attribute of an Optuna study that names the cltune study. It survives a renaming in the dashboard.
 OWNER = "cltune study"
+_OWNED = "SELECT study_id FROM study_user_attributes WHERE key = :key AND value_json = :name"
+_RENAME = text("UPDATE studies SET study_name = :name WHERE study_id = :id")
 _TRIALS = table(
     "trials", column("trial_id"), column("datetime_start", DateTime), column("datetime_complete", DateTime)
 )
@@ -52,13 +54,49 @@ def rewrite_trial(connection: Connection, trial_id: int, trial: "FrozenTrial") -
 
 def stop_running_trials(database: Database, study: str) -> None:
     """They wait, until the study is run again."""
-    stop = text(
-        "UPDATE trials SET state = 'WAITING' WHERE state = 'RUNNING' AND study_id IN "
-        "(SELECT study_id FROM study_user_attributes WHERE key = :key AND value_json = :name)"
-    )
+    stop = text(f"UPDATE trials SET state = 'WAITING' WHERE state = 'RUNNING' AND study_id IN ({_OWNED})")
     values = {"key": OWNER, "name": json.dumps(study)}
     if not database.read_only:
         database.transact(lambda db: inspect(db).has_table("trials") and db.execute(stop, values))
+
+
+def remove_trials(connection: Connection, mark: tuple[str, str], study: str) -> None:
+    """Those of a study's views that have an attribute of this value, and nothing but attributes."""
+    found = text(
+        "SELECT trial_id FROM trial_user_attributes JOIN trials USING (trial_id) WHERE key = :mark AND "
+        f"value_json = :value AND study_id IN ({_OWNED})"
+    )
+    values = {"key": OWNER, "name": json.dumps(study), "mark": mark[0], "value": json.dumps(mark[1])}
+    for number in connection.execute(found, values).scalars().all():
+        for name in ("trial_user_attributes", "trial_system_attributes", "trials"):
+            target = table(name, column("trial_id"))
+            connection.execute(target.delete().where(target.c.trial_id == number))
+
+
+def retire_views(connection: Connection, revisions: Sequence[StudyRow]) -> None:
+    """Renames the views of the arms that the latest revision no longer has, so that none looks current."""
+    last = {f"{study.name}/{arm['name']}": study.revision for study in revisions for arm in study.arms}
+    views = _views(connection, revisions)
+    for number, view in views.items():
+        if last.get(view, revisions[-1].revision) < revisions[-1].revision:
+            name = f"{view} (removed after revision {last[view]})"
+            while name in views.values():
+                name += " again"
+            connection.execute(_RENAME, {"id": number, "name": name})
+
+
+def views_in_brief(database: Database, study: StudyRow) -> list[object]:
+    """The names of its views, with their numbers of trials and of the rows that hold notes and graphs."""
+    counts = [
+        text(f"SELECT COUNT(*) FROM {name} WHERE study_id = :id")
+        for name in ("trials", "study_system_attributes")
+    ]
+    return database.transact(
+        lambda db: [
+            [view, *(db.execute(count, {"id": number}).scalar_one() for count in counts)]
+            for number, view in sorted(_views(db, [study]).items())
+        ]
+    )
 
 
 def rename_views(connection: Connection, revisions: Sequence[StudyRow], new: str) -> None:
@@ -67,7 +105,7 @@ def rename_views(connection: Connection, revisions: Sequence[StudyRow], new: str
     for number, view in views.items():
         if view.startswith(f"{name}/"):
             values = {"id": number, "name": new + view.removeprefix(name)}
-            connection.execute(text("UPDATE studies SET study_name = :name WHERE study_id = :id"), values)
+            connection.execute(_RENAME, values)
     if views:
         owner = text(
             "UPDATE study_user_attributes SET value_json = :new WHERE key = :key AND value_json = :old"
@@ -99,7 +137,11 @@ def _views(connection: Connection, revisions: Sequence[StudyRow]) -> dict[int, s
     return {
         number: view
         for number, view, owner in connection.execute(query, {"key": OWNER})
-        if (owner == json.dumps(name) if owner else re.sub(r" \(revision \d+\)( again)*$", "", view) in arms)
+        if (
+            owner == json.dumps(name)
+            if owner
+            else re.sub(r" \((removed after )?revision \d+\)( again)*$", "", view) in arms
+        )
     }
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import optuna
 import plotly.graph_objects as go
 import pytest
@@ -15,11 +16,12 @@ from synthetic import GRID, LAMBDA, Planted, everything, four_cells, hostile, pe
 from cltune.analysis.export import export_text
 from cltune.analysis.figures.images import figure_formats
 from cltune.analysis.report import dashboard
-from cltune.analysis.report.chapters import chapters
+from cltune.analysis.report.chapters import chapters, figures_of
 from cltune.analysis.report.page import write_report
 from cltune.analysis.report.terminal import comparison_text
 from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
+from cltune.study.view.optuna_trials import name_objectives
 
 SMALL = {"seeds": range(2), "orders": ["0", "1"]}
 
@@ -235,3 +237,49 @@ def test_the_analysis_imports_nothing_heavy():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_no_curve_hides_another():
+    arms = [
+        Planted(name, peak(height), noise=0, order_sd=0, seed_sd=0)
+        for name, height in (("below", 80), ("between", 80), ("above", 80), ("apart", 40))
+    ]
+    figure = figures_of(StudyAnalysis(study(*arms)))["sensitivity-lambda-replay"]
+    for spec in (figure.for_screen(), figure.for_paper()):
+        curves = {trace["name"]: trace for trace in spec["data"] if trace["showlegend"]}
+        widths = {name: trace["line"]["width"] for name, trace in curves.items()}
+        assert widths["below"] > widths["between"] + 2 > widths["above"] + 4 == widths["apart"] + 4
+        sizes = np.array([curves[name]["marker"]["size"] for name in ("below", "between", "above")])
+        assert (np.diff(sizes, axis=0) <= -4).all()
+    assert "would hide" in figure.caption
+
+
+def test_the_first_screen_says_what_each_arm_is_and_names_the_leader_first(tmp_path):
+    arms = (
+        Planted("plain", peak(70)),
+        Planted("slow", peak(60), settings={"train.lr": 0.001}),
+        Planted("lunch", peak(80), settings={"weighting.name": "uncertainty", "train.ema": 0.9}),
+    )
+    page = write_report(StudyAnalysis(study(*arms)), tmp_path).read_text(encoding="utf-8")
+    first = page.partition("<main>")[2].partition("</section>")[0]
+    assert "lunch (λ replay = 1) has the best final average accuracy" in first
+    assert "experience replay, learned λ, averaged weights" in first and "train.lr = 0.001" in first
+    assert first.index("lunch is better than plain") < first.index("plain is better than slow")
+
+
+def test_every_figure_says_which_runs_it_is_from():
+    figures = figures_of(StudyAnalysis(two()))
+    del figures["verdicts"]  # whose sentences do
+    assert len(figures) > 10
+    assert [
+        name for name, figure in figures.items() if not re.search("tuning|1 complete run", figure.caption)
+    ] == []
+
+
+def test_a_trials_value_is_labelled_as_what_it_is():
+    arm_study = optuna.create_study(directions=["maximize", "minimize"])
+    name_objectives(arm_study, ["faa", "forgetting"])
+    assert arm_study.metric_names == [
+        "validation FAA, −1 if diverged",
+        "validation forgetting, 1e+09 if diverged",
+    ]

@@ -12,7 +12,7 @@ from cltune.analysis.figures.marks import colour, heat_map, series, whiskers
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import in_order
 from cltune.analysis.stats.across import Family, families, shared_keys
-from cltune.analysis.wording import key_name, level_name
+from cltune.analysis.wording import headline_runs, key_name, level_name
 from cltune.results.scores import split_name
 
 MOST_ROWS = 24
@@ -42,7 +42,8 @@ def scores_by_condition(groups: Sequence[Group]) -> Iterator[Figure]:
         values = {_short(group.arms[0]): value for group in groups for value in group.condition.values()}
         up[LEVELS] = {at: row if isinstance(values[row], str) else values[row] for at, row in enumerate(rows)}
     up["title"] = axis(_axes(groups[0].arms[0]))["title"]
-    caption = f"The {split_name(score)} of each arm in each condition, at the setting chosen there, ± 1 sd."
+    caption = f"The {split_name(score)} of each arm in each condition, at the setting chosen there"
+    caption += f": the mean of {headline_runs([arm for family in found for arm in family])}, ± 1 sd."
     height = 60 + len(rows) * max(22, 8 * len(found))
     yield Figure("conditions", caption, data, axis(score_title(score)), up, height)
 
@@ -66,7 +67,7 @@ def _loss_map(family: Family, key: str) -> Figure:
     chosen = [(row, levels.index(arm.trials.at[arm.winner, key])) for row, arm in enumerate(family)]
     caption = (
         f"{family[0].name}: the points of {split_name(family[0].score)} that each {table.columns.name} loses "
-        "against the one chosen in that condition, which is framed."
+        "in tuning against the one chosen in that condition, which is framed."
     )
     caption += " Other keys are held as chosen there." if family[0].keys[1:] else ""
     caption += " A cross marks diverged runs." if (diverged > 0).any() else ""

@@ -5,7 +5,7 @@ import math
 import re
 import textwrap
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cltune.analysis.escaping import for_plotly, for_terminal
+from cltune.analysis.figures.overlaps import NOTE, uncovered
 
 Spec = dict[str, Any]
 
@@ -37,6 +38,11 @@ class Figure:
     height: int = 230
     shapes: list[Spec] | None = None
 
+    def traceable(self) -> "Figure":
+        """The figure with no curve hidden beneath another."""
+        data = uncovered(self.data, (self.x.get("type") == "log", self.y.get("type") == "log"))
+        return replace(self, data=data, caption=f"{self.caption} {NOTE}") if data else self
+
     def for_screen(self) -> Spec:
         return self._sized(13, 1.45, 64)
 
@@ -46,7 +52,10 @@ class Figure:
         spec["layout"]["width"] = COLUMN_WIDTH * columns
         for place, trace in enumerate(spec["data"]):
             if trace.get("mode") == "lines" and trace["showlegend"] and "symbol" in trace.get("marker", ()):
-                trace |= {"mode": "lines+markers", "marker": trace["marker"] | {"maxdisplayed": 5, "size": 5}}
+                trace |= {
+                    "mode": "lines+markers",
+                    "marker": trace["marker"] | {"maxdisplayed": 5, "size": 3 + trace["line"]["width"] * 1.4},
+                }
             if trace["type"] == "bar" and trace.get("showlegend"):
                 trace["marker"]["pattern"] = {"shape": _PATTERNS[place % len(_PATTERNS)], "size": 4}
         return spec

@@ -1,6 +1,7 @@
 """How accuracy and loss moved over the task sequence, at each arm's chosen setting."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from operator import itemgetter
 from statistics import fmean
 
@@ -11,9 +12,9 @@ from cltune import metrics
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.axes import axis, log_axis, score_axis, task_axis, time_axis
 from cltune.analysis.figures.canvas import LEVELS, Figure, Spec, file_name, label
-from cltune.analysis.figures.marks import band, heat_map, in_time, legend_key, marker, series, twin_dash
+from cltune.analysis.figures.marks import band, heat_map, in_time, legend_key, marker, series
 from cltune.analysis.samples import fractions, over_time, square
-from cltune.analysis.wording import choice, counted
+from cltune.analysis.wording import choice, sampled_text
 from cltune.results.records import RunRecord, TaskTrace
 from cltune.results.scores import score_name
 
@@ -32,8 +33,10 @@ DURING_TRAINING: dict[str, tuple[str, Callable[[list[float]], float], str]] = {
 
 def training_figures(records: Records) -> Iterator[Figure]:
     draws = (score_curves, learned_against_final) if _task_count(records) > 1 else ()
-    for draw in (*draws, during_training, convergence, accuracy_matrices):
-        yield from draw(records)
+    for draw in (*draws, during_training, convergence):
+        for figure in draw(records):
+            yield replace(figure, caption=f"{figure.caption} {sampled_text(list(records))}")
+    yield from accuracy_matrices(records)
 
 
 def score_curves(records: Records) -> Iterator[Figure]:
@@ -81,9 +84,8 @@ def accuracy_matrices(records: Records) -> Iterator[Figure]:
         numbers = range(1, len(matrix) + 1)
         table = pd.DataFrame(matrix, pd.Index(numbers, name="after task"), pd.Index(numbers, name="on task"))
         diverged = sum(run.status == "diverged" for run in runs)
-        caption = (
-            f"{arm.name} ({choice(arm)}): mean accuracy of {counted(len(runs), 'run')}, {diverged} diverged."
-        )
+        caption = f"{arm.name} ({choice(arm)}): the mean accuracy. {sampled_text([arm])}"
+        caption += f" Of those, {diverged} diverged."
         yield heat_map(file_name("matrix", arm.name), caption, table, "test accuracy (%)", zmin=0, zmax=100)
 
 
@@ -108,8 +110,7 @@ def convergence(records: Records) -> Iterator[Figure]:
         traces = [(task, trace) for run in runs for task, trace in enumerate(run.traces)]
         curve = over_time(((task, fractions(t.step, t.steps), _task_loss(t)) for task, t in traces), "median")
         if len(curve):
-            line = {"width": 1.2, "dash": twin_dash(arm)}
-            data.append(in_time(arm, *broken_at_tasks(curve), line=line))
+            data.append(in_time(arm, *broken_at_tasks(curve), line={"width": 1.2}))
             heights += curve.tolist()
     if data:
         caption = "Convergence on each task: the median unweighted training loss of the runs still finite."

@@ -71,11 +71,6 @@ def series(
     return _scatter(arm.name, x, y, mode) | style | hovering | options
 
 
-def twin_dash(arm: ArmRuns) -> str:
-    """For losses and weights, in which an arm with EMA would hide its twin without."""
-    return "3px,1.5px" if arm.info.settings.get("train.ema") else "solid"
-
-
 def band(arm: ArmRuns, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec:
     spread = np.nan_to_num(sd)
     edge = [*(mean + spread), *(mean - spread)[::-1]]

@@ -13,7 +13,7 @@ from cltune.analysis.figures.marks import bars, colour, legend_key, marker, seri
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import finished, is_weight
 from cltune.analysis.stats.cost import default_steps, expected_best, pareto_front, total_cost
-from cltune.analysis.wording import chosen_on, counted, number, setting_text
+from cltune.analysis.wording import chosen_on, counted, headline_runs, number, setting_text
 from cltune.results.scores import score_name, validation_column
 
 
@@ -36,7 +36,8 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
     if not costs:
         return
     caption = (
-        f"Test {score_name(group.score)} (mean ± sd) against all the updates an arm needed, tuning included."
+        f"Test {score_name(group.score)} (mean ± sd of {headline_runs(list(costs))}) against all the "
+        "updates an arm needed, tuning included and fresh draws aside."
     )
     if len(data) > len(costs):
         data.append(legend_key("had none diverged", symbol="line-ns-open"))
@@ -63,8 +64,8 @@ def expected_best_plot(group: Group) -> Iterator[Figure]:
         data.append(legend_key("default, untuned", symbol="star-open", size=9))
     caption = (
         f"Expected test {score_name(group.score)} of the trial that is best on {chosen_on(curves)}, among "
-        "ever more trials taken at random from the search; for TPE, its best so far. Diverged runs are "
-        "charged in full."
+        "ever more trials taken at random from the search; for TPE, its best so far. These are the runs "
+        "of tuning, and diverged ones are charged in full."
     )
     x = log_axis("updates per seed and order", (value for trace in data for value in trace["x"] if value))
     yield Figure("expected-best", caption, data, x, axis(score_title(group.score)))
@@ -81,7 +82,8 @@ def time_overhead(group: Group) -> Iterator[Figure]:
     changes = [f" {seconds / median[0] - 1:+z.0%}" for seconds in median[1:]]
     texts = {"type": "scatter", "mode": "text", "x": high[1:], "y": np.arange(1, len(arms)), "text": changes}
     caption = (
-        f"Time of a complete run: the median with its quartiles, and the change from {arms[0].name}. Runs "
+        f"Time of a complete run: the median with its quartiles, and the change from {arms[0].name}. It is "
+        "over all tuning runs where only λ was searched, and else over those of the headline score. Runs "
         "that shared training report the same time, so this cannot show the EMA's overhead. So do runs in "
         "one stack: time a weighting with --stack 1 on an idle machine."
     )
@@ -114,8 +116,8 @@ def pareto_plots(group: Group) -> Iterator[Figure]:
         on_test = all(arm.on_test for arm in arms)
         x, y = (axis(score_title(name if on_test else validation_column(name))) for name in (across, up))
         caption = (
-            f"{score_name(up)} against {score_name(across)}. Filled marks are on the Pareto front of all "
-            "their arm's objectives."
+            f"{score_name(up)} against {score_name(across)} in tuning. Filled marks are on the "
+            "Pareto front of all their arm's objectives."
         )
         yield Figure(file_name("pareto", up, across), caption, data, x, y)
 

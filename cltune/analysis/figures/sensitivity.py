@@ -21,7 +21,16 @@ from cltune.analysis.figures.marks import (
 )
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import finished, in_order, is_weight
-from cltune.analysis.wording import choice, chosen_on, counted, key_name, number, setting_text
+from cltune.analysis.wording import (
+    choice,
+    chosen_on,
+    counted,
+    crossed_runs,
+    key_name,
+    number,
+    setting_text,
+    tuning_runs,
+)
 from cltune.results.scores import split_name
 
 MOST_PAIRS = 6
@@ -37,8 +46,8 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]), group.labels)
         data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
         caption = (
-            f"The {split_name(group.score)} against {scale.title}: the mean over the search's runs, ± 1 "
-            f"sd. The larger mark was chosen on {chosen_on(curves)}."
+            f"The {split_name(group.score)} against {scale.title}: {_means_of(list(curves))}. The mark "
+            f"with a black rim was chosen on {chosen_on(curves)}."
         )
         if is_weight(key) and any(arm.learns_weights for arm in curves):
             caption += " Where weights are learned, λ is their initial value."
@@ -55,7 +64,7 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
                     series(arm, scale.span, [runs[group.score].mean()] * 2, "lines", line={"dash": "dash"})
                 )
         if any(trace["line"].get("dash") for trace in data):
-            caption += " Dashed lines are arms with no curve over this key."
+            caption += " Dashed lines are arms with no curve over this key, at their chosen setting."
         if any(trials["diverged"].any() for trials in curves.values()):
             data.append(legend_key("runs diverged", **CROSS, line={"width": 1.2, "color": "#222"}))
             caption += " A cross marks a mean that includes diverged runs, at chance."
@@ -82,8 +91,8 @@ def relative_curves(group: Group) -> Iterator[Figure]:
         for arm, trials in curves.items()
     )
     caption = (
-        f"The {split_name(group.score)} against λ divided by the arm's chosen λ: the mean over the search's "
-        f"runs, ± 1 sd. Chosen on {chosen_on(curves)}: {chosen_values}."
+        f"The {split_name(group.score)} against λ divided by the arm's chosen λ: {_means_of(list(curves))}. "
+        f"Chosen on {chosen_on(curves)}: {chosen_values}."
     )
     if any(trials["diverged"].any() for trials in curves.values()):
         caption += " A cross marks a mean that includes diverged runs, at chance."
@@ -105,7 +114,7 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
             continue
         name = file_name("pair", arm.name, across, down)
         over = " and ".join(key_name(key, arm.labels) for key in (across, down))
-        caption = f"{arm.name}: mean {split_name(arm.score)} over {over}."
+        caption = f"{arm.name}: mean {split_name(arm.score)} in tuning, over {over}."
         if trials["diverged"].any():
             caption += " A cross marks diverged runs."
         if not arm.info.gridded:
@@ -128,6 +137,12 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
         )
 
 
+def _means_of(arms: list[ArmRuns]) -> str:
+    most = "up to " if not all(arm.trials["whole"].all() for arm in arms) else ""
+    fresh = ". The headline scores are from other, fresh runs" if any(arm.confirmed for arm in arms) else ""
+    return f"the mean of {most}{tuning_runs(arms)}, ± 1 sd{fresh}"
+
+
 def _others(arm: ArmRuns, *varied: str) -> str:
     assert arm.winner is not None
     return setting_text({k: v for k, v in arm.setting(arm.winner).items() if k not in varied}, arm.labels)
@@ -140,11 +155,10 @@ def draw_map(arm: ArmRuns) -> Iterator[Figure]:
         return
     runs = runs.assign(seed=runs["seed"].astype(str), diverged=runs["status"] == "diverged")
     scores, diverged = (_pivot(arm, runs, "order", "seed", column) for column in (arm.score, "diverged"))
-    caption = (
-        f"{arm.name} ({choice(arm)}): {split_name(arm.score)} of each seed and order, at that setting alone."
-    )
+    caption = f"{arm.name} ({choice(arm)}): {split_name(arm.score)} of each seed and order"
+    caption += f", in {crossed_runs([arm])}."
     if (runs["stage"] == "confirm").any():
-        caption += " These are the confirmation runs, which the shares of variance leave out."
+        caption += " The shares of variance leave these out."
     if runs["diverged"].any():
         caption += " A cross marks a diverged run."
     name = file_name("seeds-orders", arm.name)
@@ -165,8 +179,9 @@ def _curve(arm: ArmRuns, trials: pd.DataFrame, key: str, scale: SettingAxis) -> 
     full = _full(arm, trials)
     whole, partial = trials[full], trials[~full]
     joined = scale.ordered and arm.sliceable(key)
-    sizes = np.where(whole.index == arm.winner, 10, 5)
-    style: Spec = {"marker": marker(arm) | {"size": sizes, "opacity": 1, "line": {"width": 0}}}
+    chosen = whole.index == arm.winner
+    rims = {"color": "#000", "width": np.where(chosen, 1.6, 0)}
+    style: Spec = {"marker": marker(arm) | {"size": np.where(chosen, 9, 6), "opacity": 1, "line": rims}}
     if joined and len(whole) > 1:
         yield band(arm, whole["x"].tolist(), whole[arm.score].to_numpy(), whole["sd"].to_numpy())
     elif arm.sliceable(key):

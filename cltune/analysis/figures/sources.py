@@ -21,7 +21,7 @@ def variance_bars(found: list[VarianceShares]) -> Iterator[Figure]:
         shares = {item.arm: item.shares for item in found}
         caption = (
             f"Where the variance of each arm's test {score_name(found[0].arm.score)} comes from, over every "
-            "setting of its search."
+            "run of its tuning."
         )
         sources = variance_sources(found)
         shown = [
@@ -37,7 +37,7 @@ def surrogate_figures(surrogates: list[Surrogate]) -> Iterator[Figure]:
     if not trusted:
         return
     fits = ", ".join(f"{item.fit:.2f} for {item.arm.name}" for item in trusted)
-    source = f"from gradient-boosted trees with a cross-validated R² of {fits}."
+    source = f"from gradient-boosted trees on the runs of tuning, with a cross-validated R² of {fits}."
     keys = list(dict.fromkeys(key for item in trusted for key in item.importance))
     shares = {item.arm: item.importance for item in trusted}
     caption = f"Permutation importance on held-out trials, interactions included, {source}"

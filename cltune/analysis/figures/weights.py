@@ -18,12 +18,11 @@ from cltune.analysis.figures.marks import (
     legend_key,
     marker,
     series,
-    twin_dash,
 )
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import is_weight, level
-from cltune.analysis.samples import Samples, fractions, over_time
-from cltune.analysis.wording import choice, key_name, value_text
+from cltune.analysis.samples import MOST_OTHER_RUNS, Samples, fractions, over_time
+from cltune.analysis.wording import choice, key_name, sampled_text, value_text
 from cltune.results.records import RunRecord
 
 MOST_STARTS = 5
@@ -43,7 +42,7 @@ def relative_weights(group: Group, samples: Samples) -> Iterator[Figure]:
         reference = _terms(next(arm for arm in moving if term in _terms(arm)[1:]))[0]
         caption = (
             f"The weight of the {term} term relative to the {reference} term, at each arm's chosen "
-            f"setting. {SURVIVORS}"
+            f"setting. {SURVIVORS} {sampled_text(moving)}"
         )
         if any(arm.info.protocol == "per-task" for arm in moving):
             caption += " Steps are the λ chosen anew at each task (the lower median); λ = 0 leaves a gap."
@@ -74,7 +73,9 @@ def absolute_weights(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
     if data:
         heights = [y for trace in data for y in trace["y"]]
         axes = time_axis(len(runs[0].test)), log_axis("weight", heights)
-        caption = f"{arm.name} ({choice(arm)}): the learned weight of each term. {SURVIVORS}"
+        caption = (
+            f"{arm.name} ({choice(arm)}): the learned weight of each term. {SURVIVORS} {sampled_text([arm])}"
+        )
         yield Figure(file_name("term-weights", arm.name), caption, data, *axes)
 
 
@@ -90,7 +91,7 @@ def _relative(arm: ArmRuns, term: str, samples: Samples) -> Iterator[Spec]:
         yield from _schedule(arm, key, f"lambda.{reference}", samples.headline(arm))
         return
     if len(curve := _weight_curve(samples.headline(arm), term, reference)):
-        yield in_time(arm, *broken_at_tasks(curve), line={"width": 2, "dash": twin_dash(arm)})
+        yield in_time(arm, *broken_at_tasks(curve), line={"width": 2})
 
 
 def weights_by_start(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
@@ -100,11 +101,16 @@ def weights_by_start(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
             continue
         starts, reference, data = arm.along(key)[key], _terms(arm)[0], list[Spec]()
         spread = np.unique(np.linspace(0, len(starts) - 1, min(len(starts), MOST_STARTS)).round().astype(int))
+        chosen = starts.index.get_loc(arm.winner)
+        spread[np.abs(spread - chosen).argmin()] = chosen
         for index, trial in enumerate(starts.index[spread]):
             if len(
                 curve := _weight_curve(samples.of(arm.search[arm.search["trial"] == trial]), term, reference)
             ):
-                name, shade = f"from {value_text(starts[trial])}", COLOURS[index]
+                name, shade = (
+                    f"from {value_text(starts[trial])}{', chosen' if trial == arm.winner else ''}",
+                    COLOURS[index],
+                )
                 style: Spec = {
                     "name": name,
                     "legendgroup": name,
@@ -116,7 +122,8 @@ def weights_by_start(arm: ArmRuns, samples: Samples) -> Iterator[Figure]:
             up = log_axis(f"weight of {term} / {reference}", (y for trace in data for y in trace["y"]))
             caption = (
                 f"{arm.name}: the relative weight of the {term} term, from {len(data)} of the "
-                f"{len(starts)} initial values of {key_name(key, arm.labels)}. {SURVIVORS}"
+                f"{len(starts)} initial values of {key_name(key, arm.labels)}, in at most "
+                f"{MOST_OTHER_RUNS} tuning runs each. {SURVIVORS}"
             )
             yield Figure(file_name("starts", term, arm.name), caption, data, time_axis(end - 1), up)
 

@@ -13,7 +13,6 @@ from cltune.analysis.figures.marks import on_one_scale
 from cltune.analysis.figures.spread import distributions
 from cltune.analysis.groups import Group
 from cltune.analysis.report import glance
-from cltune.analysis.samples import MOST_HEADLINE_RUNS
 from cltune.analysis.sentences import across, findings
 from cltune.analysis.sentences.answers import QUESTIONS, answers
 from cltune.analysis.sentences.robustness import on_positions, on_ranking, on_steadiness
@@ -98,6 +97,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     def told(figure: Figure, arms: Sequence[ArmRuns]) -> Figure:
         if "Held fixed: " in figure.caption:
             return figure
+        figure = figure.traceable()
         return replace(figure, caption=f"{figure.caption} {held_text(arms, group.benchmark)}")
 
     def each_arm(draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
@@ -116,7 +116,6 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     curves = [*curves[:2], *relative, *curves[2:]] if one_weight else [*relative, *curves]
     tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
     fronts = [tables.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
-    capped = any(len(arm.headline) > MOST_HEADLINE_RUNS for arm in group.arms)
     scores = [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
     settings = [tables.plateau_table(around, results.margin)] if around else []
     settings += [tables.settings_table(tuned)] if tuned else []
@@ -128,7 +127,6 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     absolute = each_arm(
         lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
     )
-    capping = [f"These are drawn from each arm's first {MOST_HEADLINE_RUNS} headline runs."] if capped else []
     which, matters, survives = QUESTIONS
     differences = list(interval_plot(compared, results.margin, score_name(group.score)))
     sections = [
@@ -159,7 +157,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
             TRAINING,
             "Task by task",
             figures=list(learning.training_figures(records)),
-            notes=[*capping, *_on_training(group, records)],
+            notes=list(_on_training(group, records)),
         ),
         Section(TRAINING, "Task embeddings", figures=list(embeddings.hypernet_maps(records))),
     ]

@@ -18,18 +18,24 @@ from cltune.analysis.figures import sensitivity
 from cltune.analysis.figures.canvas import Figure, Spec, hover
 from cltune.analysis.groups import Group
 from cltune.analysis.sentences import findings
-from cltune.analysis.sentences.answers import answers
+from cltune.analysis.sentences.answers import worst_order_text
 from cltune.analysis.sentences.cautions import cautions
 from cltune.analysis.sentences.coverage import verdict_notes
 from cltune.analysis.sentences.verdicts import sentence
+from cltune.analysis.stats.plateau import plateaus
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables import arms as tables
 from cltune.analysis.tables.layout import Table, as_markdown
-from cltune.analysis.wording import group_title
+from cltune.analysis.wording import capitalised, data_name, group_title
 from cltune.results.scores import validation_column
 
 # Holds a digest of each graph as last written, since each costs several commits.
 WRITTEN = "cltune:graphs"
+_PLOTTED = "cltune:plotted"
+_UNFINISHED = "**The study is unfinished, so all of this is provisional.**"
+_SEE_THE_REPORT = (
+    "The report has each arm's test scores, and says whether λ matters and survives other draws."
+)
 NOTE_END = "*cltune rewrites this note down to here. What you add below is kept.*"
 
 
@@ -40,11 +46,16 @@ def annotate(study: optuna.Study, analysis: StudyAnalysis, name: str, remark: st
         for arm in (arm for arm in group.arms if arm.info.name == name):
             score = arm.score if arm.on_test else validation_column(arm.score)
             groups.append(replace(group, arms=(replace(arm, score=score),), score=score))
-    parts = [_verdicts(analysis, name), remark, *(_summary(group, analysis) for group in groups)]
+    parts = ["" if analysis.results.finished else _UNFINISHED, _verdicts(analysis, name), remark]
+    parts += [*(_tuning(group, analysis) for group in groups), _SEE_THE_REPORT]
     _save_note(study, "\n\n".join(filter(None, parts)))
+    written = json.loads(study.user_attrs.get(WRITTEN, "{}"))
+    # The plots are of tuning, in which the draws can change only the winner.
+    winners = [study.study_name, analysis.results.revision, *(group.arms[0].winner for group in groups)]
+    if not analysis.results.finished and study.user_attrs.get(_PLOTTED) == winners:
+        return
     figures = [figure for group in groups for figure in _figures(group)]
     graphs = {f"cltune-{slot}": _titled(figure) for slot, figure in enumerate(figures)}
-    written = json.loads(study.user_attrs.get(WRITTEN, "{}"))
     # The dashboard cannot remove a graph, so one that is no longer wanted is blanked.
     blank = {"layout": {"height": 10, "xaxis": {"visible": False}, "yaxis": {"visible": False}}}
     graphs |= {name: blank for name in written if name not in graphs}
@@ -59,6 +70,7 @@ def annotate(study: optuna.Study, analysis: StudyAnalysis, name: str, remark: st
             save_plotly_graph_object(study, figure, graph_object_id=name)
     if digests != written:
         study.set_user_attr(WRITTEN, json.dumps(digests))
+        study.set_user_attr(_PLOTTED, winners)
 
 
 def _verdicts(analysis: StudyAnalysis, name: str) -> str:
@@ -66,7 +78,7 @@ def _verdicts(analysis: StudyAnalysis, name: str) -> str:
     if not (own and analysis.results.verdict):
         return ""
     sentences = _bullets(sentence(found, analysis) for found in own)
-    return f"## Verdicts\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
+    return f"## Verdicts, on test data\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
 
 
 def _figures(group: Group) -> list[Figure]:
@@ -87,18 +99,17 @@ def _bullets(sentences: Iterable[str]) -> str:
     return "\n".join(f"- {for_markdown(text)}" for text in sentences)
 
 
-def _summary(group: Group, analysis: StudyAnalysis) -> str:
+def _tuning(group: Group, analysis: StudyAnalysis) -> str:
+    """It asks none of the report's questions, whose answers are on test data and would differ."""
     (arm,) = group.arms
-    around = analysis.plateaus(arm)
-    sentences = [
-        findings.headline(arm),
-        *map(" ".join, answers(arm, analysis).items()),
-        *findings.on_divergence(group),
-        *cautions(group),
-    ]
-    shown = [tables.overview_table(group)]
-    shown += [tables.plateau_table(around, analysis.margin)] if around else []
-    return "\n\n".join([f"## {for_markdown(group_title(group))}", _bullets(sentences), *map(_spaced, shown)])
+    sentences = [findings.in_tuning(arm), *findings.on_divergence(group)]
+    if not group.has_robustness and (worst := worst_order_text(arm, analysis.samples)):
+        sentences.append(f"{capitalised(worst)}.")
+    sentences += cautions(group) if analysis.results.finished else []
+    around = plateaus(arm, analysis.margin)
+    shown = [tables.plateau_table(around, analysis.margin)] if around else []
+    heading = for_markdown(f"Tuning, on {data_name(arm)} data: {group_title(group)}")
+    return "\n\n".join([f"## {heading}", _bullets(sentences), *map(_spaced, shown)])
 
 
 def _spaced(table: Table) -> str:

@@ -1,6 +1,7 @@
 """The report's first screen: each comparison, and each arm's three answers, in as few words as are true."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from cltune.analysis.arms import ArmRuns
@@ -8,9 +9,10 @@ from cltune.analysis.figures.intervals import Interval
 from cltune.analysis.groups import Group, unlike
 from cltune.analysis.rows import is_weight
 from cltune.analysis.sentences.answers import QUESTIONS, edge_text, lost_in_tuning
+from cltune.analysis.sentences.contenders import described
 from cltune.analysis.sentences.robustness import loss_text
 from cltune.analysis.sentences.verdicts import claim, unequal_costs
-from cltune.analysis.stats.comparisons import Comparison
+from cltune.analysis.stats.comparisons import Comparison, rests_on_draws
 from cltune.analysis.stats.intervals import estimate_of
 from cltune.analysis.stats.plateau import Plateau
 from cltune.analysis.stats.robustness.arm import Robustness
@@ -23,16 +25,27 @@ from cltune.analysis.wording import (
     choice,
     counted,
     data_name,
+    headline_runs,
     interval_text,
     listed,
+    looks_text,
     mean_and_sd,
     setting_text,
+    span,
     value_text,
 )
-from cltune.results.scores import FOOTPRINT, split_name
+from cltune.results.scores import FOOTPRINT, score_of, split_name
 
 MOST_ARMS = 6
 _MOST_COMPARISONS = MOST_ARMS - 1
+_LINKS = {
+    "better": "better than",
+    "worse": "worse than",
+    "equivalent": "equivalent to",
+    "undecided": "not told apart from",
+}
+_WHAT = "what it is"
+_OPEN = "settings left open"
 _COST = "parameters, bytes kept, FLOPs"
 
 
@@ -42,7 +55,7 @@ def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
         found.caveat: True,
         "runs failed": found.failed and not found.caveat,
         "some runs have no partner": found.spare,
-        "settings left open": any(analysis.contest(arm).open for arm in found.arms),
+        _OPEN: any(analysis.contest(arm).open for arm in found.arms),
         "a grid's edge": any(analysis.contest(arm).edges for arm in found.arms),
         "tuned on test data": any(arm.on_test and arm.keys for arm in found.arms),
         "not like for like": unlike(found.arms),
@@ -56,17 +69,59 @@ def interval(found: Comparison, analysis: StudyAnalysis) -> Interval:
     return Interval(found.label, claim(found), *found.estimate, decided, "; ".join(caveats(found, analysis)))
 
 
+def _as_ranked(found: Comparison, analysis: StudyAnalysis) -> Interval:
+    """A pair with the arm that is ahead named first."""
+    row, ranked = interval(found, analysis), found.group.ranked
+    if len(found.arms) != 2 or [arm for arm in ranked if arm in found.arms] != [*found.arms[::-1]]:
+        return row
+    turned = claim(replace(found, arms=found.arms[::-1]), found.verdict_on(found.arms[1]))
+    return replace(row, claim=turned, mean=0 - row.mean, low=0 - row.high, high=0 - row.low)
+
+
 def foremost(analysis: StudyAnalysis, groups: Sequence[Group]) -> list[Interval]:
     """The comparisons, or of many first those of each leading arm with the next. The groups take turns."""
     turns: dict[Comparison, int] = {}
     for group in groups:
-        steps = {analysis.between(*pair) for pair in pairwise(group.ranked[:MOST_ARMS])}
-        ranked = sorted(
-            analysis.within(group), key=lambda one: (one not in steps, not {*group.ranked[:1]} & {*one.arms})
-        )
-        turns |= {found: turn for turn, found in enumerate(ranked)}
+        steps = filter(None, (analysis.between(*pair) for pair in pairwise(group.ranked[:MOST_ARMS])))
+        others = sorted(analysis.within(group), key=lambda one: not {*group.ranked[:1]} & {*one.arms})
+        turns |= {found: turn for turn, found in enumerate(dict.fromkeys([*steps, *others]))}
     kept = set(sorted(turns, key=turns.__getitem__)[:_MOST_COMPARISONS])
-    return [interval(found, analysis) for found in analysis.comparisons if found in kept]
+    return [_as_ranked(found, analysis) for found in turns if found in kept]
+
+
+def lead(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
+    """The arm with the best mean, and its verdicts. Empty unless all arms can be ranked together."""
+    if len(groups) != 1 or len(groups[0].ranked) < 2:
+        return ""
+    best, *others = groups[0].ranked
+    name, outcomes, doubts = score_of(best.score).full_name, dict[str, list[str]](), dict[str, None]()
+    text = f"{best.name} ({choice(best)}) has the best {name}: {best.headline_score:.1f}"
+    text += f" over {headline_runs([best])}."
+    for other in others if analysis.has_verdicts else ():
+        if found := analysis.between(best, other):
+            outcomes.setdefault(found.verdict_on(best), []).append(other.name)
+            doubts |= dict.fromkeys(caveats(found, analysis))
+    parts = [
+        f"{_LINKS[verdict]} {counted(len(names), 'arm') if len(names) > 3 else listed(names)}"
+        for verdict, names in outcomes.items()
+    ]
+    text += f" It is {'; '.join(parts)}." if parts else ""
+    return f"{text} Caveats: {'; '.join(doubts)}." if doubts else text
+
+
+def trust(analysis: StudyAnalysis, rows: Sequence[Interval]) -> str:
+    """How far to trust these rows, with the caveats that need explaining."""
+    if not (rows and analysis.results.verdict):
+        return ""
+    if analysis.results.looks:
+        notes = [looks_text(analysis.results)]
+    elif analysis.results.verdict.draws or not rests_on_draws(analysis.results):
+        notes = ["The intervals hold together 95% of the time, if the differences are roughly normal."]
+    else:
+        notes = ["The intervals hold together 95% of the time, on this one test set."]
+    if any(_OPEN in row.caveat for row in rows):
+        notes.append("With settings left open, another λ may yet prove better for one side.")
+    return " ".join(notes)
 
 
 def apart(groups: Sequence[Group]) -> str:
@@ -93,23 +148,32 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
         else MOST_ARMS
     )
     arms = [arm for group in groups for arm in group.ranked[:most]][: 2 * MOST_ARMS]
+    among = {arm: group.arms for group in groups for arm in group.arms}
     rows = [
         [
             arm.name,
+            described(arm, among[arm]) or ABSENT,
             mean_and_sd(arm.headline[arm.score], ".1f"),
-            str(len(arm.headline)),
             *_in_brief(arm, analysis),
             _cost(arm),
         ]
         for arm in arms
     ]
-    header = ["arm", split_name(groups[0].score) if groups else "", "runs", *QUESTIONS, _COST]
-    if all(row[-1] == ABSENT for row in rows):
-        header, rows = header[:-1], [row[:-1] for row in rows]
+    header = ["arm", _WHAT, split_name(groups[0].score) if groups else "", *QUESTIONS, _COST]
+    shown = [
+        at
+        for at, name in enumerate(header)
+        if name not in (_WHAT, _COST) or any(row[at] != ABSENT for row in rows)
+    ]
+    header, *rows = ([row[at] for at in shown] for row in (header, *rows))
     left = sum(len(group.ranked) for group in groups) - len(arms)
-    note = "Test scores in percent, with their standard deviation."
+    note = f"Test scores in percent ± sd, over {headline_runs(arms)}."
+    fresh = [len(found.scores) for arm in arms if (found := analysis.robustness(arm))]
+    source = span(fresh, "fresh draw") if fresh else "the runs of tuning"
+    note += f" The last two answers are in points, from {source}."
+    note += " Costs are of one run." if _COST in header else ""
     note += f" The sections below have {counted(left, 'more arm')}." if left else ""
-    return Table("", header, rows, ("arm", *QUESTIONS, _COST), note)
+    return Table("", header, rows, ("arm", _WHAT, *QUESTIONS, _COST), note)
 
 
 def _in_brief(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
@@ -118,7 +182,7 @@ def _in_brief(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
     if any(edge_text(arm, item.key) for item in around):
         which += ", at the edge of the search"
     elif len(around) == 1 and around[0].low < around[0].high:
-        which += f"; {value_text(around[0].low)} to {value_text(around[0].high)} are close"
+        which += f"; {value_text(around[0].low)} to {value_text(around[0].high)} close in tuning"
     yield which
     fresh = analysis.robustness(arm)
     yield matters_in_brief(fresh) if fresh and fresh.losses else _matters_in_tuning(arm, around)

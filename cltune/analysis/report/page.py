@@ -29,7 +29,6 @@ from cltune.analysis.tables.layout import Table
 from cltune.analysis.tables.paper import main_table
 from cltune.analysis.wording import ABSENT, counted
 from cltune.errors import CltuneError, OptionError, suggest
-from cltune.results.scores import score_of
 from cltune.results.study import StudyResults, override_flags
 from cltune.spec import digest
 from cltune.support.files import write_atomically
@@ -90,7 +89,8 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
         foremost=foremost,
         hidden=len(analysis.comparisons) - len(foremost),
         place=_scale(foremost, results.margin),
-        score=score_of(analysis.score).full_name,
+        lead=glance.lead(analysis, glanced),
+        trust=glance.trust(analysis, foremost),
         apart=glance.apart(glanced),
         in_brief=glance.answers_table(analysis, glanced),
         main=main_table(columns_of([analysis])) if results.has_conditions else None,
@@ -119,12 +119,13 @@ def _scale(rows: Sequence[Interval], margin: float) -> Callable[[float], str]:
 
 
 def _progress(results: StudyResults) -> str:
-    counts = results.runs["status"].value_counts()
+    runs = results.runs.drop_duplicates("run")  # several stages may use one
+    counts = runs["status"].value_counts()
     parts = [f"{counts[s]:,} {s}" for s in ("complete", "diverged", "failed", "pending") if s in counts]
     arms = len({arm.contender for arm in results.arms})
     conditions = f" in {counted(len(results.arms) // arms, 'condition')}" if results.has_conditions else ""
     return (
-        f"{counted(arms, 'arm')}{conditions}, {counted(len(results.runs), 'run')}: "
+        f"{counted(arms, 'arm')}{conditions}, {counted(len(runs), 'run')}: "
         f"{', '.join(parts) or 'none yet'}.{'' if results.finished else _PROVISIONAL}"
     )
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.rows import DRAW, finished, is_weight, loss_limits, score_limits
 from cltune.analysis.samples import Samples
+from cltune.analysis.sentences.findings import overtaken
 from cltune.analysis.sentences.robustness import on_draws, on_settings
 from cltune.analysis.stats.intervals import Estimate, estimate_of
 from cltune.analysis.stats.plateau import PAPER_FACTOR, Plateau, beyond_edge
@@ -16,12 +17,11 @@ from cltune.analysis.wording import (
     choice,
     chosen_on,
     classes_text,
-    counted,
     data_name,
+    headline_runs,
     key_name,
     listed,
     points,
-    setting_text,
     value_text,
 )
 from cltune.results.scores import split_name
@@ -58,17 +58,16 @@ def edge_text(arm: ArmRuns, key: str) -> str:
 
 def _which(arm: ArmRuns, around: list[Plateau], margin: float) -> str:
     score = estimate_of(arm.headline.set_index(DRAW)[arm.score])
-    runs = counted(len(arm.headline), "fresh run" if arm.confirmed else "search run")
+    runs = headline_runs([arm])
     mean = ranged(score, score_limits(arm.score))
     parts = [f"{choice(arm)}, with a {split_name(arm.score)} of {mean} over {runs}"]
-    if len(arm.stage("rival")) and (behind := arm.behind(arm.objective)).min() < 0:
-        earlier = setting_text(arm.setting(behind.idxmin()), arm.labels)
+    if earlier := overtaken(arm):
         parts.append(f"it overtook {earlier} during the draws")
     for item in around:
         name = _weight_name(item)
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"
         near = near if item.low < item.high else f"no other {name} tried"
-        parts.append(f"{near} is within {points(margin)} of it on {chosen_on([arm])}")
+        parts.append(f"{near} is within {points(margin)} of it in tuning, on {chosen_on([arm])}")
         parts += [f"the best {name} {edge}"] if (edge := edge_text(arm, item.key)) else []
     return "; ".join(parts)
 
@@ -93,11 +92,11 @@ def _matters(arm: ArmRuns, around: list[Plateau]) -> str:
         for side, runs in zip(("smaller", "larger"), item.neighbours[::2], strict=True):
             result = lost(runs["trial"].iloc[0]) if len(runs) else "was not tried"
             parts.append(f"{name} {item.factor:.3g} times {side} {result}")
-    return f"{'; '.join(parts)}. That is in {split_name(arm.score)}, on the search's runs"
+    return f"{'; '.join(parts)}. That is in {split_name(arm.score)}, on the runs of tuning"
 
 
 def _survives(arm: ArmRuns, analysis: StudyAnalysis, tuned: bool) -> str:
-    parts, worst = [], _worst_order(arm, analysis.samples)
+    parts, worst = [], worst_order_text(arm, analysis.samples)
     if not tuned:
         return capitalised(worst)
     for axis in ("order", "seed"):
@@ -110,7 +109,7 @@ def _survives(arm: ArmRuns, analysis: StudyAnalysis, tuned: bool) -> str:
     return capitalised(text)
 
 
-def _worst_order(arm: ArmRuns, samples: Samples) -> str:
+def worst_order_text(arm: ArmRuns, samples: Samples) -> str:
     if not (worst := worst_order(arm)):
         return ""
     order, score, run = worst

@@ -6,18 +6,44 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
 from cltune.analysis.rows import count_status, finished
 from cltune.analysis.stats.variance import VarianceShares
-from cltune.analysis.wording import choice, counted, key_name, listed, mean_and_sd
+from cltune.analysis.wording import (
+    choice,
+    headline_runs,
+    key_name,
+    listed,
+    mean_and_sd,
+    setting_text,
+    tuning_runs,
+)
 from cltune.results.scores import split_name
 
 
 def headline(arm: ArmRuns) -> str:
     if arm.headline.empty:
         return f"{arm.name} has no score yet."
-    runs = counted(len(arm.headline), "fresh run" if arm.confirmed else "run")
+    runs = headline_runs([arm])
     if diverged := count_status(arm.headline, "diverged"):
         runs += f", of which {diverged} diverged"
     scores = mean_and_sd(arm.headline[arm.score])
     return f"{arm.name} ({choice(arm)}) has a {split_name(arm.score)} of {scores} over {runs}."
+
+
+def in_tuning(arm: ArmRuns) -> str:
+    """The chosen setting on the runs of tuning, which is what the dashboard's trials show."""
+    if (runs := finished(arm.chosen_runs)).empty:
+        return f"{arm.name} has no score yet."
+    scores = f"{split_name(arm.score)} of {mean_and_sd(runs[arm.score])}"
+    text = f"{arm.name} ({choice(arm)}) has a {scores} over {tuning_runs([arm])}."
+    if earlier := overtaken(arm):
+        text += f" It overtook {earlier} during the draws, so it is not the best trial here."
+    return text
+
+
+def overtaken(arm: ArmRuns) -> str:
+    """The setting that led in tuning, if the draws chose another."""
+    if len(arm.stage("rival")) and (behind := arm.behind(arm.objective)).min() < 0:
+        return setting_text(arm.setting(behind.idxmin()), arm.labels)
+    return ""
 
 
 def on_arms(group: Group) -> str:
@@ -35,7 +61,7 @@ def on_variance(found: list[VarianceShares]) -> Iterator[str]:
             f"{key_name(source, arm.labels)} in {arm.name} ({share:.0%})"
             for arm, (source, share) in largest.items()
         )
-        yield f"The largest source of variance is {listed(parts)}."
+        yield f"In tuning, the largest source of variance is {listed(parts)}."
 
 
 def on_divergence(group: Group) -> Iterator[str]:

@@ -61,7 +61,7 @@ def on_draws(found: Robustness) -> str:
     if worst := found.extremes[0][:1]:
         classes = classes_text(found.classes(worst[0]))
         sentences.append(
-            f"The worst order drawn{f', {classes},' if classes else f', {worst[0].order},'} scores "
+            f"The order that did worst in those draws, {classes or worst[0].order}, scores "
             f"{worst[0].score:.1f} on {counted(len(worst[0].runs), 'fresh seed')}, against a mean of "
             f"{found.scores.mean():.1f}"
         )

@@ -19,7 +19,9 @@ from cltune.analysis.wording import (
     choice,
     chosen_on,
     counted,
+    crossed_runs,
     group_title,
+    headline_runs,
     inferred_text,
     key_name,
     listed,
@@ -76,9 +78,9 @@ def overview_table(group: Group) -> Table:
         for arm in _best_first(group)
     ]
     note = (
-        "Mean ± sd in percent, "
+        f"Mean ± sd of {headline_runs(group.arms)} in percent, "
         f"{'over all examples' if score_of(group.score).pooled else 'with tasks weighted equally'}; then "
-        f"the search's {score_name(group.score)} at the default setting, on average, and at its worst "
+        f"the tuning runs' {score_name(group.score)} at the default setting, on average, and at its worst "
         f"point. Diverged runs count at chance. {basis_note(group.arms)}"
     )
     if all(row["updates"] == ABSENT for row in rows):
@@ -107,8 +109,9 @@ def scores_table(group: Group) -> Table:
         for arm in arms
     ]
     note = (
-        "Test scores in percent, mean ± sd over seeds and orders. Diverged runs are scored at chance, and "
-        f"counted at the chosen setting and in all. {basis_note(group.arms)} {unlike_text(group.arms)}"
+        f"Test scores in percent, mean ± sd over {headline_runs(arms)}. Diverged runs are scored at "
+        "chance, and counted at the chosen setting and in all. "
+        f"{basis_note(group.arms)} {unlike_text(group.arms)}"
     ).strip()
     for status in ("failed", "pending"):
         if counts := [f"{arm.name} {n}" for arm in arms if (n := count_status(arm.rows, status))]:
@@ -124,7 +127,7 @@ def plateau_table(found: list[Plateau], margin: float) -> Table:
         rows.append([item.arm.name, key_name(item.key, item.arm.labels), *chosen, *around, _range_text(item)])
     header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", f"within {points(margin)}"]
     note = (
-        f"The {split_name(found[0].arm.score)} of the search runs, mean ± sd, with other keys as chosen; "
+        f"The {split_name(found[0].arm.score)} of the tuning runs, mean ± sd, with other keys as chosen; "
         f"{ABSENT} was not run. The range is judged on {chosen_on(item.arm for item in found)}; + means "
         "that it reaches an end of the search and may be wider."
     )
@@ -148,7 +151,8 @@ def settings_table(arms: Sequence[ArmRuns]) -> Table:
             )
     header = ["arm", "setting", split_name(validation_column(score)), split_name(score), "diverged", ""]
     cut = any(len(arm.trials) > MOST_TRIALS for arm in arms)
-    note = f"Of a longer search, the {MOST_TRIALS} best on {chosen_on(arms)}." if cut else ""
+    note = "From the runs of tuning."
+    note += f" Of a longer search, the {MOST_TRIALS} best on {chosen_on(arms)}." if cut else ""
     return Table("Each setting", header, rows, ("arm", "setting", ""), note)
 
 
@@ -163,9 +167,11 @@ def draws_table(group: Group, axis: str, samples: Samples) -> Table:
         if axis == "order":
             runs = next(own for arm in arms if len(own := arm.crossed_runs[arm.crossed_runs[axis] == value]))
             rows[-1].append(" | ".join(map(", ".join, samples.of(runs, 1)[0].class_order)) or ABSENT)
-    note = f"The mean {split_name(group.score)} at each arm's chosen setting."
-    if rows:
-        note += f" Over all arms, the worst {axis} is {rows[0][0]}."
+    note = (
+        f"The mean {split_name(group.score)} at each arm's chosen setting, over {crossed_runs(group.arms)}."
+    )
+    if rows and not group.has_robustness:  # which names the worst of many more
+        note += f" Over all arms, the worst of these {axis}s is {rows[0][0]}."
     if len(means) > MOST_DRAWS_SHOWN:
         note += f" These are the worst {MOST_DRAWS_SHOWN}."
     return Table(f"Each {axis}", header, rows, (axis, "classes, task by task"), note)
@@ -183,7 +189,7 @@ def variance_table(found: list[VarianceShares]) -> Table:
         ["diverged", *(_diverged(item.arm.search) for item in found)],
     ]
     note = (
-        "Percent of each arm's own sum of squares, over the largest full table of its search runs, at "
+        "Percent of each arm's own sum of squares, over the largest full table of its tuning runs, at "
         "every setting. The maps and means below are at the chosen setting alone. These describe the runs "
         "made: noise adds a little to every source, and the highest interaction cannot be told from it."
     )
@@ -208,7 +214,7 @@ def cost_table(group: Group) -> Table:
         "Everything an arm needed, pruned and tuning runs included and those on fresh draws aside, as if it "
         "were the only arm. A run's updates count up to where its loss stopped being finite, though a "
         "stack goes on computing them. The second count charges a diverged run like a complete run of its "
-        "order, or like the arm's median one if there is none."
+        f"order, or like the arm's median one if there is none. The score is of {headline_runs(group.arms)}."
     )
     return Table("Cost", header, rows, ("arm", "tuning"), note)
 
@@ -224,8 +230,8 @@ def pareto_table(arm: ArmRuns) -> Table:
         for n, trial in pareto_front(arm).iterrows()
     ]
     note = (
-        f"{counted(len(rows), 'trial')} of {len(arm.ranking)} that no other beats on every objective. A "
-        "diverged run counts as worse than any other."
+        f"{counted(len(rows), 'trial')} of {len(arm.ranking)} that no other beats on every objective in "
+        "tuning. A diverged run counts as worse than any other."
     )
     return Table.of(f"Pareto front of {arm.name}", rows, ("setting",), note)
 

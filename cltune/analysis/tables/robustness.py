@@ -47,7 +47,8 @@ def spread_table(analysis: StudyAnalysis, group: Group) -> Table:
     note = (
         f"The {split_name(group.score)} on fresh draws, with 95% intervals. The luck of one seed in one "
         "order is in both the sd from seeds and that from orders. The worst tenth is the mean of the worst "
-        f"10% of draws. The worst order drawn is scored on {counted(SEEDS_FOR_AN_ORDER, 'fresh seed')}."
+        f"10% of draws. The order that did worst is scored again, on "
+        f"{counted(SEEDS_FOR_AN_ORDER, 'fresh seed')}."
     )
     return Table(f"Seeds and orders: {group_title(group)}", header, rows, ("arm",), note)
 

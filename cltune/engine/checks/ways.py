@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -44,6 +45,17 @@ def ways_of(device: str) -> list[Way]:
     if device == "cpu":
         if library.available(threads=1):
             ways += [Way("C kernels", "resnet", "float32", kernels=True)]
+            ways += [
+                Way(
+                    "stacked in C",
+                    "mlp",
+                    "float32",
+                    stacked=True,
+                    captured=True,
+                    kernels=True,
+                    condition=_in_c,
+                )
+            ]
     else:
         ways += [Way("plain", "zenke"), Way("stacked", "zenke", stacked=True, captured=True)]
         ways += [
@@ -89,6 +101,11 @@ def trained(way: Way, specs: Sequence[RunSpec], device: str) -> list[Run]:
 
 def _weights(run: Run) -> Tensor:
     return flat(run.state.params).cpu().double()
+
+
+def _in_c(way: Way, specs: Sequence[RunSpec], device: str) -> AbstractContextManager[Any]:
+    """Translates the updates, however few they are."""
+    return patch("cltune.engine.run._UPDATES_WORTH_COMPILING", 0)
 
 
 @contextmanager

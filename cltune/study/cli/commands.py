@@ -59,11 +59,14 @@ def run(arguments: Namespace) -> int:
     for warning in summary.analysis.results.warnings:
         print(for_terminal(warning), file=sys.stderr)
     if not arguments.no_report:
-        from cltune.analysis.report.page import write_report
         from cltune.analysis.report.terminal import comparison_text
 
         print(f"\n{comparison_text(summary.analysis)}")
-        page = write_report(summary.analysis, location.folder("reports", study.name))
+        page = location.folder("reports", study.name) / "index.html"
+        if not (summary.receipt and summary.receipt.covers(page)):
+            from cltune.analysis.report.page import write_report
+
+            write_report(summary.analysis, page.parent)
         print(f"Report:    {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")
         # In a virtual environment that is not active, the bare command would not be found.
         script = Path(sys.executable).with_name("optuna-dashboard")

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
@@ -17,9 +16,12 @@ from cltune.errors import CltuneError, OptionError, suggest
 from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.store.revisions import earlier_looks
+from cltune.store.rows import StudyRow
 from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
 from cltune.study.running.describe import study_row
+from cltune.study.running.receipt import Receipt
+from cltune.study.running.summary import Summary
 from cltune.study.search.plan import ArmPlan, expected_runs, plan_arm
 from cltune.study.view.janitor import watched
 from cltune.study.view.mirror import Mirror
@@ -29,9 +31,6 @@ from cltune.study.workers.dispatch import Dispatcher
 from cltune.study.workers.execute import Executor, LocalExecutor, cores
 from cltune.study.workers.slurm import SlurmExecutor
 from cltune.support.quiet import quiet_optuna
-
-if TYPE_CHECKING:
-    from cltune.study.running.driving import Summary
 
 _MOST_WORKERS_BY_DEFAULT = 8
 
@@ -49,7 +48,7 @@ class Resources:
     arms: Sequence[str] = ()  # if any, only these are trained
 
 
-def coordinate(study: Study, location: Location, resources: Resources) -> "Summary":
+def coordinate(study: Study, location: Location, resources: Resources) -> Summary:
     asked = _asked_for(study, resources.arms)
     with (
         quiet_optuna(),
@@ -57,31 +56,51 @@ def coordinate(study: Study, location: Location, resources: Resources) -> "Summa
         closing(Store(location, create=True)) as store,
         store.coordinating(study.name),
     ):
-        checkpoints = Checkpoints(
-            location.folder("checkpoints", study.name), seconds=resources.checkpoint_seconds
-        )
-        dispatcher = Dispatcher(
-            store, executor, checkpoints, resources.stack, location.folder("running", study.name)
-        )
-        plans = _plans(study, store, resources.progress)
         row, identity = study_row(study, location)
         if any(other.name == study.name and other.imported is not None for other in store.latest_studies()):
             raise CltuneError(f"name: {study.name!r} is a study that was imported here. Choose another name.")
-        row = store.begin_study(replace(row, looks=earlier_looks(store, row)), identity)
-        with (
-            watched(location.url.render_as_string(hide_password=False), study.name),
-            closing(Mirror(store, row, {arm.name: distributions(arm) for arm in study.arms})) as mirror,
-        ):
-            # Only now, so that the dashboard need not wait for pandas and SciPy.
-            from cltune.study.running.driving import Driver
-            from cltune.study.running.standing import Standing
+        receipt = Receipt(store, row, identity)
+        if receipt.holds():
+            return Summary.without_training(store, store.study(study.name), receipt)
+        summary = _drive(study, store, executor, resources, asked, row, identity)
+        # Kept models are files, of which it knows nothing.
+        if not (summary.failed or summary.waiting or any(arm.keep_models for arm in study.arms)):
+            receipt.write()
+        return summary
 
-            shown = [plans[name] for name in plans.keys() & asked]
-            with (
-                _progress(study, shown, resources.progress) as progress,
-                closing(Standing(progress, location.standing_file(study.name))) as standing,
-            ):
-                return Driver(study, row, identity, dispatcher, mirror, asked).run(progress, standing)
+
+def _drive(
+    study: Study,
+    store: Store,
+    executor: Executor,
+    resources: Resources,
+    asked: set[str],
+    row: StudyRow,
+    identity: str,
+) -> Summary:
+    location = store.location
+    checkpoints = Checkpoints(
+        location.folder("checkpoints", study.name), seconds=resources.checkpoint_seconds
+    )
+    dispatcher = Dispatcher(
+        store, executor, checkpoints, resources.stack, location.folder("running", study.name)
+    )
+    plans = _plans(study, store, resources.progress)
+    row = store.begin_study(replace(row, looks=earlier_looks(store, row)), identity)
+    with (
+        watched(location.url.render_as_string(hide_password=False), study.name),
+        closing(Mirror(store, row, {arm.name: distributions(arm) for arm in study.arms})) as mirror,
+    ):
+        # Only now, so that the dashboard need not wait for pandas and SciPy.
+        from cltune.study.running.driving import Driver
+        from cltune.study.running.standing import Standing
+
+        shown = [plans[name] for name in plans.keys() & asked]
+        with (
+            _progress(study, shown, resources.progress) as progress,
+            closing(Standing(progress, location.standing_file(study.name))) as standing,
+        ):
+            return Driver(study, row, identity, dispatcher, mirror, asked).run(progress, standing)
 
 
 def _asked_for(study: Study, names: Sequence[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count, groupby
 
@@ -11,14 +11,14 @@ from tqdm import tqdm
 from cltune.analysis.study import StudyAnalysis
 from cltune.results.records import Outcome
 from cltune.spec import RunSpec
-from cltune.store.loading import joined, read_results
+from cltune.store.loading import joined
 from cltune.store.outside_runs import OutsideRuns
-from cltune.store.revisions import shrinking
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
 from cltune.study.running.describe import TrialDescriber
 from cltune.study.running.standing import Standing
+from cltune.study.running.summary import Summary, stored_analysis
 from cltune.study.search.plan import in_rounds, look_up, retraining_notes
 from cltune.study.search.protocols import arm_rounds
 from cltune.study.search.robustness_stage import RobustnessStage
@@ -26,21 +26,6 @@ from cltune.study.search.trial import Trial
 from cltune.study.search.verdict_stage import VerdictStage
 from cltune.study.view.mirror import Mirror
 from cltune.study.workers.dispatch import Dispatcher
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What a start of the study came to.
-
-    trained, reused: runs with a result. failed: the others' keys, FWT references included.
-    waiting: the arms that were not asked for, and lack runs.
-    """
-
-    analysis: StudyAnalysis
-    trained: int
-    reused: int
-    failed: list[str]
-    waiting: list[str]
 
 
 class Driver:
@@ -81,8 +66,7 @@ class Driver:
             self._dispatcher.clean()
         progress.total = progress.n
         failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
-        warnings = tuple(shrinking(store, self._row))
-        analysis = StudyAnalysis(replace(read_results(store, study.name), warnings=warnings))
+        analysis = stored_analysis(store, self._row)
         self._mirror.annotate(analysis, but=self._waiting)
         waiting = dict.fromkeys(arm.contender for arm in study.arms if arm.name in self._waiting)
         trained, reused = len(self._trained) - len(failed), len(self._outcomes) - len(self._trained)
@@ -105,7 +89,9 @@ class Driver:
     def _so_far(self) -> StudyAnalysis:
         """The study as far as this start has come. The database may hold later draws."""
         rows = [row for own in self._rows.values() for row in own]
-        return StudyAnalysis(joined(self._row, rows, self._outcomes, {}, self._store.records))
+        analysis = StudyAnalysis(joined(self._row, rows, self._outcomes, {}, self._store.records))
+        self._mirror.offer(analysis, but=self._waiting)
+        return analysis
 
     def _choose(self, arm: Arm, winner: Trial) -> None:
         """Stores the arm's winner on its benchmark, in the place of any before it."""

@@ -14,7 +14,7 @@ from cltune.results.scores import directions
 from cltune.store.database import Database
 from cltune.store.optuna_tables import OWNER, rewrite_trial
 from cltune.store.rows import StudyRow
-from cltune.study.view.optuna_trials import MARK, ON_TEST, name_objectives
+from cltune.study.view.optuna_trials import DRAWS, MARK, ON_TEST, name_objectives
 
 
 class ArmView:
@@ -33,7 +33,7 @@ class ArmView:
         distributions: dict[str, BaseDistribution],
     ) -> None:
         self.trials: list[FrozenTrial] = []
-        self.expected: set[str] = set()
+        self.expected = {DRAWS}
         self.unfinished: list[FrozenTrial] = []
         self.begun: dict[str, FrozenTrial] = {}
         self.has_run = False
@@ -45,7 +45,8 @@ class ArmView:
         self._present: dict[tuple[str, TrialState], FrozenTrial] = {}
         self._identity, self._checked, self._inherited = "", 0, True
 
-    def update(self, at_the_end: Callable[[optuna.Study], None] | None) -> None:
+    def update(self, annotate: Callable[[optuna.Study], None] | None, final: bool) -> None:
+        """final: it has been given every trial."""
         # After an error what we know may be behind the database, so it is put back only on success.
         study, self._study = self._study, None
         if study is None or not self._is_ours(study):
@@ -56,7 +57,7 @@ class ArmView:
             for trial in self.trials[self._checked :]
             if not _same(trial, self._present.get(_marked(trial)))
         ]
-        if (new or self.unfinished or at_the_end) and self._is_stale(study, new, finished=bool(at_the_end)):
+        if (new or self.unfinished or final) and self._is_stale(study, new, finished=final):
             from optuna_dashboard import get_note, save_note
 
             note = get_note(study)
@@ -66,10 +67,10 @@ class ArmView:
             save_note(study, note)
         self._write(study, [*new, *self.unfinished])
         self.unfinished = []
-        if at_the_end:
+        if annotate:
             on_test = any(trial.user_attrs.get("value") == ON_TEST for trial in self.trials)
             name_objectives(study, self._objectives, on_test)
-            at_the_end(study)
+            annotate(study)
         self._study, self._checked = study, len(self.trials)
 
     def _write(self, study: optuna.Study, trials: list[FrozenTrial]) -> None:

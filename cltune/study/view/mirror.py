@@ -6,6 +6,7 @@ back whole. No test score goes in, but for the note's verdicts.
 optuna-dashboard is imported late: it loads scikit-learn, and the arms should be on show before that.
 """
 
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,12 +18,20 @@ from optuna.trial import FrozenTrial
 
 from cltune.errors import CltuneError
 from cltune.results.records import Outcome
-from cltune.store.database import Database
-from cltune.store.optuna_tables import optuna_storage, stop_running_trials
+from cltune.results.stages import FRESH
+from cltune.store.optuna_tables import optuna_storage, remove_trials, retire_views, stop_running_trials
+from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
 from cltune.study.search.trial import Trial
 from cltune.study.view.arm_view import ArmView
-from cltune.study.view.optuna_trials import MARK, finished_trial, mark_of, unfinished_trial
+from cltune.study.view.optuna_trials import (
+    DRAWS,
+    MARK,
+    draws_trial,
+    finished_trial,
+    mark_of,
+    unfinished_trial,
+)
 
 if TYPE_CHECKING:
     from cltune.analysis.study import StudyAnalysis
@@ -30,13 +39,14 @@ if TYPE_CHECKING:
 
 _SHOWN = ("search", "pruned", "final")
 _ATTEMPTS = 3
+_SHARE_FOR_NOTES = 0.05  # of a running study's time
 
 
 class Mirror:
     """Optuna's view of a study, trained or imported. spaces: by arm and searched key."""
 
     def __init__(
-        self, database: Database, study: StudyRow, spaces: Mapping[str, dict[str, BaseDistribution]]
+        self, database: Store, study: StudyRow, spaces: Mapping[str, dict[str, BaseDistribution]]
     ) -> None:
         self._database = database
         self._storage = optuna_storage(database)
@@ -45,13 +55,19 @@ class Mirror:
             for arm in study.arms
         }
         self._name = study.name
+        self._drawn: dict[str, set[str]] = {name: set() for name in self._views}
+        self._offered: tuple[StudyAnalysis, Collection[str]] | None = None
+        self._next_note = 0.0
         stop_running_trials(database, study.name)
+        self._remove_draws()
+        database.transact(partial(retire_views, revisions=database.revisions(study.name)))
         for view in self._views.values():
             self._update(view, None)
 
     def expect(self, trials: Sequence[tuple["Arm", Trial]]) -> None:
         for arm, trial in trials:
             self._views[arm.name].expected.add(mark_of(run.key for run in trial.runs))
+            self._drawn[arm.name].update(run.key for run in trial.runs if trial.stage in FRESH)
 
     def add(self, arm: "Arm", trial: Trial) -> None:
         if trial.stage in _SHOWN:
@@ -67,12 +83,12 @@ class Mirror:
         self, waiting: Sequence[tuple["Arm", Trial]], outcomes: Mapping[str, Outcome], busy: Collection[str]
     ) -> None:
         """Shows each trial that has begun, with the means of its finished runs. busy: those in training."""
-        unfinished: dict[str, list[tuple[Arm, Trial]]] = {}
+        unfinished: dict[str, list[Trial]] = {name: [] for name in self._views}
         for arm, trial in waiting:
-            unfinished.setdefault(arm.name, []).extend([(arm, trial)] if trial.stage in _SHOWN else [])
-        for name, own in unfinished.items():
-            view = self._views[name]
-            running = [any(run.key in busy for run in trial.runs) for _, trial in own]
+            unfinished[arm.name].append(trial)
+        for name, view in self._views.items():
+            own = [trial for trial in unfinished[name] if trial.stage in _SHOWN]
+            running = [any(run.key in busy for run in trial.runs) for trial in own]
             # Those before the last one that runs are shown too, so that Optuna numbers them as we do.
             shown = max((place + 1 for place, flag in enumerate(running) if flag), default=0)
             view.unfinished = [
@@ -82,21 +98,43 @@ class Mirror:
                     flag,
                     view.distributions,
                 )
-                for (_, trial), flag in zip(own[: max(shown, len(view.begun))], running, strict=False)
+                for trial, flag in zip(own[: max(shown, len(view.begun))], running, strict=False)
             ]
+            to_come = sum(key not in outcomes for key in self._drawn[name])
+            if to_come or DRAWS in view.begun:
+                view.unfinished.append(draws_trial(len(self._drawn[name]) - to_come, to_come))
             if view.unfinished:
                 self._update(view, None)
+        if self._offered and time.monotonic() >= self._next_note:
+            self._annotate(*self._offered, {})
+
+    def offer(self, analysis: "StudyAnalysis", but: Collection[str]) -> None:
+        """The study so far, for the notes and plots. They are written only if something is then trained."""
+        self._offered = analysis, but
 
     def annotate(
         self, analysis: "StudyAnalysis", but: Collection[str] = (), remarks: Mapping[str, str] = {}
     ) -> None:
+        """Ends the views, with their notes and plots."""
+        self._remove_draws()
+        self._annotate(analysis, but, remarks, final=True)
+
+    def _annotate(
+        self, analysis: "StudyAnalysis", but: Collection[str], remarks: Mapping[str, str], final: bool = False
+    ) -> None:
         from cltune.analysis.report.dashboard import annotate
 
+        start = time.monotonic()
         for name, view in self._views.items():
             if name not in but:
-                self._update(
-                    view, partial(annotate, analysis=analysis, name=name, remark=remarks.get(name, ""))
-                )
+                write = partial(annotate, analysis=analysis, name=name, remark=remarks.get(name, ""))
+                self._update(view, write, final)
+        self._offered, self._next_note = None, start + (time.monotonic() - start) / _SHARE_FOR_NOTES
+
+    def _remove_draws(self) -> None:
+        self._database.transact(partial(remove_trials, mark=(MARK, DRAWS), study=self._name))
+        for view in self._views.values():
+            view.begun.pop(DRAWS, None)
 
     def close(self) -> None:
         if any(view.has_run for view in self._views.values()) and not self._database.unreachable:
@@ -105,10 +143,12 @@ class Mirror:
         self._storage.remove_session()
         self._storage.engine.dispose()
 
-    def _update(self, view: ArmView, then: Callable[[optuna.Study], None] | None) -> None:
+    def _update(
+        self, view: ArmView, then: Callable[[optuna.Study], None] | None, final: bool = False
+    ) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                return self._database.attempt(partial(view.update, then))
+                return self._database.attempt(partial(view.update, then, final))
             except Exception:  # Optuna has many errors for a study that is deleted at this very moment
                 if not attempts_left or self._database.unreachable:
                     raise

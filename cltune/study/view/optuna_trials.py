@@ -12,6 +12,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from cltune.results.ranking import ranking_value
 from cltune.results.records import Outcome
 from cltune.results.scores import COSTS, split_name, validation_column
 from cltune.spec import digest
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
 # The attribute by which a trial is known again: a hash of its runs' keys.
 MARK = "cell"
+# That of the one trial which stands for an arm's fresh draws while they are trained.
+DRAWS = "fresh draws"
 ON_TEST = "on test data, as there is no validation score"
 
 
@@ -42,8 +45,10 @@ def _label(value: Any) -> str:
 
 
 def name_objectives(study: optuna.Study, objectives: Sequence[str], on_test: bool = False) -> None:
-    """Names the dashboard's axes."""
-    names = [split_name(name if on_test else validation_column(name)) for name in objectives]
+    """Names the dashboard's axes. A trial's value is what it is ranked by, and so no plain mean."""
+    columns = [name if on_test else validation_column(name) for name in objectives]
+    penalties = (f"{ranking_value(column, [('diverged', 0)]):g}".replace("-", "−") for column in columns)
+    names = [f"{split_name(c)}, {value} if diverged" for c, value in zip(columns, penalties, strict=True)]
     if study.metric_names != names:
         with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental
             study.set_metric_names(names)
@@ -105,6 +110,12 @@ def unfinished_trial(
         intermediate_values={task: fmean(accuracies) for task, accuracies in curves},
         **parameters(trial.params, distributions),
     )
+
+
+def draws_trial(done: int, to_come: int) -> FrozenTrial:
+    attributes = {MARK: DRAWS, "runs": done, "runs to come": to_come}
+    state = TrialState.RUNNING if to_come else TrialState.WAITING
+    return optuna.trial.create_trial(state=state, user_attrs=attributes)
 
 
 def mark_of(run_keys: Iterable[str]) -> str:

@@ -1,0 +1,57 @@
+"""A start with nothing to do skips its replay and its report, and any change ends that."""
+
+import shutil
+
+import optuna
+import pytest
+
+from cltune.study.__main__ import main
+from cltune.study.running import driving
+
+ARMS = "arms = { a = { train.lr = 0.3 }, b = {} }\nverdict.draws = 3"
+
+
+@pytest.fixture
+def start(study_file, tmp_path, capsys, monkeypatch):
+    """Runs the study, and returns whether it was gone over, and what it printed."""
+    path, driven, run = study_file(ARMS), [], driving.Driver.run
+    monkeypatch.setattr(driving.Driver, "run", lambda *given: driven.append(1) or run(*given))
+
+    def start(*flags):
+        driven.clear()
+        assert main(["run", str(path), "--storage", str(tmp_path), "--workers", "1", *flags]) == 0
+        return bool(driven), capsys.readouterr().out
+
+    return start
+
+
+def test_it_prints_what_a_replay_prints_and_keeps_or_writes_the_report(start, tmp_path):
+    start("--no-report")
+    quick, page = start(), next(tmp_path.rglob("index.html"))
+    written = page.stat().st_mtime_ns
+    assert start() == quick and page.stat().st_mtime_ns == written
+    shutil.rmtree(tmp_path / "reports")
+    assert not quick[0] and start() == (True, quick[1])
+    start("--set", "labels.a=Ours", "--no-report")
+    assert not start("--set", "labels.a=Ours")[0] and "Ours" in page.read_text(encoding="utf-8")
+
+
+def test_a_larger_budget_and_a_deleted_view_are_noticed(start, tmp_path):
+    storage = f"sqlite:///{tmp_path}/cltune.db"
+    start("--no-report")
+    optuna.delete_study(study_name="tiny/a", storage=storage)
+    assert start("--no-report")[0] and "tiny/a" in optuna.get_all_study_names(storage)
+    assert "2 runs trained" in start("--no-report", "--set", "verdict.draws=4")[1]
+
+
+def test_a_removed_arm_does_not_look_current(start, tmp_path):
+    start("--no-report")
+    for flags in (["--set", "arms.c={}"], ["--set", "arms.b={train.lr=0.2}"]):
+        start("--no-report", "--unset", "arms.b", *flags)
+    names = set(optuna.get_all_study_names(f"sqlite:///{tmp_path}/cltune.db"))
+    assert names == {
+        "tiny/a",
+        "tiny/b",
+        "tiny/b (removed after revision 1)",
+        "tiny/c (removed after revision 2)",
+    }
