@@ -15,16 +15,19 @@ from pathlib import Path
 import optuna
 import pytest
 from PIL import Image
-from processes import Lab
+from processes import Lab, free_port
 from synthetic import HOSTILE, Planted, hostile, peak, study
 
+import cltune
 from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
 from cltune.analysis.study import StudyAnalysis
+from cltune.results.verdict_plan import DRAW_BLOCK
 from cltune.study.api import load_results
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")]
 COMMAND = [sys.executable, "-m", "cltune.study"]
 SENSITIVITY = '[data-name="sensitivity-lambda-replay"]'
@@ -243,7 +246,62 @@ def test_the_dashboard_shows_each_arms_figures_and_note(dashboard):
         page.locator(".ytitle", has_text="order").wait_for()
         page.locator('a[href$="/note"]').click()
         page.get_by_text("lunch (λ replay =").wait_for()
-        assert page.get_by_role("cell", name="0/12").count() == 1
+        assert page.get_by_role("cell", name="lunch").count() == 1
+        assert page.get_by_text("Does it matter?").count() == 0
+
+
+def test_the_dashboard_follows_the_draws_of_two_workers(tmp_path):
+    def draws():
+        return next((t for t in lab.trials()["tiny/plain"] if t.user_attrs["cell"] == "fresh draws"), None)
+
+    with Lab(tmp_path) as lab:
+        lab.hold(f"0.5-{DRAW_BLOCK + 2}-1")
+        lab.hold(f"2-{DRAW_BLOCK + 2}-1")
+        command = lab.start("--workers", 2, "--set", "verdict.draws=3", report=True)
+        command.until(lambda: any(f"-{DRAW_BLOCK + 2}-1" in place for place in lab.begun()), "the third draw")
+        command.until(lambda: draws().user_attrs["runs"] >= 1, "a draw on show")
+        assert draws().state.name == "RUNNING" and draws().user_attrs["runs to come"] >= 1
+        with served(lab.storage) as address, opened(address, address) as page:
+            page.get_by_text("tiny/plain").click()
+            page.locator(".xtitle", has_text="λ replay").wait_for()
+            page.locator(".ytitle", has_text="−1 if diverged").first.wait_for()
+            page.locator('a[href$="/trials"]').click()
+            page.get_by_text("Running", exact=True).first.wait_for()
+            page.locator('a[href$="/note"]').click()
+            page.get_by_text("provisional").wait_for()
+            lab.release()
+            command.succeed()
+            page.reload()
+            (verdict,) = cltune.load_verdicts("tiny", storage=lab.storage)["sentence"]
+            page.get_by_text(verdict).wait_for()
+            assert page.get_by_text("provisional").count() == 0
+        assert draws() is None and verdict in next(tmp_path.rglob("index.html")).read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(FIREFOX is None, reason="needs Firefox on PATH")
+def test_the_report_and_the_dashboard_in_firefox(storage, dashboard, tmp_path, silent_network):
+    from marionette_driver import Wait
+    from marionette_driver.marionette import Marionette
+
+    def until(condition):
+        Wait(firefox, timeout=90).until(lambda _: firefox.execute_script(f"return {condition}", sandbox=None))
+
+    firefox = Marionette(
+        bin=FIREFOX, headless=True, port=free_port(), gecko_log=str(tmp_path / "firefox.log")
+    )
+    try:
+        firefox.start_session()
+        firefox.navigate(next(storage.rglob("index.html")).as_uri())
+        firefox.find_element("id", "unfold").click()
+        until("!!document.body.dataset.drawn")
+        until("[...document.querySelectorAll('.plot')].every(plot => plot.querySelector('.xtick'))")
+        assert firefox.execute_script(f"return ({FAULTS})()", sandbox=None) == []
+        firefox.navigate(dashboard)
+        until("document.body.innerText.includes('tiny/lunch')")
+        firefox.find_element("xpath", "//*[contains(text(), 'tiny/lunch')]").click()
+        until("[...document.querySelectorAll('.xtitle')].some(title => title.textContent == 'λ replay')")
+    finally:
+        firefox.cleanup()
 
 
 def test_hostile_names_stay_text(tmp_path):

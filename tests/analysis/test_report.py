@@ -16,7 +16,7 @@ from synthetic import GRID, LAMBDA, Planted, everything, four_cells, hostile, pe
 from cltune.analysis.export import export_text
 from cltune.analysis.figures.images import figure_formats
 from cltune.analysis.report import dashboard
-from cltune.analysis.report.chapters import chapters, figures_of
+from cltune.analysis.report.chapters import chapters
 from cltune.analysis.report.page import write_report
 from cltune.analysis.report.terminal import comparison_text
 from cltune.analysis.study import StudyAnalysis
@@ -244,7 +244,7 @@ def test_no_curve_hides_another():
         Planted(name, peak(height), noise=0, order_sd=0, seed_sd=0)
         for name, height in (("below", 80), ("between", 80), ("above", 80), ("apart", 40))
     ]
-    figure = figures_of(StudyAnalysis(study(*arms)))["sensitivity-lambda-replay"]
+    figure = figures_of(study(*arms))["sensitivity-lambda-replay"]
     for spec in (figure.for_screen(), figure.for_paper()):
         curves = {trace["name"]: trace for trace in spec["data"] if trace["showlegend"]}
         widths = {name: trace["line"]["width"] for name, trace in curves.items()}
@@ -268,7 +268,7 @@ def test_the_first_screen_says_what_each_arm_is_and_names_the_leader_first(tmp_p
 
 
 def test_every_figure_says_which_runs_it_is_from():
-    figures = figures_of(StudyAnalysis(two()))
+    figures = figures_of(two())
     del figures["verdicts"]  # whose sentences do
     assert len(figures) > 10
     assert [

@@ -14,6 +14,7 @@ from cltune.engine.checks.contracts import check_first_loss
 from cltune.engine.devices import configured
 from cltune.engine.fast.tape import Tape
 from cltune.engine.fast.traits import CPU, traits_of
+from cltune.engine.run import Run
 from cltune.kernels import library
 from cltune.kernels.linear import Linear
 from cltune.models.backbones import ProjectingBlock, ResidualBlock, resnet
@@ -116,7 +117,10 @@ def test_a_recording_has_the_kernels_and_changes_no_bit(model, name, called, mon
     spec, recorded = make_spec(model | settings | {"train.lr": 0.001}), set()
     record = Tape.record
     monkeypatch.setattr(Tape, "record", lambda *given: recorded.add(given[1]) or record(*given))
-    (captured,), (plain,) = trained(spec), trained(spec, capture=False)
+    (translated,), (plain,) = trained(spec), trained(spec, capture=False)
+    torch.testing.assert_close(everything(translated), everything(plain), rtol=1e-3, atol=1e-4)
+    monkeypatch.setattr(Run, "repays_c", lambda *_: False)
+    (captured,) = trained(spec)
     assert ("linear_gradients" if model is MLP else "filter_gradient") in recorded and caplog.text == ""
     assert torch.equal(everything(captured), everything(plain))
 

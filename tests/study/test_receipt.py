@@ -14,7 +14,7 @@ ARMS = "arms = { a = { train.lr = 0.3 }, b = {} }\nverdict.draws = 3"
 @pytest.fixture
 def start(study_file, tmp_path, capsys, monkeypatch):
     """Runs the study, and returns whether it was gone over, and what it printed."""
-    path, driven, run = study_file(ARMS), [], driving.Driver.run
+    path, driven, run = study_file(top=ARMS), [], driving.Driver.run
     monkeypatch.setattr(driving.Driver, "run", lambda *given: driven.append(1) or run(*given))
 
     def start(*flags):

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from plotly.colors import hex_to_rgb
 
 # As a share of the plot's width and height.
 _TOUCHING = (0.008, 0.02)
 _MOST_CURVES, _MOST_LAYERS = 20, 3
 _WIDER_LINE, _LARGER_MARK = 3.0, 5.0
+_OPACITY = np.array([1, 0.55, 0.38, 0.27])  # by the number of layers above
 NOTE = "A curve or mark that another would hide is drawn larger and paler."
 
 
@@ -46,14 +46,12 @@ def _in_the_plot(curves: list[dict[str, Any]], logarithmic: tuple[bool, bool]) -
 
 def _enlarged(trace: dict[str, Any], layer: int, marks: np.ndarray) -> dict[str, Any]:
     line, marker = trace["line"], trace["marker"]
-    if layer:
-        line = line | {"width": line["width"] + _WIDER_LINE * layer, "color": _paler(line["color"], layer)}
     if marks.any() and "markers" in trace["mode"]:
-        shades = [_paler(marker["color"], own) for own in marks]
-        marker = marker | {"size": marker["size"] + _LARGER_MARK * marks, "color": shades, "opacity": 1}
-        marker["line"] = marker.get("line", {"width": 0})
-    return trace | {"line": line, "marker": marker}
-
-
-def _paler(colour: str, layer: int) -> str:
-    return "#" + "".join(f"{round(255 - (255 - part) * 0.55**layer):02X}" for part in hex_to_rgb(colour))
+        opacity = (_OPACITY[marks] / _OPACITY[layer]).clip(max=1)
+        marker = {"line": {"width": 0}} | marker  # plotly gives marks of several sizes a white rim
+        marker |= {"size": marker["size"] + _LARGER_MARK * marks, "opacity": opacity}
+    return trace | {
+        "line": line | {"width": line["width"] + _WIDER_LINE * layer},
+        "marker": marker,
+        "opacity": _OPACITY[layer],
+    }
