@@ -4,6 +4,7 @@ import argparse
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -12,6 +13,7 @@ from measuring import Setup, make_spec, run_alone
 from run_cases import slim_spec, without_evaluation
 
 from cltune.engine.fast import tape
+from cltune.kernels.program import Program
 from cltune.spec import RunSpec
 
 
@@ -19,12 +21,12 @@ def profile(spec: RunSpec) -> None:
     """Of the second task."""
     seconds: dict[str, float] = defaultdict(float)
     calls: Counter[str] = Counter()
-    untimed = tape._call
+    replays: list[None] = []
+    untimed = tape._replay
 
-    def timed(kernel: Any) -> Callable[[], None]:
-        call, name = untimed(kernel), str(kernel.func).removeprefix("aten.").partition(".")[0]
-        seconds.clear()
-        calls.clear()
+    def timed(call: Callable[[], object], kernel: Any) -> Callable[[], None]:
+        in_c = isinstance(kernel, Program)
+        name = "programs in C" if in_c else str(kernel.func).removeprefix("aten.").partition(".")[0]
 
         def run() -> None:
             start = time.process_time()
@@ -34,9 +36,16 @@ def profile(spec: RunSpec) -> None:
 
         return run
 
-    with patch.object(tape, "_call", timed), without_evaluation():
+    def replay(steps: list[tuple[Callable[[], object], object]]) -> Callable[[], None]:
+        seconds.clear()
+        calls.clear()
+        count = (partial(replays.append, None), None)
+        replays.clear()
+        return untimed([count, *((timed(call, kernel), kernel) for call, kernel in steps)])
+
+    with patch.object(tape, "_replay", replay), without_evaluation():
         run_alone(spec.stopped_after(2))
-    updates, total = calls["nll_loss_forward"], sum(seconds.values())
+    updates, total = len(replays), sum(seconds.values())
     for name in sorted(seconds, key=seconds.__getitem__, reverse=True):
         print(f"{name:28} {calls[name] / updates:3.0f} calls {seconds[name] / total:6.1%}")
     print(f"{calls.total() / updates:.0f} kernels, {1e6 * total / updates:.0f} µs")

@@ -27,12 +27,16 @@ from cltune.study.config.settings import Reader
 
 @dataclass(frozen=True)
 class Setup:
-    """avalanche: the Python of an environment that has it. quick: toy sizes, to see that all runs."""
+    """avalanche: the Python of an environment that has it. quick: toy sizes, to see that all runs.
+
+    earlier: a checkout of another release.
+    """
 
     fashion: Path
     cifar: Path
     avalanche: Path | None
     quick: bool
+    earlier: Path | None = None
 
     @property
     def example(self) -> dict[str, Any]:

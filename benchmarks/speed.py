@@ -21,6 +21,7 @@ CASES = {
     "workers": study_cases.workers,
     "example": study_cases.example_study,
     "answer": answer_case.time_to_answer,
+    "built-in": waiting_cases.built_in_study,
     "draws": waiting_cases.draw_cost,
     "again": waiting_cases.nothing_to_train,
     "analysis": waiting_cases.large_analyses,
@@ -44,6 +45,7 @@ def main() -> None:
     parser.add_argument(
         "--avalanche", type=Path, help="the Python of an environment with avalanche-lib 0.6.0"
     )
+    parser.add_argument("--earlier", type=Path, help="a checkout of the release to compare with")
     parser.add_argument("--quick", action="store_true", help="toy sizes, whose figures mean nothing")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - CASES.keys():
@@ -51,7 +53,11 @@ def main() -> None:
     torch.set_num_threads(1)
     keep_freed_memory()  # as in cltune's workers; the plain loop gains from it too
     setup = Setup(
-        arguments.fashion.resolve(), arguments.cifar.resolve(), arguments.avalanche, arguments.quick
+        arguments.fashion.resolve(),
+        arguments.cifar.resolve(),
+        arguments.avalanche,
+        arguments.quick,
+        arguments.earlier,
     )
     print(f"torch {torch.__version__}, peak {peak_flops() / 1e9:.0f} GFLOP/s on one thread\n")
     print("| Work | Target | Measured | Detail |\n|---|---|---|---|")

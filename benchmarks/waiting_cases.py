@@ -1,9 +1,11 @@
-"""What a user waits for beside tuning: fresh draws, a study with nothing to train, and large analyses."""
+"""What a user waits for: the built-in study, fresh draws, a start with nothing to train, large analyses."""
 
+import os
 import resource
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -43,6 +45,24 @@ def _command(folder: str, *arguments: str) -> float:
         [sys.executable, "-m", "cltune.study", *arguments], cwd=folder, check=True, capture_output=True
     )
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def built_in_study(setup: Setup) -> Iterator[Figure]:
+    """Wall time on all cores, report included."""
+
+    def seconds(checkout: Path) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout.resolve())}
+            command = [sys.executable, "-m", "cltune.study"]
+            subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+            return time.perf_counter() - start
+
+    if setup.earlier:
+        ours, theirs = medians(
+            2, partial(seconds, Path(__file__).parents[1]), partial(seconds, setup.earlier)
+        )
+        detail = f"wall time {ours:.0f} s against {theirs:.0f} s"
+        yield Figure("The built-in study, against the release", "0.5×", f"{ours / theirs:.2f}×", detail)
 
 
 def nothing_to_train(setup: Setup) -> Iterator[Figure]:

@@ -81,7 +81,7 @@ def round_numbers(low: float, high: float) -> list[float]:
 
 def axis(title: str, **options: Any) -> Spec:
     frame = {"showline": True, "linecolor": "#444", "gridcolor": "#ececec", "zeroline": False}
-    text = {"title": {"text": for_plotly(title), "standoff": 6}, "automargin": True}
+    text = {"title": {"text": for_plotly(title), "standoff": 9}, "automargin": True}
     return frame | text | {"ticks": "outside", "ticklen": 3} | options
 
 
