@@ -1,4 +1,4 @@
-"""Separates what `auto`'s weights do from what its step does, and prints that table of docs/auto.md.
+"""Separates what `auto`'s weights do from what its step does, in four cases in which it falls short.
 
 The results are kept in studies/results/auto-parts.csv. Without --train, the table is printed from that file.
 """

@@ -1,4 +1,4 @@
-"""Measures `auto` against the grid on the test cases of docs/auto.md, and prints that page's table.
+"""Measures `auto` against the grid on the test cases of docs/results.md, and prints each and their sum.
 
 No case here uses Fashion-MNIST or CIFAR-10, on which `auto` was developed. The results are kept in
 studies/results/auto-cases.csv. Without --train, the table is printed from that file.
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from results_tables import FOLDER, bracketed, signed, starred, table
+from results_tables import FOLDER, bracketed, signed, table
 
 import cltune
 from cltune.analysis.rows import count_status
@@ -97,7 +97,7 @@ def results() -> str:
             f"{case.backbone}, {case.method}, {case.optimizer}",
             f"{case.grid:.1f} at {case.chosen}",
             bracketed(case.difference, case.low, case.high),
-            starred(case.verdict, case.basis != "mean"),
+            case.verdict + f" ({case.basis})" * (case.basis != "mean" and case.verdict != "undecided"),
             target(case),
             *(signed(getattr(case, other), 1) for other in OTHERS),
         ]
@@ -107,6 +107,16 @@ def results() -> str:
         ("Case", "Grid, at λ", "`auto` − grid", "Verdict", "Target", "Default λ", "Uncertainty", "LUNCH"),
         rows,
     )
+
+
+def summary() -> str:
+    rows = []
+    for backbone, own in pd.read_csv(KEPT).groupby("backbone", sort=False):
+        met, missed = (own["low"] > -MARGIN).sum(), (own["high"] < -MARGIN).sum()
+        worst = own.loc[own["difference"].idxmin()]
+        case = f"{bracketed(*worst[['difference', 'low', 'high']])}: {worst.method} with {worst.optimizer}"
+        rows.append([str(backbone), *map(str, (met, missed, len(own) - met - missed)), case])
+    return table(("Backbone", "At most 1 point behind", "Further behind", "Open", "Worst case"), rows)
 
 
 def main() -> None:
@@ -125,7 +135,7 @@ def main() -> None:
         found = measured(name, settings, storage=arguments.storage, workers=arguments.workers)
         rows[case["backbone"], case["method"], case["optimizer"]] = case | found
         pd.DataFrame(rows.values()).to_csv(KEPT, index=False, float_format="%.4f")
-    print(results())
+    print(results(), summary(), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Prints the table of `balanced` against the best fixed λ in docs/tuning.md.
+"""Prints a table of `balanced` against the best fixed λ.
 
 The "develop" rows, on which its defaults were chosen, show validation accuracy. The "test" rows show
 test accuracy, with the fixed λ chosen on validation data.

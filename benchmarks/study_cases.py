@@ -37,7 +37,9 @@ from cltune.study.config.definition import BUILT_IN_STUDY, load_study
 EXAMPLE = Path(__file__).parents[1] / "studies" / "fashion-er.toml"
 _REPLAY_ARMS = (
     'arms={fixed={}, ema={train.ema=0.95}, uncertainty={weighting.name="uncertainty"}, '
-    'lunch={weighting.name="uncertainty", train.ema=0.95}}'
+    'lunch={weighting.name="uncertainty", train.ema=0.95}}',
+    "verdict=false",
+    "robustness=false",
 )
 
 
@@ -184,7 +186,7 @@ def digits_study(setup: Setup) -> Iterator[Figure]:
         "The digits study's replay arms, against the plain loop",
         "8×",
         BUILT_IN_STUDY,
-        (_REPLAY_ARMS, "verdict=false", *toy),
+        (*_REPLAY_ARMS, *toy),
     )
 
 
@@ -192,8 +194,7 @@ def scaling(setup: Setup) -> Iterator[Figure]:
     def digits(count: int) -> tuple[Path, tuple[str, ...]]:
         seeds = list(range(count * (1 if setup.quick else 8)))
         return BUILT_IN_STUDY, (
-            _REPLAY_ARMS,
-            "verdict=false",
+            *_REPLAY_ARMS,
             f"seeds={seeds}",
             "orders=[0]",
             "train.epochs=1",

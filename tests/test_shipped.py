@@ -7,7 +7,6 @@ import sys
 import tomllib
 from pathlib import Path
 
-import auto_parts
 import auto_table
 import claim_tables
 import numpy as np
@@ -130,7 +129,7 @@ def test_the_study_for_a_paper_crosses_its_arms_with_its_conditions(data, tmp_pa
 
 def test_the_pages_have_the_tables_that_the_exports_give():
     pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
-    tables = (*results_tables.tables(), *claim_tables.tables(), auto_table.results(), auto_parts.results())
+    tables = (*claim_tables.tables(), auto_table.summary())
     assert [table for table in tables if f"\n\n{table}\n\n" not in pages] == []
 
 

@@ -1,4 +1,4 @@
-"""cltune's weighting that needs no λ. docs/auto.md has its reasons and results."""
+"""cltune's weighting that needs no λ. docs/weightings.md has its rule, and docs/results.md its results."""
 
 from dataclasses import dataclass, field, replace
 from typing import ClassVar

@@ -1,4 +1,4 @@
-"""cltune's own weighting, which is from neither paper. docs/tuning.md has its results."""
+"""cltune's own weighting, which is from neither paper. docs/weightings.md has its limits."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal

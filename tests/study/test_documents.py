@@ -18,11 +18,13 @@ from cltune.results.robustness_plan import RobustnessPlan
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
-from cltune.study.cli.main import _COMMANDS
+from cltune.study.cli.main import _COMMANDS, _parser
 from cltune.study.config.space import Search
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
+MANUAL = [ROOT / "README.md", ROOT / "storage" / "README.md", *sorted(DOCS.glob("*.md"))]
+every_page = pytest.mark.parametrize("file", MANUAL, ids=lambda path: str(path.relative_to(ROOT)))
 
 
 def page(name):
@@ -72,7 +74,7 @@ def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatc
 
     cltune.run_study("study.toml", overrides={"keep_models": True, "seeds": [0], "orders": [0]})
     scope = {"images": torch.zeros(3, 1, 8, 8)}
-    exec(blocks("clusters", "python")[0], scope)
+    exec(blocks("../storage/README", "python")[0], scope)
     assert len(scope["names"]) == 3 and set(scope["names"]) <= set("0123456789")
 
 
@@ -112,12 +114,45 @@ def test_the_examples_import_only_public_names():
     assert imported and imported <= {(m, name) for m, names in public_names().items() for name in names}
 
 
-@pytest.mark.parametrize("file", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda path: path.name)
+@every_page
 def test_links_and_named_files_exist(file):
     text = file.read_text(encoding="utf-8")
     linked = [file.parent / target for target in re.findall(r'(?:\]\(|src=")([^)#":]+)[)#"]', text)]
     named = [ROOT / path for path in re.findall(r"\b(?:studies|benchmarks|tests|cltune)/[\w/-]+\.\w+", text)]
     assert [path for path in (*linked, *named) if not path.exists() and "NAME" not in path.name] == []
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", text):
+        headings = re.findall(
+            r"^#+ (.*)", (file.parent / (target or file.name)).read_text("utf-8"), re.MULTILINE
+        )
+        assert anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_manual_is_short_and_the_readme_leads_to_every_page():
+    assert sum(len(file.read_text("utf-8").split()) for file in MANUAL) <= 22_000
+    assert [file for file in MANUAL[1:] if f"]({file.relative_to(ROOT)}" not in page("../README")] == []
+
+
+def test_every_command_line_in_the_manual_is_accepted():
+    text = "\n".join(file.read_text("utf-8") for file in MANUAL)
+    lines = [
+        line
+        for block in re.findall(r"```sh(.*?)```", text, re.DOTALL)
+        for line in re.findall(r"\ncltune ([^>&\n]*)", block)
+    ]
+    lines += re.findall(r"`cltune (\w+ [^`]+)`", text)
+    assert len(lines) > 30
+    for line in lines:
+        _parser().parse_args(shlex.split(line, comments=True))
+    assert [name for name in _COMMANDS if not re.search(f"`{name}[ `]", page("commands"))] == []
+
+
+def test_the_flags_of_the_benchmarks_in_the_manual_exist():
+    text = "\n".join(file.read_text("utf-8") for file in MANUAL)
+    calls = re.findall(r"python (benchmarks/\w+\.py)([^`\n]*)", text)
+    flags = [(script, flag) for script, rest in calls for flag in re.findall(r"--[a-z-]+", rest)]
+    assert (
+        flags and [pair for pair in flags if f'"{pair[1]}"' not in (ROOT / pair[0]).read_text("utf-8")] == []
+    )
 
 
 @pytest.mark.slow
@@ -153,8 +188,7 @@ def test_the_recipes(arms_of):
 
 
 def test_the_study_file_examples(arms_of):
-    study, space = blocks("study-file", "toml")
-    assert [len(arm.grid) * len(arm.repeats) for arm in arms_of(base=study).values()] == [18, 18]
+    (space,) = blocks("study-file", "toml")
     assert len(arms_of(space)["default"].grid) == 3 * 2 * 3 * 5
 
 
@@ -184,11 +218,13 @@ def test_every_key_is_documented(table):
     assert [key for key in options_of(table) if f"| `{key}` |" not in page("study-file")] == []
 
 
+def documented_flags(command):
+    rows = re.findall(r"^\| (`--[^|]*)\|([^|]*)\|", page("commands"), re.MULTILINE)
+    cells = [flags for flags, users in rows if (f"`{command}`" in users) != ("all but" in users)]
+    cells += re.findall(r"^\| (`--[^|]*)\|", page("import"), re.MULTILINE) * (command == "import")
+    return set(re.findall(r"`(--[a-z-]+)", "".join(cells)))
+
+
 @pytest.mark.parametrize("command", _COMMANDS)
-def test_every_flag_is_documented(command, capsys):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    flags = set(re.findall(r"--[a-z-]+", capsys.readouterr().out)) - {"--help"}
-    assert (flags or command in ("init", "list")) and {
-        flag for flag in flags if f"`{flag}" not in page("commands") + page("import")
-    } == set()
+def test_a_command_has_the_flags_that_the_manual_gives_it(command):
+    assert documented_flags(command) == {flag for flag in _COMMANDS[command][1] if flag.startswith("--")}

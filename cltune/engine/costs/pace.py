@@ -28,11 +28,15 @@ _SLOW_SECONDS, _SLOW_CONVOLUTIONS = 0.5, 0.1
 
 @dataclass(frozen=True)
 class Pace:
-    """The seconds that one training takes in a job like the one timed, and the bytes of its checkpoint."""
+    """The seconds that one training takes in a job like the one timed, and the bytes of its checkpoint.
+
+    compiling: the seconds that this process took to build the kernels for it.
+    """
 
     first_task: float
     later_tasks: float
     state_bytes: int
+    compiling: float
 
 
 def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
@@ -42,7 +46,10 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
         warm_up(device)
         whole = Run(job.trainings[0], torch.device(device))
         sequence, heavy = whole.data.sequence, whole.traits.convolutional and device == "cpu"
-        trial = partial(_trial, job, device, heavy, whole.repays_c(len(job.trainings), threads))
+        start = time.perf_counter()
+        in_c = whole.repays_c(len(job.trainings), threads)
+        whole.uses_kernels(job.stack, threads)  # either builds them, if they are needed
+        compiling, trial = time.perf_counter() - start, partial(_trial, job, device, heavy, in_c)
         # Some methods begin their real work only in the third task.
         tasks, lengths = min(spec.tasks, 2 if heavy else 3), _batches(spec, sequence)
         # This one also has the libraries set themselves up, so it only says how long the others may be.
@@ -62,7 +69,7 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
     training = np.maximum(np.take(long, kinds) + slopes[kinds] * (lengths - many), 0)
     by_task = training + scoring
     size = sum(value.nbytes for value in leaves(runs[0].snapshot()["tensors"]))
-    return Pace(float(by_task[0]), float(by_task[1:].sum()), size)
+    return Pace(float(by_task[0]), float(by_task[1:].sum()), size, compiling)
 
 
 def peak_gpu_bytes(device: str) -> int:

@@ -47,7 +47,8 @@ def forecast(
     workers: int,
 ) -> Forecast:
     """For the runs of each arm's stages, less the stored ones of its tuning."""
-    found, starting = Forecast(), time.time() - psutil.Process().create_time()
+    found, compiling = Forecast(), 0.0
+    starting = time.time() - psutil.Process().create_time()
     families: dict[object, list[Arm]] = {}
     for arm in arms:  # those that differ only in their average are trained as one
         families.setdefault(tuple(_without_average(point.spec).key for point in arm.grid), []).append(arm)
@@ -66,6 +67,7 @@ def forecast(
                 first_task, rest, size = timed.first_task, timed.later_tasks, timed.state_bytes
                 checkpoints = max(checkpoints, size * len(jobs[0].trainings))
                 jobs_at_once += len(jobs)
+                compiling += timed.compiling
             else:
                 first_task, rest, size, jobs_at_once = 0.0, _stored_seconds(plan, store), 0, workers
         except CltuneError as error:
@@ -82,7 +84,7 @@ def forecast(
             _BYTES_FOR_A_TASK * (first.default.split.tasks or 1) + size * first.keep_models
         )
     busy = min(workers, jobs_at_once)
-    found.seconds = found.seconds / busy + starting * (1 + (workers > 1))
+    found.seconds = found.seconds / busy + starting * (1 + (workers > 1)) + compiling
     found.disk_bytes += checkpoints * busy
     found.memory_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (busy + (workers > 1))
     found.gpu_bytes = peak_gpu_bytes(device)

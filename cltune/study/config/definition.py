@@ -59,8 +59,8 @@ class Study:
         specs = (arm.default for arm in self.arms)
         if any(spec.weighting.name == "auto" and "replay" in dict(spec.lambdas) for spec in specs):
             hints.append(
-                "With replay, the weighting auto has been about 10 points behind a searched λ "
-                "on a ResNet. Check it against a grid before you rely on it. docs/auto.md has the cases."
+                "With replay, the weighting auto has been 8 points behind a searched λ "
+                "on a ResNet. Check it against a grid before you rely on it. docs/results.md has the cases."
             )
         return hints
 
