@@ -10,7 +10,7 @@ from results_tables import arm, bracketed, interval, read, score, signed, table
 
 from cltune.analysis.rows import DRAW
 
-MLP, SMALL = "MLP, CIFAR-10", "Small ResNet, CIFAR-100"
+MLP = "MLP, CIFAR-10"
 FAMILIES = 6  # as in related_tasks.py
 CAVEATS = {"mean": "", "fixed draws": "", "mean without rare collapses": ", but for rare collapses"}
 
@@ -25,7 +25,7 @@ def verdict(study: str, first: str, second: str) -> list[str]:
 
 
 def claims() -> str:
-    lunch = {MLP: "lunch-cifar10-mlp", SMALL: "lunch-cifar100-small"}
+    lunch = {MLP: "lunch-cifar10-mlp"}
     pairs = {
         "LUNCH − fixed λ": ("lunch", "fixed"),
         "EMA alone − fixed λ": ("ema", "fixed"),
@@ -37,7 +37,7 @@ def claims() -> str:
         for title, pair in pairs.items()
     ]
     rows.insert(len(pairs), [MLP, "LUNCH from 4 − from 1/4", *verdict("lunch-cifar10-starts", "high", "low")])
-    guided = {"Permuted images": "hypernets-permuted", "Related tasks, embeddings moved": "hypernets-placed"}
+    guided = {"Related tasks, embeddings moved": "hypernets-placed"}
     rows += [
         [setting, "H-embedding − random one", *verdict(study, "h-embedding", "hnet-random")]
         for setting, study in guided.items()
