@@ -107,6 +107,13 @@ def test_fixed_orders_stay_fixed(run, orders):
     assert study.robustness["order_sd"].isna().all() == one and study.robustness["seed_sd"].notna().all()
 
 
+def test_the_first_screen_asks_the_question_that_its_cells_answer(run, tmp_path):
+    run(*SMALL)
+    (page,) = tmp_path.rglob("index.html")
+    first = page.read_text(encoding="utf-8").partition("<main>")[2].partition("</section>")[0]
+    assert "Seeds or orders?" in first and "by seed" in first and "Does it survive?" not in first
+
+
 def test_each_condition_has_its_answers_in_the_terminal(run):
     printed = run(*SMALL, "--set", 'conditions={"trainer.by_class" = [0, 12]}')
     assert printed.count("Seeds or orders?") == 2 and "Across the conditions" in printed

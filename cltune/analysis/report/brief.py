@@ -6,6 +6,7 @@ from string import ascii_lowercase
 from cltune.analysis.arms import ArmRuns
 from cltune.analysis.groups import Group
 from cltune.analysis.report import glance
+from cltune.analysis.sentences.answers import SEEDS_OR_ORDERS
 from cltune.analysis.stats.comparisons import Comparison
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import footprint_cells
@@ -53,7 +54,7 @@ def _verdict(found: Comparison, arm: ArmRuns) -> str:
 
 
 def answers_table(analysis: StudyAnalysis, group: Group) -> Table:
-    found, questions = analysis.robust(group), ("Does λ matter?", "Seeds or orders?")
+    found, questions = analysis.robust(group), ("Does λ matter?", SEEDS_OR_ORDERS)
     rows = [
         [arm.name, glance.matters_in_brief(found[arm]), glance.survives_in_brief(found[arm])]
         if arm in found

@@ -14,7 +14,7 @@ from cltune.analysis.figures.spread import distributions
 from cltune.analysis.groups import Group
 from cltune.analysis.report import glance
 from cltune.analysis.sentences import across, findings
-from cltune.analysis.sentences.answers import QUESTIONS, answers
+from cltune.analysis.sentences.answers import QUESTIONS, SEEDS_OR_ORDERS, answers
 from cltune.analysis.sentences.robustness import on_positions, on_ranking, on_steadiness
 from cltune.analysis.stats.surrogate import Surrogate, fit_surrogate
 from cltune.analysis.stats.variance import variance_shares
@@ -183,7 +183,7 @@ def _robustness(group: Group, analysis: StudyAnalysis) -> Iterator[Section]:
     survives, figures = QUESTIONS[2], list(distributions(list(found.values())))
     steadier, extremes = steadiness_table(analysis, group), extremes_table(analysis, group)
     spreads, said = [spread_table(analysis, group)], list(on_steadiness(analysis, group))
-    yield Section(survives, "Seeds or orders?", spreads, figures, said, folded=bool(group.condition))
+    yield Section(survives, SEEDS_OR_ORDERS, spreads, figures, said, folded=bool(group.condition))
     yield Section(survives, "Which arm is steadier?", [steadier] if steadier.rows else [])
     yield Section(
         survives,

@@ -8,7 +8,7 @@ from cltune.analysis.arms import ArmRuns
 from cltune.analysis.figures.intervals import Interval
 from cltune.analysis.groups import Group, unlike
 from cltune.analysis.rows import is_weight
-from cltune.analysis.sentences.answers import QUESTIONS, edge_text, lost_in_tuning
+from cltune.analysis.sentences.answers import QUESTIONS, SEEDS_OR_ORDERS, edge_text, lost_in_tuning
 from cltune.analysis.sentences.contenders import described
 from cltune.analysis.sentences.robustness import loss_text
 from cltune.analysis.sentences.verdicts import claim, unequal_costs
@@ -159,7 +159,9 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
         ]
         for arm in arms
     ]
-    header = ["arm", _WHAT, split_name(groups[0].score) if groups else "", *QUESTIONS, _COST]
+    fresh = [len(found.scores) for arm in arms if (found := analysis.robustness(arm))]
+    questions = (*QUESTIONS[:2], SEEDS_OR_ORDERS) if fresh else QUESTIONS
+    header = ["arm", _WHAT, split_name(groups[0].score) if groups else "", *questions, _COST]
     shown = [
         at
         for at, name in enumerate(header)
@@ -168,12 +170,11 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
     header, *rows = ([row[at] for at in shown] for row in (header, *rows))
     left = sum(len(group.ranked) for group in groups) - len(arms)
     note = f"Test scores in percent ± sd, over {headline_runs(arms)}."
-    fresh = [len(found.scores) for arm in arms if (found := analysis.robustness(arm))]
     source = span(fresh, "fresh draw") if fresh else "the runs of tuning"
     note += f" The last two answers are in points, from {source}."
     note += " Costs are of one run." if _COST in header else ""
     note += f" The sections below have {counted(left, 'more arm')}." if left else ""
-    return Table("", header, rows, ("arm", _WHAT, *QUESTIONS, _COST), note)
+    return Table("", header, rows, ("arm", _WHAT, *questions, _COST), note)
 
 
 def _in_brief(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:

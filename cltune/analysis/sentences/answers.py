@@ -27,6 +27,7 @@ from cltune.analysis.wording import (
 from cltune.results.scores import split_name
 
 QUESTIONS = ("Which λ?", "Does it matter?", "Does it survive?")
+SEEDS_OR_ORDERS = "Seeds or orders?"
 NOTE = (
     "The ranges are 95% intervals. A loss is set against the chosen setting on the same seeds and orders. "
     "Their validation scores helped to choose that setting, which may flatter it."
