@@ -160,9 +160,9 @@ def test_the_report_leads_with_findings_and_ends_with_how_to_reproduce(tmp_path)
     results = replace(study(*four_cells()), overrides=("data.root=my data",))
     page = write_report(StudyAnalysis(results), tmp_path / "new" / "folder").read_text()
     marks = [
+        "ema (λ replay = 1)",
         'id="verdicts"',
         'id="answers"',
-        "ema (λ replay = 1)",
         "The same seeds and orders choose",
         'data-name="sensitivity',
         "Reproduce</h2>",

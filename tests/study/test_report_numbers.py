@@ -87,7 +87,8 @@ def test_tables_figures_and_captions_agree_with_the_export(storage, exported, ar
     assert drawn("accuracy-by-task").iloc[-1, 2] == pytest.approx(chosen["faa"].mean())
     assert drawn(f"matrix-{arm}")["value"].tail(3).mean() == pytest.approx(chosen["faa"].mean())
     assert drawn("cost").iloc[0, 1:3].tolist() == pytest.approx([runs["steps"].sum(), chosen["faa"].mean()])
-    assert f"(λ replay = {weight:g}): mean accuracy of 6 runs, 0 diverged" in figures[f"matrix-{arm}"].caption
+    said = f"(λ replay = {weight:g}): the mean accuracy. From 6 tuning runs. Of those, 0 diverged."
+    assert said in figures[f"matrix-{arm}"].caption
     assert all("Held fixed: digits" in figure.caption for figure in figures.values())
 
 

@@ -55,7 +55,7 @@ def test_planted_effects_are_found_and_absent_ones_are_not(run, command):
     assert table["lambda_matters"].to_dict() == {"seeds": "yes", "orders": "no", "steady": "yes"}
     assert table["harmful_classes"].fillna("").to_dict() == {"seeds": "", "orders": "3 last", "steady": ""}
     for name, truths in {"seed_sd": (3, 0.2, 0.2), "order_sd": (0.2, 6, 0.2), "sd": (3, 6, 0.2)}.items():
-        assert ((table[f"{name}_low"] < truths) & (table[f"{name}_high"] > truths)).all()
+        assert ((table[f"{name}_low"] < list(truths)) & (table[f"{name}_high"] > list(truths))).all()
     assert table.at["orders", "worst_order_score"] == pytest.approx(61, abs=0.5)
     assert table.at["orders", "best_order_score"] == pytest.approx(73, abs=0.5)
     assert "3" in json.loads(table.at["orders", "worst_order_classes"])[-1]
@@ -78,7 +78,7 @@ def test_planted_effects_are_found_and_absent_ones_are_not(run, command):
     assert again["faa"].mean() == pytest.approx(table.at["seeds", "worst_order_score"])
     assert not {*again["seed"]} & {*runs.query("stage != 'extreme-order'")["seed"]}
 
-    assert len(printed.splitlines()) < 40 and "costs differ over twofold" in printed
+    assert printed.count("\n") < 40 and "costs differ over twofold" in printed
     assert re.search(r"seeds +yes: trainer.alpha = (8|0.5) loses (4.9|5.0|5.1) .* seeds: sd", printed)
     page = unescape(next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8"))
     assert "steady is steadier than seeds and orders." in page

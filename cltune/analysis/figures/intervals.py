@@ -64,4 +64,4 @@ def interval_plot(rows: Sequence[Interval], margin: float, score: str) -> Iterat
         else text
         for row, text in zip(shown, y["ticktext"], strict=True)
     ]
-    yield Figure("verdicts", caption, [trace], x, y, 60 + 17 * len(shown), [band, zero])
+    yield Figure("verdicts", caption, [trace], x, y, 80 + 17 * len(shown), [band, zero])
