@@ -298,7 +298,7 @@ def test_the_report_and_the_dashboard_in_firefox(storage, dashboard, tmp_path, s
         assert firefox.execute_script(f"return ({FAULTS})()", sandbox=None) == []
         firefox.navigate(dashboard)
         until("document.body.innerText.includes('tiny/lunch')")
-        firefox.find_element("xpath", "//*[contains(text(), 'tiny/lunch')]").click()
+        firefox.find_element("partial link text", "tiny/lunch").click()
         until("[...document.querySelectorAll('.xtitle')].some(title => title.textContent == 'λ replay')")
     finally:
         firefox.cleanup()

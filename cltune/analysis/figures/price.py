@@ -89,7 +89,7 @@ def time_overhead(group: Group) -> Iterator[Figure]:
     )
     data.append(texts | {"textposition": "middle right", "hoverinfo": "skip"})
     x = axis("seconds per run", range=[0, 1.22 * high.max()])
-    yield Figure("time", caption, data, x, row_axis([arm.name for arm in arms]), 60 + 22 * len(arms))
+    yield Figure("time", caption, data, x, row_axis([arm.name for arm in arms]), 80 + 22 * len(arms))
 
 
 def _timed(arm: ArmRuns) -> pd.Series:
