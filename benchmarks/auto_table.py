@@ -97,7 +97,9 @@ def results() -> str:
             f"{case.backbone}, {case.method}, {case.optimizer}",
             f"{case.grid:.1f} at {case.chosen}",
             bracketed(case.difference, case.low, case.high),
-            case.verdict + f" ({case.basis})" * (case.basis != "mean" and case.verdict != "undecided"),
+            case.verdict
+            if case.basis == "mean" or case.verdict == "undecided"
+            else f"{case.verdict} ({case.basis})",
             target(case),
             *(signed(getattr(case, other), 1) for other in OTHERS),
         ]

@@ -18,25 +18,21 @@ CAVEATS = {"mean": "", "fixed draws": "", "mean without rare collapses": ", but 
 def verdict(study: str, first: str, second: str) -> list[str]:
     """As the study's own export has it."""
     row = read(f"{study}-verdicts").fillna("").set_index(["first", "second"]).loc[first, second]
-    caveat = CAVEATS[row["basis"]] * (row["verdict"] != "undecided")
-    caveat += "; settings left open" * bool(row.get("open_settings"))
+    caveat = "" if row["verdict"] == "undecided" else CAVEATS[row["basis"]]
+    if row.get("open_settings"):
+        caveat += "; settings left open"
     found = bracketed(row["difference"], row["low"], row["high"])
     return [found, str(row["runs"]), row["verdict"] + caveat, f"`{study}`"]
 
 
 def claims() -> str:
-    lunch = {MLP: "lunch-cifar10-mlp"}
     pairs = {
         "LUNCH − fixed λ": ("lunch", "fixed"),
         "EMA alone − fixed λ": ("ema", "fixed"),
         "LUNCH − EMA alone": ("lunch", "ema"),
     }
-    rows = [
-        [setting, title, *verdict(study, *pair)]
-        for setting, study in lunch.items()
-        for title, pair in pairs.items()
-    ]
-    rows.insert(len(pairs), [MLP, "LUNCH from 4 − from 1/4", *verdict("lunch-cifar10-starts", "high", "low")])
+    rows = [[MLP, title, *verdict("lunch-cifar10-mlp", *pair)] for title, pair in pairs.items()]
+    rows.append([MLP, "LUNCH from 4 − from 1/4", *verdict("lunch-cifar10-starts", "high", "low")])
     guided = {"Related tasks, embeddings moved": "hypernets-placed"}
     rows += [
         [setting, "H-embedding − random one", *verdict(study, "h-embedding", "hnet-random")]

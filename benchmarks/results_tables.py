@@ -33,7 +33,7 @@ def score(runs: pd.DataFrame, column: str = "faa", digits: int = 1) -> str:
     diverged = count_status(runs, "diverged")
     mean = fmean(runs[column])  # exactly rounded, or the order of summing would decide a tie
     text = f"{mean:z.{digits}f} ± {runs[column].std():.{digits}f}".replace("-", "−")
-    return text + f" ({diverged})" * bool(diverged)
+    return f"{text} ({diverged})" if diverged else text
 
 
 def bracketed(mean: float, low: float, high: float, digits: int = 1) -> str:

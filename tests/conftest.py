@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -10,6 +11,8 @@ settings.load_profile("seeded")
 
 # Tests run side by side, where idle threads would only spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Every full collection of garbage walks through the objects of torch and pandas, so make them rare.
+gc.set_threshold(50_000)
 
 ROOT = Path(__file__).resolve().parents[1]
 
