@@ -10,7 +10,7 @@ from results_tables import arm, bracketed, interval, read, score, signed, table
 
 from cltune.analysis.rows import DRAW
 
-MLP = "MLP, CIFAR-10"
+MLP, MOVED = "MLP, CIFAR-10", "Related tasks, embeddings moved"
 FAMILIES = 6  # as in related_tasks.py
 CAVEATS = {"mean": "", "fixed draws": "", "mean without rare collapses": ", but for rare collapses"}
 
@@ -33,11 +33,12 @@ def claims() -> str:
     }
     rows = [[MLP, title, *verdict("lunch-cifar10-mlp", *pair)] for title, pair in pairs.items()]
     rows.append([MLP, "LUNCH from 4 − from 1/4", *verdict("lunch-cifar10-starts", "high", "low")])
-    guided = {"Related tasks, embeddings moved": "hypernets-placed"}
-    rows += [
-        [setting, "H-embedding − random one", *verdict(study, "h-embedding", "hnet-random")]
-        for setting, study in guided.items()
-    ]
+    for setting, title, *found in (
+        ("Permuted images", "No guidance − H-embedding", "hypernets-permuted", "hnet", "h-embedding"),
+        ("Permuted images", "Random one − H-embedding", "hypernets-permuted", "hnet-random", "h-embedding"),
+        (MOVED, "H-embedding − random one", "hypernets-placed", "h-embedding", "hnet-random"),
+    ):
+        rows.append([setting, title, *verdict(*found)])
     return table(("Setting", "Comparison", "Difference", "Draws", "Verdict", "Study"), rows)
 
 
