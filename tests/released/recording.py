@@ -80,10 +80,11 @@ def printed(*arguments):
 
 
 def arguments_of(value):
-    """The arguments of a function or class, and of the class's public methods."""
+    """The arguments of a function or class, and of the class's public methods, but for those of torch."""
     if not (inspect.isfunction(value) or inspect.isclass(value)) or value is CltuneError:
         return {}
-    members = {"": value} | {n: m for n, m in inspect.getmembers(value, inspect.isfunction) if n[0] != "_"}
+    methods = inspect.getmembers(value, inspect.isfunction)
+    members = {"": value} | {n: m for n, m in methods if n[0] != "_" and m.__module__.startswith("cltune")}
     return {name: list(inspect.signature(member).parameters) for name, member in members.items()}
 
 
