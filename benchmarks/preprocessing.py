@@ -1,4 +1,4 @@
-"""Whether the way images reach a frozen ResNet-50 explains SimpleCIL's gap in docs/results.md.
+"""Whether the weights or the preprocessing of a frozen ResNet-50 explain SimpleCIL's gap in docs/results.md.
 
     python benchmarks/preprocessing.py FOLDER    # FOLDER holds CIFAR-100
 
@@ -24,6 +24,7 @@ method.name = "simplecil"
 whole = { data.features_size = 224 }
 cropped = {}
 unnormalized = { data = { features_size = 224, features_normalize = false } }
+other-weights = { data = { features_size = 224, features = "timm/resnet50.tv_in1k" } }
 """
 
 
