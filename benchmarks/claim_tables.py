@@ -10,7 +10,22 @@ from results_tables import arm, bracketed, interval, read, score, signed, table
 
 from cltune.analysis.rows import DRAW
 
-MLP, MOVED = "MLP, CIFAR-10", "Related tasks, embeddings moved"
+# By setting: each comparison's title, its study, and its first and second arm.
+CLAIMS = {
+    "MLP, CIFAR-10": [
+        ("LUNCH − fixed λ", "lunch-cifar10-mlp", "lunch", "fixed"),
+        ("EMA alone − fixed λ", "lunch-cifar10-mlp", "ema", "fixed"),
+        ("LUNCH − EMA alone", "lunch-cifar10-mlp", "lunch", "ema"),
+        ("LUNCH from 4 − from 1/4", "lunch-cifar10-starts", "high", "low"),
+    ],
+    "Permuted images": [
+        ("No guidance − H-embedding", "hypernets-permuted", "hnet", "h-embedding"),
+        ("Random one − H-embedding", "hypernets-permuted", "hnet-random", "h-embedding"),
+    ],
+    "Related tasks, embeddings moved": [
+        ("H-embedding − random one", "hypernets-placed", "h-embedding", "hnet-random"),
+    ],
+}
 FAMILIES = 6  # as in related_tasks.py
 CAVEATS = {"mean": "", "fixed draws": "", "mean without rare collapses": ", but for rare collapses"}
 
@@ -26,19 +41,11 @@ def verdict(study: str, first: str, second: str) -> list[str]:
 
 
 def claims() -> str:
-    pairs = {
-        "LUNCH − fixed λ": ("lunch", "fixed"),
-        "EMA alone − fixed λ": ("ema", "fixed"),
-        "LUNCH − EMA alone": ("lunch", "ema"),
-    }
-    rows = [[MLP, title, *verdict("lunch-cifar10-mlp", *pair)] for title, pair in pairs.items()]
-    rows.append([MLP, "LUNCH from 4 − from 1/4", *verdict("lunch-cifar10-starts", "high", "low")])
-    for setting, title, *found in (
-        ("Permuted images", "No guidance − H-embedding", "hypernets-permuted", "hnet", "h-embedding"),
-        ("Permuted images", "Random one − H-embedding", "hypernets-permuted", "hnet-random", "h-embedding"),
-        (MOVED, "H-embedding − random one", "hypernets-placed", "h-embedding", "hnet-random"),
-    ):
-        rows.append([setting, title, *verdict(*found)])
+    rows = [
+        [setting, title, *verdict(study, first, second)]
+        for setting, comparisons in CLAIMS.items()
+        for title, study, first, second in comparisons
+    ]
     return table(("Setting", "Comparison", "Difference", "Draws", "Verdict", "Study"), rows)
 
 
