@@ -32,7 +32,7 @@ OTHERS = ("default", "uncertainty", "LUNCH")
 
 def backbones(root: Path) -> dict[str, Settings]:
     cifar = {"data.name": "cifar100", "data.root": root, "data.tasks": 5, "data.normalize": True}
-    cifar |= {"data.per_class": 150, "data.validation": 0.05}
+    cifar |= {"data.per_class": 150, "data.validation": 0.05, "train.epochs": 1}
     features = {"data.features": "timm/resnet18.a1_in1k", "data.features_size": 32}
     resnet = {"model.name": "resnet", "model.depth": 8, "model.width": 8}
     return {

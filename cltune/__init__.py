@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cltune.orders import class_order
     from cltune.study.api import analyse, load_model, load_runs, load_study, load_verdicts, run_study
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CltuneError",
     "OptionError",

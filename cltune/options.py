@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 __all__ = ["Count", "Fraction", "NonNegative", "Positive", "Share", "Size"]
 
@@ -34,6 +34,21 @@ Index = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**
 
 
 @dataclass(frozen=True)
+class Implied:
+    """Keeps an option out of a run's key while it has the value that leaving it out would give.
+
+    value: gives that from all the options. Without it, it is the option's default.
+    """
+
+    value: Callable[[Mapping[str, Any]], Any] | None = None
+
+
+Value = TypeVar("Value")
+# An option that came after runs were first stored. They keep their keys, as they had its default.
+Late = Annotated[Value, Implied()]
+
+
+@dataclass(frozen=True)
 class Option:
     annotation: Any
     default: Any
@@ -55,6 +70,27 @@ def options_of(factory: Callable[..., Any]) -> dict[str, Option]:
         for name, parameter in parameters_of(factory).items()
         if name not in SUPPLIED and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
     }
+
+
+@cache
+def implied_options(factory: Callable[..., Any]) -> dict[str, Implied]:
+    return {
+        name: mark
+        for name, option in options_of(factory).items()
+        for mark in getattr(option.annotation, "__metadata__", ())
+        if isinstance(mark, Implied)
+    }
+
+
+def keyed(factory: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that go into a run's key: none that is unset or implied."""
+    kept = {name: value for name, value in options.items() if value is not None}
+    for name, mark in implied_options(factory).items():
+        if name in kept and kept[name] == (
+            mark.value(options) if mark.value else options_of(factory)[name].default
+        ):
+            del kept[name]
+    return kept
 
 
 @cache

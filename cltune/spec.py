@@ -4,8 +4,9 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -15,20 +16,25 @@ from cltune.options import (
     Count,
     Decay,
     Fraction,
+    Implied,
     Index,
+    Late,
     NonNegative,
     Positive,
     Proportion,
     Rule,
     Share,
+    keyed,
     parameters_of,
 )
+from cltune.plugins.opened import listening
 from cltune.plugins.plugin import Plugin
+from cltune.support.content import by_content
 
 # Raise this when a change alters what runs compute beyond rounding. Every run then gets a new key.
 ALGORITHM = 1
 # Raise this instead when a fix changes only some runs, and say which in engine/corrections.py.
-CORRECTIONS = 2
+CORRECTIONS = 3
 
 Order = Literal["natural", "standard"] | int | tuple[int | str, ...]
 Pairs = tuple[tuple[str, Any], ...]
@@ -55,10 +61,14 @@ class Reading:
     """The keys of [data] that say how the user's own inputs are read. What is unset follows a rule.
 
     scale: the inputs are divided by it. raw: they keep their own shape and values, as no images do.
+    groups: the column or array that names them, or false if any example may be on either side of a split.
+    own_validation: validation data that comes with the inputs is used as it is.
     """
 
     scale: Positive | None = None
     raw: bool | None = None
+    groups: bool | str = True
+    own_validation: bool = True
 
 
 @dataclass(frozen=True)
@@ -87,11 +97,13 @@ class Component:
         factory = self.factory
         known = {"input_shape": input_shape, "cltune_reading": self.reading}
         supplied = {name: value for name, value in known.items() if value and name in parameters_of(factory)}
-        return factory(**supplied, **dict(self.options))
+        with listening(self.plugin.digest) if self.plugin and self.kind != "data" else nullcontext():
+            return factory(**supplied, **dict(self.options))
 
     def identity(self) -> list[Any]:
-        options = {name: by_content(value) for name, value in self.options}
-        return [self.plugin.identity if self.plugin else self.name, _without_unset(options)]
+        options = keyed(self.factory, dict(self.options))
+        content = {name: by_content(value) for name, value in options.items()}
+        return [self.plugin.identity if self.plugin else self.name, content]
 
 
 @dataclass(frozen=True)
@@ -110,18 +122,23 @@ class Split:
     per_class: Count | None = None
     split_seed: Index = 0
     blurry: Share | None = None
-    disjoint: Proportion | None = None
-    imbalance: Annotated[float, Rule("1 or more", lambda value: value >= 1)] | None = None
+    disjoint: Late[Proportion] = 0.5
+    imbalance: Late[Annotated[float, Rule("1 or more", lambda value: value >= 1)]] = 1.0
+    flip: Late[bool] = True
     task_sizes: tuple[int, ...] | None = None
+
+    def as_benchmark(self) -> "Split":
+        """Without what each contender may choose for itself."""
+        return replace(self, augment=False, flip=True, normalize=False)
 
 
 # Data plug-ins older than these keys may have arguments of the same names, and keep them.
-LATER_SPLIT_KEYS = ("blurry", "disjoint", "imbalance")
+LATER_SPLIT_KEYS = ("blurry", "disjoint", "imbalance", "flip")
 
 
 @dataclass(frozen=True)
 class Train:
-    """The keys of [train]."""
+    """The keys of [train]. A study's defaults for some depend on the rest: see study/config/defaults.py."""
 
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.1
@@ -136,11 +153,13 @@ class Train:
     ema: Fraction | None = None
     eval_every: Count | None = None
     precision: Literal["float32", "float64", "tf32", "bf16"] = "float32"
-    head: Literal["full", "growing"] | None = None
-    nesterov: bool | None = None
-    schedule: Literal["constant", "cosine"] | None = None
-    warmup: NonNegative | None = None
-    eval_ahead: bool | None = None
+    head: Late[Literal["full", "growing"]] = "full"
+    nesterov: Late[bool] = False
+    schedule: Late[Literal["constant", "cosine"]] = "constant"
+    warmup: Late[NonNegative] = 0.0
+    eval_ahead: Late[bool] = False
+    # It acts by lowering `ema` before a key is made.
+    ema_limit: Annotated[bool, Implied(lambda options: options["ema_limit"])] = True
 
     def __post_init__(self) -> None:
         if self.lr_milestones and self.schedule == "cosine":
@@ -173,6 +192,7 @@ class RunSpec:
     fingerprint: of the data. It stands for `data` in the key, so moving the files changes nothing.
     schedule: for each task, `lambda.*` and `train.*` settings that hold during that task only.
     until: stop after this many tasks. first: keys of [train] that differ during the first task.
+    inputs: stands for the files that its `code` reads by itself, once any of those has been edited.
     """
 
     data: Component
@@ -188,6 +208,7 @@ class RunSpec:
     schedule: tuple[Pairs, ...] = ()
     until: int | None = None
     first: Pairs = ()
+    inputs: str | None = None
     built_in: ClassVar[bool] = True
 
     @property
@@ -199,6 +220,15 @@ class RunSpec:
     def tasks(self) -> int:
         return self.until or self.split.tasks
 
+    @property
+    def plugins(self) -> list[Plugin]:
+        return [part.plugin for part in (self.method, self.weighting, self.model) if part.plugin]
+
+    @property
+    def code(self) -> str | None:
+        """Stands for the user's code that trains it, if there is any."""
+        return digest([plugin.identity for plugin in self.plugins]) if self.plugins else None
+
     @cached_property
     def key(self) -> str:
         return digest(self.identity())
@@ -208,17 +238,18 @@ class RunSpec:
             {
                 "algorithm": ALGORITHM,
                 "data": self.fingerprint,
-                "split": _without_unset(vars(self.split)),
+                "split": keyed(Split, vars(self.split)),
                 "model": self.model.identity(),
                 "method": self.method.identity(),
                 "weighting": self.weighting.identity(),
-                "train": _without_unset(vars(self.train)),
+                "train": keyed(Train, vars(self.train)),
                 "lambdas": dict(self.lambdas),
                 "seed": self.seed,
                 "order": self.order,
                 "schedule": [dict(stage) for stage in self.schedule] or None,
                 "until": self.until,
-                "first": dict(self.first) or None,
+                "inputs": self.inputs,
+                "first": {k: value for k, value in self.first if value != getattr(self.train, k)} or None,
             }
         )
 
@@ -254,7 +285,9 @@ class RunSpec:
         settings: dict[str, Any] = {}
         for part in (self.data, self.model, self.method, self.weighting):
             settings |= {f"{part.kind}.{name}": value for name, value in (("name", part.name), *part.options)}
-        data = vars(self.split) | _without_unset(vars(self.data.reading))
+        data = vars(self.split) | {
+            k: v for k, v in vars(self.data.reading).items() if v != getattr(Reading, k)
+        }
         data["tasks"] = data.pop("task_sizes") or self.split.tasks
         data |= self.data.features.settings() if self.data.features else {}
         train = vars(self.train) | {f"first_{name}": value for name, value in self.first}
@@ -278,6 +311,7 @@ class OutsideTrainer:
 
     folder: where it runs. files: those that stand for its code, each with a hash of its content.
     keyed_as: for each, the hash under which the same code was first stored.
+    implied: options, such as a list, that only repeat the function's default.
     """
 
     function: Component | None
@@ -286,6 +320,7 @@ class OutsideTrainer:
     folder: Path
     files: tuple[tuple[Path, str], ...] = ()
     keyed_as: tuple[str, ...] = ()
+    implied: tuple[str, ...] = ()
 
 
 Trainer = OutsideTrainer  # its released name
@@ -307,12 +342,21 @@ class OutsideSpec(RunSpec):
         unset = Component("", "")
         return cls(data or unset, "", split or Split(), unset, unset, unset, Train(), (), trainer=trainer)
 
+    @property
+    def plugins(self) -> list[Plugin]:
+        function = self.trainer.function
+        return [function.plugin] if function and function.plugin else []
+
+    @property
+    def code(self) -> str:
+        return digest([super().code, self.trainer.command, self.trainer.keyed_as])
+
     def identity(self) -> dict[str, Any]:
         trainer = self.trainer
-        return {
-            "trainer": trainer.function.identity()[0] if trainer.function else trainer.command,
+        return _without_unset({"inputs": self.inputs}) | {
+            "trainer": self.plugins[0].identity if self.plugins else trainer.command,
             "files": trainer.keyed_as,
-            "options": {name: by_content(value) for name, value in trainer.options},
+            "options": {k: by_content(value) for k, value in trainer.options if k not in trainer.implied},
             "benchmark": [self.fingerprint, self.split.scenario, self.split.tasks] if self.has_data else None,
             "seed": self.seed,
             "order": self.order,
@@ -347,22 +391,4 @@ def _hashed(text: str) -> str:
 
 
 def _without_unset(values: dict[str, Any]) -> dict[str, Any]:
-    """An option added in a later release, with None as its default, then leaves stored keys valid."""
     return {name: value for name, value in values.items() if value is not None}
-
-
-def by_content(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [by_content(item) for item in value]
-    if not isinstance(value, Path):
-        return value
-    if not value.is_file():
-        return str(value)
-    status = value.stat()
-    return _file_digest(value, status.st_size, status.st_mtime_ns)
-
-
-@lru_cache
-def _file_digest(path: Path, size: int, modified: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -20,6 +20,7 @@ BASE = {
     "data.per_class": 20,
     "model.hidden": [12],
     "method.name": "er",
+    "train.optimizer": "sgd",
     "train.lr": 0.05,
     "train.batch_size": 4,
     "train.precision": "float64",

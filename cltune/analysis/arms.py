@@ -15,8 +15,8 @@ from cltune.results.stages import DRAWN, ROBUSTNESS, TRIED
 from cltune.results.study import ArmInfo
 from cltune.results.verdict_plan import DRAW_BLOCK
 
-_RESOURCES = ("train.", "model.", "method.", "data.augment", "data.normalize", "data.features")
-_UNDER_STUDY = ("method.name", "train.ema", "train.eval_every", "train.eval_ahead")
+_RESOURCES = ("train.", "model.", "method.", "data.augment", "data.flip", "data.normalize", "data.features")
+_UNDER_STUDY = ("method.name", "train.ema", "train.ema_limit", "train.eval_every", "train.eval_ahead")
 
 
 def _draw_effects(rows: pd.DataFrame, column: str) -> np.ndarray:
@@ -187,6 +187,11 @@ class ArmRuns:
         asked = next((rows for rows in (self.draws, self.fresh("confirm")) if len(rows)), self.chosen_runs)
         return count_status(asked, "failed")
 
+    @cached_property
+    def failed_rivals(self) -> int:
+        """How many draws of its other settings failed, which then could not overtake the winner."""
+        return count_status(self.stage("rival"), "failed")
+
     @property
     def without_draws(self) -> pd.DataFrame:
         """The rows for rates of divergence, which the many fresh draws would water down."""
@@ -242,7 +247,7 @@ class ArmRuns:
     @cached_property
     def benchmark_keys(self) -> list[str]:
         """The searched keys whose other values make other benchmarks, and so fall into other groups."""
-        others = ("data.augment", "data.normalize", "data.features", "data.raw")
+        others = ("data.augment", "data.flip", "data.normalize", "data.features", "data.raw")
         return [key for key in self.keys if key.startswith("data.") and not key.startswith(others)]
 
     @cached_property

@@ -19,7 +19,7 @@ from cltune.analysis.sentences.coverage import verdict_notes
 from cltune.analysis.sentences.verdicts import COLUMNS, sentence
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.arms import overview_table
-from cltune.analysis.wording import group_title
+from cltune.analysis.wording import chosen_in, group_title
 from cltune.results.conditions import CONDITION, condition_text
 
 
@@ -111,6 +111,7 @@ class Analysis:
             table = overview_table(group)
             parts += [
                 f"<h4>{escape(group_title(group))}</h4>",
+                f"<p>{escape(chosen_in(group))}</p>",
                 pd.DataFrame(table.rows, columns=table.header).to_html(index=False),
             ]
             said = self.answers[self.answers["benchmark"] == group.benchmark]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -82,6 +83,25 @@ def condition_name(arm: ArmRuns) -> str:
 def group_title(group: Group) -> str:
     benchmark = benchmark_text(group.benchmark, group.task_identity)
     return f"{condition_name(group.arms[0])}: {benchmark}" if group.condition else benchmark
+
+
+def chosen_in(group: Group) -> str:
+    return chosen_text({arm.name: arm.info.chosen for arm in group.arms})
+
+
+def chosen_text(by_arm: Mapping[str, Mapping[str, Sequence[Any]]]) -> str:
+    """The settings that cltune chose for these arms. Empty if they have the usual defaults."""
+    by_setting: dict[str, list[str]] = {}
+    for name, chosen in by_arm.items():
+        for key, values in chosen.items():
+            shown = "several values" if values[3:] else " or ".join(value_text(level(v)) for v in values)
+            lowered = f"{key} lowered to {shown}, as a slower average cannot follow so short a run"
+            by_setting.setdefault(lowered if key == "train.ema" else f"{key} = {shown}", []).append(name)
+    by_names: dict[str, list[str]] = {}
+    for text, names in by_setting.items():
+        by_names.setdefault("" if len(names) == len(by_arm) else f"for {listed(names)}, ", []).append(text)
+    parts = [whose + listed(texts) for whose, texts in sorted(by_names.items())]
+    return f"Chosen by cltune: {'; '.join(parts)}." if parts else ""
 
 
 def unlike_text(arms: Sequence[ArmRuns]) -> str:

@@ -19,13 +19,13 @@ FLIP, TOP, LEFT, OPERATION, SIGN = range(5)
 Operation = Callable[[Tensor], Tensor]
 
 
-def flip_crop(x: Tensor, draws: Tensor) -> Tensor:
-    """Mirrors half the images, and crops each from a copy with a border of zeros 1/8 of its side wide."""
+def flip_crop(x: Tensor, draws: Tensor, flip: bool = True) -> Tensor:
+    """Crops each image from a copy with a border of zeros 1/8 of its side wide, and may mirror half."""
     count, channels, height, width = x.shape
     border_y, border_x = max(1, height // 8), max(1, width // 8)
     rows = torch.arange(height, device=x.device) + _choose(draws[:, TOP, None], 2 * border_y + 1)
     across = torch.arange(width, device=x.device)
-    columns = torch.where(draws[:, FLIP, None] < 0.5, width - 1 - across, across)
+    columns = torch.where(draws[:, FLIP, None] < 0.5 * flip, width - 1 - across, across)
     columns = columns + _choose(draws[:, LEFT, None], 2 * border_x + 1)
     pixels = (rows[:, :, None] * (width + 2 * border_x) + columns[:, None, :]).flatten(1)
     padded = F.pad(x, (border_x, border_x, border_y, border_y))

@@ -10,6 +10,8 @@ import numpy as np
 from cltune.spec import digest
 
 MAX_TASKS = 1000
+# The task of a validation example that serves all tasks.
+EVERY_TASK = -1
 
 
 class Encoder(Protocol):
@@ -49,7 +51,10 @@ class Benchmark:
     frozen: set by `data.features`. The network then gets this backbone's features, and not the examples.
     task_*: where the data has tasks or domains of its own, (N,) positions in `task_names`.
     shared_test: the test examples belong to no task, and serve them all.
-    test_source, warnings, stored: for `plan` to tell.
+    is_validation: where the data has validation examples of its own, (N,) True for those among x_train.
+    group_train: otherwise, (N,) labels that are equal for examples that a split must not part.
+    tabular: each input is a column of a table, with a unit of its own.
+    test_source, validation_source, warnings, stored: for `plan` to tell.
     """
 
     x_train: np.ndarray
@@ -67,6 +72,10 @@ class Benchmark:
     warnings: tuple[str, ...] = ()
     stored: Stored | None = None
     shared_test: bool = False
+    is_validation: np.ndarray | None = None
+    group_train: np.ndarray | None = None
+    tabular: bool = False
+    validation_source: str = "its own"
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -83,8 +92,8 @@ class Benchmark:
         layout = (self.x_train.shape, self.x_test.shape, str(self.x_train.dtype), self.leading, self.digest)
         hashed = hashlib.sha256(repr(layout).encode())
         pixels = () if self.digest else (self.x_train, self.x_test)
-        tasks = [array for array in (self.task_train, self.task_test) if array is not None]
-        for array in (self.y_train, self.y_test, *pixels, *tasks):
+        marks = self.task_train, self.task_test, self.is_validation, self.group_train
+        for array in (self.y_train, self.y_test, *pixels, *(mark for mark in marks if mark is not None)):
             for start in range(0, len(array), 4096):
                 hashed.update(np.ascontiguousarray(array[start : start + 4096]).data)
         return hashed.hexdigest()[:32]

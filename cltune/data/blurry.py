@@ -5,14 +5,12 @@ import numpy as np
 from cltune.spec import Order, Split
 from cltune.support.randomness import shuffled, stream
 
-DEFAULT_DISJOINT = 0.5
-
 
 def blurry_classes(
     ordered: list[int], split: Split, order: Order
 ) -> tuple[tuple[tuple[int, ...], ...], set[int]]:
     """Each task's own classes, and those that are blurry. Either kind is spread by random cuts."""
-    cut = round((DEFAULT_DISJOINT if split.disjoint is None else split.disjoint) * len(ordered))
+    cut = round(split.disjoint * len(ordered))
     generator = stream(str(order), "blurry classes")
     groups = [
         np.split(group, _cuts(len(group), split.tasks, generator))

@@ -9,37 +9,60 @@ import numpy as np
 from PIL import Image
 
 from cltune.data.benchmark import Benchmark
+from cltune.data.division import Wishes, not_for_testing, overlaps
+from cltune.data.groups import copies_in, merged, named_groups
 from cltune.data.labels import class_list, label_names, positions, quoted
 from cltune.data.own_tasks import with_own_tasks
-from cltune.data.parts import Part, from_parts, tasks_of, warned
+from cltune.data.parts import Part, from_parts, per_example, rows_of, warned
 from cltune.data.pixels import channels_first, standard_form
 from cltune.data.scale import survey
-from cltune.data.sources.images import Shape, Whites, common_shape, deep_white, header, to_array
+from cltune.data.sources.images import Shape, Whites, common_form, header, to_array
 from cltune.data.spill import collect
 from cltune.errors import CltuneError, OptionError
 from cltune.spec import Reading
 
 EXPECTED = (
-    "A factory returns a (train, test) pair of datasets, a dict with those two keys, one dataset, "
-    "or a Benchmark. A dataset yields (image or tensor or array, label)."
+    "A factory returns a (train, test) pair of datasets, a dict with those keys and perhaps val, "
+    "one dataset, or a Benchmark. A dataset yields (image or tensor or array, label)."
 )
 # Enough that a random flip goes unnoticed only once in 65,536 times.
 EXAMPLES_READ_TWICE = 16
+_SPLITS = {"train": "training", "val": "validation", "test": "test"}
 
 
 def as_benchmark(made: object, reading: Reading = Reading()) -> Benchmark:
+    """What a user's factory returned."""
+    if isinstance(reading.groups, str):
+        raise OptionError(
+            "data.groups", "names a column or array. A factory returns a Benchmark with group_train."
+        )
     if isinstance(made, Benchmark):
-        return _checked(made, reading)
-    datasets = _datasets(made)
-    for title, dataset in datasets.items():
-        _refuse_randomness(dataset, title)
-    pictures = _image_form(datasets, reading.scale)
-    parts = [_read(dataset, title, pictures) for title, dataset in datasets.items()]
-    reading = Reading(255) if pictures and pictures[1] else reading  # deep images have had their scale
-    data = from_parts(parts[:1], parts[1] if len(parts) > 1 else None, None, "the factory's data", reading)
-    first = next(iter(datasets.values()))
+        return _with_groups(_checked(made, reading), reading)
+    datasets, wishes = _datasets(made), Wishes("the factory's data", reading)
+    for split, dataset in datasets.items():
+        _refuse_randomness(dataset, _title(split, datasets))
+    pictures = _image_form(datasets, wishes)
+    parts = [_read(dataset, split, _title(split, datasets), pictures) for split, dataset in datasets.items()]
+    if pictures and pictures[1]:  # deep images have had their scale
+        wishes = replace(wishes, reading=replace(reading, scale=255, raw=None))
+    data = from_parts(parts, wishes)
     note = "Only the input and the label of each example are used. For tasks of your own, return a Benchmark."
-    return warned(data, [note]) if len(next(_items(first))) > 2 else data
+    return warned(data, [note]) if len(next(_items(datasets["train"]))) > 2 else data
+
+
+def _with_groups(data: Benchmark, reading: Reading) -> Benchmark:
+    count, held = len(data.y_train), data.is_validation if reading.own_validation else None
+    copies = copies_in([data.x_train, data.x_test])
+    splits = np.array(["train"] * count + ["test"] * len(data.y_test))
+    splits[np.flatnonzero(held) if held is not None else []] = "val"
+    groups = None
+    if reading.groups and held is None:
+        names = per_example(
+            Part(data.x_train, None, "the Benchmark's x_train", ""), data.group_train, "group_train"
+        )
+        groups = merged(named_groups(names), copies[:count])
+    unsaid = [text for text in overlaps(splits, copies) if text not in data.warnings]
+    return warned(replace(data, is_validation=held, group_train=groups), unsaid)
 
 
 def _checked(data: Benchmark, reading: Reading) -> Benchmark:
@@ -60,9 +83,16 @@ def _checked(data: Benchmark, reading: Reading) -> Benchmark:
         raise OptionError("data.name", f"the Benchmark's leading must be below its {len(classes)} classes.")
     inputs = {part.x_name: part.x for part in parts}
     x_train, x_test = inputs.values()
-    if reading != Reading() or not (data.stored or _is_standard(parts)):
+    if reading.scale or reading.raw is not None or not (data.stored or _is_standard(parts)):
         (x_train, x_test), stored, warnings = standard_form(inputs, reading)
         data = warned(replace(data, stored=stored), warnings)
+    if data.is_validation is not None:
+        held = np.asarray(data.is_validation)
+        if held.dtype != bool or held.shape != (len(x_train),):
+            raise OptionError(
+                "data.name", "the Benchmark's is_validation needs True or False for each of x_train."
+            )
+        data = replace(data, is_validation=held)
     if data.task_train is not None or data.task_test is not None:
         train, test = parts
         data = _with_tasks(data, [replace(train, task=data.task_train), replace(test, task=data.task_test)])
@@ -72,19 +102,19 @@ def _checked(data: Benchmark, reading: Reading) -> Benchmark:
 
 def _with_tasks(data: Benchmark, parts: list[Part]) -> Benchmark:
     """The data with its tasks checked: positions in `task_names` or, without those, any labels."""
-    train, test = (tasks_of([part], "the Benchmark") for part in parts)
-    if train and not data.shared_test and not (test and set(test) <= set(train)):
+    train, test = (per_example(part, part.task, f"the task array of {part.x_name}") for part in parts)
+    if any(train) and not data.shared_test and not set(test) <= set(train):
         raise OptionError(
             "data.name",
             "the Benchmark's task_test must give each test example a task that task_train has. If one test "
             "set serves all tasks, give it shared_test=True.",
         )
-    checked = with_own_tasks(data, train, test, data.shared_test, "the Benchmark")
-    if data.task_names and list(checked.task_names) != [str(place) for place in range(len(data.task_names))]:
+    found = with_own_tasks(data, train, test, data.shared_test, "the Benchmark")
+    if data.task_names and list(found.task_names) != [str(place) for place in range(len(data.task_names))]:
         raise OptionError(
             "data.name", "the Benchmark's tasks must be positions in its task_names, and use them all."
         )
-    return replace(checked, task_names=tuple(map(str, data.task_names)) or checked.task_names)
+    return replace(found, task_names=tuple(map(str, data.task_names)) or found.task_names)
 
 
 def _class_names(parts: list[Part], classes: tuple[str, ...]) -> list[list[str]]:
@@ -122,16 +152,16 @@ def _is_standard(parts: list[Part]) -> bool:
 
 
 def _datasets(made: object) -> dict[str, Any]:
-    """The one or two datasets, by what messages call them."""
+    """The datasets, by split."""
     if isinstance(made, Mapping):
-        if set(made) != {"train", "test"}:
+        if not {"train", "test"} <= set(made) <= set(_SPLITS):
             raise OptionError("data.name", f"the factory returned the keys {quoted(list(made))}. {EXPECTED}")
-        made = (made["train"], made["test"])
-    if isinstance(made, tuple | list) and len(made) == 2:
-        datasets = {"the training dataset": made[0], "the test dataset": made[1]}
+        datasets = {split: made[split] for split in _SPLITS if split in made}
+    elif isinstance(made, tuple | list) and len(made) == 2:
+        datasets = {"train": made[0], "test": made[1]}
     else:
-        datasets = {"the dataset": made}
-    for title, dataset in datasets.items():
+        datasets = {"train": made}
+    for split, dataset in datasets.items():
         is_iterable = hasattr(dataset, "__getitem__") or hasattr(dataset, "__iter__")
         # An iterator would be used up by the first of several readings.
         if (
@@ -139,15 +169,30 @@ def _datasets(made: object) -> dict[str, Any]:
             or isinstance(dataset, str | np.ndarray | Iterator)
             or hasattr(dataset, "batch_size")
         ):
-            raise OptionError("data.name", f"{title} is of type {type(dataset).__name__}. {EXPECTED}")
+            raise OptionError(
+                "data.name", f"{_title(split, datasets)} is of type {type(dataset).__name__}. {EXPECTED}"
+            )
     return datasets
 
 
-def _image_form(datasets: dict[str, Any], scale: float | None) -> tuple[Shape, Whites] | None:
+def _title(split: str, datasets: dict[str, Any]) -> str:
+    return f"the {_SPLITS[split]} dataset" if len(datasets) > 1 else "the dataset"
+
+
+def _image_form(datasets: dict[str, Any], wishes: Wishes) -> tuple[Shape, Whites] | None:
     """The shape and white level for PIL images, which takes a reading of its own. None for arrays."""
-    inputs = (x for title, dataset in datasets.items() for x, _ in _examples(dataset, title))
-    headers = [header(x) for x in takewhile(lambda x: isinstance(x, Image.Image), inputs)]
-    return (common_shape(headers, None), deep_white(headers, scale)) if headers else None
+    headers, parts = [], []
+    for split, dataset in datasets.items():
+        title, labels = _title(split, datasets), []
+        for x, label in takewhile(lambda pair: isinstance(pair[0], Image.Image), _examples(dataset, title)):
+            headers.append(header(x))
+            labels.append(label)
+        if not labels:
+            break
+        parts.append(Part(np.arange(len(labels)), labels, title, title, split=split))
+    if not headers:
+        return None
+    return common_form(headers, not_for_testing(rows_of(parts), wishes), None, wishes.reading.scale)
 
 
 def _items(dataset: Any) -> Iterator[Any]:
@@ -195,7 +240,7 @@ def _refuse_randomness(dataset: Any, title: str) -> None:
             )
 
 
-def _read(dataset: Any, title: str, pictures: tuple[Shape, Whites] | None) -> Part:
+def _read(dataset: Any, split: str, title: str, pictures: tuple[Shape, Whites] | None) -> Part:
     labels: list[np.ndarray] = []
 
     def inputs() -> Iterator[np.ndarray]:
@@ -219,4 +264,4 @@ def _read(dataset: Any, title: str, pictures: tuple[Shape, Whites] | None) -> Pa
             yield x[None]
 
     x = collect(inputs())
-    return Part(x, np.array(labels), title, title)
+    return Part(x, np.array(labels), title, title, split=split)

@@ -1,4 +1,4 @@
-"""Turns labels of any kind into positions in a list of class names, and holds out test data."""
+"""Turns labels of any kind into positions in a list of class names."""
 
 import math
 import re
@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cltune.errors import DataError, OptionError
+from cltune.errors import DataError
 
-DEFAULT_TEST_SHARE = 0.2
 MAX_CLASSES = 100_000
 # What a missing value becomes when a column is saved as text.
 _MISSING = ("nan", "<na>", "n/a", "#n/a", "null")
-_ONLY_CLASSES = (
+ONLY_CLASSES = (
     "cltune only classifies: it takes neither continuous targets nor several labels for an example."
 )
 _NUMBER = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+(e[-+]?[0-9]+)?")
@@ -40,7 +39,7 @@ def label_names(labels: Any, where: str) -> list[str]:
     if array.ndim != 1:
         raise DataError(
             f"{where} must hold one label or one one-hot row per example, but has shape {array.shape}. "
-            f"{_ONLY_CLASSES}"
+            f"{ONLY_CLASSES}"
         )
     names = [name_of(label) for label in array.tolist()]
     if "" in names:
@@ -57,14 +56,14 @@ def target_warnings(labels: Sequence[str], where: str) -> list[str]:
         lists = {name: re.findall(r"[^][,\s]+", name) for name in counts}
         several = [name for name, items in lists.items() if len(items) != 1]
         if several and not all(_is_one_hot_text(items) for items in lists.values()):
-            raise DataError(f"{where} holds lists of labels, such as {several[0]}. {_ONLY_CLASSES}")
+            raise DataError(f"{where} holds lists of labels, such as {several[0]}. {ONLY_CLASSES}")
     if not all(map(_NUMBER.fullmatch, counts)):
         return []
     values = sorted(float(name.replace(",", ".")) for name in counts)
     fractional, many = not all(value.is_integer() for value in values), len(values) > _MOST_GRADES
     found = f"{where} has {len(values):,} different values from {values[0]:g} to {values[-1]:g}"
     if fractional and (many or 2 * len(values) > len(labels)):
-        raise DataError(f"{found}, as a continuous target has. {_ONLY_CLASSES} Number the classes 0, 1, 2, …")
+        raise DataError(f"{found}, as a continuous target has. {ONLY_CLASSES} Number the classes 0, 1, 2, …")
     numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     if fractional or (many and not numbered):
         return [f"{found}. cltune only classifies, so each is a class, and their order counts for nothing."]
@@ -89,34 +88,6 @@ def class_list(train: Iterable[str], test: Iterable[str], where: str) -> tuple[s
 def positions(names: Iterable[str], classes: Sequence[str]) -> np.ndarray:
     position = {name: index for index, name in enumerate(classes)}
     return np.array([position[name] for name in names], dtype=np.int64)
-
-
-def hold_out(names: Sequence[str], share: float | None, where: str) -> tuple[np.ndarray, np.ndarray]:
-    """Ascending indices of (training, test) examples, with every class on both sides."""
-    members: dict[str, list[int]] = {}
-    for index, name in enumerate(names):
-        members.setdefault(name, []).append(index)
-    if lone := sorted((name for name, rows in members.items() if len(rows) < 2), key=natural_order):
-        advice = _ONLY_CLASSES if 2 * len(lone) > len(members) else "Add examples or remove these classes."
-        raise DataError(
-            f"{where} has classes with one example, too few to split into training and test data: "
-            f"{quoted(lone)}. {advice}"
-        )
-    is_test = np.zeros(len(names), dtype=bool)
-    for rows in members.values():
-        count = min(max(round(len(rows) * (share or DEFAULT_TEST_SHARE)), 1), len(rows) - 1)
-        # numpy promises never to change RandomState's stream, and makes no such promise for Generator.
-        is_test[np.random.RandomState(0).permutation(rows)[:count]] = True
-    return np.flatnonzero(~is_test), np.flatnonzero(is_test)
-
-
-def held_out_text(share: float | None) -> str:
-    return f"{share or DEFAULT_TEST_SHARE:.0%} of each class, held out by cltune"
-
-
-def refuse_test_share(share: float | None, where: str) -> None:
-    if share is not None:
-        raise OptionError("data.test", f"would be ignored, because {where} has its own test data. Remove it.")
 
 
 def quoted(names: Sequence[object], most: int = 5) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from cltune.data.benchmark import Stored
 from cltune.data.scale import check_alike, divisor_of, survey
-from cltune.data.spill import chunks, collect
+from cltune.data.spill import chunks, collect, take
 from cltune.errors import DataError
 from cltune.spec import Reading
 
@@ -12,19 +12,20 @@ _LARGEST_EXACT = 2**24
 
 
 def standard_form(
-    named: dict[str, np.ndarray], reading: Reading
+    named: dict[str, np.ndarray], reading: Reading, deciding: np.ndarray | None = None
 ) -> tuple[list[np.ndarray], Stored, list[str]]:
-    """The arrays, all uint8 or all float32, on the scale of the first.
+    """The arrays, all uint8 or all float32, on the scale of the first, or of its rows `deciding`.
 
     Then how that came, and any warnings.
     """
     arrays = {where: channels_first(x, where, bool(reading.raw)) for where, x in named.items()}
     values = {where: survey(x, where) for where, x in arrays.items()}
     first, warnings = next(iter(arrays)), []
-    ours = values[first]
+    ours = values[first] if deciding is None else survey(take(arrays[first], deciding), first)
     scales = {
-        where: reading.scale or (1 if reading.raw else divisor_of(values[where], x.dtype, x.ndim == 4))
-        for where, x in arrays.items()
+        where: reading.scale
+        or (1 if reading.raw else divisor_of(own, arrays[where].dtype, arrays[where].ndim == 4))
+        for where, own in (values | {first: ours}).items()
     }
     for where, x in list(arrays.items())[1:]:
         if x.shape[1:] != arrays[first].shape[1:]:

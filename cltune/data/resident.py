@@ -13,7 +13,7 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.factory import as_benchmark
 from cltune.data.features import with_features
 from cltune.data.tasks import Examples, TaskSequence
-from cltune.spec import Component, Normalize, Reading
+from cltune.spec import Component, Normalize
 
 _STATISTICS_EXAMPLES = 2000
 RESIDENT_SHARE = 0.25  # of a GPU's free memory
@@ -21,7 +21,7 @@ RESIDENT_SHARE = 0.25  # of a GPU's free memory
 
 @lru_cache(maxsize=4)
 def load_benchmark(source: Component) -> Benchmark:
-    data = as_benchmark(source.build(), source.reading if source.plugin else Reading())
+    data = as_benchmark(source.build(), source.reading) if source.plugin else source.build()
     return with_features(data, source.features) if source.features else data
 
 

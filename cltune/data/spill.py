@@ -24,6 +24,8 @@ def rows_per_chunk(x: np.ndarray) -> int:
 
 def take(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`x[rows]`, without needing memory for all of it."""
+    if len(rows) and (np.diff(rows) == 1).all():
+        return x[rows[0] : rows[-1] + 1]
     step = rows_per_chunk(x)
     return collect(x[rows[start : start + step]] for start in range(0, len(rows), step))
 

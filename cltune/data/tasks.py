@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from math import prod
 
 import numpy as np
 
-from cltune.data.benchmark import Benchmark
+from cltune.data.benchmark import EVERY_TASK, Benchmark
 from cltune.data.blurry import blurred, blurry_classes
+from cltune.data.groups import TOO_FEW, held_out
+from cltune.data.labels import quoted
 from cltune.errors import DataError, OptionError
 from cltune.orders import class_order
 from cltune.spec import Order, Split
@@ -17,6 +19,7 @@ from cltune.support.randomness import shuffled
 
 Classes = tuple[tuple[int, ...], ...]
 Members = list[np.ndarray]  # for each task, positions in the benchmark's arrays
+ByClass = list[np.ndarray]  # the same for each class
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,12 @@ def _check(benchmark: Benchmark, split: Split) -> None:
     for key in ("augment", "permute"):
         if benchmark.frozen and getattr(split, key):
             raise OptionError(f"data.{key}", "cannot go with data.features, which sees each image once.")
+    for key in ("validation", "split_seed"):
+        if benchmark.is_validation is not None and getattr(split, key) != getattr(Split, key):
+            raise OptionError(
+                f"data.{key}",
+                f"would be ignored, because the validation data is {benchmark.validation_source}. Remove it.",
+            )
     if split.augment and len(benchmark.input_shape) != 3:
         raise OptionError("data.augment", "flips and crops need images, and this data is flat vectors.")
     if isinstance(split.normalize, tuple) and set(map(len, split.normalize)) != {benchmark.input_shape[0]}:
@@ -149,8 +158,7 @@ def _check(benchmark: Benchmark, split: Split) -> None:
 
 def _made_up_tasks(benchmark: Benchmark, split: Split, order: Order) -> tuple[Classes, list[Members]]:
     count = len(benchmark.classes)
-    by_class = _by_class(benchmark.y_train, count)
-    for name, rows in zip(benchmark.classes, by_class, strict=True):
+    for name, rows in zip(benchmark.classes, _by_class(benchmark.y_train, count), strict=True):
         if len(rows) < 2:
             raise DataError(
                 f"class {name!r} has {len(rows)} training example(s), "
@@ -159,7 +167,7 @@ def _made_up_tasks(benchmark: Benchmark, split: Split, order: Order) -> tuple[Cl
     classes, blurry = _task_classes(benchmark, split, order), set[int]()
     if split.blurry:
         classes, blurry = blurry_classes([label for task in classes for label in task], split, order)
-    parts = *_hold_out(by_class, split), _by_class(benchmark.y_test, count)
+    parts = *_hold_out(benchmark, split)[0], _by_class(benchmark.y_test, count)
     members = [[np.concatenate([rows[label] for label in task]) for task in classes] for rows in parts]
     if split.blurry:
         members[0] = blurred(members[0], np.isin(benchmark.y_train, list(blurry)), split.blurry, order)
@@ -170,26 +178,27 @@ def _own_tasks(benchmark: Benchmark, split: Split, names: Sequence[str]) -> tupl
     """The data's own tasks. In the class scenario, a head has the classes that its task brings first."""
     assert benchmark.task_train is not None
     count, places = len(benchmark.classes), [benchmark.task_names.index(name) for name in names]
-    training = _by_class(benchmark.task_train, len(names))
+    divided, for_all = _hold_out(benchmark, split), np.flatnonzero(benchmark.task_train == EVERY_TASK)
     classes: list[tuple[int, ...]] = []
     members: list[Members] = [[], [], []]
     seen: set[int] = set()
     for name, place in zip(names, places, strict=True):
-        rows = training[place]
-        by_class = [rows[own] for own in _by_class(benchmark.y_train[rows], count)]
-        for part, pieces in zip(members, _hold_out(by_class, split, name), strict=False):
-            part.append(np.concatenate(pieces))
-        present = {label for label in range(count) if len(by_class[label])}
+        train, validation = divided[place]
+        present = {label for label in range(count) if len(train[label])}
         heads = {"class": present - seen, "task": present, "domain": set(range(count))}
         classes.append(tuple(sorted(heads[split.scenario])))
         seen |= present
+        scored = classes[-1] if split.scenario == "domain" else [*present]
+        members[0].append(np.concatenate(train))
+        members[1].append(np.concatenate([*validation, for_all[np.isin(benchmark.y_train[for_all], scored)]]))
         if benchmark.shared_test:
-            is_tested = np.isin(benchmark.y_test, classes[-1] if split.scenario == "domain" else [*present])
+            is_tested = np.isin(benchmark.y_test, scored)
         else:
             is_tested = np.asarray(benchmark.task_test == place)
         members[2].append(np.flatnonzero(is_tested))
         learned = seen if split.scenario == "class" else set(classes[-1])
-        if stray := set(benchmark.y_test[is_tested].tolist()) - learned:
+        asked = {*benchmark.y_test[is_tested].tolist(), *benchmark.y_train[members[1][-1]].tolist()}
+        if stray := asked - learned:
             raise DataError(
                 f"the task {name!r} is tested on the class {benchmark.classes[min(stray)]!r}, which it has "
                 "not learned."
@@ -236,19 +245,38 @@ def _by_class(labels: np.ndarray, count: int) -> list[np.ndarray]:
     return np.split(np.argsort(labels, kind="stable"), np.bincount(labels, minlength=count).cumsum()[:-1])
 
 
-def _hold_out(
-    by_class: list[np.ndarray], split: Split, *task: str
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """Each class's training and validation rows. It is split alone, and alike for every seed and order."""
-    train, validation = [], []
-    for label, members in enumerate(by_class):
-        members = members[shuffled(len(members), split.split_seed, "validation", label, *task)]
-        held = max(min(max(round(split.validation * len(members)), 1), len(members) - 1), 0)
-        validation.append(members[:held])
-        kept = members[held:][: split.per_class]
-        share = (split.imbalance or 1) ** (-label / max(len(by_class) - 1, 1))
-        train.append(kept[: max(int(len(kept) * share + 1e-9), 1)])
-    return train, validation
+@lru_cache(maxsize=4)
+def _hold_out(benchmark: Benchmark, split: Split) -> list[tuple[ByClass, ByClass]]:
+    """The training and validation rows of each of the data's own tasks, or of all the data as one.
+
+    They are alike for every seed and order.
+    """
+    count, y, tasks = len(benchmark.classes), benchmark.y_train, benchmark.task_train
+    cells: list[ByClass] = []
+    for place, name in enumerate([(name,) for name in benchmark.task_names] or [()]):
+        rows = np.arange(len(y)) if tasks is None else np.flatnonzero(tasks == place)
+        cells.append(
+            [
+                rows[own[shuffled(len(own), split.split_seed, "validation", label, *name)]]
+                for label, own in enumerate(_by_class(y[rows], count))
+            ]
+        )
+    if (held := benchmark.is_validation) is None:
+        held = held_out(list(chain(*cells)), split.validation, len(y), benchmark.group_train)
+        divisible = {label for own in cells for label, rows in enumerate(own) if len(rows) > 1}
+        if whole := [benchmark.classes[label] for label in sorted(divisible - set(y[held].tolist()))]:
+            raise OptionError(
+                "data.groups", f"there are too few groups to validate {quoted(whole)} too. {TOO_FEW}"
+            )
+    divided = []
+    for by_class in cells:
+        train = []
+        for label, rows in enumerate(by_class):
+            kept = rows[~held[rows]][: split.per_class]
+            share = split.imbalance ** (-label / max(count - 1, 1))
+            train.append(kept[: max(int(len(kept) * share + 1e-9), 1)])
+        divided.append((train, [rows[held[rows]] for rows in by_class]))
+    return divided
 
 
 def _examples(members: Members, labels: np.ndarray, outputs: np.ndarray) -> Examples:

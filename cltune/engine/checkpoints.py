@@ -62,6 +62,9 @@ class Checkpoints:
             return False
         return True
 
+    def has(self, name: str) -> bool:
+        return self._path(name).exists()
+
     def remove(self, name: str) -> None:
         with contextlib.suppress(OSError):
             self._path(name).unlink()

@@ -11,6 +11,8 @@ from cltune.engine.evaluate import collapsed, pooled_scores
 from cltune.engine.fast.traits import build_network, traits_of
 from cltune.methods.pretrained.ridge import Ridge
 from cltune.methods.pretrained.simplecil import SimpleCIL
+from cltune.methods.regularising.mas import MAS
+from cltune.methods.regularising.penalty import L2
 from cltune.methods.regularising.si import SI
 from cltune.methods.replaying.cls_er import CLSER
 from cltune.methods.replaying.er_ace import ERACE
@@ -25,11 +27,12 @@ def is_suspect(spec: RunSpec, outcome: Outcome) -> bool:
     plugin = spec.method.plugin or spec.weighting.plugin or spec.model.plugin
     if since < 1 and (spec.train.ema or plugin):
         return True
-    if since >= 2 or not spec.built_in:
+    if since >= 3 or not spec.built_in:
         return False
-    return spec.model.name == "timm" or isinstance(
-        spec.method.build(), ERACE | SI | CLSER | SimpleCIL | Ridge
-    )
+    method = spec.method.build()
+    if isinstance(method, ERACE) or isinstance(spec.weighting.build(), Balanced):
+        return True
+    return since < 2 and (spec.model.name == "timm" or isinstance(method, SI | CLSER | SimpleCIL | Ridge))
 
 
 def lacks_pooled_scores(spec: RunSpec, outcome: Outcome) -> bool:
@@ -43,8 +46,25 @@ def with_pooled_scores(spec: RunSpec, outcome: Outcome, record: RunRecord) -> Ou
 
 def fault_of(spec: RunSpec, record: RunRecord) -> str | None:
     """The first fault that was corrected after this run was stored, and that reached it."""
-    pending = (_fault_in_the_trainer, _departure_from_the_source)[record.environment.get("corrections", 0) :]
+    faults = _fault_in_the_trainer, _departure_from_the_source, _poor_default
+    pending = faults[record.environment.get("corrections", 0) :]
     return next(filter(None, (fault(spec, record) for fault in pending)), None)
+
+
+def _poor_default(spec: RunSpec, record: RunRecord) -> str | None:
+    method = spec.method.build()
+    if isinstance(method, ERACE) and method.variant == "paper":
+        starts = make_tasks(load_benchmark(spec.data), spec.split, spec.order).train.starts
+        for task in range(len(record.traces)):
+            train = spec.during(task).train
+            whole, rest = divmod(starts[task + 1] - starts[task], train.batch_size)
+            if task and (train.steps >= 2 * whole if train.steps else train.epochs > 1):
+                return "ER-ACE's memory took a task's examples only in its last epoch"
+            if whole and 1 < rest < train.batch_size / 2:
+                return "ER-ACE took a whole step on an epoch's last few examples"
+    if isinstance(method, L2 | MAS | SI | CLSER) and isinstance(spec.weighting.build(), Balanced):
+        return "the default λ, which limits the balanced weighting, has changed"
+    return None
 
 
 def _departure_from_the_source(spec: RunSpec, record: RunRecord) -> str | None:

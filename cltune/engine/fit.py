@@ -204,7 +204,7 @@ def _capturable(run: Run, runs: int) -> bool:
 
 
 def _rate_factor(train: Train, timetable: Timetable, update: int) -> float:
-    warm = round((train.warmup or 0) * len(timetable.sizes) * timetable.repeats)
+    warm = round(train.warmup * len(timetable.sizes) * timetable.repeats)
     if update < warm:
         return (update + 1) / warm
     if train.schedule == "cosine":

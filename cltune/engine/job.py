@@ -1,10 +1,11 @@
 """What a worker is given, and what it gives back. An outside trainer's worker needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltune.engine.keys import Training
+from cltune.plugins.opened import Opened
 from cltune.results.records import RunRecord
 from cltune.spec import RunSpec, digest
 
@@ -19,6 +20,7 @@ class Job:
     lanes: how many such stacks a GPU works on at once. It changes no result.
     timeout: the seconds for each training. log: takes an outside trainer's output.
     marker: a file that lists the job's runs for as long as they are being trained.
+    start: tells one start of a study from the next, as a worker may outlive it.
     """
 
     trainings: tuple[Training, ...]
@@ -31,6 +33,7 @@ class Job:
     log: Path | None = None
     marker: Path | None = None
     lanes: int = 1
+    start: str = ""
 
     @property
     def runs(self) -> list[RunSpec]:
@@ -43,11 +46,26 @@ class Job:
             return key
         return digest([key, [other.spec.key for other in self.trainings]])
 
+    def tasks_saved(self) -> int:
+        """How far its trainings have come in all, by their checkpoints."""
+        saved = self.checkpoints
+        return sum(
+            max(
+                (task + 1 for task in range(own.spec.tasks) if saved.has(self.checkpoint_name(own, task))),
+                default=0,
+            )
+            for own in self.trainings
+            if saved
+        )
+
 
 @dataclass(frozen=True)
 class JobResult:
+    """opened: by the `code` of its runs, the files that this has opened."""
+
     records: list[RunRecord]
     models: dict[str, bytes]
+    opened: dict[str, Opened] = field(default_factory=dict)
 
     @classmethod
     def of(cls, job: Job, answer: "JobResult | str") -> "JobResult":

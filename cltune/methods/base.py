@@ -94,6 +94,7 @@ class Replay:
     logits: keep what `Batch.remember` is given. earlier_tasks: draw no example of the current task.
     insert: offer it each incoming batch. If not, it holds what `Learner.set_memory` was given.
     balanced: keep the classes level, where a plain reservoir keeps a uniform sample of the stream.
+    early: offer each example in the first epoch. Otherwise it is in the last, when its logits are best.
     """
 
     capacity: int
@@ -102,6 +103,7 @@ class Replay:
     earlier_tasks: bool = False
     insert: bool = True
     balanced: bool = False
+    early: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ class Phase:
     views: this many copies of each batch, each augmented by itself, in `Batch.views`. They get `transform`,
         and `Batch.x` then does not.
     noise: this many uniform numbers for each update, in `Batch.noise`.
+    no_short_batch: an epoch's last examples join the batch before them, if they are fewer than half of one.
     """
 
     epochs: int | None = None
@@ -134,6 +137,7 @@ class Phase:
     rows: Tensor | None = field(default=None, compare=False)
     views: int = 0
     noise: int = 0
+    no_short_batch: bool = False
     # For built-in methods: work that the phase begins with.
     _pending: Pending | None = field(default=None, compare=False)
 
@@ -193,6 +197,24 @@ class Method:
     no_eval_every: ClassVar[str | None] = None
     # Its runs are too large to hold many at once.
     runs_alone: ClassVar[bool] = False
+    # It learns little or diverges under SGD, so its default optimiser is Adam.
+    needs_adam: ClassVar[bool] = False
+
+    @property
+    def updates_per_batch(self) -> int:
+        """For each incoming batch. It is 0 for a method that trains nothing by gradient."""
+        return 1
+
+    def defaults_for(self, optimizer: str, lr: float, fan_in: int) -> dict[str, Any]:
+        """Other defaults for its options, where the usual ones do not suit this training.
+
+        fan_in: the largest of any layer, or 0 in a network with batch norm.
+        """
+        return {}
+
+    def examples_in_a_pass(self, examples: int) -> int:
+        """Of so many in all tasks, how many its last network is trained on. That sets the default epochs."""
+        return examples
 
     def terms(self, task: int) -> dict[str, float]:
         """The loss terms of a task, counted from 0, with their default λ."""

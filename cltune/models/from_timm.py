@@ -8,7 +8,7 @@ from torch import nn
 
 from cltune.errors import OptionError, suggest
 from cltune.models.resizing import Resize
-from cltune.models.vision import VisionBackbone, colour_or_grey, own_normalization
+from cltune.models.vision import OwnNormalization, VisionBackbone, colour_or_grey, own_normalization
 from cltune.options import Side
 from cltune.support.downloads import NOT_NOW, may_download
 from cltune.support.notices import first_line
@@ -19,7 +19,7 @@ def timm_model(
     arch: str,
     pretrained: bool = False,
     size: Side | None = None,
-    normalize: bool | None = None,
+    normalize: OwnNormalization = None,
 ) -> nn.Module:
     """Any timm model by name, such as resnet18.a1_in1k, pretrained or not. Needs the extra cltune[timm]."""
     try:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +13,14 @@ from torchvision import models
 from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape
 from cltune.models.resizing import Resize
-from cltune.options import bare
+from cltune.options import Implied, Side, bare
 from cltune.support.downloads import NOT_NOW, impatient, may_download
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+OwnNormalization = Annotated[
+    bool | None, Implied(lambda options: bool(options["pretrained"] or options.get("weights")))
+]
 WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")
 # Transformers gain nothing from channels-last. Inception pools with padding, and for that layout CUDA's
 # gradient of such pooling is wrong in many releases of torch (pytorch#188344).
@@ -52,7 +55,8 @@ def torchvision_model(
     arch: str,
     pretrained: bool = False,
     weights: Path | None = None,
-    normalize: bool | None = None,
+    normalize: OwnNormalization = None,
+    size: Side | None = None,
 ) -> nn.Module:
     """Any torchvision classifier by name, such as resnet18 or vit_b_16, pretrained or not."""
     arch = _known(arch)
@@ -60,15 +64,16 @@ def torchvision_model(
     published = models.get_model_weights(arch)["DEFAULT"]
     state = _read(weights) if weights else _download(published) if pretrained else None
 
+    height, width = (size, size) if size else (height, width)
     # Swin declares the size it was trained at, but pads its windows and so takes any.
     smallest = 32 if arch.startswith("swin") else published.meta["min_size"][0]
-    size = (max(height, smallest), max(width, smallest))
+    shape = (max(height, smallest), max(width, smallest))
     settings: dict[str, Any] = {}
     if arch.startswith("vit"):
         settings["image_size"] = _vit_side(arch, max(height, width), state)
-        size = (settings["image_size"],) * 2
+        shape = (settings["image_size"],) * 2
     elif arch.startswith("maxvit"):
-        size = (smallest, smallest)
+        shape = (smallest, smallest)
     elif arch in WITH_AUXILIARY_HEADS:
         settings = {"aux_logits": False, "init_weights": state is None, "transform_input": state is not None}
 
@@ -80,8 +85,19 @@ def torchvision_model(
         if isinstance(layer, nn.Dropout):
             layer.inplace = False
     normalization = own_normalization(IMAGENET, state is not None, normalize)
-    resize = Resize(size, "bilinear", squash=True)
+    resize = Resize(shape, "bilinear", squash=True)
     return VisionBackbone(net, resize, normalization, not arch.startswith(CHANNELS_FIRST))
+
+
+def trained_side(arch: str) -> int:
+    """The side of the images that torchvision's weights are meant for."""
+    return models.get_model_weights(_known(arch))["DEFAULT"].transforms().crop_size[0]
+
+
+def side_to_ask_for(arch: str, input_shape: tuple[int, ...]) -> int | None:
+    """The `size` that gives trained weights their own. None where they get it anyway."""
+    side = trained_side(arch)
+    return None if _known(arch).startswith(("vit", "maxvit")) or input_shape[1:] == (side, side) else side
 
 
 def own_normalization(published: Normalization, trained: bool, wanted: bool | None) -> Normalization | None:

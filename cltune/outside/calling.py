@@ -21,16 +21,19 @@ from cltune import __version__
 from cltune.errors import CltuneError
 from cltune.outside.command import filled
 from cltune.outside.returned import EXPECTED, checked_results
+from cltune.plugins.opened import Opened, listening, listening_to_command
 from cltune.plugins.private_modules import private_module
 from cltune.results.records import RunRecord
-from cltune.spec import OutsideSpec, by_content
+from cltune.spec import OutsideSpec
+from cltune.support.content import by_content
 
 _MOST_RESULT_BYTES = 20_000_000
 _TAIL_BYTES, _TAIL_LINES = 8000, 30
 _imported: set[str] = set()
 
 
-def run_outside(spec: OutsideSpec, log: Path, device: str) -> RunRecord:
+def run_outside(spec: OutsideSpec, log: Path, device: str, opened: Opened) -> RunRecord:
+    """opened: takes the files that a command opens."""
     environment = {"trainer": "outside", "cltune": __version__, "python": platform.python_version()}
     log.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -38,7 +41,7 @@ def run_outside(spec: OutsideSpec, log: Path, device: str) -> RunRecord:
         with _output_to(log), contextlib.chdir(spec.trainer.folder):
             start = time.perf_counter()
             os.environ["CLTUNE_DEVICE"] = device
-            returned = _call_function(spec) if spec.trainer.function else _run_command(spec, device)
+            returned = _call_function(spec) if spec.trainer.function else _run_command(spec, device, opened)
         seconds = time.perf_counter() - start
         _check_files(spec)
         results = checked_results(returned, spec.split.tasks if spec.has_data else None)
@@ -81,8 +84,8 @@ def _check_files(spec: OutsideSpec) -> None:
     for path, content in spec.trainer.files:
         if by_content(path) != content:
             raise CltuneError(
-                f"{path} has changed since the study started. Start the study again. If the trainer writes "
-                "this file, name its folder in the option instead: a named file counts as an input."
+                f"{path} has changed since the study started. Start the study again. If it is the trainer "
+                "that writes this file, delete it first: a named file that exists counts as an input."
             )
 
 
@@ -93,7 +96,8 @@ def _call_function(spec: OutsideSpec) -> Any:
         _seed_globals(spec.seed)
         function = spec.trainer.function.factory
         _seed_globals(spec.seed)  # again, since the import may have drawn numbers
-        return function(seed=spec.seed, order=_listed(spec.order), **options)
+        with listening(*(plugin.digest for plugin in spec.plugins)):
+            return function(seed=spec.seed, order=_listed(spec.order), **options)
     except (Exception, SystemExit) as error:
         traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
         raise CltuneError(traceback.format_exception_only(error)[-1].strip().split("\n")[0]) from None
@@ -113,7 +117,7 @@ def _listed(value: Any) -> Any:
     return [_listed(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _run_command(spec: OutsideSpec, device: str) -> Any:
+def _run_command(spec: OutsideSpec, device: str, opened: Opened) -> Any:
     with tempfile.TemporaryDirectory(prefix="cltune-", ignore_cleanup_errors=True) as folder:
         result = Path(folder, "result.json")
         own = {
@@ -130,7 +134,8 @@ def _run_command(spec: OutsideSpec, device: str) -> Any:
             "PYTHONPATH": os.environ.get("CLTUNE_PYTHONPATH", ""),
         }
         try:
-            status = subprocess.call(arguments, stdin=subprocess.DEVNULL, env=environment)
+            with listening_to_command(environment, Path(folder, "opened"), opened):
+                status = subprocess.call(arguments, stdin=subprocess.DEVNULL, env=environment)
         except (OSError, ValueError) as error:
             raise CltuneError(f"{arguments[0]} cannot be started: {error}.") from None
         if status:

@@ -1,5 +1,6 @@
 """Finds a plug-in by its name."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +10,18 @@ from typing import Any
 
 from cltune.errors import CltuneError, OptionError, suggest
 from cltune.plugins.guard import describe
+from cltune.plugins.opened import Opened, listening, opened_by
 from cltune.plugins.private_modules import installed_module, private_module
-from cltune.plugins.sources import Sources, digest_of, installed_sources, texts_of, with_imports
+from cltune.plugins.sources import (
+    LIBRARIES,
+    Sources,
+    digest_of,
+    imported_packages,
+    installed_sources,
+    texts_of,
+    with_imports,
+)
+from cltune.support.content import file_digest
 
 
 @dataclass(frozen=True)
@@ -39,16 +50,32 @@ class Plugin:
     def load(self) -> Callable[..., Any]:
         return getattr(self.imported(), self.attribute)
 
+    def opened(self) -> Opened:
+        """What it has opened in this process. A module of the user's counts whoever imported it first."""
+        packages = imported_packages(self.sources)
+        modules = (module for name, module in list(sys.modules.items()) if name.partition(".")[0] in packages)
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in modules)
+        own = {("read", file) for file in files if isinstance(file, str) and not file.startswith(LIBRARIES)}
+        return opened_by[self.digest] | own
+
     def imported(self) -> ModuleType:
-        if not self.module:
-            return private_module(self.sources)
-        module, texts = installed_module(self.module)
+        with listening(self.digest):
+            if not self.module:
+                return private_module(self.sources)
+            module, texts = installed_module(self.module)
         if texts != texts_of(self.sources):
             raise CltuneError(
                 f"this process has imported another version of {self.module} than the study's. "
                 "Restart Python, and install the same version on every worker."
             )
         return module
+
+
+def forget_plugins() -> None:
+    """Has them imported again, since the files that they read may have changed."""
+    private_module.cache_clear()
+    file_digest.cache_clear()
+    opened_by.clear()
 
 
 def find_plugin(reference: str, folder: Path, key: str) -> Plugin:

@@ -9,6 +9,8 @@ import sysconfig
 import tokenize
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from importlib.machinery import BuiltinImporter, FrozenImporter
 from pathlib import Path
 
 Sources = tuple[tuple[str, str], ...]
@@ -36,13 +38,18 @@ def with_imports(path: Path, root: Path, package: str | None, seen: set[Path]) -
     seen.add(path)
     text = read_source(path)
     for parts in _imported_names(ast.parse(text, str(path)), path.parent.relative_to(root).parts):
-        if parts[0] == package if package else parts[0] not in (*sys.stdlib_module_names, "cltune"):
+        if parts[0] == package if package else _may_be_a_neighbour(parts[0]):
             for length in range(1, len(parts) + 1):
                 stem = root.joinpath(*parts[:length])
                 for file in (stem / "__init__.py", stem.with_suffix(".py")):
                     if file not in seen and file.is_file():
                         yield from with_imports(file, root, package, seen)
     yield str(path), text
+
+
+def _may_be_a_neighbour(name: str) -> bool:
+    """A script's folder comes before Python's library, but not before what is built into Python."""
+    return name != "cltune" and not (BuiltinImporter.find_spec(name) or FrozenImporter.find_spec(name))
 
 
 def _imported_names(tree: ast.AST, package: tuple[str, ...]) -> Iterator[list[str]]:
@@ -68,6 +75,7 @@ def installed_sources(name: str) -> Sources:
     return (package, str(version)), (str(path), read_source(path) if path.suffix == ".py" else "")
 
 
+@lru_cache
 def imported_packages(sources: Sources) -> set[str]:
     """The packages that the texts import, outside Python's own library."""
     names = set()

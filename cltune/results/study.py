@@ -21,6 +21,22 @@ GRIDDED = ("grid", "race")
 ABOUT = "about_arm"
 # The column of an export that marks the runs of each arm's chosen setting.
 CHOSEN = "chosen"
+# The defaults of settings that storages before format 5 have as None, or not at all.
+LATE_DEFAULTS = {
+    "data.disjoint": 0.5,
+    "data.imbalance": 1,
+    "data.flip": True,
+    "train.head": "full",
+    "train.nesterov": False,
+    "train.schedule": "constant",
+    "train.warmup": 0,
+    "train.eval_ahead": False,
+    "train.ema_limit": True,
+    "method.memory": "reservoir",
+    "method.updates": 1,
+    "method.guided": "decoder",
+    "method.scaled": False,
+}
 # The benchmark of runs from outside that name none.
 UNNAMED_BENCHMARK = "your own benchmark"
 # Among a study's overrides, `--unset KEY` is this and the key.
@@ -48,6 +64,7 @@ class ArmInfo:
     condition: see `conditions.Condition`. `name` includes it, and so is no other arm's.
     budgets: the keys that its study declares to be budgets.
     infers_task: it has a network for each task, and is not told which to ask.
+    chosen: by key, the values that cltune chose for it in place of the usual default.
     """
 
     name: str
@@ -60,6 +77,7 @@ class ArmInfo:
     condition: dict[str, Any] = field(default_factory=dict)
     budgets: tuple[str, ...] = ()
     infers_task: bool = False
+    chosen: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def contender(self) -> str:

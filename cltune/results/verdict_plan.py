@@ -9,6 +9,10 @@ from cltune.options import Positive, Rule
 MOST_DRAWS = 10_000
 # Draw i has the seed and the order b + i, where b is the first multiple of this that tuning is clear of.
 DRAW_BLOCK = 1_000_000
+# The numbers of draws at which only a large lead is tested.
+FIRST_LOOKS = (12, 24)
+# A sampler's many trials lie close together, so only its best few go on as rivals.
+MOST_SAMPLED = 4
 Draws = Annotated[int, Rule(f"from 2 to {MOST_DRAWS:,}", lambda value: 2 <= value <= MOST_DRAWS)]
 
 

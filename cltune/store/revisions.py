@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cltune.results.stages import DRAWN, PARTIAL
-from cltune.results.study import override_flags
+from cltune.results.study import LATE_DEFAULTS, override_flags
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
@@ -15,6 +15,7 @@ from cltune.store.stored_code import edits_since
 _CORRECTED = (
     "plug-ins, diverged runs with an EMA, and the default of an arm that searches a name",
     "ER-ACE, CLS-ER, SI, SCR, SimpleCIL, a given ridge, resized images, and folders of domains",
+    "splits that leak, defaults that cannot learn, ER-ACE over several epochs, and forward transfer",
 )
 
 
@@ -43,7 +44,8 @@ def earlier_looks(store: Store, study: StudyRow) -> list[int]:
 
 
 def _identity(arm: dict[str, Any]) -> str:
-    return digest([arm["name"], arm["settings"], arm["space"]])
+    settings = {k: v for k, v in arm["settings"].items() if v not in (None, LATE_DEFAULTS.get(k))}
+    return digest([arm["name"], settings, arm["space"]])
 
 
 def warnings_about(store: Store, study: StudyRow, asked_by_number: bool) -> Iterator[str]:

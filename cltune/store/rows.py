@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cltune.plugins.inputs import Reads
 from cltune.plugins.plugin import Plugin
 from cltune.results.stages import DRAWN
 from cltune.results.verdict_plan import VerdictPlan
@@ -62,6 +63,7 @@ class Origin:
 
     file: the study file's name. folder: where its paths start, and from_storage: the way there, in case
     the two have moved together. code: by the name that the file gives it. libraries: their versions.
+    reads: the files that the code has read by itself.
     """
 
     file: str
@@ -70,6 +72,7 @@ class Origin:
     code: dict[str, Plugin]
     libraries: dict[str, str]
     begun: str
+    reads: tuple[Reads, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from sqlalchemy import JSON, Boolean, Column, Connection, Integer, MetaData, Str
 
 from cltune.errors import CltuneError
 
-VERSION = 4
+VERSION = 5
 # Each takes the tables from its version to the next, in the transaction that records the change.
 # None stands for a format that only adds optional fields, so that the one before can be read as it is.
-MIGRATIONS: dict[int, Callable[[Connection], None] | None] = {1: None, 2: None, 3: None}
+MIGRATIONS: dict[int, Callable[[Connection], None] | None] = {1: None, 2: None, 3: None, 4: None}
 
 metadata = MetaData()
 

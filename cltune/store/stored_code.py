@@ -47,7 +47,7 @@ def edits_since(origin: Origin, location: Location) -> list[str]:
     return list(filter(None, edits))
 
 
-def earlier_code(location: Location, name: str) -> list[Plugin]:
+def earlier_origins(location: Location, name: str) -> list[Origin]:
     """The study's own, newest first, and then the other studies'."""
     try:
         with closing(Store(location, create=False)) as store:
@@ -57,7 +57,7 @@ def earlier_code(location: Location, name: str) -> list[Plugin]:
     own = [study for study in studies if study.name == name]
     if own and not any(study.origin for study in own):
         return []  # its runs are stored under the text itself, which another study's must not displace
-    return [plugin for study in (*own, *studies) for plugin in study.code.values()]
+    return [study.origin for study in (*own, *studies) if study.origin]
 
 
 def write_files(study: StudyRow, out: Path) -> list[Path]:

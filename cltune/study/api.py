@@ -22,7 +22,7 @@ from cltune.store.loading import read_results
 from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.store.revisions import warnings_about
-from cltune.store.stored_code import earlier_code
+from cltune.store.stored_code import earlier_origins
 from cltune.support.coercion import coerce
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def run_study(
         file = "study.toml"
     elif not isinstance(file, str | PathLike | None):
         raise CltuneError(f"A study is a file's path or a dictionary, and not {type(file).__name__}.")
-    earlier = partial(earlier_code, location)
+    earlier = partial(earlier_origins, location)
     study = definition.load_study(Path(file) if file else None, settings, earlier, text=text)
     resources = Resources(device, workers, stack, scheduler, progress=progress, arms=_names(arms))
     analysis = coordinate(study, location, resources).analysis

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, TypeAdapter, ValidationError
 
 from cltune.errors import OptionError, suggest
-from cltune.options import REQUIRED, Option, Rule, accepts, options_of
+from cltune.options import REQUIRED, Option, Rule, accepts, implied_options, options_of
 
 # By the start of pydantic's type of error.
 _CAUSES = {
@@ -45,9 +45,12 @@ def resolve(
             raise OptionError(key, f"unknown key. {suggest(name, known)}")
         if value is REQUIRED:
             raise OptionError(key, "is required here.")
-        if value is not None:
-            value = coerce(value, option.annotation, key) if name in given else _default(factory, name, key)
-        resolved[name] = _settled(value, folder)
+        unset = name not in given or (name in implied_options(factory) and _off((bool,), value) is None)
+        if (option.default if unset else value) is None:
+            value = None
+        else:
+            value = _default(factory, name, key) if unset else coerce(value, option.annotation, key)
+        resolved[name] = settled(value, folder)
     return resolved
 
 
@@ -159,7 +162,7 @@ def _word(value: Any) -> str:
     return str(value).strip().lower()
 
 
-def _settled(value: Any, folder: Path) -> Any:
+def settled(value: Any, folder: Path) -> Any:
     if isinstance(value, list | tuple):
-        return tuple(_settled(item, folder) for item in value)
+        return tuple(settled(item, folder) for item in value)
     return (folder / value).resolve() if isinstance(value, Path) else value

@@ -22,6 +22,7 @@ class Auto(Weighting):
 
     sets_lambdas = True
     needs_curvature = True
+    for_pretrained: ClassVar = {"largest_step": 1.0}
 
     # These three were fixed on the development cases.
     past_share: ClassVar[float] = 3.0

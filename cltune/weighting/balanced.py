@@ -1,7 +1,7 @@
 """cltune's own weighting, which is from neither paper. docs/weightings.md has its limits."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -33,6 +33,7 @@ class Balanced(Weighting):
     defaults: dict[str, float] = field(default_factory=dict, init=False)
 
     learned = True
+    for_pretrained: ClassVar = {"sgd_rate": None}
 
     def for_terms(self, defaults: dict[str, float]) -> Weighting:
         bound = replace(self)

@@ -1,7 +1,7 @@
 """What a weighting is."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -59,6 +59,8 @@ class Weighting:
     needs_noise: ClassVar[bool] = False
     needs_losses_after: ClassVar[bool] = False
     needs_curvature: ClassVar[bool] = False
+    # Other defaults for its options when SGD fine-tunes a pretrained model, whose rate must not be raised.
+    for_pretrained: ClassVar[dict[str, Any]] = {}
 
     def for_terms(self, defaults: dict[str, float]) -> "Weighting":
         """What to use in a task, given the names of its active terms and the method's default λ."""

@@ -71,9 +71,10 @@ def test_pictures_of_mixed_size_and_mode():
     grey = Indexed(lambda row: (Image.new("L", (10, 10 + row), row), Y[row]))
     red = Indexed(lambda row: (Image.new("RGB", (12, 10), "red"), Y[row]))
     data = as_benchmark((grey, red))
-    assert data.input_shape == (3, 10, 10)
+    assert data.input_shape == (1, 10, 10)
     assert (data.x_train == np.arange(30)[:, None, None, None]).all()
-    assert data.x_test[0, :, 5, 5].tolist() == [255, 0, 0]
+    assert data.x_test[0, :, 5, 5].tolist() == [76]
+    assert as_benchmark((red, grey)).x_train[0, :, 5, 5].tolist() == [255, 0, 0]
 
 
 def test_a_standard_benchmark_is_neither_copied_nor_rescaled():

@@ -14,6 +14,7 @@ from cltune.data.sources import images
 from cltune.data.sources.folders import folders
 from cltune.data.sources.standard import imagenet_r, mini_imagenet
 from cltune.errors import CltuneError, OptionError
+from cltune.spec import Reading
 
 
 def paint(path, value, size=(8, 8), mode="RGB"):
@@ -90,14 +91,14 @@ def test_every_mode_gives_the_colour_that_a_viewer_shows(tmp_path):
         "g.png": (Image.new("LA", (12, 12), (0, 51)), (204, 204, 204)),
         "h.JPEG": (Image.new("L", (400, 300), 128), (128, 128, 128)),
     }
-    tree(tmp_path / "train", count=1)
+    tree(tmp_path / "train", count=1, start=40)
     (tmp_path / "test/cat").mkdir(parents=True)
     for name, (picture, _) in pictures.items():
         picture.save(tmp_path / "test/cat" / name)
     (tmp_path / "test/dog").mkdir()
     Image.new("L", (12, 12)).save(tmp_path / "test/dog/0.png")
     data = folders(tmp_path)
-    assert data.input_shape == (3, 12, 12)
+    assert data.input_shape == (3, 8, 8)
     for x, (_, colour) in zip(data.x_test[:-1], pictures.values(), strict=True):
         assert (x.transpose(1, 2, 0) == colour).all()
 
@@ -111,7 +112,7 @@ def test_exif_rotation_is_applied_and_grey_stays_one_channel(tmp_path, suffix):
     for name in ("a/0", "a/1", "b/0", "b/1"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.fromarray(np.rot90(upright)).save(tmp_path / f"{name}.{suffix}", exif=exif)
-    data = folders(tmp_path)
+    data = folders(tmp_path, cltune_reading=Reading(groups=False))
     assert data.input_shape == (1, 32, 16)
     assert np.array_equal(data.x_train[0, 0], upright)
 
@@ -170,7 +171,8 @@ def test_images_are_decoded_again_only_after_a_change(tmp_path, cache, monkeypat
 
 def test_processes_that_start_together_agree(tmp_path, cache):
     code = "import sys, cltune.data.sources.folders as f; print(f.folders(f.Path(sys.argv[1]), 128).digest)"
-    command = [sys.executable, "-c", code, tree(tmp_path, count=60)]
+    tree(tmp_path, ("cat",), count=60), tree(tmp_path, ("dog",), count=60, start=60)
+    command = [sys.executable, "-c", code, tmp_path]
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     assert {worker.communicate()[0].strip() for worker in workers} == {folders(tmp_path, 128).digest}
     assert len(list(cache.glob("*.npy"))) == 1

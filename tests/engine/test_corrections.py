@@ -41,6 +41,22 @@ def test_a_run_is_trained_again_if_a_correction_reaches_it(case):
     assert cause in fault(spec, record) if cause else fault(spec, record) is None
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"method.name": "er-ace"}, None),
+        ({"method.name": "er-ace", "train.epochs": 2}, "last epoch"),
+        ({"method.name": "er-ace", "train.batch_size": 7}, "last few examples"),
+        ({"method.name": "er-ace", "method.variant": "avalanche", "train.epochs": 2}, None),
+        ({"method.name": "mas", "weighting.name": "balanced"}, "default λ"),
+        ({"weighting.name": "balanced", "train.epochs": 2}, None),
+    ],
+)
+def test_only_the_runs_that_a_new_default_reaches_are_trained_again(settings, cause):
+    (record,) = records(spec := make_spec({"data.per_class": 4} | settings))
+    assert cause in fault(spec, record, 2) if cause else fault(spec, record, 2) is None
+
+
 def test_a_ridge_is_solved_again_only_if_it_was_raised():
     (record,) = records(spec := make_spec({"method.name": "ranpac", "method.ridge": 1e-3}))
     record.traces[0].notes["ridge"] = 1e-2

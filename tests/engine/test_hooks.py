@@ -50,11 +50,15 @@ def test_references_need_combine(plugin):
         make_spec(plugin("def references(self, task): return ('old',)"))
 
 
-def test_an_older_plug_in_keeps_its_own_helpers_and_options_of_the_same_names(plugin):
-    body = "references: int = 3\ndef predict(self, x): raise ValueError\n"
-    body += "@staticmethod\ndef combine(a, b, c): pass"
-    (older,), (plain,) = trained(make_spec(plugin(body))), trained(make_spec({"method.name": "finetune"}))
-    assert torch.equal(everything(older), everything(plain))
+def test_an_option_may_have_the_name_of_a_hook(plugin):
+    (own,) = trained(make_spec(plugin("references: int = 3")))
+    assert torch.equal(everything(own), everything(trained(make_spec({"method.name": "finetune"}))[0]))
+
+
+@pytest.mark.parametrize("body", ["def predict(self, x): ...", "def after_step(self): ..."])
+def test_a_hook_with_other_arguments_is_refused(plugin, body):
+    with pytest.raises(OptionError, match=r"method\.name: .* must take \(self, "):
+        make_spec(plugin(body))
 
 
 def test_an_older_data_plug_in_keeps_its_argument_called_features(tmp_path):

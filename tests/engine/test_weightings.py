@@ -20,6 +20,7 @@ def test_normalised_weights_sum_to_the_number_of_terms():
 
 def test_uncertainty_stays_within_its_bounds():
     settings = {"weighting.name": "uncertainty", "weighting.lr": 1, "method.name": "l2", "train.lr": 0.001}
+    settings["lambda.penalty"] = 1
     bounded = last_weights(settings | {"weighting.s_min": -2, "weighting.s_max": 0.1})
     assert bounded == pytest.approx({"new": math.exp(-0.1), "penalty": math.exp(2)}, rel=1e-4)
     assert max(records(make_spec(settings))[0].traces[1].weights["penalty"]) > math.exp(2)

@@ -11,6 +11,8 @@ from cltune.spec import ALGORITHM, CORRECTIONS
 
 PINS = Path(__file__).with_name("pinned.json")
 CASES = {name: {"method.name": name, "train.lr": 0.01} for name in METHODS} | {
+    **{name: {"method.name": name, "train.lr": 0.01, "lambda.penalty": 1} for name in ("l2", "si", "mas")},
+    "cls-er": {"method.name": "cls-er", "train.lr": 0.01, "lambda.consistency": 2},
     "uncertainty": {"weighting.name": "uncertainty", "train.ema": 0.9, "train.momentum": 0.5},
     "balanced": {"weighting.name": "balanced", "method.name": "derpp"},
     **{name: {"weighting.name": name} for name in ("gradnorm", "dwa", "rlw", "imtl-g", "pcgrad", "famo")},

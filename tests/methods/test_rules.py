@@ -176,7 +176,7 @@ def test_cls_er(settings, first, later):
             if task:
                 sure = [z.softmax(1)[range(len(z)), b.y[n:]] for z in taught]
                 teacher = torch.where((sure[1] > sure[0])[:, None], *taught[::-1])
-                loss = 2 * F.mse_loss(r.model(b.x[n:])[0], teacher)
+                loss = 0.5 * F.mse_loss(r.model(b.x[n:])[0], teacher)
             r.descend(r.gradient(loss + F.cross_entropy(r.model(b.x)[0], b.y)))
             steps += 1
             for model, chance, draw, most in zip(

@@ -65,7 +65,7 @@ seeds = [3]
 orders = ["natural", [9, 8, 7, 6, 5, 4, 3, 2, 1, 0]]
 data = { name = "digits", scenario = "task", per_class = 2 }
 model.hidden = [4]
-train = { lr = 1e-3, momentum = 0.5 }
+train = { lr = 1e-3, momentum = 0.5, epochs = 1, ema_limit = false }
 arms.lunch = { method.name = "er", weighting.name = "uncertainty", train.ema = 0.9, fwt = true }
 arms.balanced = { method.name = "der++", weighting.name = "balanced", lambda.logits = 2 }
 arms.ewc = { method = { name = "ewc", fisher_samples = 2 }, search.protocol = "per-task", data.tasks = 2 }
@@ -116,7 +116,7 @@ def analysis():
     return {
         "members": members,
         "columns": columns,
-        "arms": [arm.fingerprint for arm in load_study(SAMPLE).arms],
+        "arms": [arm.fingerprint for arm in load_study(SAMPLE, ["train.ema_limit=false"]).arms],
     }
 
 

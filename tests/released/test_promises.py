@@ -8,10 +8,13 @@ from pathlib import Path
 import pytest
 
 from cltune.moved import MOVED
+from cltune.results.study import LATE_DEFAULTS
 
 HERE = Path(__file__).parent
 # These gave a wrong result: CLS-ER barely beat fine-tuning.
 CORRECTED = {f"/defaults/method cls-er/{option}" for option in ("plastic", "stable", "decay")}
+# These were None, which stood for the value that they have now.
+SPELT_OUT = {key.partition(".")[2] for key in LATE_DEFAULTS}
 
 
 def broken(released, today, where=""):
@@ -24,6 +27,8 @@ def broken(released, today, where=""):
         ]
     if isinstance(released, list) and isinstance(today, list):
         today = today[: len(released)] if where.startswith("/names") else [v for v in today if v in released]
+    if released == "None" and where.rpartition("/")[2] in SPELT_OUT:
+        return []
     return [] if today == released or where in CORRECTED else [f"{where}: was {released}, is {today}"]
 
 

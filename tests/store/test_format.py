@@ -97,6 +97,16 @@ def test_format_4_opens_with_its_rivals_and_robustness(tmp_path):
         pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
 
 
+def test_format_5_opens_with_what_was_chosen_and_what_was_read(tmp_path):
+    sample = FORMAT_1.with_name("format-5")
+    storage, expected = shutil.copy(sample / "cltune.db", tmp_path), pd.read_csv(sample / "runs.csv")
+    runs = pd.read_csv(io.StringIO(load_runs("s", storage=storage).to_csv(index=False)))
+    pd.testing.assert_frame_equal(runs[expected.columns], expected, rtol=1e-12)
+    assert load_results("s", storage).arms[0].chosen == {"train.epochs": [10]}
+    with opened(storage) as store:
+        assert [list(reads.files) for reads in store.study("s").origin.reads] == [["width.txt"]]
+
+
 def test_a_newer_format_is_refused_and_untouched(storage, tmp_path):
     with opened(storage, create=True) as store:
         store.transact(lambda db: db.execute(schema.versions.update().values(version=schema.VERSION + 1)))

@@ -183,8 +183,31 @@ def test_your_own_trainer_and_your_own_results(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.count("ours is better than er") == 2
 
 
-def test_the_recipes(arms_of):
-    assert [len(arms_of(base=text)) for text in blocks("recipes", "toml")] == [2, 1, 2]
+def conclusion_of_a_recipe(place, folder, **overrides):
+    (file := folder / "recipe.toml").write_text(blocks("recipes", "toml")[place], encoding="utf-8")
+    runs = cltune.run_study(file, storage=folder, workers=1, overrides=overrides)
+    judged = runs[runs["stage"].isin(["verdict", "confirm"])]
+    assert judged.groupby("arm")["faa"].mean().min() > 85
+    if runs["arm"].nunique() == 1:
+        return judged["faa"].mean()
+    return cltune.load_verdicts("recipe", storage=folder).iloc[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", range(len(blocks("recipes", "toml"))))
+def test_a_recipe_concludes_what_networks_trained_for_longer_do(place, tmp_path):
+    given = conclusion_of_a_recipe(place, tmp_path)
+    longer = conclusion_of_a_recipe(place, tmp_path, **{"train.epochs": 30})
+    if isinstance(given, float):
+        assert given == pytest.approx(longer, abs=5)
+    else:
+        assert given["verdict"] in (longer["verdict"], "undecided")
+        assert given["low"] <= longer["high"] and longer["low"] <= given["high"]
+
+
+@pytest.mark.slow
+def test_a_slow_average_does_not_turn_the_first_recipe(tmp_path):
+    assert conclusion_of_a_recipe(0, tmp_path, **{"arms.averaged.train.ema": 0.99})["difference"] > -3
 
 
 def test_the_study_file_examples(arms_of):

@@ -191,7 +191,7 @@ BROKEN = [
     ("method", method("terms(self, task): return ['new']"), "`terms`", "dict"),
     ("method", method("terms(self, task): return {'New': 1}"), "'New'", "lower-case"),
     ("method", method("terms(self, task): return {'new': None}"), "default λ", "None"),
-    ("method", method("terms(self): return {}"), "TypeError", "terms"),
+    ("method", method("terms(self): return {}"), "must take (self, task)", "terms"),
     ("method", method("learn(self, run, task): return Phase()"), "`learn`", "yield"),
     ("method", method("loss(self, net, batch, state): return net(batch.x).sum()"), "`loss`", "not Tensor"),
     ("method", method("loss(self, net, batch, state): return {'new': net(batch.x)}"), "'new'", "scalar"),

@@ -36,7 +36,7 @@ VALUES = {
     "lambda.replay": st.floats(1e-3, 1e3),
 }
 SETTINGS = st.fixed_dictionaries({}, optional=VALUES).map(
-    lambda drawn: {"data.name": "digits", "method.name": "er"} | drawn
+    lambda drawn: {"data.name": "digits", "method.name": "er", "train.ema_limit": False} | drawn
 )
 
 
@@ -55,7 +55,12 @@ def test_equal_settings_give_equal_keys_however_they_are_written(path, values, r
     plain = loaded(path, values)
     assert {key: plain.settings()[key] for key in values} == values
     written, typed = {"name": "another"}, []
-    defaults = {"train.epochs": 1, "model.name": "mlp", "lambda.new": 1}
+    defaults = {
+        "train.epochs": plain.train.epochs,
+        "train.head": "full",
+        "model.name": "mlp",
+        "lambda.new": 1,
+    }
     for key, value in random.sample(list((values | defaults).items()), len(values) + len(defaults)):
         if not isinstance(value, list):
             value = random.choice([value, str(value), str(value).upper()])
@@ -86,7 +91,11 @@ BASE = {"data.name": "digits", "data.scenario": "task", "method.name": "er"}
 # Some options count only beside another.
 ENABLING = [{}, {"train.optimizer": "adam"}, {"train.lr_milestones": [0.5]}]
 ENABLING += [{"method.online": True}, {"method.hidden": [4]}, {"train.momentum": 0.9}]
-ENABLING += [{"data.scenario": "class"}, {"data.scenario": "class", "data.blurry": 0.1}]
+ENABLING += [
+    {"data.scenario": "class"},
+    {"data.scenario": "class", "data.blurry": 0.1},
+    {"data.augment": True},
+]
 OWNERS = [("train", None, Train), ("data", None, Split)] + [
     (kind, name, registry.import_attribute(reference))
     for kind in ("method", "weighting")
@@ -104,8 +113,8 @@ OWNERS = [owner for owner in OWNERS if options_of(owner[2])]
 def test_every_option_enters_the_key(section, name, factory):
     reader, base = Reader(Path()), BASE | ({f"{section}.name": name} if name else {})
     for option, declared in options_of(factory).items():
-        if (name, option) == ("rar", "updates"):
-            continue  # it is refused
+        if (name, option) in (("rar", "updates"), (None, "ema_limit")):
+            continue  # the first is refused, and the second acts through train.ema
         key, changes = f"{section}.{option}", []
         for enabling in ENABLING:
             for value in other_values(declared):
@@ -126,6 +135,7 @@ def test_every_field_of_a_run_but_the_place_of_its_data_enters_the_key(path):
         | {"weighting.name": "uncertainty"},
     )
     other = replace(other, seed=1, order=1, until=2, first=(("lr", 0.5),), schedule=((("train.lr", 0.5),),))
+    other = replace(other, inputs="edited")
     names = [field.name for field in fields(RunSpec)]
     assert [n for n in names if replace(spec, **{n: getattr(other, n)}).key == spec.key] == ["data"]
 

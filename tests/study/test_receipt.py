@@ -1,5 +1,6 @@
 """A start with nothing to do skips its replay and its report, and any change ends that."""
 
+import os
 import shutil
 
 import optuna
@@ -55,3 +56,14 @@ def test_a_removed_arm_does_not_look_current(start, tmp_path):
         "tiny/b (removed after revision 1)",
         "tiny/c (removed after revision 2)",
     }
+
+
+def test_a_report_that_is_not_of_the_present_study_is_written_again(start, tmp_path):
+    start()
+    page = next(tmp_path.rglob("index.html"))
+    old = page.read_bytes()
+    start("--set", "labels.a=Ours", "--no-report")
+    os.utime(page, (4e9, 4e9))  # as when a storage is copied
+    assert not start("--set", "labels.a=Ours")[0] and b"Ours" in page.read_bytes()
+    page.write_bytes(old)  # as `report --revision` would
+    assert not start("--set", "labels.a=Ours")[0] and b"Ours" in page.read_bytes()

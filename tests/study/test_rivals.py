@@ -151,3 +151,22 @@ def test_new_arms_leave_decided_verdicts_as_they_are(run, command):
 )
 def test_refusals(refusal, table, message):
     assert message in refusal(f"[verdict]\n{table}")
+
+
+def test_a_rivals_failed_draws_are_counted_and_said(command):
+    Path("train.py").write_text(
+        TRAINER.replace("    noise =", "    assert not (lucky and alpha == 2 and seed > 2)\n    noise =")
+    )
+    Path("s.toml").write_text(STUDY.replace("verdict.runs = 48", "verdict.draws = 6"))
+    assert "6 runs failed" in command("run", "s.toml", "--workers", "1", "--no-report", status=1)
+    assert verdict().failed == 6
+    assert "6 draws of other settings of lucky failed" in verdict().sentence
+
+
+@pytest.mark.parametrize("name", ["plan", "run"])
+def test_rivals_count_towards_the_limit(run, command, name):
+    more = ["--set", f"search.space.trainer.alpha={list(range(100))}", "--set", "verdict.runs=10000"]
+    said = command(name, "s.toml", *more, status=2)
+    assert "verdict.runs: the study could take 2,000,600 runs, more than the limit of 500,000" in said
+    assert not Path("storage").exists()
+    assert "20,600" in command("plan", "s.toml", *more, "--set", "verdict.settings=chosen")

@@ -1,5 +1,6 @@
 """Samplers, budgets, pruning, confirmation and the FWT reference, through the Python interface."""
 
+import numpy as np
 import optuna
 import pytest
 
@@ -125,18 +126,27 @@ def test_the_winner_on_validation_data_is_confirmed_on_fresh_seeds_and_orders(ru
     assert list(zip(confirmed["seed"], confirmed["order"], strict=True)) == [(1000, "1000"), (1001, "1000")]
 
 
-def test_the_scratch_reference_is_trained_once_and_gives_forward_transfer(run, packed, tmp_path):
-    runs = run({"fwt": True, "data.scenario": "task", "search.space": {"lambda.replay": [0.5, 1]}})
-    assert [spec.method.name for spec in packed].count("scratch") == 2
-    packed.clear()
-    (tmp_path / "s.toml").write_text(STUDY.replace('"er"\nbuffer = 40', '"scratch"'))
-    scratch = run({"data.scenario": "task", "name": "reference"})
-    assert packed == []
-    records = load_results("s", tmp_path / "db").records([runs["run"][0], scratch["run"][0]])
-    ours, fresh = (records[table["run"][0]].test for table in (runs, scratch))
-    assert runs["fwt"][0] == pytest.approx(
-        sum(ours[task][task] - fresh[task][task] for task in (1, 2, 3)) / 3
+def test_all_arms_have_one_tuned_reference_for_forward_transfer(run, packed, tmp_path):
+    arms = {"slow": {"train": {"lr": 0.001}}, "usual": {}}
+    runs = run({"fwt": True, "data.scenario": "task", "arms": arms})
+    tried = [spec for spec in packed if spec.method.name == "scratch"]
+    assert {0.001, 0.00625, 0.1, 1.6} <= {spec.train.lr for spec in tried}
+    assert len({spec.key for spec in tried}) == len(tried)
+
+    records = load_results("s", tmp_path / "db").records([*runs["run"], *(spec.key for spec in tried)])
+
+    def learned(key, split):
+        return np.array([row[-1] for row in getattr(records[key], split)])
+
+    rates = sorted({spec.train.lr for spec in tried})
+    best = max(
+        rates, key=lambda lr: sum(learned(s.key, "validation").sum() for s in tried if s.train.lr == lr)
     )
+    references = {spec.seed: learned(spec.key, "test") for spec in tried if spec.train.lr == best}
+    for row in runs.itertuples():
+        assert row.fwt == pytest.approx((learned(row.run, "test") - references[row.seed])[1:].mean())
+    means = runs.groupby("arm")["fwt"].mean()
+    assert means["slow"] < means["usual"] - 10
 
 
 def test_a_trial_carries_its_validation_curve_over_the_tasks(run, tmp_path):

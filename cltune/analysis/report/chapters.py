@@ -24,7 +24,7 @@ from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import Table
 from cltune.analysis.tables.paper import hyperparameter_table
 from cltune.analysis.tables.robustness import extremes_table, spread_table, steadiness_table
-from cltune.analysis.wording import counted, group_title, held_text, listed
+from cltune.analysis.wording import chosen_in, counted, group_title, held_text, listed
 from cltune.results.conditions import Condition, level_text
 from cltune.results.scores import score_name
 
@@ -163,6 +163,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     ]
     sections = [replace(s, figures=[told(figure, group.arms) for figure in s.figures]) for s in sections]
     sentences = [
+        *filter(None, [chosen_in(group)]),
         findings.on_arms(group),
         *findings.on_variance(shares),
         *findings.on_divergence(group),

@@ -54,6 +54,7 @@ def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
     applying = {
         found.caveat: True,
         "runs failed": found.failed and not found.caveat,
+        "other settings' draws failed": any(arm.failed_rivals for arm in found.arms),
         "some runs have no partner": found.spare,
         _OPEN: any(analysis.contest(arm).open for arm in found.arms),
         "a grid's edge": any(analysis.contest(arm).edges for arm in found.arms),

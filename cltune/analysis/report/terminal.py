@@ -14,7 +14,7 @@ from cltune.analysis.tables.arms import overview_table
 from cltune.analysis.tables.columns import columns_of
 from cltune.analysis.tables.layout import as_text, paragraph
 from cltune.analysis.tables.paper import main_table
-from cltune.analysis.wording import group_title
+from cltune.analysis.wording import chosen_in, group_title
 
 
 def comparison_text(analysis: StudyAnalysis) -> str:
@@ -29,7 +29,7 @@ def _in_brief(analysis: StudyAnalysis) -> Iterator[str]:
     """With [robustness], every answer has fresh draws behind it and fits into a line."""
     for group in analysis.groups:
         ranking, said = brief.ranking_table(analysis, group), brief.answers_table(analysis, group)
-        yield "\n".join([paragraph(group_title(group)), as_text(ranking), paragraph(ranking.note)])
+        yield "\n".join([_heading(group), as_text(ranking), paragraph(ranking.note)])
         yield "\n".join([as_text(said), paragraph(said.note), _bullets(cautions(group), "! ")]).rstrip()
     yield paragraph(" ".join(limits(analysis)))
 
@@ -44,7 +44,7 @@ def _by_group(analysis: StudyAnalysis) -> Iterator[str]:
     answered = False
     for group in analysis.groups:
         overview = overview_table(group)
-        yield paragraph(group_title(group))
+        yield _heading(group)
         yield as_text(overview) + "\n" + paragraph(overview.note)
         for arm in group.ranked:
             if said := answers.answers(arm, analysis):
@@ -59,7 +59,7 @@ def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
     """Each arm's three answers under each condition would fill several screens, and are in the report."""
     for group in analysis.groups:
         verdicts = _verdicts(analysis, [group])
-        yield "\n".join([paragraph(group_title(group)), as_text(overview_table(group)), verdicts]).rstrip()
+        yield "\n".join([_heading(group), as_text(overview_table(group)), verdicts]).rstrip()
     yield paragraph(" ".join(verdict_notes(analysis)))
     yield _bullets(study_cautions(analysis.groups), "! ")
 
@@ -69,6 +69,10 @@ def _across_conditions(analysis: StudyAnalysis) -> Iterator[str]:
     yield "\n".join([paragraph(table.title), as_text(table), paragraph(table.note)])
     if sentences := across_sentences(analysis):
         yield "\n".join([TITLE, _bullets(sentences)])
+
+
+def _heading(group: Group) -> str:
+    return "\n".join(map(paragraph, filter(None, [group_title(group), chosen_in(group)])))
 
 
 def _verdicts(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:

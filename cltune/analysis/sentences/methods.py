@@ -26,7 +26,7 @@ from cltune.analysis.wording import (
 from cltune.results.conditions import condition_text
 from cltune.results.scores import score_of
 from cltune.results.stages import TRIED
-from cltune.results.study import StudyResults
+from cltune.results.study import LATE_DEFAULTS, StudyResults
 
 _SAMPLERS = {
     "grid": "a grid",
@@ -48,11 +48,12 @@ _SECTIONS = (
     "weighting.",
     "lambda.",
     "data.augment",
+    "data.flip",
     "data.normalize",
     "data.features",
 )
 # Settings that need no mention at these values.
-_USUAL = {
+_USUAL = LATE_DEFAULTS | {
     "weighting.name": "fixed",
     "lambda.new": 1,
     "train.precision": "float32",
@@ -101,7 +102,7 @@ def _training(arms: Sequence[ArmRuns]) -> Iterator[str]:
         idle |= {
             key
             for key in settings
-            if settings[key] == _USUAL.get(key) or not (settings[key] or is_weight(key))
+            if settings[key] == _USUAL.get(key) or not (settings[key] or is_weight(key) or key == "data.flip")
         }
         return {
             key: value for key, value in settings.items() if key.startswith(_SECTIONS) and key not in idle

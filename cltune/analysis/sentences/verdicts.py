@@ -116,6 +116,8 @@ def on_tuning(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
             yield f"Still open for {arm.name}: {others}."
         else:
             yield f"Tuning {arm.name} was a toss-up: {data_name(arm)} data did not rule out {others}."
+    if failed := arm.failed_rivals:
+        yield f"{counted(failed, 'draw')} of other settings of {arm.name} failed. Those may be better."
     if keys := [key_name(key, arm.labels) for key in contest.edges]:
         yield f"{arm.name} is at the edge of its search in {listed(keys)}."
 
@@ -133,7 +135,8 @@ def verdict_table(analysis: StudyAnalysis) -> pd.DataFrame:
         still = sum(len(analysis.contest(arm).open) for arm in found.arms)
         row = [*(arm.name for arm in found.arms), *found.estimate, judged.runs, judged.verdict, group.score]
         row += [judged.basis, sentence(found, analysis), condition_text(group.condition)]
-        row += [*(setting_of(arm) or "untuned" for arm in found.arms), still, sum(found.failed.values())]
+        failed = sum(found.failed.values()) + sum(arm.failed_rivals for arm in found.arms)
+        row += [*(setting_of(arm) or "untuned" for arm in found.arms), still, failed]
         rows.append([*row, group.benchmark])
     table = pd.DataFrame(rows, columns=[*COLUMNS, CONDITION, *_MORE_COLUMNS])
     return table if analysis.results.has_conditions else table.drop(columns=CONDITION)

@@ -12,11 +12,10 @@ from cltune.analysis.rows import DRAW, finished, merit
 from cltune.analysis.stats.plateau import beyond_edge
 from cltune.results.scores import COSTS
 from cltune.results.stages import DRAWN
+from cltune.results.verdict_plan import MOST_SAMPLED
 
 # The numbers of draws, before the first verdict's, after which rivals are dropped.
 EARLY_LOOKS = (6, 12, 24)
-# A sampler's many trials lie close together, so only its best few go on.
-MOST_SAMPLED = 4
 _CONFIDENCE = 0.98
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import bdtr, chdtri, ndtr, stdtrit
 
 from cltune.analysis.stats.intervals import ALPHA
-from cltune.results.verdict_plan import MOST_DRAWS
+from cltune.results.verdict_plan import FIRST_LOOKS, MOST_DRAWS
 
 # With fewer draws than this, the skew of real differences has often not shown itself.
 FEWEST = 48
@@ -81,7 +81,7 @@ class Judgement:
 
 def looks() -> Iterator[int]:
     """The numbers of draws at which to test. They depend on no budget, so a raised one repeats nothing."""
-    yield from (12, 24)
+    yield from FIRST_LOOKS
     draws = FEWEST
     while True:
         yield draws

@@ -109,4 +109,8 @@ def _named(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         return
     if hasattr(value, "detach"):  # a torch tensor; numpy has no bfloat16
         value = (value.float() if value.is_floating_point() else value).detach().numpy()
-    yield re.sub(r"[-_. ]+", "_", name.lower()).strip("_"), None if value is None else np.asanyarray(value)
+    yield array_name(name), None if value is None else np.asanyarray(value)
+
+
+def array_name(text: str) -> str:
+    return re.sub(r"[-_. ]+", "_", text.lower()).strip("_")

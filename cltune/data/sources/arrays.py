@@ -1,16 +1,20 @@
 """The user's own data as named arrays."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cltune.data.benchmark import Benchmark
+from cltune.data.division import Wishes
+from cltune.data.groups import GROUP_NAMES
 from cltune.data.labels import label_names, quoted
 from cltune.data.own_tasks import SharedTest
 from cltune.data.parts import Part, from_parts, warned
 from cltune.data.resize import resized
-from cltune.data.sources.array_files import read_arrays
-from cltune.errors import DataError
+from cltune.data.sources.array_files import array_name, read_arrays
+from cltune.data.sources.locate import split_of
+from cltune.errors import DataError, OptionError, suggest
 from cltune.options import Fraction, Side
 from cltune.spec import Reading
 
@@ -33,20 +37,20 @@ def npz(
     """An .npz file with x_train, y_train, x_test and y_test, or with x and y."""
     arrays = read_arrays(root)
     held = list(arrays)
-    train = _take_part(arrays, "train", root) or _take_part(arrays, "", root)
-    if train is None:
+    named = cltune_reading.groups
+    spellings = SPELLINGS | {"group": (array_name(named),) if isinstance(named, str) else GROUP_NAMES * named}
+    take = partial(_take_part, arrays, spellings, root)
+    if not (train := take("train") or take("")):
         raise DataError(
             f"{root} must hold x_train, y_train, x_test and y_test, or x and y, "
             f"but holds {quoted(held, 10) or 'nothing'}."
         )
-    parts = [
-        train,
-        *filter(None, (_take_part(arrays, split, root) for split in ("val", "valid", "validation", "test"))),
-    ]
-    parts = [replace(part, task=None) for part in parts] if own_tasks is False else parts
-    data = from_parts(
-        parts[:-1] or parts, parts[-1] if parts[1:] else None, test, str(root), cltune_reading, shared_test
-    )
+    if isinstance(named, str) and train.group is None:
+        raise OptionError(
+            "data.groups", f"{root} has no such array beside {train.x_name}. {suggest(named, held)}"
+        )
+    parts = [train, *filter(None, [take("val") or take("valid") or take("validation"), take("test")])]
+    data = from_parts(parts, Wishes(str(root), cltune_reading, test, shared_test, own_tasks))
     if arrays.get("classes") is not None:
         data = _named(data, label_names(arrays.pop("classes"), f"classes in {root}"), root)
     return resized(warned(data, [f"Not used in {root}: {quoted(list(arrays), 10)}."] if arrays else []), size)
@@ -77,10 +81,12 @@ def _named(data: Benchmark, names: list[str], root: Path) -> Benchmark:
     return warned(data, [f"Not used in {root}: 'classes', as the labels are names."])
 
 
-def _take_part(arrays: dict[str, Any], split: str, path: Path) -> Part | None:
+def _take_part(
+    arrays: dict[str, Any], spellings: dict[str, tuple[str, ...]], path: Path, split: str
+) -> Part | None:
     """The examples of one split, whose arrays are removed from `arrays`."""
     found = {}
-    for role, words in SPELLINGS.items():
+    for role, words in spellings.items():
         names = (name.strip("_") for word in words for name in (f"{word}_{split}", f"{split}_{word}"))
         if name := next((name for name in names if name in arrays), None):
             found[role] = name
@@ -96,5 +102,6 @@ def _take_part(arrays: dict[str, Any], split: str, path: Path) -> Part | None:
                 f"{name} in {path} holds pickled objects, which could run code and are not loaded. "
                 "Save labels with .astype(str) and examples as one numeric array."
             )
-    x, y, *task = (arrays.pop(name) for name in found.values())
-    return Part(x, y, f"{found['x']} in {path}", f"{found['y']} in {path}", *task)
+    given = {role: arrays.pop(name) for role, name in found.items()}
+    x_name, y_name = (f"{found[role]} in {path}" for role in ("x", "y"))
+    return Part(x_name=x_name, y_name=y_name, split=split_of(split) or "train", **given)

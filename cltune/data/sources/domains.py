@@ -1,5 +1,6 @@
 """Tells image folders laid out as DOMAIN/CLASS/IMAGE from those laid out as CLASS/IMAGE."""
 
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from cltune.errors import DataError, OptionError
 
 # For each image in a top folder: the split that a folder inside it stands for, if any, and the class folder.
 Places = dict[Path, tuple[str | None, str]]
+# A folder of such a name is a group, even if every class has one.
+_GROUP = re.compile(r"(patient|subject|participant|case|session|video|clip|scan)[-_ ]?[0-9]+", re.IGNORECASE)
 
 
 def by_domain(splits: Splits, root: Path, wanted: bool | None) -> Splits:
@@ -28,7 +31,9 @@ def by_domain(splits: Splits, root: Path, wanted: bool | None) -> Splits:
     tested = (entry for split, listing in splits.listings.items() if split != "train" for entry in listing)
     flat = {path: (None, top) for top, path in tested if top in homes and path not in places}
     if wanted is None and (
-        2 * repeated <= len(tops) - len(flat) or len(shared) < 2 or all(map(split_of, shared))
+        2 * repeated <= len(tops) - len(flat)
+        or len(shared) < 2
+        or all(split_of(name) or _GROUP.fullmatch(name) for name in shared)
     ):
         return splits
     if not places:

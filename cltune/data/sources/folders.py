@@ -1,11 +1,18 @@
 """The user's own data as image files, in one folder per class."""
 
+import os
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-from cltune.data.benchmark import Benchmark
-from cltune.data.labels import class_list, positions, quoted
-from cltune.data.own_tasks import SharedTest, check_test_keys, held_out_rows, with_own_tasks
+import numpy as np
+
+from cltune.data.benchmark import Benchmark, Stored
+from cltune.data.division import Division, Rows, Wishes, divide
+from cltune.data.groups import copies_in
+from cltune.data.labels import quoted
+from cltune.data.own_tasks import SharedTest
+from cltune.data.parts import warned
 from cltune.data.sources import split_files
 from cltune.data.sources.domains import by_domain
 from cltune.data.sources.images import load_images
@@ -36,12 +43,14 @@ def folders(
         raise DataError(f"there is no folder {root}. It must hold one folder of images per class.")
     if cltune_reading.raw:
         raise OptionError("data.raw", "is for arrays, and these are image files. Remove it.")
+    if isinstance(cltune_reading.groups, str):
+        raise OptionError(
+            "data.groups", "names a column or array. The groups of images are their sub-folders."
+        )
     splits = find_splits(root, own_split is not False)
     if domains is not False:
         splits = by_domain(splits, root, domains)
-    if own_tasks is False:
-        splits = replace(splits, domains={})
-    return from_splits(splits, root, size, test, cltune_reading.scale, shared_test)
+    return from_splits(splits, Wishes(str(root), cltune_reading, test, shared_test, own_tasks), size)
 
 
 def find_splits(root: Path, listed: bool = True) -> Splits:
@@ -85,42 +94,44 @@ def find_splits(root: Path, listed: bool = True) -> Splits:
     return found
 
 
-def from_splits(
-    splits: Splits,
-    root: Path,
-    size: int | None,
-    share: float | None,
-    scale: float | None = None,
-    shared: SharedTest = None,
-) -> Benchmark:
-    """The decoded images. The test data is "test", else "val", else `share` of every class."""
-    train, *others = (splits.listings[split] for split in SPLIT_WORDS if split in splits.listings)
-    where, domains = str(root), splits.domains
+def from_splits(splits: Splits, wishes: Wishes, size: int | None) -> Benchmark:
+    """The decoded images. They are stored with the training files first, so each split is one slice."""
+    listings = {split: splits.listings[split] for split in SPLIT_WORDS if split in splits.listings}
+    names, paths = zip(*chain(*listings.values()), strict=True)
+    columns = (
+        names,
+        [split for split, listing in listings.items() for _ in listing],
+        [splits.domains.get(path, "") for path in paths],
+        [group for listing in listings.values() for group in _groups(listing, splits.domains)],
+    )
+    sources = dict.fromkeys(listings, splits.source)
+    sources |= {"val": f"the validation images of {wishes.where}"} if len(listings) == 3 else {}
+    rows = Rows(sources, *(np.array(column, object) for column in columns))
 
-    def tasks(listing: Listing) -> list[str]:
-        found = [domains[path] for _, path in listing if path in domains]
-        return found if len(found) == len(listing) else []
+    def decoded(division: Division, *entry: object) -> tuple[np.ndarray, str, Stored]:
+        files = [paths[row] for row in (*division.train, *division.test)]
+        source = wishes.where, wishes.share, *([wishes.shared] if splits.domains else []), *entry
+        deciding = np.arange(len(files)) < len(division.train)
+        return load_images(lambda: files, deciding, size, source, wishes.reading.scale)
 
-    check_test_keys(share, shared, bool(domains), bool(others), where)
-    if others:
-        test, source = others.pop(), splits.source
-        train = train + (others[0] if others else [])
-        if domains and not tasks(train):
-            raise DataError(
-                f"{root} has domains, but not in its validation data. Set data.own_tasks = false."
-            )
-    else:
-        kept, held, source = held_out_rows([name for name, _ in train], tasks(train), share, shared, where)
-        train, test = [train[row] for row in kept], [train[row] for row in held]
-    classes = class_list((name for name, _ in train), (name for name, _ in test), where)
-    # Training files first, so that both splits are slices of one memory map.
-    files, cut = [path for _, path in train + test], len(train)
-    entry = (where, share, shared) if domains else (where, share)  # each orders the files in its own way
-    x, digest, stored = load_images(lambda: files, len(files), files, size, entry, scale)
-    y = positions((name for name, _ in train + test), classes)
-    data = Benchmark(x[:cut], y[:cut], x[cut:], y[cut:], classes, digest=digest, test_source=source)
-    data = with_own_tasks(data, tasks(train), tasks(test), bool(shared), where)
-    return replace(data, warnings=tuple(splits.warnings), stored=stored)
+    first = divide(rows, wishes)
+    x, digest, stored = decoded(first)
+    division = divide(rows, wishes, copies_in([x])[np.argsort([*first.train, *first.test])])
+    if not np.array_equal(division.test, first.test):  # only the pixels could show that some are equal
+        x, digest, stored = decoded(division, "with equal images together")
+    cut = len(division.train)
+    data = replace(division.data, x_train=x[:cut], x_test=x[cut:], digest=digest, stored=stored)
+    return warned(data, splits.warnings)
+
+
+def _groups(listing: Listing, domains: dict[Path, str]) -> list[str]:
+    """Each image's sub-folder, at the first depth at which those of its class part. It may have none."""
+    folders: dict[tuple[str, str | None], set[str]] = {}
+    for name, path in listing:
+        folders.setdefault((name, domains.get(path)), set()).add(str(path.parent))
+    depths = {key: len(Path(os.path.commonpath(list(own))).parts) for key, own in folders.items()}
+    below = (path.parts[depths[name, domains.get(path)] : -1] for name, path in listing)
+    return [inside[0] if inside else "" for inside in below]
 
 
 def images_in(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:

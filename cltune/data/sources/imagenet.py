@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path, PureWindowsPath
 
 from cltune.data.benchmark import Benchmark
+from cltune.data.division import Wishes
 from cltune.data.labels import natural_order, quoted
 from cltune.data.parts import from_parts
 from cltune.data.resize import resized
@@ -20,6 +21,8 @@ from cltune.spec import Reading
 from cltune.support.files import as_text
 
 WORDNET_ID = re.compile(r"n[0-9]{8}")
+# A standard set is split image by image, as its published results are.
+_READING = Reading(groups=False)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def load_imagenet(wanted: ImageNetSubset, root: Path, size: int, share: float | 
     # One order for all layouts, so that they hold out the same images.
     for listing in splits.values():
         listing.sort(key=lambda entry: (natural_order(entry[0]), natural_order(entry[1].name)))
-    return from_splits(replace(found, listings=splits), folder, size, share)
+    return from_splits(replace(found, listings=splits), Wishes(str(folder), _READING, share), size)
 
 
 def _from_pickles(files: list[Path], folder: Path, share: float | None) -> Benchmark:
@@ -82,9 +85,12 @@ def _from_pickles(files: list[Path], folder: Path, share: float | None) -> Bench
     files = sorted(files, key=lambda path: list(SPLIT_WORDS).index(split_of(path.stem) or ""))
     parts = [few_shot_part(path) for path in files]
     if len(parts) > 1 and all(set(part.y) == set(parts[0].y) for part in parts):
-        data = from_parts(parts[:-1], parts[-1], share, str(folder), Reading())
+        parts = [
+            replace(part, split=split_of(path.stem) or "") for part, path in zip(parts, files, strict=True)
+        ]
     else:
-        data = from_parts(parts, None, share or MINI_IMAGENET.test_share, str(folder), Reading())
+        share = share or MINI_IMAGENET.test_share
+    data = from_parts(parts, Wishes(str(folder), _READING, share))
     if len(data.classes) != MINI_IMAGENET.classes:
         raise DataError(
             f"Mini-ImageNet has 100 classes, but {quoted(files)} hold {len(data.classes)}. Put all three "

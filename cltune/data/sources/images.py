@@ -1,5 +1,6 @@
 """Decodes pictures of any size and mode into uint8 arrays of one shape."""
 
+import hashlib
 import io
 import os
 import statistics
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,6 @@ from cltune.data.cache import cached_images
 from cltune.data.labels import quoted
 from cltune.data.pixels import converted
 from cltune.data.scale import LARGEST_COUNT, OVERSHOOT, white_level
-from cltune.data.spill import chunks
 from cltune.errors import DataError, OptionError
 
 # Raise this whenever decoding changes, so that cached pixels are replaced.
@@ -57,28 +57,34 @@ Picture = Path | Embedded
 
 def load_images(
     pictures: Callable[[], Iterable[Picture]],
-    count: int,
-    files: Sequence[Path],
+    deciding: np.ndarray,
     size: int | None,
     source: object,
     scale: float | None,
 ) -> tuple[np.ndarray, str, Stored]:
-    """The pictures in `files` as a memory-mapped (N, C, H, W) array, a hash of it, and how they came."""
+    """The pictures as a memory-mapped (N, C, H, W) array, a hash of it, and how they came.
+
+    deciding: for each, whether it has a say in their shape and scale, as no test image has.
+    """
     facts: dict[str, Any] = {}
+    count = len(deciding)
 
     def decode() -> Iterator[np.ndarray]:
         headers = list(_each(_read_header, pictures(), count, "Checking images"))
-        shape, white = common_shape(headers, size), deep_white(headers, scale)
-        facts.update(
-            {"white": max(white.values()), "high": max(h.deep[0] for h in headers if h.deep)} if white else {}
-        )
+        shape, white = common_form(headers, deciding, size, scale)
+        if deep := [each.deep for each in compress(headers, deciding) if each.deep]:
+            facts.update(white=max(white[whole] for _, whole in deep), high=max(deep)[0])
         return _each(lambda path: _read_pixels(path, shape, white), pictures(), count, "Decoding images")
 
-    state = (DECODER_VERSION, scale, [_stamp(path) for path in files])
-    x, content = cached_images((source, size), state, count, decode, facts)
+    files = hashlib.sha256(deciding.tobytes())
+    for picture in pictures():
+        files.update(hashlib.sha256(_content(picture)).digest())
+    x, content = cached_images(
+        (source, size), (DECODER_VERSION, scale, files.hexdigest()), count, decode, facts
+    )
     if facts:
         return x, content, Stored(x.shape[1:], "deep images", 0, facts["high"], False, facts["white"])
-    bright = any(chunk.max() > LARGEST_COUNT for chunk in chunks(x))
+    bright = any(x[row].max() > LARGEST_COUNT for row in np.flatnonzero(deciding))
     if (divisor := scale or (255 if bright else 1)) != 255:
         x, content = converted(x, np.float32, divisor), f"{content}/{divisor}"
     return (
@@ -88,7 +94,15 @@ def load_images(
     )
 
 
-def deep_white(headers: Sequence[Header], scale: float | None) -> Whites:
+def common_form(
+    headers: Sequence[Header], deciding: np.ndarray, size: int | None, scale: float | None
+) -> tuple[Shape, Whites]:
+    own = list(compress(headers, deciding))
+    # A depth that only the others have still needs a white, which changes none of these.
+    return common_shape(own, size), _deep_white(headers, scale) | _deep_white(own, scale)
+
+
+def _deep_white(headers: Sequence[Header], scale: float | None) -> Whites:
     highs: Whites = {}
     for high, whole in (each.deep for each in headers if each.deep):
         highs[whole] = max(highs.get(whole, 0), high)
@@ -167,12 +181,11 @@ def _opened(path: Picture) -> Iterator[Image.Image]:
         raise _unreadable(path, error) from None
 
 
-def _stamp(path: Path) -> tuple[str, int, int]:
+def _content(picture: Picture) -> bytes:
     try:
-        status = path.stat()
+        return picture.read_bytes() if isinstance(picture, Path) else picture.content
     except OSError as error:
-        raise _unreadable(path, error) from None
-    return str(path), status.st_size, status.st_mtime_ns
+        raise _unreadable(picture, error) from None
 
 
 def _unreadable(path: Picture, error: Exception) -> OptionError:

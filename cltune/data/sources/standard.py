@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from cltune.data.benchmark import Benchmark
-from cltune.data.labels import DEFAULT_TEST_SHARE, held_out_text, hold_out
+from cltune.data.division import DEFAULT_TEST_SHARE, held_for_testing, held_out_text
 from cltune.data.resize import resized
 from cltune.data.sources.cifar import CIFAR10, CIFAR100, load_cifar
 from cltune.data.sources.idx import FASHION, MNIST, load_idx
@@ -24,9 +24,9 @@ def digits(size: Side | None = None, test: Fraction = DEFAULT_TEST_SHARE) -> Ben
     assert package and package.origin
     table = np.loadtxt(Path(package.origin).with_name("datasets") / "data" / "digits.csv.gz", delimiter=",")
     x, y = (table[:, :-1].reshape(-1, 1, 8, 8) / 16).astype(np.float32), table[:, -1].astype(np.int64)
-    kept, held = hold_out([str(label) for label in y], test, "digits")
+    held = held_for_testing([str(label) for label in y], test, None, "digits")
     return resized(
-        Benchmark(x[kept], y[kept], x[held], y[held], tuple("0123456789"), test_source=held_out_text(test)),
+        Benchmark(x[~held], y[~held], x[held], y[held], tuple("0123456789"), test_source=held_out_text(test)),
         size,
     )
 

@@ -1,16 +1,19 @@
 """The user's own data as a table, with a row for each example and a column of labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, chain
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from cltune.data.benchmark import Benchmark, Stored
+from cltune.data.division import Wishes, not_for_testing
+from cltune.data.groups import GROUP_NAMES
 from cltune.data.labels import name_of, quoted
 from cltune.data.own_tasks import SharedTest
-from cltune.data.parts import Part, from_parts, warned
+from cltune.data.parts import Part, from_parts, rows_of, warned
 from cltune.data.resize import resized
 from cltune.data.sources.images import load_images
 from cltune.data.sources.locate import SPLIT_WORDS, split_of
@@ -24,6 +27,7 @@ from cltune.spec import Reading
 
 _TASK, _SPLIT = ("task", "domain", "taskid", "domainid"), ("split", "subset", "usage")
 _ROW_NUMBERS = ("", "id", "index", "rowid", "unnamed:0", "indexlevel0")
+Roles = dict[str, tuple[str, ...]]  # the names that a column of tasks, splits or groups may have
 
 
 def table(
@@ -38,43 +42,58 @@ def table(
 ) -> Benchmark:
     """A CSV or Parquet table with a column of labels, and features, arrays or images in the others."""
     warnings: list[str] = []
-    splits = _labelled(root, label, warnings)
+    named = cltune_reading.groups
+    group = tuple(map(bare, (named,) if isinstance(named, str) else GROUP_NAMES * named))
+    roles = {"task": _TASK, "split": _SPLIT, "group": group}
+    splits = _labelled(root, label, roles, warnings)
     sheets = list(chain(*splits.values()))
-    for name in ignore:
-        if not sheets[0].find(name):
-            hint = suggest(name, sheets[0].types)
-            raise OptionError("data.ignore", f"{sheets[0].path} has no column {name!r}. {hint}")
-    columns = _input_columns(sheets, label, ignore, warnings)
-    x, stored = _inputs(sheets, columns, size, cltune_reading)
-    starts = accumulate((sum(len(sheet.rows) for sheet in own) for own in splits.values()), initial=0)
+    for key, name in [("ignore", name) for name in ignore] + [("groups", named)] * isinstance(named, str):
+        if not sheets[0].find(str(name)):
+            hint = suggest(str(name), sheets[0].types)
+            raise OptionError(f"data.{key}", f"{sheets[0].path} has no column {name!r}. {hint}")
+    taken = [label, *(name for name in ignore if not isinstance(named, str) or bare(name) != bare(named))]
+    columns = _input_columns(sheets, taken, roles, warnings)
+    parts = _parts(splits, taken, roles, root)
+    wishes = Wishes(str(root), cltune_reading, test, shared_test, own_tasks)
+    kind, stored = cells.kind_of(sheets[0].types[columns[0]]), None
+    if kind == "numbers":
+        x = collect(piece for sheet in sheets for piece in cells.numbers(sheet, columns))
+    elif kind == "arrays":
+        x = collect(cells.arrays(sheets, columns[0]))
+    else:
+        x, stored = _images(sheets, columns[0], size, parts, wishes)
+        # Decoded images have had their scale.
+        wishes = replace(wishes, reading=replace(cltune_reading, scale=255 if x.dtype == np.uint8 else 1))
+    data = from_parts([replace(part, x=take(x, part.x)) for part in parts], wishes)
+    data = replace(data, classes=_named(data.classes, sheets[0], label), stored=stored or data.stored)
+    return resized(warned(replace(data, tabular=kind == "numbers"), warnings), size)
+
+
+def _parts(splits: dict[str, list[Sheet]], taken: Sequence[str], roles: Roles, root: Path) -> list[Part]:
+    """Each split, with the numbers of its rows in place of its inputs. taken: the label's column and more."""
+    label, start = taken[0], 0
     parts: dict[str, Part] = {}
-    for (split, own), start in zip(splits.items(), starts, strict=False):
+    for split, own in splits.items():
         y = np.concatenate([_labels(sheet, label) for sheet in own])
-        tasks = None if own_tasks is False else _role(own, "task", _TASK, [label, *ignore])
+        tasks, marks, groups = (_role(own, role, names, taken) for role, names in roles.items())
         where = f"{own[0].path} and {len(own) - 1} more shard(s)" if own[1:] else str(own[0].path)
-        whole = Part(x[start : start + len(y)], y, where, f"the column {label!r} of {where}", tasks)
-        marks = _role(own, "split", _SPLIT, [label, *ignore])
-        for name, part in ({split: whole} if marks is None else _divided(whole, marks, own)).items():
-            if parts.setdefault(name, part) is not part:
+        rows = np.arange(start, start := start + len(y))
+        whole = Part(rows, y, where, f"the column {label!r} of {where}", tasks, groups, split)
+        for part in [whole] if marks is None else _divided(whole, marks, own):
+            if (first := parts.setdefault(part.split, part)) is not part:
                 raise DataError(
-                    f"both {parts[name].x_name} and {part.x_name} are {name} data. Keep one of them."
+                    f"both {first.x_name} and {part.x_name} are {part.split} data. Keep one of them."
                 )
     if "train" not in parts:
         raise DataError(f"{root} has no training rows.")
-    ordered = [parts[split] for split in SPLIT_WORDS if split in parts]
-    held = ordered.pop() if ordered[1:] else None
-    # Decoded images have had their scale.
-    reading = Reading(255 if x.dtype == np.uint8 else 1) if stored else cltune_reading
-    data = from_parts(ordered, held, test, str(root), reading, shared_test)
-    data = replace(data, classes=_named(data.classes, sheets[0], label), stored=stored or data.stored)
-    return resized(warned(data, warnings), size)
+    return [parts[split] for split in SPLIT_WORDS if split in parts]
 
 
-def _labelled(root: Path, label: str, warnings: list[str]) -> dict[str, list[Sheet]]:
+def _labelled(root: Path, label: str, roles: Roles, warnings: list[str]) -> dict[str, list[Sheet]]:
     """The files of each split that has labels."""
     splits = {}
     for split, paths in table_files(root, warnings).items():
-        sheets = [Sheet(path, label, (*_TASK, *_SPLIT)) for path in paths]
+        sheets = [Sheet(path, label, tuple(chain(*roles.values()))) for path in paths]
         if any(cell is not None for sheet in sheets for cell in _label_cells(sheet, label)):
             splits[split] = [sheet for sheet in sheets if len(sheet.rows)]
         elif split == "train":
@@ -109,19 +128,18 @@ def _role_column(sheet: Sheet, names: Sequence[str], taken: Sequence[str]) -> st
 
 
 def _role(sheets: list[Sheet], role: str, names: Sequence[str], taken: Sequence[str]) -> np.ndarray | None:
-    """Each row's task or split, if a column gives it."""
+    """Each row's task, split or group, if a column gives it."""
     found = [(sheet, name) for sheet in sheets if (name := _role_column(sheet, names, taken))]
     if found and len(found) < len(sheets):
         raise DataError(f"{found[0][0].path} has the column {found[0][1]!r}, but another shard has not.")
     return np.concatenate([cells.texts(s, s.column(name), role) for s, name in found]) if found else None
 
 
-def _input_columns(sheets: list[Sheet], label: str, ignore: Sequence[str], warnings: list[str]) -> list[str]:
+def _input_columns(sheets: list[Sheet], named: Sequence[str], roles: Roles, warnings: list[str]) -> list[str]:
     """Those that hold the examples: one of images or arrays, or else all that have no other role."""
 
     def spare(sheet: Sheet) -> list[str]:
-        taken = [label, *ignore]
-        taken += filter(None, [_role_column(sheet, names, taken) for names in (_TASK, _SPLIT)])
+        taken = [*named, *filter(None, [_role_column(sheet, names, named) for names in roles.values()])]
         return [name for name in sheet.types if bare(name) not in map(bare, taken)]
 
     def inputs(sheet: Sheet) -> dict[str, str]:
@@ -149,34 +167,28 @@ def _input_columns(sheets: list[Sheet], label: str, ignore: Sequence[str], warni
     return list(first)
 
 
-def _inputs(
-    sheets: list[Sheet], columns: list[str], size: int | None, reading: Reading
-) -> tuple[np.ndarray, Stored | None]:
-    """The examples of all files in a row and, if they are images, how those came."""
-    kind = cells.kind_of(sheets[0].types[columns[0]])
-    if kind == "numbers":
-        return collect(piece for sheet in sheets for piece in cells.numbers(sheet, columns)), None
-    if kind == "arrays":
-        return collect(cells.arrays(sheets, columns[0])), None
-    if reading.raw:
+def _images(
+    sheets: list[Sheet], column: str, size: int | None, parts: list[Part], wishes: Wishes
+) -> tuple[np.ndarray, Stored]:
+    """The images of all files in a row, and how they came."""
+    if wishes.reading.raw:
         raise OptionError("data.raw", "is for arrays, and these are image files. Remove it.")
-    count, files = sum(len(sheet.rows) for sheet in sheets), [sheet.path for sheet in sheets]
-    source = (str(files[0]), columns[0])
-    x, _, stored = load_images(
-        lambda: cells.pictures(sheets, columns[0]), count, files, size, source, reading.scale
-    )
+    deciding = np.zeros(sum(len(sheet.rows) for sheet in sheets), bool)
+    deciding[np.concatenate([part.x for part in parts])] = not_for_testing(rows_of(parts), wishes)
+    source, pictures = (str(sheets[0].path), column), partial(cells.pictures, sheets, column)
+    x, _, stored = load_images(pictures, deciding, size, source, wishes.reading.scale)
     return x, stored
 
 
-def _divided(part: Part, marks: np.ndarray, sheets: list[Sheet]) -> dict[str, Part]:
+def _divided(part: Part, marks: np.ndarray, sheets: list[Sheet]) -> Iterator[Part]:
     """The rows of each split that a column marks."""
     meanings = {word: split_of(word) for word in map(str, np.unique(marks))}
     if word := next((word for word, split in meanings.items() if not split), None):
         row = np.concatenate([sheet.rows for sheet in sheets])[marks == word][0]
         raise DataError(f"{part.x_name}, row {row}: the split {word!r} is not train, val or test.")
-    parts = {}
     for split in filter(None, set(meanings.values())):
         own = np.flatnonzero(np.isin(marks, [word for word in meanings if meanings[word] == split]))
-        task, name = None if part.task is None else part.task[own], f"the {split} rows of {part.x_name}"
-        parts[split] = replace(part, x=take(part.x, own), y=part.y[own], task=task, x_name=name)
-    return parts
+        task, group = (None if given is None else given[own] for given in (part.task, part.group))
+        yield Part(
+            part.x[own], part.y[own], f"the {split} rows of {part.x_name}", part.y_name, task, group, split
+        )

@@ -47,6 +47,9 @@ def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
         raise OptionError(key, f"{name} must be a subclass of {base_name}.")
     for ancestor in factory.__mro__[: factory.__mro__.index(base)]:
         _check_fields(ancestor, options, key)
+    for hook_name, default in vars(base).items():
+        if inspect.isfunction(default) and not hook_name.startswith("_"):
+            overrides(factory, hook_name)  # which refuses other arguments
     if issubclass(factory, Method) and overrides(factory, "references") and not overrides(factory, "combine"):
         raise OptionError(key, f"{name} has `references`, which do nothing without `combine`.")
     if issubclass(factory, Weighting) and factory.learned != any(

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cltune.plugins.opened import listening
 from cltune.spec import RunSpec
 
 _BY_VALUE = (int, float, str, bytes, np.generic, np.random.Generator, np.random.RandomState, random.Random)
@@ -21,7 +22,8 @@ class Watch:
     """A watch on a run's plug-ins, and on no built-in part. found: what one was first seen to change."""
 
     def __init__(self, spec: RunSpec) -> None:
-        plugins = [part.plugin for part in (spec.method, spec.weighting, spec.model) if part.plugin]
+        plugins = spec.plugins
+        self._digests = [plugin.digest for plugin in plugins]
         self.modules = [plugin.imported() for plugin in plugins]
         # An object from a notebook keeps the name of the module in which it was written.
         homes = [*(module.__name__ for module in self.modules), *(p.load().__module__ for p in plugins)]
@@ -32,7 +34,8 @@ class Watch:
     def over(self, what: str, things: Callable[[], Any]) -> Iterator[None]:
         before = self._picture(things(), {}) if self.modules and not self.found else None
         try:
-            yield
+            with listening(*self._digests):
+                yield
         finally:
             if before and not self.found and before != self._picture(things(), {}):
                 self.found = what

@@ -87,7 +87,7 @@ def _trial(
     """For each task, one training's seconds with so many updates and next to no evaluation."""
 
     def shortened(spec: RunSpec) -> RunSpec:
-        train = replace(spec.train, steps=steps, lr=1e-6, eval_every=None, warmup=None)  # so none diverges
+        train = replace(spec.train, steps=steps, lr=1e-6, eval_every=None, warmup=0.0)  # so none diverges
         split = replace(spec.split, per_class=min(spec.split.per_class or 64, 64)) if heavy else spec.split
         return replace(spec, train=train, split=split)
 

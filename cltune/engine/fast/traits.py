@@ -1,5 +1,6 @@
 """What the trainer needs to know about a network."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -21,7 +22,10 @@ CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Traits:
-    """Facts of a network. capturable: its forward pass ignores the values, and keeps no state in Python."""
+    """Facts of a network. capturable: its forward pass ignores the values, and keeps no state in Python.
+
+    fan_in: the largest of any layer, or 0 with batch norm, under which the size of weights does not matter.
+    """
 
     parameters: int
     convolutional: bool
@@ -31,6 +35,7 @@ class Traits:
     capturable: bool
     has_kernels: bool
     embeds: bool
+    fan_in: int
 
     @property
     def small(self) -> bool:
@@ -50,12 +55,24 @@ def build_network(
 
 
 @lru_cache
+def is_pretrained(model: Component, input_shape: tuple[int, ...]) -> bool:
+    """A plug-in does not say. But weights that were loaded are the same for two seeds, and not constant."""
+    if not model.plugin:
+        options = dict(model.options)
+        return bool(options.get("pretrained") or options.get("weights"))
+    first, second = (build_network(model, input_shape, 2, seed).backbone.parameters() for seed in (0, 1))
+    return any(a.dim() > 1 and a.equal(b) and a.min() < a.max() for a, b in zip(first, second, strict=False))
+
+
+@lru_cache
 def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
     network = build_network(model, input_shape, 2, seed=0)
     dropout = KeyedDropout(torch.tensor(0))
     with torch.no_grad(), seeded(CPU, "traits"), torch_kernels():
         Net(network, *network.tensors(), training=True, dropout=dropout)(torch.rand(2, *input_shape))
+    normalised = any("BatchNorm" in type(part).__name__ for part in network.modules())
     return Traits(
+        fan_in=0 if normalised else max(math.prod(value.shape[1:]) for value in network.parameters()),
         parameters=sum(value.numel() for value in network.parameters()),
         convolutional=any(isinstance(part, nn.Conv1d | nn.Conv2d | nn.Conv3d) for part in network.modules()),
         dropout=dropout.calls > 0,

@@ -39,8 +39,9 @@ class Timetable:
     def of(cls, examples: int, held: int, train: Train, phase: Phase, task: Task) -> "Timetable":
         whole, rest = divmod(examples, train.batch_size)
         sizes = [train.batch_size] * whole + ([rest] if rest else [])
-        if rest == 1 and whole:  # batch norm cannot train on one example
-            sizes[-2:] = [train.batch_size + 1]
+        # Batch norm cannot train on one example.
+        if whole and (rest == 1 or (phase.no_short_batch and 0 < rest < train.batch_size / 2)):
+            sizes[-2:] = [train.batch_size + rest]
         batches = (phase.epochs or 0) * len(sizes) or train.steps or train.epochs * len(sizes)
         parts = phase.replay.draws if phase.replay and held else ()
         due = [(part, size) for part, size in parts if task.index or part in task.terms]
@@ -161,18 +162,19 @@ class Feed:
         written, slots = np.full(len(rows), -1), np.zeros((len(batch), 0), np.int64)
         if not (replay := self.phase.replay):
             return written, slots, slots
-        # Each example is offered once, in the last whole epoch, when its logits are at their best.
-        last_whole = max(0, self.timetable.batches // len(self.timetable.sizes) - 1)
-        offering = replay.insert and epochs[-1] == last_whole and self.memory.tasks <= self.task.index
-        kept_back = len(rows) - len(rows) // len(epochs) if offering else len(rows)
-        offered, batch_of = rows[kept_back:], np.repeat(np.arange(len(sizes)), sizes)[kept_back:]
+        # Each example is offered once, in the first or the last whole epoch.
+        due = 0 if replay.early else max(0, self.timetable.batches // len(self.timetable.sizes) - 1)
+        offering = replay.insert and due in epochs and self.memory.tasks <= self.task.index
+        each = len(rows) // len(epochs)
+        place = slice((due - epochs[0]) * each, (due - epochs[0] + 1) * each) if offering else slice(0)
+        offered, batch_of = rows[place], np.repeat(np.arange(len(sizes)), sizes)[place]
         timeline = MemoryTimeline(self.memory, len(sizes), offered, batch_of, self._slots(replay, offered))
         old_below = self.data.sequence.train.starts[self.task.index] if replay.earlier_tasks else None
         for part, size in self.timetable.replay:
             uniform = self._uniform(f"draw {part}", epochs, len(batch), size)
             slots = np.hstack([slots, timeline.draw(batch, uniform, old_below)])
         if offering:
-            written[kept_back:] = timeline.written
+            written[place] = timeline.written
             self.memory = Reservoir(
                 timeline.final_rows(), self.memory.seen + len(offered), self.task.index + 1
             )
@@ -218,7 +220,7 @@ class Feed:
 
     def _augment(self, uniform: Tensor, transformed: bool, x: Tensor) -> Tensor:
         if self.data.sequence.split.augment:
-            x = flip_crop(x, uniform)
+            x = flip_crop(x, uniform, self.data.sequence.split.flip)
         return self.phase.transform(x, uniform) if self.phase.transform and transformed else x
 
     def _stream(self, purpose: str, epoch: int) -> np.random.Generator:

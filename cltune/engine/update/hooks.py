@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from cltune.errors import OptionError
 from cltune.methods.base import Method
-from cltune.support.notices import notice
 from cltune.weighting import Weighting
 
 
@@ -20,7 +20,7 @@ def references_of(method: Method, task: int) -> tuple[str, ...]:
 
 
 def overrides(kind: type, name: str) -> bool:
-    """Whether a class has a hook. An older plug-in may have an option or a helper of that name."""
+    """Whether a class has a hook. A plug-in may have an option of that name."""
     base = Method if issubclass(kind, Method) else Weighting
     own, default = inspect.getattr_static(kind, name), getattr(base, name)
     if (
@@ -33,8 +33,10 @@ def overrides(kind: type, name: str) -> bool:
     try:
         inspect.signature(getattr(kind, name)).bind(*wanted[isinstance(own, staticmethod | classmethod) :])
     except TypeError:
-        notice(f"cltune does not call {kind.__name__}.{name}, as it does not take ({', '.join(wanted)}).")
-        return False
+        raise OptionError(
+            f"{base.__name__.lower()}.name",
+            f"{kind.__name__}.{name} must take ({', '.join(wanted)}). If it is a helper of yours, rename it.",
+        ) from None
     return True
 
 

@@ -14,7 +14,7 @@ from cltune.methods.pending import Pending
 from cltune.methods.per_task.hypernet import Hypernet
 from cltune.metrics import h_score
 from cltune.models.network import Net, Tensors
-from cltune.options import Count
+from cltune.options import Count, Late
 
 Distance = Literal["direct", "reciprocal", "paper"]
 EPSILON = 0.1
@@ -31,8 +31,7 @@ class RandomEmbedding(Hypernet):
 
     decoder_hidden: Count = 512
     guidance_schedule: Literal["constant", "growing"] = "constant"
-    # The decoder unless set. None keeps the keys of runs stored without it.
-    guided: Literal["decoder", "embedding"] | None = field(default=None, kw_only=True)
+    guided: Late[Literal["decoder", "embedding"]] = field(default="decoder", kw_only=True)
 
     def terms(self, task: int) -> dict[str, float]:
         return super().terms(task) | ({"guidance": 0.05} if task >= 2 else {})

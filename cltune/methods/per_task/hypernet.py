@@ -1,8 +1,9 @@
 """The task-conditioned hypernetwork of von Oswald et al. (2020)."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,7 +11,10 @@ from torch import Tensor
 from cltune.methods.base import Learner, Method, Phase, State, Task, Terms
 from cltune.models.hypernetwork import Hypernetwork
 from cltune.models.network import Tensors
-from cltune.options import Count
+from cltune.options import Count, Late
+
+# Generated weights have one size in all layers, which suits the first fan-in and diverges beyond the second.
+_SUITED_FAN_IN, _WIDEST_UNSCALED = 16, 2000
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Hypernet(Method):
 
     The term "drift" is L_c of the H-embedding paper's Eq. 3, and its λ is β_c. The defaults are that
     paper's for ResNet-32.
+
+    scaled: shrinks the weights of each wide layer by its fan-in, after `drift` is measured.
     """
 
     chunk: Count = 7000
@@ -28,15 +34,20 @@ class Hypernet(Method):
     chunk_embedding: Count = 32
     lookahead: bool = True
     protect: Literal["own-head", "all"] = "own-head"
+    scaled: Late[bool] = field(default=False, kw_only=True)
 
     needs_task_identity = True
     infers_task = True
+    needs_adam = True
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "drift": 0.05} if task else {"new": 1.0}
 
     def ignored(self) -> dict[str, str]:
         return {} if self.hidden else {"activation": "the hypernet has no hidden layer. Set method.hidden."}
+
+    def defaults_for(self, optimizer: str, lr: float, fan_in: int) -> dict[str, Any]:
+        return {"scaled": fan_in > _WIDEST_UNSCALED and not self.hidden}
 
     def hypernetwork(self, state: State) -> Hypernetwork:
         return Hypernetwork(state.shapes, self.chunk, self.hidden, self.activation)
@@ -70,7 +81,10 @@ class Hypernet(Method):
             "embedding": state.params["embedding"],
             "buffers": state.buffers,
         }
-        return self.hypernetwork(state).generate(state.params, bank["embedding"]), bank["buffers"]
+        weights = self.hypernetwork(state).generate(state.params, bank["embedding"])
+        for name, value in weights.items() if self.scaled else ():
+            weights[name] = value * min(math.sqrt(_SUITED_FAN_IN / math.prod(value.shape[1:])), 1)
+        return weights, bank["buffers"]
 
     def penalty(self, state: State) -> Terms:
         if "drift" not in state.task.terms:

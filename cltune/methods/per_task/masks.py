@@ -6,6 +6,7 @@ each task.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -51,6 +52,10 @@ class PackNet(_Subnetworks):
     retrain_epochs: Count = 10
     retrain_lr: Positive = 1e-4
 
+    def defaults_for(self, optimizer: str, lr: float, fan_in: int) -> dict[str, Any]:
+        """The usual rate is Adam's, at which SGD would not undo the pruning."""
+        return {"retrain_lr": lr} if optimizer == "sgd" else {}
+
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         free = self.free(run.state)
         run.state.kept["in use"] = {name: torch.ones_like(mask) for name, mask in free.items()}
@@ -75,6 +80,8 @@ class WSN(_Subnetworks):
     """Winning subnetworks: learns a score for each weight and uses the top share of each layer."""
 
     capacity: Fraction = 0.5
+
+    needs_adam = True
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         if task.index == 0:

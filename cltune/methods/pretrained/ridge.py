@@ -25,6 +25,7 @@ class Ridge(Method):
     ridge: Positive | None = None
 
     no_ema = no_eval_every = "it makes no updates."
+    updates_per_batch = 0
     runs_alone = True
 
     def features(self, net: Net, x: Tensor, state: State) -> Tensor:

@@ -13,6 +13,7 @@ class SimpleCIL(Method):
     """Trains nothing: predicts the class whose mean feature has the largest cosine with the example's."""
 
     no_ema = no_eval_every = "it makes no updates."
+    updates_per_batch = 0
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         net, kept = run.net(task.index), run.state.kept

@@ -18,7 +18,7 @@ class L2(Method):
     """Penalises Σ (θ − θ*)², where θ* is the end of the last task."""
 
     def terms(self, task: int) -> dict[str, float]:
-        return {"new": 1.0, "penalty": 1.0} if task else {"new": 1.0}
+        return {"new": 1.0, "penalty": 0.01} if task else {"new": 1.0}
 
     def grid(self, term: str, default: float) -> tuple[float, ...]:
         return (0.001, 0.01, 0.1, 1.0)

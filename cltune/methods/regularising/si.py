@@ -22,7 +22,10 @@ class SI(Method):
     needs_gradients = True
 
     def terms(self, task: int) -> dict[str, float]:
-        return {"new": 1.0, "penalty": 1.0} if task else {"new": 1.0}
+        return {"new": 1.0, "penalty": 0.1} if task else {"new": 1.0}
+
+    def grid(self, term: str, default: float) -> tuple[float, ...]:
+        return super().grid(term, 1.0 if term == "penalty" else default)
 
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         state, start = run.state, flat(run.state.params)

@@ -23,7 +23,7 @@ class CLSER(Method):
     plastic, stable: the chance that this average moves after an update.
     decay: of the stable average, and of the plastic one unless that has a `plastic_decay`.
         Unset, it is 0.99, or less after a first task so short that such an average could not follow.
-    The defaults are the authors' for Split MNIST, which like cltune's are for a single pass.
+    These defaults are the authors' for Split MNIST, which like cltune's are for a single pass.
     """
 
     buffer: Size = 2000
@@ -36,7 +36,11 @@ class CLSER(Method):
     no_ema = "it predicts with an average of its own."
 
     def terms(self, task: int) -> dict[str, float]:
-        return {"new": 1.0, "consistency": 2.0} if task else {"new": 1.0}
+        return {"new": 1.0, "consistency": 0.5} if task else {"new": 1.0}
+
+    def grid(self, term: str, default: float) -> tuple[float, ...]:
+        """Around the authors' λ, which diverges at cltune's default rate."""
+        return super().grid(term, 2.0 if term == "consistency" else default)
 
     def rescheduled(self, lambdas: dict[str, float], task: int) -> dict[str, float]:
         return lambdas if self.buffer else {"new": lambdas["new"]}

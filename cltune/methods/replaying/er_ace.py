@@ -39,9 +39,11 @@ class ERACE(Method):
         if self.variant == "avalanche":
             rows = torch.cat([run.memory_rows(), *(batch.rows for batch in run.batches())])
             run.set_memory(run.balanced(rows, self.buffer))
-        yield Phase(
-            replay=Replay(self.buffer, (("replay", self.replay_size),), insert=self.variant == "paper")
-        )
+        # Only replayed examples set new classes against old ones, so the memory needs them from the start.
+        paper = self.variant == "paper"
+        replay = Replay(self.buffer, (("replay", self.replay_size),), insert=paper, early=True)
+        # The cosine head's gradient is steep: one hard example in a batch of two can undo every task.
+        yield Phase(replay=replay, no_short_batch=paper)
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         new = batch.part("new")

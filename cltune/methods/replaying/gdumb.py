@@ -15,6 +15,9 @@ class GDumb(Method):
 
     buffer: Count = 2000
 
+    def examples_in_a_pass(self, examples: int) -> int:
+        return min(examples, self.buffer)
+
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         rows = torch.cat([run.memory_rows(), *(batch.rows for batch in run.batches())])
         run.set_memory(run.balanced(rows, self.buffer))

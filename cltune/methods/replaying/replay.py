@@ -17,7 +17,7 @@ from cltune.errors import OptionError
 from cltune.methods.base import Learner, Method, Phase, Replay, State, Task, Terms
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
-from cltune.options import Count, Rule, Size
+from cltune.options import Count, Late, Rule, Size
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,12 @@ class ER(Method):
 
     buffer: Size = 2000
     replay_size: Count | None = None
-    # These two are a reservoir and 1 unless set. None keeps the keys of runs stored without them.
-    memory: Literal["reservoir", "class-balanced"] | None = field(default=None, kw_only=True)
-    updates: Count | None = field(default=None, kw_only=True)
+    memory: Late[Literal["reservoir", "class-balanced"]] = field(default="reservoir", kw_only=True)
+    updates: Late[Count] = field(default=1, kw_only=True)
+
+    @property
+    def updates_per_batch(self) -> int:
+        return self.updates
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "replay": 1.0} if task else {"new": 1.0}
@@ -44,7 +47,7 @@ class ER(Method):
         off = self.terms(task.index).keys() - task.terms if set(task.terms) <= {"new", *parts} else set()
         draws = tuple((part, size) for part in parts if part not in off)
         replay = Replay(self.buffer, draws, balanced=self.memory == "class-balanced", **options)
-        return Phase(repeats=self.updates or 1, replay=replay)
+        return Phase(repeats=self.updates_per_batch, replay=replay)
 
 
 @dataclass(frozen=True)
@@ -86,9 +89,13 @@ class RAR(ER):
 
     needs_images = True
 
+    @property
+    def updates_per_batch(self) -> int:
+        return self.repeats
+
     def learn(self, run: Learner, task: Task) -> Iterator[Phase]:
         phase = self._phase(task, self.replay_size, "replay")
-        yield replace(phase, repeats=self.repeats, transform=_RandAugment(self.magnitude))
+        yield replace(phase, transform=_RandAugment(self.magnitude))
 
     def ignored(self) -> dict[str, str]:
         return {"updates": "RAR's number of updates is method.repeats."}

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from cltune.errors import CltuneError, OptionError
 
 if TYPE_CHECKING:
-    from cltune.plugins.plugin import Plugin
+    from cltune.store.rows import Origin
     from cltune.study.config.definition import Study
 
 RUNS_FAILED = 1
@@ -21,11 +21,11 @@ RUNS_FAILED = 1
 def _study(arguments: Namespace) -> "Study":
     from cltune.study.config.definition import load_study
 
-    def earlier(name: str) -> "list[Plugin]":
+    def earlier(name: str) -> "list[Origin]":
         from cltune.store.location import Location
-        from cltune.store.stored_code import earlier_code
+        from cltune.store.stored_code import earlier_origins
 
-        return earlier_code(Location.of(arguments.storage), name)
+        return earlier_origins(Location.of(arguments.storage), name)
 
     def spare_libraries() -> None:
         """Collecting torch's objects at exit is slow. A plug-in's must be collected, to flush its files."""
@@ -67,6 +67,8 @@ def run(arguments: Namespace) -> int:
             from cltune.analysis.report.page import write_report
 
             write_report(summary.analysis, page.parent)
+            if summary.receipt:
+                summary.receipt.cover(page)
         print(f"Report:    {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")
         # In a virtual environment that is not active, the bare command would not be found.
         script = Path(sys.executable).with_name("optuna-dashboard")

@@ -16,7 +16,6 @@ from cltune.study.config.definition import Study
 
 _MOST_ORDERS = 30
 _MOST_NAMES = 1000
-_LARGE = 100
 
 
 def data_summaries(study: Study) -> Iterator[str]:
@@ -36,6 +35,7 @@ def _summary(spec: RunSpec, orders: list[Order]) -> str:
         "Examples: {:,} for training and {:,} for validation, of {:,}; {:,} for testing.".format(
             *counts[:2], len(data.y_train), counts[2]
         ),
+        *_validation(data),
         f"Test data: {data.test_source}{', shared by all tasks' if data.shared_test else ''}.",
         *_inputs(spec, data),
         f"{len(data.classes):,} classes: "
@@ -60,6 +60,13 @@ def _summary(spec: RunSpec, orders: list[Order]) -> str:
     )
 
 
+def _validation(data: Benchmark) -> Iterator[str]:
+    if data.is_validation is not None:
+        yield f"Validation data: {data.validation_source}."
+    elif data.group_train is not None:
+        yield f"Validation data: whole groups, of {len(np.unique(data.group_train)):,}."
+
+
 def _inputs(spec: RunSpec, data: Benchmark) -> Iterator[str]:
     x, stored = data.x_train, data.stored
     values = survey(x[:: max(1, x.size // 2**26)], "the training data")
@@ -79,18 +86,8 @@ def _inputs(spec: RunSpec, data: Benchmark) -> Iterator[str]:
     )
     if data.frozen and spec.data.features:
         yield f"Features: {data.frozen.width:,} from {spec.data.features.name}."
-    elif max(high, -low) > _LARGE and not (spec.split.normalize or spec.model.integers):
-        yield "Inputs this large may make training diverge. data.scale or data.normalize brings them down."
 
 
 def _on_test_data(data: Benchmark) -> Iterator[str]:
-    tested: dict[int, list[int]] = {}
-    for row, x in enumerate(data.x_test):
-        tested.setdefault(hash(x.tobytes()), []).append(row)
-    if shared := sum(len(tested.pop(hash(x.tobytes()), ())) for x in data.x_train):
-        yield (
-            f"{shared:,} of the {len(data.y_test):,} test examples also occur in the training data, which "
-            "flatters every score."
-        )
     if untested := sorted(set(range(len(data.classes))) - set(data.y_test.tolist())):
         yield f"No test example has the class {quoted([data.classes[label] for label in untested])}."

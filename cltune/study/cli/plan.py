@@ -7,7 +7,7 @@ import numpy as np
 from cltune.analysis.study import StudyAnalysis
 from cltune.analysis.tables.layout import Table, as_text, paragraph
 from cltune.analysis.tables.power import power_text
-from cltune.analysis.wording import counted, duration
+from cltune.analysis.wording import chosen_text, counted, duration
 from cltune.engine.checks.rehearsal import rehearse, stand_in
 from cltune.engine.devices import devices_for
 from cltune.errors import CltuneError
@@ -20,8 +20,9 @@ from cltune.study.cli.forecast import forecast
 from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
 from cltune.study.running.coordinator import Resources, default_workers
-from cltune.study.search.extent import Span, extents
-from cltune.study.search.plan import ArmPlan, configurations, plan_arm, retraining_notes
+from cltune.study.running.describe import arm_info
+from cltune.study.search.extent import Span, check_extent, extents
+from cltune.study.search.plan import ArmPlan, configurations, plan_arms, retraining_notes
 from cltune.support.notices import notice
 from cltune.support.quiet import quiet_optuna
 
@@ -30,13 +31,14 @@ _REHEARSALS_PER_ARM = 8
 
 def plan_text(study: Study, location: Location, timed_on: Resources | None = None) -> str:
     """timed_on: what to forecast the cost for, if at all."""
+    check_extent(study)
     _rehearse_plugins(study)
     try:
         store = Store(location, create=False)
     except NoStorageError:
         store = None
     with quiet_optuna(), closing(store) if store else nullcontext():
-        by_arm = {arm.name: plan_arm(arm, store) for arm in study.arms}
+        by_arm = plan_arms(study.arms, store)
         plans, changed = list(by_arm.values()), changes(study, by_arm, store) if store else []
         spans = extents(study)
         costs = [_forecast_text(study, spans, by_arm, store, timed_on)] if timed_on else []
@@ -61,6 +63,7 @@ def plan_text(study: Study, location: Location, timed_on: Resources | None = Non
         [
             *data_summaries(study),
             as_text(Table("Plan", header, rows, ("arm", "searches"))),
+            *_chosen_text(study),
             *notes,
             *map(paragraph, (*changed, *study.hints)),
             total,
@@ -69,6 +72,11 @@ def plan_text(study: Study, location: Location, timed_on: Resources | None = Non
             *costs,
         ]
     )
+
+
+def _chosen_text(study: Study) -> list[str]:
+    text = chosen_text({arm.name: arm_info(study, arm).chosen for arm in study.arms})
+    return [paragraph(text)] if text else []
 
 
 def _stages_text(study: Study, spans: dict[str, dict[str, Span]]) -> list[str]:

@@ -1,7 +1,7 @@
 """One contender, with every configuration that it may try checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +9,9 @@ from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
 from cltune.results.conditions import Condition, contender_of
 from cltune.results.scores import SCORES
-from cltune.spec import Component, RunSpec, digest
+from cltune.spec import RunSpec, digest
 from cltune.study.config.data_fit import with_data
+from cltune.study.config.defaults import Chosen, fitted
 from cltune.study.config.layers import overlaid
 from cltune.study.config.outline import Outline
 from cltune.study.config.settings import Reader
@@ -22,10 +23,14 @@ _FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every", "train.e
 
 @dataclass(frozen=True)
 class Point:
-    """One configuration. params: the searched keys that have an effect on it, with their checked values."""
+    """One configuration. params: the searched keys that have an effect on it, with their checked values.
+
+    chosen: the settings that cltune chose to suit the rest, where they are not the usual defaults.
+    """
 
     params: dict[str, Any]
     spec: RunSpec
+    chosen: Chosen
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,15 @@ class Arm(Outline):
         settings = self.settings | dict(values)
         if tuning:
             settings = overlaid(settings, self.tune_on)
-        configuration = self.reader.configure(settings)
+        configuration = self.reader.configure(settings, self.space)
         if tuning and (key := min(self.tune_on.keys() & configuration.unused.keys(), default="")):
             raise OptionError(key.replace("data.", "search.tune_on."), configuration.unused[key])
         confirming = self.confirm.orders if self.confirm and not tuning else ()
         spec = with_data(configuration.spec, self.repeats.orders + confirming)
+        given = settings.keys() - configuration.unused.keys()
+        spec, chosen = fitted(spec, given, self.space, self.repeats.orders[0], self.reader.batch_size)
         resolved = spec.values()
-        return Point({key: resolved[key] for key in values if key not in configuration.unused}, spec)
+        return Point({key: resolved[key] for key in values if key not in configuration.unused}, spec, chosen)
 
     @cached_property
     def grid(self) -> list[Point]:
@@ -87,14 +94,6 @@ class Arm(Outline):
         """The checked values of a searched key; for a range, its ends."""
         found = {repr(point.params[key]): point.params[key] for point in self.grid if key in point.params}
         return list(found.values())
-
-    def scratch_reference(self, run: RunSpec) -> RunSpec:
-        """The same data, model, optimiser, seed and order, with a fresh model for each task."""
-        method, weighting = Component("method", "scratch"), self.reader.unweighted
-        train = replace(run.train, ema=None, eval_ahead=None)
-        return replace(
-            run, method=method, weighting=weighting, train=train, lambdas=(), schedule=(), first=()
-        )
 
     @property
     def ignores_orders(self) -> bool:

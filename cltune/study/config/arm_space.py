@@ -21,7 +21,9 @@ def make_arm(name: str, condition: Condition, outline: Outline, reader: Reader) 
         key: replace(axis, range=replace(axis.range, points=None)) if axis.range else axis
         for key, axis in outline.space.items()
     }
-    tried = [reader.configure(outline.settings | values) for values in combinations(ends, outline.search)]
+    tried = [
+        reader.configure(outline.settings | values, ends) for values in combinations(ends, outline.search)
+    ]
     unused = {key: why for key, why in tried[0].unused.items() if all(key in other.unused for other in tried)}
     space = {key: _typed(key, axis, tried) for key, axis in outline.space.items() if key not in unused}
     outside = not tried[0].spec.built_in

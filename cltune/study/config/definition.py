@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltune.errors import CltuneError, OptionError
 from cltune.plugins.catalogue import Catalogue
+from cltune.plugins.inputs import Inputs
 from cltune.plugins.plugin import Plugin
 from cltune.results.conditions import condition_text, is_budget, name_under
 from cltune.results.labels import checked_labels
@@ -22,13 +23,14 @@ from cltune.study.config.outline import MAX_RUNS, check_size, read_outline
 from cltune.study.config.refusals import refuse_twins, refuse_unused
 
 if TYPE_CHECKING:
+    from cltune.store.rows import Origin
     from cltune.study.config.arm import Arm
 
 BUILT_IN_STUDY = TEMPLATES / "digits.toml"
 _DEFAULT_TRIALS = 20
 _RUNS_FOR_A_DRAW = 6  # of [robustness]: itself, two repeats, the default and two neighbours
-# From a study's name to the plug-ins whose runs it may find stored, the likeliest first.
-Earlier = Callable[[str], Sequence[Plugin]]
+# From a study's name to the origins of the runs that it may find stored, the likeliest first.
+Earlier = Callable[[str], Sequence["Origin"]]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Study:
 
     arms: one for each arm of the file under each condition.
     folder: where relative paths start. code: the user's, by the name that the file gives it.
+    inputs: the files that this code reads by itself.
     """
 
     name: str
@@ -47,6 +50,7 @@ class Study:
     labels: dict[str, str]
     folder: Path
     code: dict[str, Plugin]
+    inputs: Inputs
 
     @property
     def hints(self) -> list[str]:
@@ -107,15 +111,22 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
             raise OptionError(key, f"with {len(entries)} arms it passes the limit of {MAX_RUNS:,} runs.")
     # Only now is torch loaded, so that the mistakes above are reported at once.
     from cltune.data.resident import load_benchmark
+    from cltune.engine.fast.traits import is_pretrained, traits_of
     from cltune.study.config.arm_space import make_arm
+    from cltune.study.config.defaults import largest_batch
     from cltune.study.config.settings import Reader
     from cltune.study.config.trainer import forget_files
 
     after_imports()
-    load_benchmark.cache_clear()  # the files may have changed since this process last read them
+    for cached in (load_benchmark, traits_of, is_pretrained):
+        cached.cache_clear()  # the files may have changed since this process last read them
     forget_files()
-    catalogue = Catalogue(partial(earlier, name))
-    reader, arms = Reader(folder, catalogue), []
+    origins = cache(partial(earlier, name))
+    catalogue = Catalogue(lambda: [plugin for origin in origins() for plugin in origin.code.values()])
+    reader = Reader(
+        folder, catalogue, largest_batch(outlines), lambda: [r for o in origins() for r in o.reads]
+    )
+    arms = []
     for entry, outline in zip(entries, outlines, strict=True):
         with _within(entry, len(layers)):
             arms.append(
@@ -134,7 +145,7 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
     check_size(budgeted)
     refuse_twins(budgeted)
     labels = checked_labels(labels, budgeted, "labels")
-    return Study(name, file, budgeted, verdict, robustness, labels, folder, catalogue.found)
+    return Study(name, file, budgeted, verdict, robustness, labels, folder, catalogue.found, reader.inputs)
 
 
 def _with_typed_paths(file: StudyFile) -> StudyFile:

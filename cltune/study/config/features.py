@@ -5,8 +5,6 @@ from typing import Any, Literal
 from cltune.errors import OptionError
 from cltune.options import Side
 
-_TORCHVISION_SIDE = 224
-
 
 def feature_keys(
     features: str | None = None,
@@ -24,4 +22,11 @@ def feature_keys(
     library, _, arch = features.rpartition("/")
     table: dict[str, Any] = {"name": library or "timm", "arch": arch, "pretrained": True}
     table |= {"normalize": False} if features_normalize is False else {}
-    return table, features_size or (_TORCHVISION_SIDE if library.lower() == "torchvision" else None)
+    if library.lower() == "torchvision" and not features_size:
+        from cltune.models.vision import trained_side
+
+        try:
+            return table, trained_side(arch)
+        except OptionError as error:
+            raise OptionError("data.features", error.cause) from None
+    return table, features_size

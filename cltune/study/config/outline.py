@@ -74,6 +74,8 @@ def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
         key for key in space if key.startswith("lambda.") and str(space[key]).lower() == "default"
     )
     given = {key: value for key, value in under(values, "search.").items() if not key.startswith("tune_on.")}
+    if _has_blurry_tasks(values, space):  # they differ in size, and a mean over tasks favours the small ones
+        given.setdefault("objective", "pooled")
     ignored = Search(**resolve(Search, given, "search", Path())).ignored()
     search = Search(**resolve(Search, {k: v for k, v in given.items() if k not in ignored}, "search", Path()))
     unused = {
@@ -120,6 +122,12 @@ def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
                 f"search.space.{key}", f"has more values than the limit of {MAX_CONFIGURATIONS:,}."
             )
     return outline
+
+
+def _has_blurry_tasks(values: dict[str, Any], space: dict[str, Any]) -> bool:
+    outside = "trainer.name" in values or "trainer.command" in values  # which need not report that score
+    blurry = "data.blurry" in space or str(values.get("data.blurry")).lower() not in ("none", "off", "false")
+    return blurry and not outside
 
 
 def check_size(arms: Iterable[Outline]) -> None:

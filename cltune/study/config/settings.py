@@ -1,6 +1,7 @@
 """Turns the flat settings of one configuration into a checked run spec."""
 
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -17,6 +18,7 @@ from cltune.methods.base import Method
 from cltune.options import Count, NonNegative, accepts, bare, options_of, parameters_of
 from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.guard import guarded
+from cltune.plugins.inputs import Inputs, Reads
 from cltune.plugins.plugin import Plugin
 from cltune.spec import (
     LATER_SPLIT_KEYS,
@@ -29,15 +31,17 @@ from cltune.spec import (
     Split,
     Train,
 )
+from cltune.study.config.defaults import with_optimizer
 from cltune.study.config.features import feature_keys
 from cltune.study.config.layers import SECTIONS, home_of
+from cltune.study.config.live_modules import check_against_file
 from cltune.study.config.trainer import read_trainer
 from cltune.support.coercion import coerce, resolve
 from cltune.weighting import Weighting
 
 _DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}
 _ALIASES = {"der++": "derpp", "hypernet": "hnet", "pt": "tensors", "npy": "tensors", "csv": "table"}
-_SAME_FOR_ALL_TASKS = {"ema", "precision", "eval_every", "eval_ahead"}
+_SAME_FOR_ALL_TASKS = {"ema", "precision", "eval_every", "eval_ahead", "ema_limit"}
 
 
 @dataclass(frozen=True)
@@ -50,17 +54,28 @@ class Configuration:
 
 @dataclass
 class Reader:
-    """Reads configurations for one study, with paths starting from `folder`."""
+    """Reads configurations for one study, with paths starting from `folder`. batch_size: its largest."""
 
     folder: Path
     code: Catalogue = field(default_factory=Catalogue)
+    batch_size: int = Train.batch_size
+    earlier_reads: Callable[[], Iterable[Reads]] = tuple
     _plugins: dict[tuple[str, str], Plugin] = field(default_factory=dict)
 
     @cached_property
     def unweighted(self) -> Component:
         return self._component("weighting", {}, {})
 
-    def configure(self, settings: Mapping[str, Any]) -> Configuration:
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.folder, self.earlier_reads)
+
+    def marked(self, spec: RunSpec) -> RunSpec:
+        """With the state of the files that its code reads."""
+        mark = self.inputs.mark(spec.code)
+        return spec if mark == spec.inputs else replace(spec, inputs=mark)
+
+    def configure(self, settings: Mapping[str, Any], searched: Collection[str] = ()) -> Configuration:
         sections: dict[str, dict[str, Any]] = {name: {} for name in SECTIONS}
         for key, value in settings.items():
             section, _, name = key.partition(".")
@@ -73,7 +88,7 @@ class Reader:
         }
         split = _split(own)
         if sections["trainer"].keys() & {"name", "command"}:
-            trainer = read_trainer(sections["trainer"], self.folder, self.code, unused)
+            trainer = read_trainer(sections["trainer"], self.folder, self.code, self.inputs, unused)
             declared = "name" in sections["data"]
             idle = [
                 key
@@ -84,12 +99,11 @@ class Reader:
                 idle, "would be ignored: another trainer gets only the keys of [trainer]."
             )
             data, split = self._data(sections["data"], own, unused) if declared else (None, split)
-            return Configuration(OutsideSpec.of(trainer, data, split), unused)
+            return Configuration(self.marked(OutsideSpec.of(trainer, data, split)), unused)
         unused |= {
             f"trainer.{key}": "would be ignored without trainer.name or trainer.command."
             for key in sections["trainer"]
         }
-        train, first = self._train(sections["train"], unused)
         if "features" in sections["data"] and not sections["model"]:
             sections["model"]["name"] = "linear"
         parts = {
@@ -97,6 +111,7 @@ class Reader:
         }
         parts["data"], split = self._data(sections["data"], own, unused)
         method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
+        train, first = self._train(with_optimizer(sections["train"], method, searched, unused), unused)
         if weighting.sets_lambdas:
             unused |= {f"lambda.{term}": sets_its_own(parts["weighting"]) for term in sections["lambda"]}
             sections["lambda"] = {}
@@ -115,7 +130,7 @@ class Reader:
         _check_combination(spec, method, weighting, unused)
         if not lambdas:  # the weighting's options do nothing, so they must not tell runs apart
             spec = replace(spec, weighting=self.unweighted)
-        return Configuration(spec, unused)
+        return Configuration(self.marked(spec), unused)
 
     def options(
         self,
@@ -155,7 +170,10 @@ class Reader:
 
     def _plugin(self, kind: str, name: str) -> Plugin:
         if (kind, name) not in self._plugins:
+            live = sys.modules.get(name.rpartition(":")[0])
             plugin = self.code.plugin(name, self.folder, key := f"{kind}.name")
+            if live:
+                check_against_file(live, plugin.attribute)
             guarded(key, lambda: check_factory(kind, name, plugin.load()))
             self._plugins[kind, name] = plugin
         return self._plugins[kind, name]
@@ -192,13 +210,13 @@ class Reader:
         if source.plugin or "cltune_reading" in parameters_of(source.factory):
             reading = resolve(Reading, taken(options_of(Reading)), "data", self.folder)
             source = replace(source, reading=Reading(**reading))
-        own, split = taken(options_of(feature_keys)), _split(of_split | taken(LATER_SPLIT_KEYS))
+        own, later = taken(options_of(feature_keys)), taken(LATER_SPLIT_KEYS)
+        split = _split(of_split | later)
         unused |= spare
-        if split.disjoint is not None and not split.blurry:
-            unused["data.disjoint"], split = (
-                "would be ignored without data.blurry.",
-                replace(split, disjoint=None),
-            )
+        for name, needed in (("disjoint", "blurry"), ("flip", "augment")):
+            if name in later and not getattr(split, needed):
+                unused[f"data.{name}"] = f"would be ignored without data.{needed}."
+                split = replace(split, **{name: getattr(Split, name)})
         if "tasks" not in of_split and (source.plugin or accepts(source.factory, "own_tasks")):
             with suppress(Exception):  # it is reported in its turn, after any mistake in the keys
                 split = replace(split, tasks=len(load_benchmark(source).task_names) or split.tasks)
@@ -296,7 +314,7 @@ def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unus
         )
     if spec.train.eval_ahead and method.needs_task_identity:
         raise OptionError("train.eval_ahead", f"{name} has no network for a task that it has not met.")
-    if spec.train.head and spec.split.scenario != "class":
+    if spec.train.head == "growing" and spec.split.scenario != "class":
         raise OptionError("train.head", 'would be ignored: it is for data.scenario = "class".')
     if spec.train.ema and spec.split.tasks == 1:
         raise OptionError("train.ema", "would be ignored: the average starts when the first task ends.")

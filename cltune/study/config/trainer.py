@@ -13,11 +13,16 @@ from typing import Any
 from cltune.errors import OptionError, suggest
 from cltune.options import accepts, options_of, parameters_of
 from cltune.outside.command import OWN, filled, placeholders
+from cltune.outside.named import paths_in
 from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.guard import guarded
+from cltune.plugins.inputs import Inputs
+from cltune.plugins.opened import MOST_FILES
+from cltune.plugins.plugin import forget_plugins
 from cltune.plugins.sources import with_imports
-from cltune.spec import Component, OutsideSpec, OutsideTrainer, RunSpec, by_content
-from cltune.support.coercion import coerce, resolve
+from cltune.spec import Component, OutsideSpec, OutsideTrainer, RunSpec
+from cltune.support.coercion import coerce, resolve, settled
+from cltune.support.content import by_content
 
 _CODE = (
     ".py",
@@ -35,11 +40,11 @@ _CODE = (
     ".cfg",
     ".ini",
 )
-_MOST_FILES = 5000
+_SCALARS = (bool, int, float, str)
 
 
 def read_trainer(
-    given: Mapping[str, Any], folder: Path, code: Catalogue, unused: dict[str, str]
+    given: Mapping[str, Any], folder: Path, code: Catalogue, inputs: Inputs, unused: dict[str, str]
 ) -> OutsideTrainer:
     options = dict(given)
     name, command, depends = (
@@ -53,8 +58,8 @@ def read_trainer(
         raise OptionError(
             f"trainer.{key}", f"is given by cltune. List the values as {key}s = […] at the top of the file."
         )
-    files = list(_dependencies(coerce(depends, tuple[str, ...], "trainer.depends"), folder))
-    function, arguments, defaults = None, None, []
+    depended = list(_dependencies(coerce(depends, tuple[str, ...], "trainer.depends"), folder))
+    function, arguments, scripts, implied = None, None, [], tuple[str, ...]()
     if command is None:
         if ":" not in (name := coerce(name, str, "trainer.name").strip()):
             raise OptionError(
@@ -63,19 +68,25 @@ def read_trainer(
             )
         function = Component("trainer", name, (), code.plugin(name, folder, "trainer.name"))
         options = _function_options(function, options, folder, unused)
-        defaults = [own.default for name, own in options_of(function.factory).items() if name not in options]
+        mentioned = [own.default for name, own in options_of(function.factory).items() if name not in options]
+        implied = _repeated_defaults(function, options, folder)
     else:
         arguments = _arguments(command)
         options = _command_options(arguments, options, unused)
-        files += _named_files(tuple(filled(arguments, options)), folder)
+        program, *rest = filled(arguments, options)
+        scripts = list(_named_files((program, *rest), folder))
+        mentioned = [argument.rpartition("=")[2] for argument in rest]
+        mentioned += [program] if _is_own_program(program) else []
     # An option of the type Path is in the key by its content already.
     texts = [value for value in options.values() if not isinstance(value, Path)]
-    named = list(_option_files([*texts, *defaults], folder))
+    named = [path for path in _option_files([*texts, *mentioned], folder) if not inputs.is_output(path)]
+    files = [*depended, *(path for path in scripts if not inputs.is_output(path))]
     files += [path for path in named if path.suffix.lower() in _CODE]
     contents = tuple((path, by_content(path)) for path in dict.fromkeys([*files, *named]))
     # Code is stored with the study. Of other files, such as weights, only the hash is.
     keyed_as = tuple(code.script(path, content) if path in files else content for path, content in contents)
-    return OutsideTrainer(function, arguments, tuple(sorted(options.items())), folder, contents, keyed_as)
+    pairs = tuple(sorted(options.items()))
+    return OutsideTrainer(function, arguments, pairs, folder, contents, keyed_as, implied)
 
 
 def takes_orders(spec: RunSpec) -> bool:
@@ -102,11 +113,20 @@ def _function_options(
     taken = {spelling.get(k, k): _plain(v, k) for k, v in given.items() if f"trainer.{k}" not in unused}
     resolved = resolve(takes, taken, "trainer", folder)
     # A default such as a class is left to the function, whose source stands for it.
-    return {
-        name: value
-        for name, value in resolved.items()
-        if name in taken or isinstance(value, bool | int | float | str)
-    }
+    return {name: value for name, value in resolved.items() if name in taken or isinstance(value, _SCALARS)}
+
+
+def _repeated_defaults(function: Component, options: Mapping[str, Any], folder: Path) -> tuple[str, ...]:
+    """The options that would not be in a run's key, had they been left out."""
+    known = options_of(function.factory)
+    return tuple(
+        name
+        for name, value in options.items()
+        if name in known
+        and not isinstance(value, _SCALARS)
+        and isinstance(default := known[name].default, list | tuple | None)
+        and repr(value) == repr(settled(default, folder))
+    )
 
 
 @cache
@@ -200,13 +220,16 @@ def _named_files(arguments: tuple[str, ...], folder: Path) -> Iterator[Path]:
                 raise OptionError("trainer.command", f"there is no file {path}.")
 
 
+def _is_own_program(program: str) -> bool:
+    """An interpreter is no part of the user's code, wherever it is installed."""
+    name = Path(program).name
+    return "/" in program and not name.startswith("python") and shutil.which(name) != program
+
+
 def _option_files(values: Iterable[Any], folder: Path) -> Iterator[Path]:
     """The files that these values of options name, with what the Python files among them import."""
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _option_files(value, folder)
-        elif isinstance(value, str | Path) and os.path.isfile(path := folder / os.path.expanduser(value)):  # noqa: PTH111, PTH113  (these raise for no text)
-            yield from _imported(path.resolve(), path.resolve().parent, by_content(path))
+    for path in filter(os.path.isfile, paths_in(values, folder)):
+        yield from _imported(path, path.parent, by_content(path))
 
 
 @cache
@@ -222,11 +245,11 @@ def _imported(path: Path, root: Path, content: str) -> list[Path]:
 def _dependencies(patterns: tuple[str, ...], folder: Path) -> Iterator[Path]:
     for pattern in patterns:
         found = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207  (it may be absolute)
-        files = sorted(islice(filter(Path.is_file, (folder / name for name in found)), _MOST_FILES + 1))
-        if not 0 < len(files) <= _MOST_FILES:
+        files = sorted(islice(filter(Path.is_file, (folder / name for name in found)), MOST_FILES + 1))
+        if not 0 < len(files) <= MOST_FILES:
             raise OptionError(
                 "trainer.depends",
-                f"{pattern!r} must match from 1 to {_MOST_FILES:,} files, as 'models/**/*.py' would.",
+                f"{pattern!r} must match from 1 to {MOST_FILES:,} files, as 'models/**/*.py' would.",
             )
         yield from files
 
@@ -234,3 +257,4 @@ def _dependencies(patterns: tuple[str, ...], folder: Path) -> Iterator[Path]:
 def forget_files() -> None:
     """Forgets what scripts import, which may have changed since this process last looked."""
     _imported.cache_clear()
+    forget_plugins()

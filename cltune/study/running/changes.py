@@ -8,7 +8,7 @@ from typing import Any
 from cltune.plugins.catalogue import edits_between
 from cltune.results.conditions import level_text
 from cltune.results.stages import TRIED
-from cltune.results.study import ArmInfo
+from cltune.results.study import LATE_DEFAULTS, ArmInfo
 from cltune.spec import order_text
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow
@@ -65,6 +65,7 @@ def _reasons(study: Study, arm: Arm, latest: StudyRow, old: ArmInfo, trials: lis
     named = [str(value) for value in (*new.settings.values(), *_listed(new.space))]
     code = {name: own for name, own in study.code.items() if name in named or not own.attribute}
     reasons = [f"{edit} was edited" for edit in edits_between(latest.code, code)]
+    reasons += [f"{name}, which its code reads, has changed" for name in study.inputs.edited]
     reasons += [*_settings(old, new), *_draws(arm, trials)]
     fingerprints = {content_of(point.spec) for point in arm.grid[:1] if point.spec.has_data}
     if not reasons and fingerprints - {trial.fingerprint for trial in trials}:
@@ -82,7 +83,8 @@ def _listed(space: Mapping[str, Any]) -> Iterator[Any]:
 
 def _settings(old: ArmInfo, new: ArmInfo) -> Iterator[str]:
     for key in (key for key in new.settings if key in old.settings and key != "data.root"):
-        before, after = old.settings[key], new.settings[key]
+        before = LATE_DEFAULTS.get(key) if old.settings[key] is None else old.settings[key]
+        after = new.settings[key]
         if before != after and key not in new.space:
             yield f"{key} went from {level_text(before)} to {level_text(after)}"
     for key, values in old.space.items():

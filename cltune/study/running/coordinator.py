@@ -22,7 +22,8 @@ from cltune.study.running.changes import changes
 from cltune.study.running.describe import study_row
 from cltune.study.running.receipt import Receipt
 from cltune.study.running.summary import Summary
-from cltune.study.search.plan import ArmPlan, expected_runs, plan_arm
+from cltune.study.search.extent import check_extent
+from cltune.study.search.plan import ArmPlan, expected_runs, plan_arms
 from cltune.study.view.janitor import watched
 from cltune.study.view.mirror import Mirror
 from cltune.study.view.optuna_trials import distributions
@@ -49,6 +50,7 @@ class Resources:
 
 
 def coordinate(study: Study, location: Location, resources: Resources) -> Summary:
+    check_extent(study)
     asked = _asked_for(study, resources.arms)
     with (
         quiet_optuna(),
@@ -66,6 +68,7 @@ def coordinate(study: Study, location: Location, resources: Resources) -> Summar
         # Kept models are files, of which it knows nothing.
         if not (summary.failed or summary.waiting or any(arm.keep_models for arm in study.arms)):
             receipt.write()
+            return replace(summary, receipt=receipt)
         return summary
 
 
@@ -114,7 +117,7 @@ def _asked_for(study: Study, names: Sequence[str]) -> set[str]:
 
 def _plans(study: Study, store: Store, shown: bool) -> dict[str, ArmPlan]:
     """Each arm's plan, for a user who is watching and is also told why stored runs no longer serve."""
-    plans = {arm.name: plan_arm(arm, store) for arm in study.arms} if shown else {}
+    plans = plan_arms(study.arms, store) if shown else {}
     for note in changes(study, plans, store) if shown else ():
         logging.getLogger("cltune").warning(for_terminal(note))
     return plans

@@ -9,6 +9,8 @@ from itertools import count, groupby
 from tqdm import tqdm
 
 from cltune.analysis.study import StudyAnalysis
+from cltune.engine.job import Job, JobResult
+from cltune.outside.named import keyed_paths, named_paths
 from cltune.results.records import Outcome
 from cltune.spec import RunSpec
 from cltune.store.loading import joined
@@ -21,6 +23,7 @@ from cltune.study.running.standing import Standing
 from cltune.study.running.summary import Summary, stored_analysis
 from cltune.study.search.plan import in_rounds, look_up, retraining_notes
 from cltune.study.search.protocols import arm_rounds
+from cltune.study.search.references import References
 from cltune.study.search.robustness_stage import RobustnessStage
 from cltune.study.search.trial import Trial
 from cltune.study.search.verdict_stage import VerdictStage
@@ -54,10 +57,13 @@ class Driver:
 
     def run(self, progress: tqdm, standing: Standing) -> Summary:
         study, store, self._standing = self._study, self._store, standing
-        for trials in self._rounds():
+        for trials in References(study.arms).around(self._rounds()):
             self._record(trials)
             self._finish(trials, progress)
             self._reconcile(trials)
+        if any(reads.files for reads in study.inputs.found.values()):
+            study.inputs.settle()
+            self._save_reads()
         if not self._waiting:
             for name, own in self._recorded.items():
                 store.trim_trials(self._row, name, len(own))
@@ -142,7 +148,9 @@ class Driver:
             for run in (*trial.runs, *trial.references)
             if arm.timeout
         }
-        for keys in self._dispatcher.train(missing, wanted_models, timeouts) if missing else ():
+        for keys in (
+            self._dispatcher.train(missing, wanted_models, timeouts, self._note_files) if missing else ()
+        ):
             self._outcomes |= self._store.outcomes(keys)  # another study may have stored one of them first
             self._trained.update(keys)
             waiting = self._hand_over(waiting)
@@ -151,6 +159,21 @@ class Driver:
         self._waiting |= {
             arm.name for arm, trial in trials if not self._outcomes.keys() >= _runs_of([(arm, trial)]).keys()
         }
+
+    def _note_files(self, job: Job, result: JobResult) -> None:
+        for code, opened in result.opened.items():
+            runs = [run for run in job.runs if run.code == code]
+            keyed, named = (
+                {path for run in runs for path in find(run)} for find in (keyed_paths, named_paths)
+            )
+            if self._study.inputs.note(code, opened, keyed, named):
+                self._save_reads()
+
+    def _save_reads(self) -> None:
+        assert self._row.origin
+        reads = tuple(self._study.inputs.found.values())
+        self._row = replace(self._row, origin=replace(self._row.origin, reads=reads))
+        self._store.save_study(self._row, self._identity)
 
     def _reconcile(self, trials: list[tuple[Arm, Trial]]) -> None:
         """Shows the searches which runs of another trainer were cut short, as only a whole round tells."""

@@ -23,7 +23,8 @@ _LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "scikit-learn", 
 def origin_of(study: Study, location: Location) -> Origin:
     begun = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
     places = str(study.folder), way_to(study.folder, location)
-    return Origin(study.file.path.name, *places, study.code, library_versions(study.code.values()), begun)
+    libraries, reads = library_versions(study.code.values()), tuple(study.inputs.found.values())
+    return Origin(study.file.path.name, *places, study.code, libraries, begun, reads)
 
 
 def way_to(folder: Path, location: Location) -> str:

@@ -1,6 +1,7 @@
 """Tells that nothing has changed since a study's last whole start, which then need not be gone over again."""
 
 import contextlib
+import hashlib
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -18,9 +19,8 @@ class Receipt:
     def __init__(self, store: Store, row: StudyRow, identity: str) -> None:
         self._store, self._name = store, row.name
         self._file = store.location.folder("reports", row.name) / "receipt"
-        undated = replace(row, origin=row.origin and replace(row.origin, begun=""))
-        installed = max(path.stat().st_mtime_ns for path in Path(cltune.__file__).parent.rglob("*.py"))
-        self._asked = [asdict(undated), identity, installed]
+        undated = replace(row, origin=row.origin and replace(row.origin, begun="", reads=()))
+        self._asked = [asdict(undated), identity, _installed()]
 
     def holds(self) -> bool:
         with contextlib.suppress(OSError):
@@ -31,11 +31,18 @@ class Receipt:
         with contextlib.suppress(OSError):  # the next start then only takes longer
             write_atomically(self._file, self._state())
 
-    def covers(self, file: Path) -> bool:
-        """Whether a file was made from the study as it is now."""
+    def covers(self, page: Path) -> bool:
+        """Whether this very page was made from the study as it is now."""
         with contextlib.suppress(OSError):
-            return file.stat().st_mtime_ns > self._file.stat().st_mtime_ns
+            return page.with_name("page-receipt").read_bytes() == self._with(page)
         return False
+
+    def cover(self, page: Path) -> None:
+        with contextlib.suppress(OSError):
+            write_atomically(page.with_name("page-receipt"), self._with(page))
+
+    def _with(self, page: Path) -> bytes:
+        return self._file.read_bytes() + hashlib.sha256(page.read_bytes()).hexdigest().encode()
 
     def _state(self) -> bytes:
         store, stored = self._store, list[object]()
@@ -45,3 +52,9 @@ class Receipt:
             stored = [asdict(study), list(map(vars, trials)), {k: vars(v) for k, v in outcomes.items()}]
             stored.append(views_in_brief(store, study))
         return digest([self._asked, stored]).encode()
+
+
+def _installed() -> str:
+    """A hash of cltune's own code and templates."""
+    files = (path for path in Path(cltune.__file__).parent.rglob("*.*") if "__pycache__" not in path.parts)
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()

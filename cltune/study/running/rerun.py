@@ -98,6 +98,8 @@ class Rerun:
     def _settings(self, traced: Traced, record: RunRecord, folder: Path) -> dict[str, Any]:
         stored = dict(_keys_of_its_arm(traced)) if not is_built_in(record.settings) else {}
         stored |= {key.lower(): v for key, v in record.settings.items() if key.partition(".")[0] in SECTIONS}
+        if traced.study.corrections < 3:  # its data was split example by example
+            stored = {"data.groups": False, "data.own_validation": False} | stored
         origin = traced.study.origin
         for key, value in stored.items():
             # Unlike Path.exists, this does not raise for text that cannot be a path.

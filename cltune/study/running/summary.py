@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Summary:
     """trained, reused: runs with a result. failed: the others' keys, FWT references included.
 
-    waiting: the arms that were not asked for, and lack runs. receipt: if it showed that nothing had changed.
+    waiting: the arms that were not asked for, and lack runs. receipt: if the study is whole.
     """
 
     analysis: "StudyAnalysis"

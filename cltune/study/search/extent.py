@@ -2,13 +2,15 @@
 
 from collections import Counter
 
-from cltune.analysis.stats.rivals import MOST_SAMPLED
-from cltune.analysis.stats.sequential import looks
+from cltune.errors import OptionError
 from cltune.results.conditions import condition_text
 from cltune.results.robustness_plan import SEEDS_FOR_AN_ORDER
+from cltune.results.verdict_plan import FIRST_LOOKS, MOST_SAMPLED
 from cltune.study.config.arm import Arm
 from cltune.study.config.definition import Study
+from cltune.study.config.outline import MAX_RUNS
 from cltune.study.search.plan import configurations, runs_for_a_draw
+from cltune.study.search.references import References
 
 Span = tuple[int, int]
 # The two worst and two best orders, of an arm alone and of all arms together.
@@ -18,7 +20,38 @@ _EXTREME_ORDERS = 4, 8
 def extents(study: Study) -> dict[str, dict[str, Span]]:
     """By arm and stage. A run that serves two stages counts in the first. Failed runs are not allowed for."""
     peers = Counter(map(_benchmark, study.arms))
-    return {arm.name: _stages(arm, study, peers[_benchmark(arm)] > 1) for arm in study.arms}
+    spans = {arm.name: _stages(arm, study, peers[_benchmark(arm)] > 1) for arm in study.arms}
+    references, served = References(study.arms), set()
+    for arm in (arm for arm in study.arms if arm.fwt):
+        if (family := (_benchmark(arm), arm.default.model)) not in served:  # its arms share them
+            served.add(family)
+            tuning = references.tuning_runs(arm)
+            drawn = [span for stage, span in spans[arm.name].items() if stage not in ("tuning", "rivals")]
+            least, most = (tuning + sum(span[end] for span in drawn) for end in (0, 1))
+            spans[arm.name]["FWT references"] = least, most
+    return spans
+
+
+def check_extent(study: Study) -> None:
+    """Refuses a study that could pass the limit, however soon it may be decided."""
+    totals: Counter[str] = Counter()
+    for stages in extents(study).values():
+        totals.update({stage: most for stage, (_, most) in stages.items()})
+    if totals.total() > MAX_RUNS:
+        ((stage, count),) = totals.most_common(1)
+        budget = "verdict.draws" if study.verdict and study.verdict.draws else "verdict.runs"
+        keys = {
+            "verdicts": budget,
+            "rivals": budget,
+            "robustness": "robustness.draws",
+            "FWT references": "fwt",
+        }
+        advice = ' Lower it, or set verdict.settings = "chosen".' if stage == "rivals" else ""
+        raise OptionError(
+            keys.get(stage, "search.space"),
+            f"the study could take {totals.total():,} runs, more than the limit of {MAX_RUNS:,}. "
+            f"{count:,} of them are for {stage}.{advice}",
+        )
 
 
 def _benchmark(arm: Arm) -> object:
@@ -41,7 +74,7 @@ def _stages(arm: Arm, study: Study, compared: bool) -> dict[str, Span]:
     if arm.confirm:
         stages["confirmation"] = (len(arm.confirm) * each,) * 2
     if (plan := study.verdict) and compared:
-        drawn = plan.draws or min(2 if plan.minutes else next(looks()), plan.most_draws), plan.most_draws
+        drawn = plan.draws or min(2 if plan.minutes else FIRST_LOOKS[0], plan.most_draws), plan.most_draws
         stages["verdicts"] = drawn[0] * each, drawn[1] * each
         if plan.settings == "best" and tried > 1 and not retuned:
             stages["rivals"] = 0, ((tried if search.gridded else min(tried, MOST_SAMPLED + 1)) - 1) * drawn[1]

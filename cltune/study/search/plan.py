@@ -1,7 +1,7 @@
 """What an arm needs, and how much of it is stored."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cltune.engine.corrections import fault_of, is_suspect, lacks_pooled_scores, with_pooled_scores
@@ -10,6 +10,7 @@ from cltune.spec import RunSpec
 from cltune.store.queries import Store
 from cltune.study.config.arm import Arm
 from cltune.study.search.protocols import arm_rounds
+from cltune.study.search.references import References
 from cltune.study.search.trial import Rounds, Trial
 
 
@@ -57,30 +58,37 @@ def retraining_notes(faults: dict[str, str]) -> list[str]:
 def in_rounds(
     searches: Iterable[tuple[Arm, Rounds[None]]], stopped: Collection[str] = ()
 ) -> Iterator[list[tuple[Arm, Trial]]]:
-    """A round of each arm at a time, with each trial given its references. stopped: arms to leave."""
+    """A round of each arm at a time. stopped: arms to leave."""
     going = [(arm, filter(None, rounds)) for arm, rounds in searches]
     while trials := [
         (arm, trial) for arm, rounds in going if arm.name not in stopped for trial in next(rounds, [])
     ]:
-        for arm, trial in trials:
-            if arm.fwt and trial.is_result:
-                trial.references = [arm.scratch_reference(run) for run in trial.runs]
         yield trials
 
 
-def plan_arm(arm: Arm, store: Store | None) -> ArmPlan:
+def plan_arms(arms: Sequence[Arm], store: Store | None) -> dict[str, ArmPlan]:
+    references = References(arms)
+    return {arm.name: _plan(arm, references.afresh(), store) for arm in arms}
+
+
+def _plan(arm: Arm, references: References, store: Store | None) -> ArmPlan:
     """Replays the search for as long as stored runs answer it."""
-    stored: set[str] = set()
-    for pairs in in_rounds([(arm, arm_rounds(arm))]):
+    plan, own = ArmPlan(), set[str]()
+    for pairs in references.around(in_rounds([(arm, arm_rounds(arm))])):
         trials = [trial for _, trial in pairs]
         runs = [run for trial in trials for run in (*trial.runs, *trial.references)]
         outcomes, faults = look_up(store, runs)
-        stored |= outcomes.keys()
-        if missing := {run.key for run in runs} - stored:
-            return ArmPlan(stored, missing, faults, max(0, expected_runs(arm) - len(stored) - len(missing)))
-        for trial in trials:
+        plan.stored |= outcomes.keys()
+        plan.missing |= {run.key for run in runs} - plan.stored
+        plan.faults |= faults
+        if not references.is_tuning:
+            own |= {run.key for trial in trials for run in trial.runs}
+            if plan.missing:
+                plan.undecided = max(0, expected_runs(arm) - len(own))
+                break
+        for trial in trials if not plan.missing else ():
             trial.outcomes = [outcomes[run.key] for run in trial.runs]
-    return ArmPlan(stored)
+    return plan
 
 
 def configurations(arm: Arm) -> int | None:

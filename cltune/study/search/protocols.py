@@ -74,9 +74,9 @@ def _per_task(arm: Arm, repeats: Repeats, tuning: Stage | None, final: Stage) ->
         candidates: dict[str, Trial] = {}
         for point in arm.grid:
             params = {k: v for k, v in point.params.items() if k in weighted or k.startswith("train.")}
-            stage = tuple(
-                (key, tuple(value) if isinstance(value, list) else value) for key, value in params.items()
-            )
+            rate = point.spec.train.lr  # each optimiser has its own default
+            own = params | ({"train.lr": rate} if rate != arm.default.train.lr else {})
+            stage = tuple((key, tuple(v) if isinstance(v, list) else v) for key, v in own.items())
             spec = replace(arm.default, schedule=(*schedule, stage)).stopped_after(task + 1)
             trial = Trial(tuning, params, repeats.runs(spec), reused=task)
             candidates.setdefault(Training((spec,)).stages[-1], trial)

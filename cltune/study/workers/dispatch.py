@@ -2,8 +2,9 @@
 
 import logging
 import shutil
+import uuid
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -32,6 +33,7 @@ class Dispatcher:
     # The checkpoints of failed runs, from which the next start resumes.
     _for_retry: set[str] = field(default_factory=set)
     _seconds_per_run: dict[Component, float] = field(default_factory=dict)
+    _start: str = field(default_factory=lambda: uuid.uuid4().hex)
     _queue: dict[str, Job] = field(default_factory=dict)
 
     @property
@@ -40,7 +42,11 @@ class Dispatcher:
         return {run.key for job in islice(self._queue.values(), self.executor.width) for run in job.runs}
 
     def train(
-        self, runs: Sequence[RunSpec], wanted_models: Collection[str], timeouts: Mapping[str, float]
+        self,
+        runs: Sequence[RunSpec],
+        wanted_models: Collection[str],
+        timeouts: Mapping[str, float],
+        before_storing: Callable[[Job, JobResult], None],
     ) -> Iterator[list[str]]:
         """Yields no keys when it is about to begin, then those of each job's runs once they are stored."""
         device = self.executor.device
@@ -56,7 +62,10 @@ class Dispatcher:
                 for run in alike
                 if not run.built_in
             ]
-            jobs += [replace(job, timeout=limit, marker=self.markers / job.runs[0].key) for job in packed]
+            jobs += [
+                replace(job, timeout=limit, marker=self.markers / job.runs[0].key, start=self._start)
+                for job in packed
+            ]
         jobs.sort(key=self._expected_seconds, reverse=True)  # so that the workers end a round together
         trainings = [(job, training) for job in jobs for training in job.trainings]
         needed = Counter(name for job, training in trainings for name in _checkpoint_names(job, training))
@@ -71,6 +80,7 @@ class Dispatcher:
             del self._queue[job.runs[0].key]
             result = JobResult.of(job, answer)
             (self.markers / job.runs[0].key).unlink(missing_ok=True)
+            before_storing(job, result)
             self._store(job, result, wanted_models)
             seconds = sum(trace.seconds for record in result.records for trace in record.traces)
             self._seconds_per_run[job.trainings[0].spec.method] = seconds / len(result.records)

@@ -16,10 +16,13 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import IO, TYPE_CHECKING, Any
 
+from cltune.plugins.opened import Opened, naming
+from cltune.plugins.plugin import forget_plugins
 from cltune.study.workers.device_faults import UnusableDevice
 
 if TYPE_CHECKING:
@@ -45,13 +48,43 @@ def answer(
             with contextlib.suppress(OSError):  # only `status` would miss it
                 job.marker.parent.mkdir(parents=True, exist_ok=True)
                 job.marker.write_text(json.dumps([run.key for run in job.runs]))
+        _begin(job.start)
         if any(run.key != replace(run).key for run in job.runs):
             return "A file that the settings name has changed, or this worker has another copy of it."
-        return _built_in(job, device, cores, begun) if job.runs[0].built_in else _outside(job, device, begun)
+        with _opening(job) as opened:
+            if job.runs[0].built_in:
+                result = _built_in(job, device, cores, begun)
+            else:
+                result = _outside(job, device, begun, *opened.values())
+        if opened and all(record.status == "failed" for record in result.records):
+            forget_plugins()  # what it read is in no stored result, and must not be charged to the next job
+            opened = {code: {heard for heard in own if heard[0] == "write"} for code, own in opened.items()}
+        return replace(result, opened=opened)
     except UnusableDevice:
         raise
     except (Exception, SystemExit):  # a plug-in may call sys.exit
         return traceback.format_exc()
+
+
+@lru_cache(maxsize=1)
+def _begin(start: str) -> None:
+    forget_plugins()
+
+
+@contextlib.contextmanager
+def _opening(job: "Job") -> Iterator[dict[str, Opened]]:
+    """By code, the files that the job's runs turn out to open."""
+    from cltune.outside.named import named_paths
+
+    specs = {run.code: run for run in job.runs if run.code}
+    opened: dict[str, Opened] = {code: set() for code in specs}
+    with contextlib.ExitStack() as stack:
+        for code in specs:
+            named = {path for run in job.runs if run.code == code for path in named_paths(run)}
+            stack.enter_context(naming(named, opened[code]))
+        yield opened
+        for code, spec in specs.items():
+            opened[code].update(*(plugin.opened() for plugin in spec.plugins))
 
 
 def _built_in(job: "Job", device: str, cores: int, begun: Callable[[], None]) -> "JobResult":
@@ -71,7 +104,7 @@ def _built_in(job: "Job", device: str, cores: int, begun: Callable[[], None]) ->
     return run_job(job, device, 1 if small else cores)
 
 
-def _outside(job: "Job", device: str, begun: Callable[[], None]) -> "JobResult":
+def _outside(job: "Job", device: str, begun: Callable[[], None], opened: Opened) -> "JobResult":
     from cltune.engine.job import JobResult
     from cltune.outside.calling import import_libraries, run_outside
     from cltune.spec import OutsideSpec
@@ -81,7 +114,7 @@ def _outside(job: "Job", device: str, begun: Callable[[], None]) -> "JobResult":
     import_libraries(spec)
     begun()
     try:
-        return JobResult([run_outside(spec, job.log, device)], {})
+        return JobResult([run_outside(spec, job.log, device, opened)], {})
     finally:
         _end_children()
 
