@@ -140,6 +140,93 @@ def test_a_job_that_cannot_run_gives_its_cause(start, changes, cause):
     assert cause in command.output and "Traceback" not in command.output
 
 
+def test_a_client_without_the_certificate_is_turned_away(lab, start):
+    distributed = pytest.importorskip("distributed")
+    lab.hold("0.5-0-0")
+    study = start()
+    lab.reach(study, "0.5-0-0")
+    script = said("scontrol", "write", "batch_script", *jobs(), "-")
+    address = next(word for word in script if word.startswith("tls://127.0.0.1:"))
+    authority, key, certificate = (
+        script[script.index(f"--tls-{name}") + 1] for name in ("ca-file", "key", "cert")
+    )
+    assert Path(key).stat().st_mode & 0o077 == 0
+
+    def connect(address, security):
+        return distributed.Client(address, security=security, timeout=2, set_as_default=False)
+
+    ours = distributed.Security(tls_ca_file=authority, tls_client_key=key, tls_client_cert=certificate)
+    with connect(address, ours) as client:
+        (worker,) = client.nthreads()
+    assert worker.startswith("tls://")
+    # This one trusts the scheduler, so only the scheduler can object.
+    other = distributed.Security.temporary()
+    forged = distributed.Security(
+        tls_ca_file=authority, tls_client_key=other.tls_client_key, tls_client_cert=other.tls_client_cert
+    )
+    for stranger in ((address, forged), (address.replace("tls", "tcp"), None)):
+        with pytest.raises(OSError):
+            connect(*stranger)
+    lab.release()
+    study.succeed()
+    assert not Path(key).exists()
+
+
+def test_a_worker_with_several_cores_takes_one_job_at_a_time(lab, start):
+    places = ("0.5-0-1", "0.5-1-1")
+    for place in places:
+        lab.hold(place)
+    study = start(workers=2, cores=4, **{"job-cpu": 1})
+    assert len({lab.reach(study, place) for place in places}) == 2
+    lab.release()
+    study.succeed()
+
+
+def test_a_run_goes_on_through_many_time_limits_but_not_through_many_crashes(lab, start):
+    lab.file.write_text(
+        lab.file.read_text()
+        .replace("tasks = 4", "tasks = 6")
+        .replace("[0, 1]", "[0]")
+        .replace("[0.5, 2]", "[2]")
+    )
+    for task in range(1, 6):
+        lab.hold(f"2-0-{task}")
+    study = start()
+    for task in range(1, 6):
+        lab.reach(study, f"2-0-{task}")
+        (job,) = jobs()
+        said("scancel", job)  # which ends it as a time limit does
+        wait_for(lambda job=job: job not in jobs(), "the end of the job")
+        lab.release(f"2-0-{task}")
+    assert "2 runs trained" in study.succeed()
+
+    lab.file.write_text(lab.file.read_text().replace("[2]", "[3]"))
+    lab.do("3-0-0", "os._exit(1)")
+    study = start()
+    assert study.finish() == 1 and "Its worker was lost 4 times" in study.output
+
+
+def test_a_passing_error_of_sbatch_and_a_silent_squeue_end_nothing(lab, start, undisturbed, monkeypatch):
+    (programs := lab.folder / "bin").mkdir()
+    once = f'mkdir {lab.folder}/refused 2>/dev/null && echo "Socket timed out" >&2 && exit 1'
+    (programs / "sbatch").write_text(f'#!/bin/sh\n{once}\nexec {shutil.which("sbatch")} "$@"\n')
+    (programs / "squeue").write_text('#!/bin/sh\necho "No controller" >&2\nexit 1\n')
+    for program in programs.iterdir():
+        program.chmod(0o755)
+    lab.hold("0.5-1-2")
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
+        study = start()
+    cancelled = lab.reach(study, "0.5-1-2")
+    said("scancel", *jobs())
+    assert lab.reach(study, "0.5-1-2", times=2) != cancelled
+    lab.release()
+    output = study.succeed()
+    assert "SLURM refused a job (Socket timed out). Trying again." in output
+    assert "squeue keeps failing (No controller)" in output
+    lab.assert_ends_as(undisturbed)
+
+
 def test_a_study_in_one_job_goes_on_when_that_is_requeued(slurm, lab, undisturbed):
     page = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text(encoding="utf-8")
     script = "#!" + page.partition("```sh\n#!")[2].partition("```")[0]

@@ -4,16 +4,19 @@ The scheduler unpickles what it passes on. So jobs travel as bytes and torch is 
 scheduler would stall while it loads torch.
 """
 
+import bisect
 import contextlib
 import logging
 import pickle
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property
+from operator import attrgetter
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import cltune
 from cltune.errors import CltuneError, OptionError
@@ -25,13 +28,35 @@ if TYPE_CHECKING:
     from cltune.engine.job import Job
     from cltune.study.workers.process import Answer, Worker
 
-# A job sets torch's global seed and thread count, so a worker with several threads takes one at a time.
+    _Outcome: TypeAlias = "Answer | UnusableDevice | _Lost"
+
+# A job sets torch's global seed and thread count, and another study may send this worker one too.
 _ONE_JOB_AT_A_TIME = threading.Lock()
-_TENDING_SECONDS = 2
+_TENDING_SECONDS = 0.5
+_MOST_DEATHS = 4
+_DIED = (
+    f"Its worker was lost {_MOST_DEATHS} times before it had finished another task. "
+    "It may crash its worker, or need more memory or time than that has."
+)
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """A job. tried: the workers that have answered it. deaths: those lost since `saved` last grew."""
+
+    place: int
+    job: "Job"
+    tried: set[str] = field(default_factory=set)
+    saved: int = 0
+    deaths: int = 0
+
+
+class _Lost:
+    """The worker has gone, and with it the job."""
 
 
 class DaskExecutor:
-    def __init__(self, address: str, device: str) -> None:
+    def __init__(self, address: str, device: str, security: Any = None) -> None:
         try:
             from distributed import Client
         except ImportError:
@@ -39,10 +64,11 @@ class DaskExecutor:
                 "--scheduler", 'needs Dask: pip install ".[dask]" in cltune\'s folder.'
             ) from None
         try:
-            self._client = Client(address, timeout=10, set_as_default=False)
+            self._client = Client(address, timeout=10, set_as_default=False, security=security)
         except (OSError, ValueError) as error:
             raise OptionError("--scheduler", f"no Dask scheduler answers at {address}: {error}") from None
         self._choice, self._device = device, ""
+        self._taken: Counter[str] = Counter()
 
     def tend(self) -> None:
         """Called while it waits for an answer. Whoever provides the workers can look after them here."""
@@ -64,43 +90,59 @@ class DaskExecutor:
         return 1
 
     def map(self, jobs: Sequence["Job"]) -> Iterator[tuple["Job", "Answer"]]:
-        from distributed import KilledWorker
-
-        finishing: SimpleQueue[Any] = SimpleQueue()
-        places: dict[Any, int] = {}
-        tried: list[set[str]] = [set() for _ in jobs]
-
-        def submit(place: int, **where: Any) -> None:
-            given = pickle.dumps(jobs[place]), self._choice, cltune.__version__
-            future = self._client.submit(_work, *given, pure=False, priority=-place, **where)
-            places[future] = place
-            future.add_done_callback(finishing.put)
-
-        with self._explained():
-            for place in range(len(jobs)):
-                submit(place)
-        while places:
+        """Gives each worker one job at a time. Dask would give it one for each thread, and queue more."""
+        waiting, finishing = [_Attempt(place, job) for place, job in enumerate(jobs)], threading.Event()
+        running: dict[str, tuple[_Attempt, Any]] = {}
+        while waiting or running:
             self.tend()
-            try:
-                future = finishing.get(timeout=_TENDING_SECONDS)
-            except Empty:
-                continue
-            place = places.pop(future)
+            finishing.clear()
+            answers = []
             with self._explained():
-                try:
-                    worker, result = self._result(future)
-                except KilledWorker as error:  # Dask has tried it on several workers already
-                    worker, result = "", str(error)
-                future.release()
-                tried[place].add(worker)
-                if isinstance(result, UnusableDevice):
-                    self._retire(worker, result)
-                    submit(place)
-                    continue
-                if may_be_the_devices(result) and (others := self._client.nthreads().keys() - tried[place]):
-                    submit(place, workers=others, allow_other_workers=True)  # which may all leave
-                    continue
-            yield jobs[place], result
+                workers = set(self._client.nthreads())
+                for worker, (attempt, future) in list(running.items()):
+                    if (outcome := _outcome(future, worker in workers)) is None:
+                        continue
+                    del running[worker]
+                    if (result := self._settled(attempt, worker, outcome, workers)) is None:
+                        bisect.insort(waiting, attempt, key=attrgetter("place"))
+                    else:
+                        answers.append((attempt.job, result))
+                for worker in sorted(workers - running.keys()):
+                    # One that has been on every worker that is left is taken by any.
+                    fresh = (each for each in waiting if worker not in each.tried or workers <= each.tried)
+                    if chosen := next(fresh, None):
+                        waiting.remove(chosen)
+                        running[worker] = chosen, self._hand_over(chosen, worker, finishing)
+            yield from answers
+            if not answers:
+                finishing.wait(_TENDING_SECONDS)
+
+    def _hand_over(self, attempt: _Attempt, worker: str, finishing: threading.Event) -> Any:
+        self._taken[worker] += 1
+        given = pickle.dumps(attempt.job), self._choice, cltune.__version__
+        future = self._client.submit(_work, *given, pure=False, workers=[worker])
+        future.add_done_callback(lambda _: finishing.set())
+        return future
+
+    def _settled(
+        self, attempt: _Attempt, worker: str, outcome: "_Outcome", workers: set[str]
+    ) -> "Answer | None":
+        """The job's answer, or None if it is to be tried again. A worker that is retired leaves `workers`."""
+        if isinstance(outcome, UnusableDevice):
+            self._retire(worker, outcome)
+            workers.discard(worker)
+            return None
+        if isinstance(outcome, _Lost):
+            saved = attempt.job.tasks_saved()
+            attempt.deaths = 0 if saved > attempt.saved else attempt.deaths + self.had_a_fair_start(worker)
+            attempt.saved = max(saved, attempt.saved)
+            return _DIED if attempt.deaths >= _MOST_DEATHS else None
+        attempt.tried.add(worker)
+        return None if may_be_the_devices(outcome) and workers - attempt.tried else outcome
+
+    def had_a_fair_start(self, worker: str) -> bool:
+        """Whether the job that this worker was lost with could have been expected to get somewhere."""
+        return True
 
     def clean(self, folder: Path) -> None:
         with contextlib.suppress(Exception):  # every result is stored, so the cluster may be gone
@@ -145,14 +187,31 @@ class DaskExecutor:
             ) from None
 
 
+def _outcome(future: Any, has_worker: bool) -> "_Outcome | None":
+    """None while the job is going on."""
+    from distributed import KilledWorker
+
+    try:
+        if has_worker and not future.done():
+            return None
+        outcome = future.result(timeout=_TENDING_SECONDS) if future.done() else _Lost()
+    except KilledWorker:
+        outcome = _Lost()
+    except TimeoutError:  # its answer went with the worker
+        if future.status == "error":
+            raise
+        return None
+    future.release()
+    return outcome
+
+
 def _first_device(choice: str) -> str:
     from cltune.engine.devices import devices_for
 
     return devices_for(choice)[0]
 
 
-def _work(job: bytes, choice: str, version: str) -> tuple[str, "Answer | UnusableDevice"]:
-    """The worker's address, and its answer."""
+def _work(job: bytes, choice: str, version: str) -> "Answer | UnusableDevice":
     from distributed import get_worker
 
     if version != cltune.__version__:
@@ -167,10 +226,10 @@ def _work(job: bytes, choice: str, version: str) -> tuple[str, "Answer | Unusabl
         try:
             device, threads = _first_device(choice), here.state.nthreads
             if needs_a_process(unpacked, device):
-                return here.address, _own_process(device, threads).run(unpacked)
-            return here.address, answer(unpacked, device, threads)
+                return _own_process(device, threads).run(unpacked)
+            return answer(unpacked, device, threads)
         except (UnusableDevice, OptionError) as fault:  # the latter if it has no such device at all
-            return here.address, UnusableDevice(str(fault).rstrip("."))
+            return UnusableDevice(str(fault).rstrip("."))
 
 
 @cache
