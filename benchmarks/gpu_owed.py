@@ -21,7 +21,12 @@ STUDIES = {
     "lunch-cifar100": (
         "studies/results/lunch-cifar100.toml",
         ["verdict={runs=48}", "train.precision=bf16"],
-        ["verdict={draws=3, settings='chosen'}", "train.precision=float32", "model.depth=8"],
+        [
+            "verdict={draws=3, settings='chosen'}",
+            "train.precision=float32",
+            "model.depth=8",
+            "train.epochs=1",
+        ],
     ),
     "hypernets-permuted": (
         "studies/h-embedding/table3-permuted-mnist.toml",

@@ -20,7 +20,7 @@ STUDY: dict[str, object] = {
 STUDY |= {"model.name": "resnet", "model.depth": 32, "method.name": "er", "method.buffer": 2000}
 STUDY |= {"train.lr": 0.1, "train.batch_size": 32, "train.ema": 0.99, "train.precision": "bf16"}
 TOY: dict[str, object] = {"data.size": 8, "data.per_class": 8, "data.validation": 0.2, "model.depth": 8}
-TOY |= {"train.precision": "float32"}
+TOY |= {"train.precision": "float32", "train.epochs": 1}
 
 
 def main() -> None:

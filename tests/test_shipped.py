@@ -84,9 +84,11 @@ def shrunk(table, prefix=""):
         if isinstance(keys, dict)
         for key, v in keys.items()
     }
+    # At full size these get one pass by default, which toy data would not.
+    one_pass = not prefix and "train.lr" in given and "train.steps" not in given
     toy = {key: value for key, value in SMALL.items() if key in given}
     toy |= {"seeds": [0]} if "seeds" in table else {}
-    toy |= {"train.epochs": 1} if "train.epochs" in given else {}
+    toy |= {"train.epochs": 1} if "train.epochs" in given or one_pass else {}
     toy |= (
         {"train.lr_milestones": [0.5] * len(given["train.lr_milestones"])}
         if "train.lr_milestones" in given
