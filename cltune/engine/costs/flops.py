@@ -93,7 +93,10 @@ def _unfused(network: nn.Module) -> Iterator[None]:
 
 
 class _Counter(TorchDispatchMode):
-    """The sum of `FlopCounterMode`'s formulas. That mode itself spends a second loading the compiler."""
+    """The sum of `FlopCounterMode`'s formulas.
+
+    That mode itself raises if a loss takes the gradient of a module's input, and it loads the compiler.
+    """
 
     def __init__(self) -> None:
         from torch.utils.flop_counter import flop_registry  # here, as it imports triton

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from cltune.engine.fast.stack import Flat, stack, tree_map, unstack
 from cltune.engine.run import Run
@@ -93,9 +94,8 @@ class Step:
         for ema, average in self._averages.items():
             average["params"].lerp_(self._model.values, 1 - ema)
             if self._floating:
-                torch._foreach_lerp_(
-                    list(average["buffers"].values()), list(self._floating.values()), 1 - ema
-                )
+                follow = get_ema_multi_avg_fn(ema)
+                follow(list(average["buffers"].values()), list(self._floating.values()), None)
         self.sums[0].add_(losses)
         self.sums[1].add_(weights.current)
         weights.update(losses, losses_after)

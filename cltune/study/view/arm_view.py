@@ -44,6 +44,8 @@ class ArmView:
         self._study: optuna.Study | None = None
         self._present: dict[tuple[str, TrialState], FrozenTrial] = {}
         self._identity, self._checked, self._inherited = "", 0, True
+        self._id = -1
+        self._trial_ids: dict[str, int] = {}  # by mark
 
     def update(self, annotate: Callable[[optuna.Study], None] | None, final: bool) -> None:
         """final: it has been given every trial."""
@@ -65,7 +67,7 @@ class ArmView:
             optuna.delete_study(study_name=self._name, storage=self._storage)
             study, new = self._open(), self.trials
             save_note(study, note)
-        self._write(study, [*new, *self.unfinished])
+        self._write([*new, *self.unfinished])
         self.unfinished = []
         if annotate:
             on_test = any(trial.user_attrs.get("value") == ON_TEST for trial in self.trials)
@@ -73,26 +75,25 @@ class ArmView:
             annotate(study)
         self._study, self._checked = study, len(self.trials)
 
-    def _write(self, study: optuna.Study, trials: list[FrozenTrial]) -> None:
+    def _write(self, trials: list[FrozenTrial]) -> None:
         changed = []
         for trial in trials:
             mark, done = _marked(trial)[0], trial.state.is_finished()
             if not (before := self.begun.pop(mark, None)):
-                trial._trial_id = self._storage.create_new_trial(study._study_id, trial)
+                self._trial_ids[mark] = self._storage.create_new_trial(self._id, trial)
             else:
-                trial._trial_id = before._trial_id
                 if trial.state == before.state == TrialState.RUNNING:
                     trial.datetime_start = before.datetime_start
                 if done or (trial.state, trial.user_attrs) != (before.state, before.user_attrs):
-                    changed.append(trial)
+                    changed.append((self._trial_ids[mark], trial))
             if done:
                 self._present[_marked(trial)] = trial
             else:
                 self.begun[mark], self.has_run = trial, True
         if changed:
             with self._database.engine.begin() as connection:
-                for trial in changed:
-                    rewrite_trial(connection, trial._trial_id, trial)
+                for trial_id, trial in changed:
+                    rewrite_trial(connection, trial_id, trial)
 
     def _is_stale(self, study: optuna.Study, new: list[FrozenTrial], finished: bool) -> bool:
         """It holds a trial that is no longer ours, cannot take ours, or would break a tie otherwise."""
@@ -120,7 +121,7 @@ class ArmView:
         """SQLite gives a deleted study's id to the next one, which must not receive these trials."""
         try:
             found = self._storage.get_study_id_from_name(self._name)
-            return found == study._study_id and study.user_attrs.get("identity") == self._identity
+            return found == self._id and study.user_attrs.get("identity") == self._identity
         except KeyError:
             return False
 
@@ -128,6 +129,7 @@ class ArmView:
         study = optuna.create_study(
             storage=self._storage, study_name=self._name, directions=self._sides, load_if_exists=True
         )
+        self._id = self._storage.get_study_id_from_name(self._name)
         if "identity" not in study.user_attrs:
             study.set_user_attr("revision", self._revision)
             study.set_user_attr("identity", uuid.uuid4().hex)
@@ -139,6 +141,10 @@ class ArmView:
         trials = study.get_trials(deepcopy=False)
         self._present = {_marked(trial): trial for trial in trials if trial.state.is_finished()}
         self.begun = {_marked(trial)[0]: trial for trial in trials if not trial.state.is_finished()}
+        self._trial_ids = {
+            mark: self._storage.get_trial_id_from_study_id_trial_number(self._id, trial.number)
+            for mark, trial in self.begun.items()
+        }
         return study
 
     def _archive(self, study: optuna.Study, names: list[str]) -> None:
