@@ -132,6 +132,8 @@ class Split:
         return replace(self, augment=False, flip=True, normalize=False)
 
 
+# The keys of [data], or how they begin, that each contender may choose without changing the benchmark.
+CONTENDERS_DATA_KEYS = ("data.augment", "data.flip", "data.normalize", "data.features")
 # Data plug-ins older than these keys may have arguments of the same names, and keep them.
 LATER_SPLIT_KEYS = ("blurry", "disjoint", "imbalance", "flip")
 

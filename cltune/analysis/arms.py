@@ -14,8 +14,9 @@ from cltune.results.scores import COLUMNS, FOOTPRINT, score_of, validation_colum
 from cltune.results.stages import DRAWN, ROBUSTNESS, TRIED
 from cltune.results.study import ArmInfo
 from cltune.results.verdict_plan import DRAW_BLOCK
+from cltune.spec import CONTENDERS_DATA_KEYS
 
-_RESOURCES = ("train.", "model.", "method.", "data.augment", "data.flip", "data.normalize", "data.features")
+_RESOURCES = ("train.", "model.", "method.", *CONTENDERS_DATA_KEYS)
 _UNDER_STUDY = ("method.name", "train.ema", "train.ema_limit", "train.eval_every", "train.eval_ahead")
 
 
@@ -247,7 +248,7 @@ class ArmRuns:
     @cached_property
     def benchmark_keys(self) -> list[str]:
         """The searched keys whose other values make other benchmarks, and so fall into other groups."""
-        others = ("data.augment", "data.flip", "data.normalize", "data.features", "data.raw")
+        others = (*CONTENDERS_DATA_KEYS, "data.raw")
         return [key for key in self.keys if key.startswith("data.") and not key.startswith(others)]
 
     @cached_property

@@ -11,12 +11,17 @@ from cltune.support.randomness import stream
 
 # So many values from the middle of an example tell most apart, and spare reading the rest from disk.
 _GLIMPSE = 1024
-# A column or array of such a name gives the groups.
-GROUP_NAMES = ("group", "groups", "group_id", "group_ids")
 TOO_FEW = (
     "Equal examples, the files of a sub-folder and the rows of a group stay on one side. Add more, give "
     "splits of your own, or set data.groups = false if the examples are independent."
 )
+
+
+def group_names(setting: bool | str) -> tuple[str, ...]:
+    """The names that the column or array of groups may have, given the value of data.groups."""
+    if isinstance(setting, str):
+        return (setting,)
+    return ("group", "groups", "group_id", "group_ids") if setting else ()
 
 
 def copies_in(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The papers' backbones. Each maps (B, *input_shape) to features (B, d); the trainer adds the head."""
 
 import math
+from collections.abc import Mapping
 from itertools import pairwise
 
 import torch.nn.functional as F
@@ -14,6 +15,11 @@ from cltune.options import Count
 # A smaller network is stacked, and its runs are over before the kernels would have been compiled.
 _WEIGHTS_WORTH_KERNELS = 2**15
 _CHANNELS_IN_A_REGISTER = 16
+
+
+def loads_weights(options: Mapping[str, object]) -> bool:
+    """Whether a built-in model with these options starts from trained weights."""
+    return bool(options.get("pretrained") or options.get("weights"))
 
 
 class ConvNet(nn.Sequential):

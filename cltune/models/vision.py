@@ -11,16 +11,14 @@ from torch import Tensor, nn
 from torchvision import models
 
 from cltune.errors import OptionError, suggest
-from cltune.models.backbones import image_shape
+from cltune.models.backbones import image_shape, loads_weights
 from cltune.models.resizing import Resize
 from cltune.options import Implied, Side, bare
 from cltune.support.downloads import NOT_NOW, impatient, may_download
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-OwnNormalization = Annotated[
-    bool | None, Implied(lambda options: bool(options["pretrained"] or options.get("weights")))
-]
+OwnNormalization = Annotated[bool | None, Implied(loads_weights)]
 WITH_AUXILIARY_HEADS = ("googlenet", "inception_v3")
 # Transformers gain nothing from channels-last. Inception pools with padding, and for that layout CUDA's
 # gradient of such pooling is wrong in many releases of torch (pytorch#188344).

@@ -27,6 +27,7 @@ from cltune.results.conditions import condition_text
 from cltune.results.scores import score_of
 from cltune.results.stages import TRIED
 from cltune.results.study import LATE_DEFAULTS, StudyResults
+from cltune.spec import CONTENDERS_DATA_KEYS
 
 _SAMPLERS = {
     "grid": "a grid",
@@ -41,17 +42,7 @@ _PROTOCOLS = {
     "transfer": "on another benchmark",
     "per-task": "anew at each task",
 }
-_SECTIONS = (
-    "model.",
-    "train.",
-    "method.",
-    "weighting.",
-    "lambda.",
-    "data.augment",
-    "data.flip",
-    "data.normalize",
-    "data.features",
-)
+_SECTIONS = ("model.", "train.", "method.", "weighting.", "lambda.", *CONTENDERS_DATA_KEYS)
 # Settings that need no mention at these values.
 _USUAL = LATE_DEFAULTS | {
     "weighting.name": "fixed",

@@ -7,7 +7,7 @@ from typing import Any
 
 from cltune.data.benchmark import Benchmark
 from cltune.data.division import Wishes
-from cltune.data.groups import GROUP_NAMES
+from cltune.data.groups import group_names
 from cltune.data.labels import label_names, quoted
 from cltune.data.own_tasks import SharedTest
 from cltune.data.parts import Part, from_parts, warned
@@ -38,7 +38,7 @@ def npz(
     arrays = read_arrays(root)
     held = list(arrays)
     named = cltune_reading.groups
-    spellings = SPELLINGS | {"group": (array_name(named),) if isinstance(named, str) else GROUP_NAMES * named}
+    spellings = SPELLINGS | {"group": tuple(map(array_name, group_names(named)))}
     take = partial(_take_part, arrays, spellings, root)
     if not (train := take("train") or take("")):
         raise DataError(

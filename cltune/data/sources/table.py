@@ -10,7 +10,7 @@ import numpy as np
 
 from cltune.data.benchmark import Benchmark, Stored
 from cltune.data.division import Wishes, not_for_testing
-from cltune.data.groups import GROUP_NAMES
+from cltune.data.groups import group_names
 from cltune.data.labels import name_of, quoted
 from cltune.data.own_tasks import SharedTest
 from cltune.data.parts import Part, from_parts, rows_of, warned
@@ -43,15 +43,15 @@ def table(
     """A CSV or Parquet table with a column of labels, and features, arrays or images in the others."""
     warnings: list[str] = []
     named = cltune_reading.groups
-    group = tuple(map(bare, (named,) if isinstance(named, str) else GROUP_NAMES * named))
-    roles = {"task": _TASK, "split": _SPLIT, "group": group}
+    roles = {"task": _TASK, "split": _SPLIT, "group": tuple(map(bare, group_names(named)))}
     splits = _labelled(root, label, roles, warnings)
     sheets = list(chain(*splits.values()))
-    for key, name in [("ignore", name) for name in ignore] + [("groups", named)] * isinstance(named, str):
-        if not sheets[0].find(str(name)):
-            hint = suggest(str(name), sheets[0].types)
-            raise OptionError(f"data.{key}", f"{sheets[0].path} has no column {name!r}. {hint}")
-    taken = [label, *(name for name in ignore if not isinstance(named, str) or bare(name) != bare(named))]
+    for name in ignore:
+        _require(sheets[0], name, "data.ignore")
+    if isinstance(named, str):
+        _require(sheets[0], named, "data.groups")
+        ignore = tuple(name for name in ignore if bare(name) != bare(named))
+    taken = [label, *ignore]
     columns = _input_columns(sheets, taken, roles, warnings)
     parts = _parts(splits, taken, roles, root)
     wishes = Wishes(str(root), cltune_reading, test, shared_test, own_tasks)
@@ -67,6 +67,11 @@ def table(
     data = from_parts([replace(part, x=take(x, part.x)) for part in parts], wishes)
     data = replace(data, classes=_named(data.classes, sheets[0], label), stored=stored or data.stored)
     return resized(warned(replace(data, tabular=kind == "numbers"), warnings), size)
+
+
+def _require(sheet: Sheet, column: str, key: str) -> None:
+    if not sheet.find(column):
+        raise OptionError(key, f"{sheet.path} has no column {column!r}. {suggest(column, sheet.types)}")
 
 
 def _parts(splits: dict[str, list[Sheet]], taken: Sequence[str], roles: Roles, root: Path) -> list[Part]:

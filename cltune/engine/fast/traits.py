@@ -13,6 +13,7 @@ from cltune.kernels.convolution import Conv3x3
 from cltune.kernels.library import torch_kernels
 from cltune.kernels.linear import Linear
 from cltune.methods.base import Method
+from cltune.models.backbones import loads_weights
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network
 from cltune.spec import Component
@@ -58,8 +59,7 @@ def build_network(
 def is_pretrained(model: Component, input_shape: tuple[int, ...]) -> bool:
     """A plug-in does not say. But weights that were loaded are the same for two seeds, and not constant."""
     if not model.plugin:
-        options = dict(model.options)
-        return bool(options.get("pretrained") or options.get("weights"))
+        return loads_weights(dict(model.options))
     first, second = (build_network(model, input_shape, 2, seed).backbone.parameters() for seed in (0, 1))
     return any(a.dim() > 1 and a.equal(b) and a.min() < a.max() for a, b in zip(first, second, strict=False))
 

@@ -20,8 +20,7 @@ from cltune.study.cli.forecast import forecast
 from cltune.study.config.definition import Study
 from cltune.study.running.changes import changes
 from cltune.study.running.coordinator import Resources, default_workers
-from cltune.study.running.describe import arm_info
-from cltune.study.search.extent import Span, check_extent, extents
+from cltune.study.search.extent import Span, checked_extents
 from cltune.study.search.plan import ArmPlan, configurations, plan_arms, retraining_notes
 from cltune.support.notices import notice
 from cltune.support.quiet import quiet_optuna
@@ -31,7 +30,7 @@ _REHEARSALS_PER_ARM = 8
 
 def plan_text(study: Study, location: Location, timed_on: Resources | None = None) -> str:
     """timed_on: what to forecast the cost for, if at all."""
-    check_extent(study)
+    spans = checked_extents(study)
     _rehearse_plugins(study)
     try:
         store = Store(location, create=False)
@@ -40,7 +39,6 @@ def plan_text(study: Study, location: Location, timed_on: Resources | None = Non
     with quiet_optuna(), closing(store) if store else nullcontext():
         by_arm = plan_arms(study.arms, store)
         plans, changed = list(by_arm.values()), changes(study, by_arm, store) if store else []
-        spans = extents(study)
         costs = [_forecast_text(study, spans, by_arm, store, timed_on)] if timed_on else []
         stored_here = store and any(other.name == study.name for other in store.latest_studies())
         power = (
@@ -75,7 +73,7 @@ def plan_text(study: Study, location: Location, timed_on: Resources | None = Non
 
 
 def _chosen_text(study: Study) -> list[str]:
-    text = chosen_text({arm.name: arm_info(study, arm).chosen for arm in study.arms})
+    text = chosen_text({arm.name: arm.chosen for arm in study.arms})
     return [paragraph(text)] if text else []
 
 

@@ -90,6 +90,16 @@ class Arm(Outline):
         """The spec with each other searched key at its value in the file, or else at its default."""
         return self.point(self.required).spec
 
+    @cached_property
+    def chosen(self) -> dict[str, list[Any]]:
+        """What cltune chose, with every value that it takes in the search."""
+        keys = dict.fromkeys(key for point in self.grid for key in point.chosen if key not in self.space)
+
+        def value(point: Point, key: str) -> Any:
+            return point.chosen[key] if key in point.chosen else point.spec.values().get(key)
+
+        return {key: list(dict.fromkeys(value(point, key) for point in self.grid)) for key in keys}
+
     def values(self, key: str) -> list[Any]:
         """The checked values of a searched key; for a range, its ends."""
         found = {repr(point.params[key]): point.params[key] for point in self.grid if key in point.params}

@@ -138,8 +138,10 @@ def _is_off_scale(data: Benchmark) -> bool:
     x = data.x_train
     if x.dtype == np.uint8:
         return data.tabular and x.shape[1] < _FEWEST_PIXELS
+    if data.tabular:
+        return True
     sample = np.abs(x[:: max(1, x.size // 2**22)], dtype=np.float64)
-    return data.tabular or bool(sample.max() < _LEAST_PEAK or np.square(sample).mean() > _MOST_SIZE**2)
+    return bool(sample.max() < _LEAST_PEAK or np.square(sample).mean() > _MOST_SIZE**2)
 
 
 def _for_pretrained(spec: RunSpec, data: Benchmark) -> Chosen:

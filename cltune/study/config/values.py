@@ -4,7 +4,6 @@ import dis
 import hashlib
 import inspect
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib.util import find_spec
@@ -16,8 +15,8 @@ import cloudpickle
 import numpy as np
 
 from cltune.errors import CltuneError
+from cltune.plugins.sources import LIBRARIES
 
-_LIBRARIES = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[2])]
 # What says only where a class was written, or follows from the rest of it.
 _INCIDENTAL = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 
@@ -126,7 +125,7 @@ def is_library(module: str) -> bool:
         return top != "__main__"  # one that is missing fails by itself
     places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
     return all(
-        "site-packages" in Path(place).parts or any(Path(place).is_relative_to(root) for root in _LIBRARIES)
+        "site-packages" in Path(place).parts or any(Path(place).is_relative_to(root) for root in LIBRARIES)
         for place in map(str, places)
     )
 

@@ -22,7 +22,7 @@ from cltune.study.running.changes import changes
 from cltune.study.running.describe import study_row
 from cltune.study.running.receipt import Receipt
 from cltune.study.running.summary import Summary
-from cltune.study.search.extent import check_extent
+from cltune.study.search.extent import checked_extents
 from cltune.study.search.plan import ArmPlan, expected_runs, plan_arms
 from cltune.study.view.janitor import watched
 from cltune.study.view.mirror import Mirror
@@ -50,7 +50,7 @@ class Resources:
 
 
 def coordinate(study: Study, location: Location, resources: Resources) -> Summary:
-    check_extent(study)
+    checked_extents(study)
     asked = _asked_for(study, resources.arms)
     with (
         quiet_optuna(),

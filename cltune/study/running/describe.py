@@ -14,7 +14,7 @@ from cltune.results.study import UNNAMED_BENCHMARK, ArmInfo
 from cltune.spec import CORRECTIONS, LATER_SPLIT_KEYS, RunSpec, Split, digest, order_text
 from cltune.store.location import Location
 from cltune.store.rows import StudyRow, TrialRow
-from cltune.study.config.arm import Arm, Point
+from cltune.study.config.arm import Arm
 from cltune.study.config.data_fit import infers_task
 from cltune.study.config.definition import Study
 from cltune.study.running.origin import origin_of
@@ -46,20 +46,9 @@ def arm_info(study: Study, arm: Arm) -> ArmInfo:
     shown_as = f"{study.name}/{arm.name}"
     tuning = search.sampler, search.protocol, search.objective
     inferring = any(infers_task(point.spec) for point in arm.grid if point.spec.built_in)
-    chosen = _chosen(arm)
-    settings |= {key: "set by the search" if values[1:] else values[0] for key, values in chosen.items()}
+    settings |= {key: "set by the search" if values[1:] else values[0] for key, values in arm.chosen.items()}
     info = ArmInfo(arm.name, settings, space, *tuning, shown_as, dict(arm.condition), arm.budgets, inferring)
-    return replace(info, chosen=chosen)
-
-
-def _chosen(arm: Arm) -> dict[str, list[Any]]:
-    """What cltune chose, with every value that it takes in the search."""
-    keys = dict.fromkeys(key for point in arm.grid for key in point.chosen if key not in arm.space)
-
-    def value(point: Point, key: str) -> Any:
-        return point.chosen[key] if key in point.chosen else point.spec.values().get(key)
-
-    return {key: list(dict.fromkeys(value(point, key) for point in arm.grid)) for key in keys}
+    return replace(info, chosen=arm.chosen)
 
 
 def content_of(spec: RunSpec) -> str:

@@ -17,7 +17,7 @@ Span = tuple[int, int]
 _EXTREME_ORDERS = 4, 8
 
 
-def extents(study: Study) -> dict[str, dict[str, Span]]:
+def checked_extents(study: Study) -> dict[str, dict[str, Span]]:
     """By arm and stage. A run that serves two stages counts in the first. Failed runs are not allowed for."""
     peers = Counter(map(_benchmark, study.arms))
     spans = {arm.name: _stages(arm, study, peers[_benchmark(arm)] > 1) for arm in study.arms}
@@ -29,13 +29,14 @@ def extents(study: Study) -> dict[str, dict[str, Span]]:
             drawn = [span for stage, span in spans[arm.name].items() if stage not in ("tuning", "rivals")]
             least, most = (tuning + sum(span[end] for span in drawn) for end in (0, 1))
             spans[arm.name]["FWT references"] = least, most
+    _check_limit(study, spans)
     return spans
 
 
-def check_extent(study: Study) -> None:
+def _check_limit(study: Study, spans: dict[str, dict[str, Span]]) -> None:
     """Refuses a study that could pass the limit, however soon it may be decided."""
     totals: Counter[str] = Counter()
-    for stages in extents(study).values():
+    for stages in spans.values():
         totals.update({stage: most for stage, (_, most) in stages.items()})
     if totals.total() > MAX_RUNS:
         ((stage, count),) = totals.most_common(1)

@@ -47,7 +47,7 @@ class References:
             yield trials
 
     def tuning_runs(self, arm: Arm) -> int:
-        families = {_family(point.spec) for point in arm.grid} if arm.fwt else ()
+        families = {_family(point.spec) for point in arm.grid}
         return sum(len(self._candidates[family]) * len(self._draws[family]) for family in families)
 
     def _tuning(self, wanting: Round) -> Iterator[Round]:

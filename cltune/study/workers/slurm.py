@@ -27,7 +27,8 @@ class SlurmExecutor(DaskExecutor):
         self._cluster = _cluster()
         self._wanted, self._names, self._next_look = jobs, (f"cltune-{n}" for n in count()), 0.0
         self._jobs: dict[str, Any] = {}
-        self._accepted = self._false_starts = self._refusals = self._silences = 0
+        self._false_starts = self._refusals = self._silences = 0
+        self._most_refusals = _MOST_REFUSALS_AT_FIRST
         super().__init__(self._cluster.scheduler_address, device, self._cluster.security)
 
     @property
@@ -69,15 +70,14 @@ class SlurmExecutor(DaskExecutor):
         except RuntimeError as error:
             said = " ".join(str(error).rpartition("stderr:")[2].split())
             self._refusals += 1
-            if not self._jobs and self._refusals >= (
-                _MOST_REFUSALS if self._accepted else _MOST_REFUSALS_AT_FIRST
-            ):
+            if not self._jobs and self._refusals >= self._most_refusals:
                 raise _refusal(
                     f"SLURM refused the job {self._refusals} times ({said}). Check {_FILE}."
                 ) from None
             notice(f"SLURM refused a job ({said}). Trying again.")
             return False
-        self._jobs[job.job_id], self._accepted, self._refusals = job, self._accepted + 1, 0
+        self._jobs[job.job_id] = job
+        self._refusals, self._most_refusals = 0, _MOST_REFUSALS
         return True
 
     def _ended(self) -> list[str]:
