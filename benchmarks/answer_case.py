@@ -13,7 +13,7 @@ from measuring import Figure, Setup
 from study_cases import EXAMPLE, example_overrides, plain_sample, specs_of
 
 if TYPE_CHECKING:
-    from cltune.analysis.stats.comparisons import Comparison
+    from cltune.stats.comparisons import Comparison
 
 POWER = 0.8
 
@@ -37,7 +37,7 @@ def time_to_answer(setup: Setup) -> Iterator[Figure]:
     It is also charged cltune's runs of the settings that tuning left open.
     """
     # Here, so that the cases for a GPU need none of the study's libraries.
-    from cltune.analysis.study import StudyAnalysis
+    from cltune.report.analysis import StudyAnalysis
     from cltune.study.api import load_results
 
     overrides = example_overrides(setup)

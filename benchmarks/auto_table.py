@@ -14,7 +14,7 @@ import pandas as pd
 from results_tables import FOLDER, bracketed, signed, table
 
 import cltune
-from cltune.analysis.rows import count_status
+from cltune.report.rows import count_status
 
 STUDY = Path(__file__).parents[1] / "studies" / "auto.toml"
 KEPT = FOLDER / "auto-cases.csv"

@@ -14,7 +14,7 @@ from cltune.engine.runner import run_job
 from cltune.metrics import faa
 from cltune.models.backbones import slim_resnet18
 from cltune.spec import RunSpec
-from cltune.study.workers.jobs import pack
+from cltune.workers.jobs import pack
 
 DEVICE = "cuda:0"
 TARGET = "10×"

@@ -9,7 +9,7 @@ import torch
 from measuring import make_spec
 
 from cltune.engine.runner import run_job
-from cltune.study.workers.jobs import pack
+from cltune.workers.jobs import pack
 
 STUDY: dict[str, object] = {
     "data.name": "cifar10",

@@ -18,7 +18,7 @@ from run_cases import resnet_spec, slim_spec, without_evaluation
 from cltune.kernels import library
 from cltune.kernels.library import torch_kernels
 from cltune.spec import RunSpec
-from cltune.study.workers.worker import keep_freed_memory
+from cltune.workers.worker import keep_freed_memory
 
 Context = Callable[[], AbstractContextManager[Any]]
 IN_THE_TRAINER: dict[str, Context] = {

@@ -26,7 +26,7 @@ STUDY = """
 import sys, time
 from cltune.study.__main__ import main
 from cltune.study.view.mirror import Mirror
-from cltune.study.running.standing import Standing
+from cltune.study.progress import Standing
 
 spent = []
 

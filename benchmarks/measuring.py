@@ -14,6 +14,8 @@ from unittest.mock import patch
 import plain_loop
 import torch
 
+from cltune.config.data_fit import with_data
+from cltune.config.settings import Reader
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine import tasks
@@ -21,8 +23,6 @@ from cltune.engine.keys import Training
 from cltune.engine.runner import Job, run_job
 from cltune.results.records import RunRecord
 from cltune.spec import Order, RunSpec
-from cltune.study.config.data_fit import with_data
-from cltune.study.config.settings import Reader
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 import optuna
 import pandas as pd
 
-from cltune.study.search.racing import diagonal_order, heats
+from cltune.study.racing import diagonal_order, heats
 
 MARGIN = 1.0
 DESIGNS = ((3, 5), (5, 6))

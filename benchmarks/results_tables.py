@@ -6,8 +6,8 @@ from statistics import fmean
 
 import pandas as pd
 
-from cltune.analysis.rows import DRAW, count_status
-from cltune.analysis.stats.intervals import crossed_estimate, full_block
+from cltune.report.rows import DRAW, count_status
+from cltune.stats.intervals import crossed_estimate, full_block
 
 FOLDER = Path(__file__).parents[1] / "studies" / "results"
 

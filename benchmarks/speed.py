@@ -14,7 +14,7 @@ import torch
 import waiting_cases
 from measuring import Setup, peak_flops
 
-from cltune.study.workers.worker import keep_freed_memory
+from cltune.workers.worker import keep_freed_memory
 
 CASES = {
     "run": run_cases.one_run,

@@ -28,11 +28,11 @@ from measuring import (
 )
 from run_cases import avalanche_run
 
+from cltune.config.definition import BUILT_IN_STUDY, load_study
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.keys import trainings_of
 from cltune.spec import RunSpec
-from cltune.study.config.definition import BUILT_IN_STUDY, load_study
 
 EXAMPLE = Path(__file__).parents[1] / "studies" / "fashion-er.toml"
 _REPLAY_ARMS = (
@@ -70,8 +70,8 @@ def _measure_here(file: str, workers: str, *overrides: str) -> None:
     from cltune.engine.checkpoints import Checkpoints
     from cltune.store.database import Database
     from cltune.store.location import Location
-    from cltune.study.running.coordinator import Resources, coordinate
-    from cltune.study.workers.worker import tune_own_process
+    from cltune.study.coordinator import Resources, coordinate
+    from cltune.workers.worker import tune_own_process
 
     tune_own_process()  # as the command line does
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:

@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 from verdict_errors import COLLAPSES, MARGIN
 
-from cltune.analysis.stats.one_look import look_at_draws
-from cltune.analysis.stats.rivals import EARLY_LOOKS, leading, not_ruled_out
-from cltune.analysis.stats.sequential import Rule, judge, looks
 from cltune.results.verdict_plan import VerdictPlan
+from cltune.stats.one_look import look_at_draws
+from cltune.stats.rivals import EARLY_LOOKS, leading, not_ruled_out
+from cltune.stats.sequential import Rule, judge, looks
 
 Random = np.random.Generator
 # From a code for each run's seed and order, two arms' (settings, runs, 2) validation and test scores.

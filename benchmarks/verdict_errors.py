@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cltune.analysis.stats.intervals import ALPHA
-from cltune.analysis.stats.sequential import Collapse, Judgement, Rule, draws_to_decide, judge
+from cltune.stats.intervals import ALPHA
+from cltune.stats.sequential import Collapse, Judgement, Rule, draws_to_decide, judge
 
 MARGIN, FALL, BUDGET = 1.0, 80.0, 512
 # As for two arms near 90% on ten classes, either of which could fall to chance.

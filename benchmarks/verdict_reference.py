@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 from verdict_errors import is_false
 
-from cltune.analysis.study import StudyAnalysis
+from cltune.config.definition import load_study
+from cltune.report.analysis import StudyAnalysis
 from cltune.results.verdict_plan import DRAW_BLOCK
 from cltune.spec import RunSpec
 from cltune.study.api import load_results
-from cltune.study.config.definition import load_study
-from cltune.study.workers.execute import LocalExecutor, cores
-from cltune.study.workers.jobs import pack
+from cltune.workers.execute import LocalExecutor, cores
+from cltune.workers.jobs import pack
 
 
 def scores(winners: dict[str, RunSpec], draws: int) -> dict[str, np.ndarray]:

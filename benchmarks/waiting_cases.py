@@ -17,7 +17,7 @@ from measuring import Figure, Setup, cpu_seconds, medians
 
 from cltune.engine.runner import run_job
 from cltune.spec import RunSpec
-from cltune.study.workers.jobs import pack
+from cltune.workers.jobs import pack
 
 
 def _each(specs: list[RunSpec]) -> float:
@@ -27,7 +27,7 @@ def _each(specs: list[RunSpec]) -> float:
 def draw_cost(setup: Setup) -> Iterator[Figure]:
     """Two arms of the built-in study: their whole grid, against as many draws of one setting."""
     # Here, so that the cases for a GPU need none of the study's libraries.
-    from cltune.study.config.definition import load_study
+    from cltune.config.definition import load_study
 
     for arm in (arm for arm in load_study().arms if arm.name in ("fixed", "hnet")):
         repeats = arm.repeats.draws[: 1 if setup.quick else None]

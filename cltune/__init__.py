@@ -3,12 +3,10 @@
 The functions are imported on first use, so importing cltune costs nothing.
 """
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cltune.errors import CltuneError, OptionError
-from cltune.moved import MovedModules
 
 if TYPE_CHECKING:
     from cltune.orders import class_order
@@ -26,8 +24,6 @@ __all__ = [
     "load_verdicts",
     "run_study",
 ]
-
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -140,7 +140,7 @@ LATER_SPLIT_KEYS = ("blurry", "disjoint", "imbalance", "flip")
 
 @dataclass(frozen=True)
 class Train:
-    """The keys of [train]. A study's defaults for some depend on the rest: see study/config/defaults.py."""
+    """The keys of [train]. A study's defaults for some depend on the rest: see config/defaults.py."""
 
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: Positive = 0.1

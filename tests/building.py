@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 
 from cltune import registry
+from cltune.config.data_fit import with_data
+from cltune.config.settings import Reader
 from cltune.engine.fast.stack import leaves
 from cltune.engine.keys import trainings_of
 from cltune.engine.runner import Job, run_job, train
-from cltune.study.config.data_fit import with_data
-from cltune.study.config.settings import Reader
 
 TESTS = Path(__file__).parent
 METHODS = list(registry.BUILT_IN["method"])

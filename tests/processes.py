@@ -29,8 +29,8 @@ TIMINGS = ["seconds", "cost_seconds"]
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
-        *("cltune.study.__main__", "cltune.study.api", "cltune.study.running.coordinator"),
-        *("cltune.study.running.driving", "cltune.analysis.report.dashboard"),
+        *("cltune.study.__main__", "cltune.study.api", "cltune.study.coordinator"),
+        *("cltune.study.driving", "cltune.report.dashboard"),
         *("torch.fx.experimental.symbolic_shapes", "alembic.command", "optuna.storages._rdb.models"),
         *("psycopg", "psutil", "pytest"),
     ]
@@ -281,7 +281,7 @@ def undisturbed_export(folder, study=STUDY):
 
 def _is_worker(process):
     with suppress(psutil.NoSuchProcess):
-        return "cltune.study.workers.worker" in process.cmdline()
+        return "cltune.workers.worker" in process.cmdline()
     return False
 
 

@@ -15,21 +15,15 @@ PACKAGE = Path(cltune.__file__).parent
 SUPPORT = "files content downloads notices randomness coercion text quiet"
 RESULTS = "stages conditions scores ranking records verdict_plan robustness_plan study labels"
 TRAINING = "kernels models data weighting methods engine"
-ANALYSIS = (
-    "rows arms groups samples stats study mathematics escaping wording "
-    "figures tables sentences report export notebook"
-)
-STUDY = "config search workers view running api cli __main__"
+STUDY = "config workers study cli study.__main__"
 LAYERS = [
-    *["errors", "moved", "options"],
+    *["errors", "options"],
     *(f"support.{name}" for name in SUPPORT.split()),
     *["orders", "registry", "plugins", "spec", "metrics"],
     *(f"results.{name}" for name in RESULTS.split()),
-    *["outside", "store"],
-    *(f"analysis.{name}" for name in ANALYSIS.split()),
-    "importing",
+    *["outside", "store", "stats", "report", "importing"],
     *TRAINING.split(),
-    *(f"study.{name}" for name in STUDY.split()),
+    *STUDY.split(),
 ]
 # torch itself requires filelock.
 TRAINING_LIBRARIES = {"torch", "torchvision", "numpy", "PIL", "filelock"}
@@ -37,7 +31,7 @@ TRAINING_LIBRARIES = {"torch", "torchvision", "numpy", "PIL", "filelock"}
 
 def layer_of(module):
     parts = module.split(".")
-    return ".".join(parts[: 2 if parts[0] in ("support", "results", "analysis", "study") else 1])
+    return ".".join(parts[: 2 if parts[0] in ("support", "results") or module == "study.__main__" else 1])
 
 
 def imports(node, in_functions):
@@ -56,6 +50,7 @@ def imports_of(layer, in_functions=True):
     """The layers and the libraries that a layer names."""
     path = layer.replace(".", "/")
     files = [*PACKAGE.glob(f"{path}.py"), *PACKAGE.glob(f"{path}/**/*.py")]
+    files = [file for file in files if (file.stem == "__main__") == layer.endswith("__main__")]
     names = set().union(*(imports(ast.parse(file.read_bytes()), in_functions) for file in files))
     layers = {layer_of(name.removeprefix("cltune.")) for name in names if name.startswith("cltune.")}
     libraries = {name.partition(".")[0] for name in names} - sys.stdlib_module_names - {"cltune"}
@@ -100,5 +95,5 @@ def test_training_needs_only_torch_and_its_companions_at_import(layer):
 @pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer not in TRAINING.split()])
 def test_only_the_trainer_imports_torch(layer):
     """The study reaches it through the trainer, and the layers below not at all."""
-    libraries = imports_of(layer)[1] if layer.startswith("study.") else libraries_reached(layer)
+    libraries = imports_of(layer)[1] if layer in STUDY.split() else libraries_reached(layer)
     assert not libraries & {"torch", "torchvision"}

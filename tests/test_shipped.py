@@ -17,9 +17,9 @@ from PIL import Image
 
 import cltune
 from cltune import registry
+from cltune.config.definition import load_study
 from cltune.data.sources.cifar import CIFAR10, CIFAR100
 from cltune.study.__main__ import main
-from cltune.study.config.definition import load_study
 
 ROOT = Path(__file__).parents[1]
 STUDIES = sorted(

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from cltune.analysis.escaping import for_spreadsheet
 from cltune.errors import CltuneError
+from cltune.report.escaping import for_spreadsheet
 
 _BLANK = ("", "nan", "na", "n/a", "#n/a", "null", "-", "–", "—", "<na>")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)

@@ -6,12 +6,12 @@ import shlex
 
 import pandas as pd
 
-from cltune.analysis.wording import counted
 from cltune.errors import CltuneError
 from cltune.importing.cells import fault, first_row
 from cltune.importing.columns import words_of
 from cltune.outside.matrices import at_chance
 from cltune.outside.statuses import MOST_CHANCE, status_of
+from cltune.report.wording import counted
 from cltune.results.scores import COLUMNS, COSTS, score_of
 
 # Settings by which one whole run is longer than another.

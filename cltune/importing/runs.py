@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from cltune.analysis.wording import counted, listed
 from cltune.errors import CltuneError
 from cltune.importing import doubts, endings
 from cltune.importing.cells import Numbers, cleaned, fault, first_row, plain_text, refuse_formula_errors
@@ -18,6 +17,7 @@ from cltune.importing.labels import read_labels
 from cltune.importing.long_tables import folded_tasks, last_rows
 from cltune.importing.scores import read_scores, refuse_fractions, with_matrices
 from cltune.importing.tools import MATRICES, flattened
+from cltune.report.wording import counted, listed
 from cltune.results.conditions import condition_text, contender_of
 from cltune.results.stages import STAGES
 from cltune.results.study import ABOUT, NUMBERS

@@ -13,8 +13,8 @@ from sqlalchemy import Connection, select
 from cltune.errors import CltuneError
 from cltune.results.scores import COSTS
 from cltune.spec import CORRECTIONS, digest
-from cltune.store.joining import Joined, Revision, is_one_study, joined, same_result
 from cltune.store.location import Location
+from cltune.store.merged_revisions import Joined, Revision, is_one_study, joined, same_result
 from cltune.store.queries import Store, in_parts, keys_in_use, study_values, superseded, trial_values, upsert
 from cltune.store.schema import runs, studies, trials
 from cltune.support.files import remove_partials

@@ -1,6 +1,6 @@
 import sys
 
-from cltune.study.cli.main import main
+from cltune.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from cltune.analysis.escaping import for_terminal
-from cltune.analysis.export import finished_runs, verdicts
-from cltune.analysis.sentences.coverage import failed_runs
-from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
 from cltune.options import Count, NonNegative, Positive
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.escaping import for_terminal
+from cltune.report.export import finished_runs, verdicts
+from cltune.report.sentences.coverage import failed_runs
 from cltune.results.study import UNSET, StudyResults
 from cltune.store.loading import read_results
 from cltune.store.location import Location
@@ -26,8 +26,8 @@ from cltune.store.stored_code import earlier_origins
 from cltune.support.coercion import coerce
 
 if TYPE_CHECKING:
-    from cltune.analysis.notebook import Analysis
     from cltune.engine.final_model import FinalModel
+    from cltune.report.notebook import Analysis
 
 
 def run_study(
@@ -50,9 +50,9 @@ def run_study(
     The arguments are those of `cltune run`; `overrides` is `--set`, as {"train.lr": 0.01}.
     Bad input raises CltuneError. A run that fails is a row with the status "failed".
     """
-    from cltune.study.config import definition
-    from cltune.study.config.from_python import toml_value
-    from cltune.study.running.coordinator import Resources, coordinate
+    from cltune.config import definition
+    from cltune.config.from_python import toml_value
+    from cltune.study.coordinator import Resources, coordinate
 
     for name, count in (("workers", workers), ("stack", stack)):
         coerce(count if count is not None else 1, Count, name)
@@ -88,7 +88,7 @@ def load_verdicts(name: str, *, storage: str | Path = "storage", revision: int |
 
 def load_study(name: str, *, storage: str | Path = "storage", revision: int | None = None) -> "Analysis":
     """A stored study's verdicts, answers and figures. Does not import torch."""
-    from cltune.analysis.notebook import Analysis
+    from cltune.report.notebook import Analysis
 
     return Analysis(analysed(load_results(name, storage, revision)))
 
@@ -106,11 +106,11 @@ def analyse(
     chance: float | None = None,
 ) -> "Analysis":
     """The verdicts, answers and figures of a table of runs. The arguments are the flags of `import`."""
-    from cltune.analysis.notebook import Analysis
     from cltune.importing.columns import Layout
     from cltune.importing.files import numbered
     from cltune.importing.runs import read_runs
     from cltune.importing.study import imported
+    from cltune.report.notebook import Analysis
 
     if not isinstance(frame, pd.DataFrame):
         raise CltuneError(f"analyse takes a pandas DataFrame, not {type(frame).__name__}.")

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from optuna_dashboard import get_note
 from synthetic import Planted, study
 
-from cltune.analysis.escaping import for_markdown
-from cltune.analysis.export import export_text, paper_text
-from cltune.analysis.report import dashboard
-from cltune.analysis.report.page import write_report
-from cltune.analysis.report.terminal import comparison_text
-from cltune.analysis.study import StudyAnalysis
+from cltune.report import dashboard
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.escaping import for_markdown
+from cltune.report.export import export_text, paper_text
+from cltune.report.page import write_report
+from cltune.report.terminal import comparison_text
 from cltune.results.verdict_plan import DRAW_BLOCK, VerdictPlan
 
 NAMES = ("ant", "bee", "cat")

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from synthetic import LAMBDA, Planted, peak, study
 
-from cltune.analysis.groups import group_arms
-from cltune.analysis.sentences.answers import answers
-from cltune.analysis.stats.transfer import transfer_loss
-from cltune.analysis.study import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.groups import group_arms
+from cltune.report.sentences.answers import answers
+from cltune.stats.transfer import transfer_loss
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0}
 

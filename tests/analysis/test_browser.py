@@ -19,9 +19,9 @@ from processes import Lab, free_port
 from synthetic import HOSTILE, Planted, hostile, peak, study
 
 import cltune
-from cltune.analysis.report.chapters import chapters
-from cltune.analysis.report.page import write_report
-from cltune.analysis.study import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.chapters import chapters
+from cltune.report.page import write_report
 from cltune.results.verdict_plan import DRAW_BLOCK
 from cltune.study.api import load_results
 

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from synthetic import CHANCE, LAMBDA, Planted, peak, study
 
-from cltune.analysis.groups import group_arms
-from cltune.analysis.report.terminal import comparison_text
-from cltune.analysis.sentences.cautions import cautions
-from cltune.analysis.stats.cost import expected_best, pareto_front, total_cost
-from cltune.analysis.stats.plateau import plateaus
-from cltune.analysis.stats.variance import variance_shares
-from cltune.analysis.study import StudyAnalysis
-from cltune.analysis.tables.arms import plateau_table
-from cltune.analysis.wording import choice
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.groups import group_arms
+from cltune.report.sentences.cautions import cautions
+from cltune.report.tables.arms import plateau_table
+from cltune.report.terminal import comparison_text
+from cltune.report.wording import choice
+from cltune.stats.cost import expected_best, pareto_front, total_cost
+from cltune.stats.plateau import plateaus
+from cltune.stats.variance import variance_shares
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}
 

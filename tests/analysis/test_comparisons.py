@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
 
-from cltune.analysis.export import export_text
-from cltune.analysis.groups import group_arms
-from cltune.analysis.report.terminal import comparison_text
-from cltune.analysis.sentences.cautions import cautions
-from cltune.analysis.sentences.verdicts import claim, sentence
-from cltune.analysis.study import StudyAnalysis
-from cltune.analysis.tables.layout import TERMINAL_WIDTH
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.export import export_text
+from cltune.report.groups import group_arms
+from cltune.report.sentences.cautions import cautions
+from cltune.report.sentences.verdicts import claim, sentence
+from cltune.report.table_text import TERMINAL_WIDTH
+from cltune.report.terminal import comparison_text
 
 
 def compared(*arms):

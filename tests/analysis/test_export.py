@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from synthetic import HOSTILE, LAMBDA, Planted, everything, hostile, study
 
-from cltune.analysis.export import FOR_A_PAPER, export_text, finished_runs, paper_text
-from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.export import FOR_A_PAPER, export_text, finished_runs, paper_text
 
 
 @pytest.fixture(scope="module")

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from cltune.analysis.stats.intervals import (
+from cltune.stats.intervals import (
     ALPHA,
     crossed_estimate,
     full_block,
     unpaired_difference,
 )
-from cltune.analysis.stats.one_look import look_once
-from cltune.analysis.stats.sequential import Rule
+from cltune.stats.one_look import look_once
+from cltune.stats.sequential import Rule
 
 # Standard deviations of the seed's and the order's effect, where the rest has 1.
 EFFECTS = [(0, 0), (1, 1), (3, 0), (0, 3), (3, 3)]

@@ -7,11 +7,11 @@ import pytest
 from synthetic import Planted, peak, study
 
 import cltune
-from cltune.analysis.escaping import for_plotly
-from cltune.analysis.export import export_text
-from cltune.analysis.figures.canvas import file_name
-from cltune.analysis.report.page import write_figures
-from cltune.analysis.study import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.escaping import for_plotly
+from cltune.report.export import export_text
+from cltune.report.figures.canvas import file_name
+from cltune.report.page import write_figures
 
 RUNS = pd.DataFrame(
     {"arm": arm, "buffer": buffer, "alpha": alpha, "seed": seed}

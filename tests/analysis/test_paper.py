@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from synthetic import Planted, peak, study
 
-from cltune.analysis.export import paper_text
-from cltune.analysis.sentences.across import ONE_SETTING, RANKING, across
-from cltune.analysis.study import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.export import paper_text
+from cltune.report.sentences.across import ONE_SETTING, RANKING, across
 
 
 def under(buffer, name, score, **more):

@@ -13,14 +13,14 @@ import pytest
 from optuna_dashboard import get_note, save_note
 from synthetic import GRID, LAMBDA, Planted, everything, four_cells, hostile, peak, study
 
-from cltune.analysis.export import export_text
-from cltune.analysis.figures.images import figure_formats
-from cltune.analysis.report import dashboard
-from cltune.analysis.report.chapters import chapters
-from cltune.analysis.report.page import write_report
-from cltune.analysis.report.terminal import comparison_text
-from cltune.analysis.study import StudyAnalysis
 from cltune.errors import CltuneError
+from cltune.report import dashboard
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.chapters import chapters
+from cltune.report.export import export_text
+from cltune.report.figures.images import figure_formats
+from cltune.report.page import write_report
+from cltune.report.terminal import comparison_text
 from cltune.study.view.optuna_trials import name_objectives
 
 SMALL = {"seeds": range(2), "orders": ["0", "1"]}
@@ -230,9 +230,9 @@ def test_no_test_score_reaches_the_dashboard():
 
 def test_the_analysis_imports_nothing_heavy():
     code = (
-        "import sys, cltune.analysis.report.page, cltune.analysis.export\n"
+        "import sys, cltune.report.page, cltune.report.export\n"
         "assert not {'sklearn', 'scipy.stats', 'kaleido'} & set(sys.modules)\n"
-        "import cltune.analysis.report.dashboard\n"
+        "import cltune.report.dashboard\n"
         "assert 'torch' not in sys.modules"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

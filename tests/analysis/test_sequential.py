@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from verdict_errors import COLLAPSES, NOISES, false_share, fixed_size, is_false, resampled
 
-from cltune.analysis.stats.sequential import Collapse, Rule, draws_to_decide, judge, looks
+from cltune.stats.sequential import Collapse, Rule, draws_to_decide, judge, looks
 
 RULE = Rule(1.0, 3, COLLAPSES)
 

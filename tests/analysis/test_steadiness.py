@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from cltune.analysis.stats.robustness.pairs import spread_of, steadiness
-from cltune.analysis.stats.robustness.positions import position_fit
-from cltune.analysis.stats.robustness.sources import seeds_and_orders
+from cltune.stats.robustness.pairs import spread_of, steadiness
+from cltune.stats.robustness.positions import position_fit
+from cltune.stats.robustness.sources import seeds_and_orders
 
 # Each has a standard deviation of 1. The second has a skewness of −2.
 SHAPES = {"normal": lambda rng, n: rng.normal(size=n), "skewed": lambda rng, n: -rng.exponential(size=n)}

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 from synthetic import LAMBDA, Planted, study
 
-from cltune.analysis.groups import group_arms
-from cltune.analysis.stats.surrogate import fit_surrogate
-from cltune.analysis.stats.variance import decompose, variance_shares
+from cltune.report.groups import group_arms
+from cltune.stats.surrogate import fit_surrogate
+from cltune.stats.variance import decompose, variance_shares
 
 RANGES = {key: {"low": 0.0, "high": 1.0} for key in ("a.big", "a.small", "a.idle")}
 

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
+from cltune.cli import check
 from cltune.engine import fit
 from cltune.engine.fast import capture
 from cltune.engine.update.step import Step
 from cltune.study.__main__ import main
-from cltune.study.cli import check
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from second_device import second_device
 
 from cltune.engine import fit
 from cltune.engine.runner import train
-from cltune.study.workers.jobs import pack
+from cltune.workers.jobs import pack
 
 # The digits' classes differ in size, so each order has tasks of other lengths.
 RESNET = {"model.name": "resnet", "model.depth": 8, "model.width": 4, "data.tasks": 2, "data.per_class": 1000}

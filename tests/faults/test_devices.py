@@ -9,11 +9,11 @@ import torch
 from processes import assert_same
 
 import cltune
+from cltune.config.definition import load_study
 from cltune.engine.devices import devices_for
-from cltune.study.config.definition import load_study
-from cltune.study.running import coordinator
-from cltune.study.workers import execute
+from cltune.study import coordinator
 from cltune.support.notices import notice
+from cltune.workers import execute
 
 pytestmark = pytest.mark.slow
 

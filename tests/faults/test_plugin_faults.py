@@ -5,7 +5,7 @@ from processes import assert_same
 
 import cltune
 from cltune.study.api import load_results
-from cltune.study.workers import process
+from cltune.workers import process
 
 pytestmark = pytest.mark.slow
 

@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from torchvision import models
 from torchvision.transforms.functional import center_crop, normalize, to_tensor
 
+from cltune.config.settings import Reader
 from cltune.data.features import with_features
 from cltune.data.sources.standard import digits
 from cltune.errors import OptionError
 from cltune.models.from_timm import timm_model
-from cltune.study.config.settings import Reader
 
 SHAPE = (3, 32, 32)
 ARCH = "resnet18.a1_in1k"

@@ -9,14 +9,14 @@ import pytest
 from sqlalchemy import inspect, text
 
 from cltune import CltuneError, load_runs, load_study, load_verdicts
-from cltune.analysis.report.page import write_report
-from cltune.analysis.study import StudyAnalysis
+from cltune.cli.status import status_text
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.page import write_report
 from cltune.store import schema
 from cltune.store.location import Location
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
 from cltune.study.api import load_results
-from cltune.study.cli.status import status_text
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 STUDY = StudyRow("old", 0, "", [], [])

@@ -1,8 +1,8 @@
 import pytest
 
 from cltune import CltuneError
+from cltune.config.definition import load_study
 from cltune.study.__main__ import main
-from cltune.study.config.definition import load_study
 
 TINY = """
 [data]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import cltune
-from cltune.analysis.stats.one_look import look_at_draws
-from cltune.analysis.stats.power import draws_to_detect
-from cltune.analysis.stats.sequential import Rule
+from cltune.stats.one_look import look_at_draws
+from cltune.stats.power import draws_to_detect
+from cltune.stats.sequential import Rule
 
 TRAINER = """
 import random

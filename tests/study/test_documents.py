@@ -13,13 +13,13 @@ import torch
 from building import everything, make_spec, trained
 
 import cltune
+from cltune.cli.main import _COMMANDS, _parser
+from cltune.config.space import Search
 from cltune.options import options_of
 from cltune.results.robustness_plan import RobustnessPlan
 from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
-from cltune.study.cli.main import _COMMANDS, _parser
-from cltune.study.config.space import Search
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -49,8 +49,8 @@ def type_in(lines):
 def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatch, capsys):
     """The dashboard and the figure files need a browser, and are in tests/analysis/test_browser.py."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cltune.study.workers.execute.cores", lambda: 1)
-    monkeypatch.setattr("cltune.study.running.coordinator.cores", lambda: 1)
+    monkeypatch.setattr("cltune.workers.execute.cores", lambda: 1)
+    monkeypatch.setattr("cltune.study.coordinator.cores", lambda: 1)
     lines = [line for block in blocks("../README", "sh") for line in block.splitlines()]
     lines += blocks("report", "sh")[0].replace("NAME", "my-study").splitlines()
     init, *rest = (line for line in lines if line.startswith("cltune") and not re.search("pdf|dashb", line))
@@ -216,7 +216,7 @@ def test_the_study_file_examples(arms_of):
 
 
 def test_the_plug_in_examples(tmp_path, study_file, monkeypatch):
-    monkeypatch.setattr("cltune.study.workers.execute.cores", lambda: 1)
+    monkeypatch.setattr("cltune.workers.execute.cores", lambda: 1)
     (tmp_path / "mine.py").write_text("\n".join(blocks("plugins", "python")), encoding="utf-8")
     names = {"model": "narrow", "method": "SmallLogits", "weighting": "SumToOne"}
     overrides = {kind: {"name": f"mine.py:{name}"} for kind, name in names.items()}

@@ -9,7 +9,7 @@ import pytest
 from nbclient import NotebookClient
 
 import cltune
-from cltune.study.config.objects import reference_to
+from cltune.config.objects import reference_to
 
 NOTEBOOK = Path(__file__).parents[2] / "studies" / "notebook.ipynb"
 TINY = {"name": "s", "seeds": [0], "orders": [0], "data": {"name": "digits", "tasks": 2, "per_class": 8}}

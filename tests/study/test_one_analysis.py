@@ -9,9 +9,9 @@ from optuna_dashboard import get_note
 from synthetic import Planted, study
 
 import cltune
-from cltune.analysis import study as analysing
-from cltune.analysis.report import dashboard
-from cltune.analysis.report.terminal import comparison_text
+from cltune.report import analysis as analysing
+from cltune.report import dashboard
+from cltune.report.terminal import comparison_text
 from cltune.study.__main__ import main
 from cltune.study.api import load_results
 
@@ -45,7 +45,7 @@ def test_a_run_groups_and_compares_its_arms_once(outside, monkeypatch):
 def test_the_bar_names_the_setting_that_the_study_chooses_and_stores(
     study_file, tmp_path, capsys, monkeypatch
 ):
-    from cltune.study.running import coordinator
+    from cltune.study import coordinator
 
     shown = []
     monkeypatch.setattr(coordinator._Bar, "set_postfix_str", lambda _, text, refresh: shown.append(text))

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import cltune
+from cltune.config.definition import load_study
 from cltune.plugins.plugin import find_plugin
-from cltune.study.config.definition import load_study
 
 EXAMPLES = Path(__file__).parents[2] / "studies" / "own"
 TOY = {"seeds": [0], "orders": [0]}
@@ -27,7 +27,7 @@ from cltune.weighting import Weighting
 @pytest.fixture(autouse=True)
 def one_thread(monkeypatch):
     """On a busy machine, the threads of a small convolution spend their time waiting for each other."""
-    monkeypatch.setattr("cltune.study.workers.execute.cores", lambda: 1)
+    monkeypatch.setattr("cltune.workers.execute.cores", lambda: 1)
 
 
 def best_by_arm(example, storage, overrides):

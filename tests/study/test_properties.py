@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cltune import CltuneError, registry
+from cltune.config.definition import BUILT_IN_STUDY, load_study
+from cltune.config.file import read_study_file
+from cltune.config.layers import read_layers
+from cltune.config.outline import read_outline
+from cltune.config.settings import Reader
 from cltune.options import options_of
 from cltune.spec import RunSpec, Split, Train
-from cltune.study.config.definition import BUILT_IN_STUDY, load_study
-from cltune.study.config.file import read_study_file
-from cltune.study.config.layers import read_layers
-from cltune.study.config.outline import read_outline
-from cltune.study.config.settings import Reader
 
 RATES = st.floats(1e-6, 0.9)
 VALUES = {

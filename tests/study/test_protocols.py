@@ -6,9 +6,9 @@ import pytest
 from building import TESTS
 
 import cltune
-from cltune.analysis.export import finished_runs
-from cltune.analysis.study import StudyAnalysis
 from cltune.engine import runner
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.export import finished_runs
 from cltune.study.api import load_results
 
 STUDY = f"""

@@ -11,7 +11,7 @@ from racing import race, replayed
 
 import cltune
 from cltune.study.__main__ import main
-from cltune.study.search.racing import diagonal_order
+from cltune.study.racing import diagonal_order
 
 REPEATS = "seeds = [0, 1, 2, 3]\norders = [0, 1, 2, 3]"
 TRAIN = "[train]\nlr = 0.2\nbatch_size = 8\nepochs = 4\n"

@@ -6,8 +6,8 @@ import shutil
 import optuna
 import pytest
 
+from cltune.study import driving
 from cltune.study.__main__ import main
-from cltune.study.running import driving
 
 ARMS = "arms = { a = { train.lr = 0.3 }, b = {} }\nverdict.draws = 3"
 

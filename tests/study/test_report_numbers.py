@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cltune.analysis.report.chapters import chapters
-from cltune.analysis.study import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.chapters import chapters
 from cltune.study.api import load_results, run_study
 
 STUDY = """

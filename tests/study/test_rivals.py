@@ -7,10 +7,10 @@ import pytest
 from scipy import stats
 
 import cltune
-from cltune.analysis.report.terminal import comparison_text
-from cltune.analysis.study import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.terminal import comparison_text
+from cltune.study import compare as verdict_stage
 from cltune.study.api import load_results
-from cltune.study.search import verdict_stage
 
 # Tuning sees the seeds 0 to 2, on which `lucky` takes alpha = 1 for the best. On others 2 is, by 3 points.
 TRAINER = """

@@ -6,7 +6,7 @@ import pytest
 
 import cltune
 from cltune.study.api import load_results
-from cltune.study.workers import dispatch as training
+from cltune.workers import dispatch as training
 
 STUDY = """
 name = "s"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cltune import CltuneError
-from cltune.study.config.definition import load_study
+from cltune.config.definition import load_study
 
 CLEAN = """# Übung für λ
 name = "étude"

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import cltune
-from cltune.analysis.escaping import for_markdown
-from cltune.analysis.study import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.escaping import for_markdown
 from cltune.study.api import load_results
 
 STUDY = """

@@ -147,7 +147,7 @@ opened, cdll = [], ctypes.CDLL
 before = state()
 import cltune
 from cltune.study.__main__ import main
-import cltune.study.running.coordinator, sklearn.datasets
+import cltune.study.coordinator, sklearn.datasets
 ctypes.CDLL = lambda name, *rest, **more: opened.append(name) or cdll(name, *rest, **more)
 runs = cltune.run_study("s.toml", storage="caller", workers=1)
 assert main(["run", "s.toml", "--storage", "again", "--workers", "1", "--no-report"]) == 0

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from cltune.study.workers.worker import APART
+from cltune.workers.worker import APART
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ from cltune.results.stages import FRESH
 from cltune.store.optuna_tables import optuna_storage, remove_trials, retire_views, stop_running_trials
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
-from cltune.study.search.trial import Trial
+from cltune.study.trial import Trial
 from cltune.study.view.arm_view import ArmView
 from cltune.study.view.optuna_trials import (
     DRAWS,
@@ -34,8 +34,8 @@ from cltune.study.view.optuna_trials import (
 )
 
 if TYPE_CHECKING:
-    from cltune.analysis.study import StudyAnalysis
-    from cltune.study.config.arm import Arm
+    from cltune.config.arm import Arm
+    from cltune.report.analysis import StudyAnalysis
 
 _SHOWN = ("search", "pruned", "final")
 _ATTEMPTS = 3
@@ -122,7 +122,7 @@ class Mirror:
     def _annotate(
         self, analysis: "StudyAnalysis", but: Collection[str], remarks: Mapping[str, str], final: bool = False
     ) -> None:
-        from cltune.analysis.report.dashboard import annotate
+        from cltune.report.dashboard import annotate
 
         start = time.monotonic()
         for name, view in self._views.items():

@@ -12,15 +12,15 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 
+from cltune.config.space import Range
 from cltune.results.ranking import ranking_value
 from cltune.results.records import Outcome
 from cltune.results.scores import COSTS, split_name, validation_column
 from cltune.spec import digest
-from cltune.study.config.space import Range
-from cltune.study.search.trial import Trial
+from cltune.study.trial import Trial
 
 if TYPE_CHECKING:
-    from cltune.study.config.arm import Arm
+    from cltune.config.arm import Arm
 
 # The attribute by which a trial is known again: a hash of its runs' keys.
 MARK = "cell"

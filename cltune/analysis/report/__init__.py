@@ -1,1 +1,0 @@
-"""Sentences, tables and the pages that hold them."""

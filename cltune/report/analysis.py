@@ -1,0 +1,102 @@
+"""The one analysis of a study, which the terminal, report, dashboard, exports and Python all show."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, cached_property, partial
+
+from cltune.report.arms import ArmRuns
+from cltune.report.groups import Group, group_arms, reported_score
+from cltune.report.samples import Samples
+from cltune.results.conditions import name_under
+from cltune.results.study import StudyResults
+from cltune.stats.comparisons import Comparison, compare
+from cltune.stats.plateau import plateaus
+from cltune.stats.rivals import contest
+from cltune.stats.robustness.arm import Robustness, robustness
+from cltune.stats.robustness.group import Pair, steadiness_of
+from cltune.stats.robustness.pairs import Steadiness
+from cltune.stats.transfer import transfer_loss
+
+MOST_COMPARISONS = 20
+
+
+class StudyAnalysis:
+    """A study's groups, comparisons and sensitivities. Each is worked out once, when first asked for."""
+
+    def __init__(self, results: StudyResults, labels: Mapping[str, str] | None = None) -> None:
+        self.results, self.labels = results, labels
+        self.score, self.margin, self.samples = reported_score(results), results.margin, Samples(results)
+        self.plateaus = cache(partial(plateaus, margin=results.margin))
+        self.contest = cache(partial(contest, margin=results.margin))
+        self.robustness = cache(partial(robustness, margin=results.margin, samples=self.samples))
+        self.transfer_loss, self.steadiness = cache(transfer_loss), cache(self._steadiness)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return group_arms(self.results, self.labels)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return compare(self.results, self.groups)
+
+    @property
+    def has_verdicts(self) -> bool:
+        """Whether its comparisons may be quoted. Those from the runs that tuned its arms may not."""
+        confirmed = {found.stage for found in self.comparisons} == {"confirm"}
+        return bool(self.results.verdict or self.results.imported is not None or confirmed)
+
+    @cached_property
+    def tuned_on_draws(self) -> bool:
+        """Whether tuning went on during the draws. A table shows that only by its rivals' runs."""
+        results = self.results
+        if results.imported is not None:
+            return bool((results.runs["stage"] == "rival").any())
+        return bool(results.verdict and results.verdict.settings == "best")
+
+    def within(self, group: Group) -> list[Comparison]:
+        return [found for found in self.comparisons if found.group is group]
+
+    def foremost(self, group: Group) -> list[Comparison]:
+        """A group's comparisons, or of many only those with its best arm."""
+        planned = self.within(group)
+        return [
+            one for one in planned if len(planned) <= MOST_COMPARISONS or {*group.ranked[:1]} & {*one.arms}
+        ]
+
+    def robust(self, group: Group) -> dict[ArmRuns, Robustness]:
+        """The arms that have all their runs for [robustness], best first."""
+        return {
+            arm: found for arm in group.ranked if group.has_robustness and (found := self.robustness(arm))
+        }
+
+    def _steadiness(self, group: Group) -> dict[Pair, Steadiness]:
+        pairs = [(found.arms[0], found.arms[1]) for found in self.foremost(group) if len(found.arms) == 2]
+        return steadiness_of(self.robust(group), pairs)
+
+    def between(self, first: ArmRuns, second: ArmRuns) -> Comparison | None:
+        """The comparison of two arms, either way round. None if the study plans none."""
+        return self._pairs.get(frozenset((first, second)))
+
+    @cached_property
+    def _pairs(self) -> dict[frozenset[ArmRuns], Comparison]:
+        return {frozenset(found.arms): found for found in self.comparisons}
+
+    @cached_property
+    def labelled(self) -> "StudyAnalysis":
+        """The analysis under the study's labels, for pages. Tables of data keep the plain names."""
+        results, labels = self.results, self.results.labels
+        if not labels:
+            return self
+        names = {arm.contender: labels.get(arm.contender, arm.contender) for arm in results.arms}
+        full = {arm.name: name_under(names[arm.contender], arm.condition) for arm in results.arms}
+        renamed = replace(
+            results,
+            arms=tuple(replace(arm, name=full[arm.name]) for arm in results.arms),
+            runs=results.runs.assign(arm=results.runs["arm"].map(names)),
+            verdict=results.verdict
+            and replace(results.verdict, against=names.get(results.verdict.against or "")),
+            winners={full[name]: trials for name, trials in results.winners.items()},
+            ragged=frozenset(full[name] for name in results.ragged),
+            labels={},
+        )
+        return StudyAnalysis(renamed, labels)

@@ -1,0 +1,229 @@
+"""The content of the report: for each group of arms, its findings, tables and figures in reading order."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+
+from cltune.report import summary as glance
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.arms import ArmRuns
+from cltune.report.figures import embeddings, learning, price, sensitivity, sources, weights
+from cltune.report.figures.across import loss_maps, scores_by_condition
+from cltune.report.figures.canvas import Figure, file_name
+from cltune.report.figures.intervals import interval_plot
+from cltune.report.figures.marks import on_one_scale
+from cltune.report.figures.spread import distributions
+from cltune.report.groups import Group
+from cltune.report.sentences import across, findings
+from cltune.report.sentences.answers import QUESTIONS, SEEDS_OR_ORDERS, answers
+from cltune.report.sentences.robustness import on_positions, on_ranking, on_steadiness
+from cltune.report.table_text import Table
+from cltune.report.tables import arms as tables
+from cltune.report.tables.columns import columns_of
+from cltune.report.tables.paper import hyperparameter_table
+from cltune.report.tables.robustness import extremes_table, spread_table, steadiness_table
+from cltune.report.wording import chosen_in, counted, group_title, held_text, listed
+from cltune.results.conditions import Condition, level_text
+from cltune.results.scores import score_name
+from cltune.stats.surrogate import Surrogate, fit_surrogate
+from cltune.stats.variance import variance_shares
+
+BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
+PARTS = (BETTER, *QUESTIONS, COST, TRAINING)
+
+
+@dataclass(frozen=True)
+class Section:
+    """Some tables and figures. question: their part of the report. folded: closed until asked for."""
+
+    question: str
+    title: str
+    tables: list[Table] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    folded: bool = True
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """All about one group. errors: by arm, its first failure. answers: by arm and question."""
+
+    title: str
+    findings: list[str]
+    sections: list[Section]
+    errors: dict[str, str]
+    answers: dict[str, dict[str, str]]
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [figure for section in self.sections for figure in section.figures]
+
+
+def chapters(analysis: StudyAnalysis) -> list[Chapter]:
+    taken = set[str]()
+
+    def named_apart(figure: Figure, number: int, condition: Condition) -> Figure:
+        name = "-".join([figure.name, *(file_name(level_text(value)) for value in condition.values())])
+        name = next(
+            own for own in chain([name], (f"{name}-{n}" for n in count(max(number, 2)))) if own not in taken
+        )
+        taken.add(name)
+        return replace(figure, name=name)
+
+    made: list[tuple[int, Chapter, Condition]] = []
+    made += [(1, _across(analysis), {})] if analysis.results.has_conditions else []
+    made += [(n, _chapter(group, analysis), group.condition) for n, group in enumerate(analysis.groups, 1)]
+    found = []
+    for number, chapter, condition in made:
+        sections = [
+            replace(section, figures=[named_apart(f, number, condition) for f in section.figures])
+            for section in chapter.sections
+        ]
+        found.append(replace(chapter, sections=sections))
+    return found
+
+
+def _across(analysis: StudyAnalysis) -> Chapter:
+    groups, chosen = analysis.groups, hyperparameter_table(columns_of([analysis]))
+    sections = [
+        Section(BETTER, "Scores", figures=list(scores_by_condition(groups)), folded=False),
+        Section(QUESTIONS[0], "Chosen settings", [chosen] if chosen.rows else [], folded=False),
+        Section(QUESTIONS[1], "Points lost", figures=on_one_scale(loss_maps(groups)), folded=False),
+    ]
+    return Chapter(across.TITLE, [], [s for s in sections if s.tables or s.figures], {}, {})
+
+
+def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
+    def told(figure: Figure, arms: Sequence[ArmRuns]) -> Figure:
+        if "Held fixed: " in figure.caption:
+            return figure
+        figure = figure.traceable()
+        return replace(figure, caption=f"{figure.caption} {held_text(arms, group.benchmark)}")
+
+    def each_arm(draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
+        return [told(figure, [arm]) for arm in group.arms for figure in draw(arm)]
+
+    results, samples = analysis.results, analysis.samples
+    around = [item for arm in group.arms for item in analysis.plateaus(arm)]
+    shares = list(filter(None, map(variance_shares, group.arms)))
+    surrogates = list(filter(None, map(fit_surrogate, group.arms)))
+    records = {
+        arm: runs for arm in group.arms if (runs := [run for run in samples.headline(arm) if run.test])
+    }
+    curves, relative = list(sensitivity.sensitivity_curves(group)), list(sensitivity.relative_curves(group))
+    # Arms that tune different weights share no other figure.
+    one_weight = len({arm.weights[0] for arm in group.arms if arm.winner is not None and arm.weights}) < 2
+    curves = [*curves[:2], *relative, *curves[2:]] if one_weight else [*relative, *curves]
+    tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
+    fronts = [tables.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
+    scores = [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
+    settings = [tables.plateau_table(around, results.margin)] if around else []
+    settings += [tables.settings_table(tuned)] if tuned else []
+    spread = [*sources.variance_bars(shares), *sources.surrogate_figures(surrogates)]
+    draws = [table for axis in ("order", "seed") if (table := tables.draws_table(group, axis, samples)).rows]
+    compared = [glance.interval(found, analysis) for found in analysis.within(group)]
+    withheld = [_withheld(item) for item in surrogates if item.withheld]
+    prices = [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)]
+    absolute = each_arm(
+        lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
+    )
+    which, matters, survives = QUESTIONS
+    differences = list(interval_plot(compared, results.margin, score_name(group.score)))
+    sections = [
+        Section(BETTER, "Scores", scores),
+        Section(BETTER, "Differences", figures=differences),
+        Section(which, "Sensitivity", figures=curves[:2], folded=bool(group.condition)),
+        Section(which, "Other keys", figures=[*curves[2:], *on_one_scale(each_arm(sensitivity.pair_maps))]),
+        Section(which, "Trade-offs", fronts, list(price.pareto_plots(group))),
+        Section(matters, "Each setting", settings),
+        Section(matters, "Learned weights", figures=[*weights.relative_weights(group, samples), *absolute]),
+        *_robustness(group, analysis),
+        Section(
+            survives,
+            "Orders in tuning",
+            draws[:1],
+            folded=group.has_robustness
+            or len(results.arms if group.condition else group.arms) > glance.MOST_ARMS,
+        ),
+        Section(
+            survives,
+            "Seeds, and each run, in tuning",
+            draws[1:],
+            on_one_scale(each_arm(sensitivity.draw_map)),
+        ),
+        Section(survives, "Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
+        Section(COST, "Updates and time", [tables.cost_table(group)], prices, list(_on_cost(group))),
+        Section(
+            TRAINING,
+            "Task by task",
+            figures=list(learning.training_figures(records)),
+            notes=list(_on_training(group, records)),
+        ),
+        Section(TRAINING, "Task embeddings", figures=list(embeddings.hypernet_maps(records))),
+    ]
+    sections = [replace(s, figures=[told(figure, group.arms) for figure in s.figures]) for s in sections]
+    sentences = [
+        *filter(None, [chosen_in(group)]),
+        findings.on_arms(group),
+        *findings.on_variance(shares),
+        *findings.on_divergence(group),
+        *filter(None, [tables.basis_note(group.arms)]),
+    ]
+    return Chapter(
+        group_title(group),
+        sentences,
+        [section for section in sections if section.tables or section.figures or section.notes],
+        {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
+        {arm.name: said for arm in group.ranked if (said := answers(arm, analysis))},
+    )
+
+
+def _robustness(group: Group, analysis: StudyAnalysis) -> Iterator[Section]:
+    if not (found := analysis.robust(group)):
+        return
+    survives, figures = QUESTIONS[2], list(distributions(list(found.values())))
+    steadier, extremes = steadiness_table(analysis, group), extremes_table(analysis, group)
+    spreads, said = [spread_table(analysis, group)], list(on_steadiness(analysis, group))
+    yield Section(survives, SEEDS_OR_ORDERS, spreads, figures, said, folded=bool(group.condition))
+    yield Section(survives, "Which arm is steadier?", [steadier] if steadier.rows else [])
+    yield Section(
+        survives,
+        "Which order is worst?",
+        [extremes] if extremes.rows else [],
+        notes=list(on_ranking(analysis, group)),
+    )
+    why = [f"{arm.name}: {on_positions(own)}." for arm, own in found.items() if own.sources]
+    yield Section(survives, "Which classes hurt, first or last?", notes=why)
+
+
+def _on_cost(group: Group) -> Iterator[str]:
+    if unknown := [arm.name for arm in group.ranked if not arm.rows["steps"].count()]:
+        yield (
+            f"The figures of cost leave out {listed(unknown)}. They need each run's number of updates, as "
+            "`steps`."
+        )
+
+
+def _on_training(group: Group, records: learning.Records) -> Iterator[str]:
+    if bare := [arm.name for arm in group.ranked if arm not in records]:
+        yield (
+            f"Accuracy by task and the accuracy matrices leave out {listed(bare)}. They need a matrix from "
+            "each run, as `test`, and not only final scores."
+        )
+    if untraced := [arm.name for arm in group.ranked if not (arm in records and records[arm][0].traces)]:
+        yield (
+            f"Losses and weights over time leave out {listed(untraced)}. They need runs of cltune's own "
+            "trainer."
+        )
+
+
+def _withheld(surrogate: Surrogate) -> str:
+    fit = f", R² = {surrogate.fit:.2f}" if surrogate.fit <= 1 else ""
+    return (
+        f"The importance of {surrogate.arm.name}'s keys is withheld: a model of its scores cannot be "
+        f"trusted, as {surrogate.withheld} ({counted(surrogate.trials, 'trial')}{fit})."
+    )
+
+
+def figures_of(analysis: StudyAnalysis) -> dict[str, Figure]:
+    return {figure.name: figure for chapter in chapters(analysis.labelled) for figure in chapter.figures}

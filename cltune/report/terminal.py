@@ -1,0 +1,86 @@
+"""What `run` prints: the verdicts, and then each group's arms, answers and warnings."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from cltune.report import brief
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.groups import Group
+from cltune.report.sentences import answers
+from cltune.report.sentences.across import TITLE, across_sentences
+from cltune.report.sentences.cautions import cautions, study_cautions
+from cltune.report.sentences.coverage import limits, verdict_notes
+from cltune.report.sentences.verdicts import bare_sentence
+from cltune.report.table_text import as_text, paragraph
+from cltune.report.tables.arms import overview_table
+from cltune.report.tables.columns import columns_of
+from cltune.report.tables.paper import main_table
+from cltune.report.wording import chosen_in, group_title
+
+
+def comparison_text(analysis: StudyAnalysis) -> str:
+    results = analysis.results
+    in_full = _by_condition if results.has_conditions else _by_group
+    layout = _in_brief if all(group.has_robustness for group in analysis.groups) else in_full
+    blocks = [*layout(analysis), *(_across_conditions(analysis) if results.has_conditions else ())]
+    return "\n\n".join(filter(None, [paragraph(" ".join(results.imported or ())), *blocks])) + "\n"
+
+
+def _in_brief(analysis: StudyAnalysis) -> Iterator[str]:
+    """With [robustness], every answer has fresh draws behind it and fits into a line."""
+    for group in analysis.groups:
+        ranking, said = brief.ranking_table(analysis, group), brief.answers_table(analysis, group)
+        yield "\n".join([_heading(group), as_text(ranking), paragraph(ranking.note)])
+        yield "\n".join([as_text(said), paragraph(said.note), _bullets(cautions(group), "! ")]).rstrip()
+    yield paragraph(" ".join(limits(analysis)))
+
+
+def _by_group(analysis: StudyAnalysis) -> Iterator[str]:
+    if analysis.comparisons:
+        title = "Verdicts" if analysis.results.verdict else "Differences"
+        yield "\n".join([title, _verdicts(analysis, analysis.groups)])
+    yield paragraph(" ".join(verdict_notes(analysis)))
+    if analysis.groups[1:]:
+        yield "The groups below differ in benchmark or task identity, and cannot be compared."
+    answered = False
+    for group in analysis.groups:
+        overview = overview_table(group)
+        yield _heading(group)
+        yield as_text(overview) + "\n" + paragraph(overview.note)
+        for arm in group.ranked:
+            if said := answers.answers(arm, analysis):
+                yield "\n".join([paragraph(arm.name), _bullets(map(" ".join, said.items()))])
+                answered |= len(said) > 1
+        yield _bullets(cautions(group), "! ")
+    if answered:
+        yield paragraph(answers.NOTE)
+
+
+def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
+    """Each arm's three answers under each condition would fill several screens, and are in the report."""
+    for group in analysis.groups:
+        verdicts = _verdicts(analysis, [group])
+        yield "\n".join([_heading(group), as_text(overview_table(group)), verdicts]).rstrip()
+    yield paragraph(" ".join(verdict_notes(analysis)))
+    yield _bullets(study_cautions(analysis.groups), "! ")
+
+
+def _across_conditions(analysis: StudyAnalysis) -> Iterator[str]:
+    table = main_table(columns_of([analysis]), emphasis="A star")
+    yield "\n".join([paragraph(table.title), as_text(table), paragraph(table.note)])
+    if sentences := across_sentences(analysis):
+        yield "\n".join([TITLE, _bullets(sentences)])
+
+
+def _heading(group: Group) -> str:
+    return "\n".join(map(paragraph, filter(None, [group_title(group), chosen_in(group)])))
+
+
+def _verdicts(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
+    sentences = [bare_sentence(found, analysis) for group in groups for found in analysis.foremost(group)]
+    if left := sum(len(analysis.within(group)) for group in groups) - len(sentences):
+        sentences.append(f"The report has the other {left:,} comparisons.")
+    return _bullets(sentences)
+
+
+def _bullets(sentences: Iterable[str], bullet: str = "- ") -> str:
+    return "\n".join(paragraph(text, bullet) for text in sentences)

@@ -1,0 +1,230 @@
+"""Plain words for keys, values and scores. Each output format escapes them itself."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from cltune.report.arms import ArmRuns
+from cltune.report.groups import Group, unlike
+from cltune.report.rows import Level, finished, in_order, level
+from cltune.report.samples import MOST_HEADLINE_RUNS
+from cltune.results.conditions import level_text
+from cltune.results.scores import score_of
+from cltune.results.study import StudyResults
+from cltune.stats.robustness.spread import Interval
+
+ABSENT = "–"
+_CLASSES_SHOWN = 30
+_ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
+
+
+Labels = Mapping[str, str]
+
+
+def key_name(key: str, labels: Labels) -> str:
+    """The name to show for a key, or for a source of variance such as "lambda.replay × seed"."""
+    return " × ".join(labels.get(part) or re.sub(r"^lambda\.", "λ ", part) for part in key.split(" × "))
+
+
+def value_text(value: Level) -> str:
+    if isinstance(value, str):
+        return value
+    # A value that the user wrote is given in full, and a sampled one to four digits.
+    return f"{value:.8g}" if float(f"{value:.8g}") == value else f"{value:.4g}"
+
+
+def setting_text(setting: Mapping[str, Level], labels: Labels) -> str:
+    return ", ".join(f"{key_name(key, labels)} = {value_text(value)}" for key, value in setting.items())
+
+
+def choice(arm: ArmRuns) -> str:
+    if not arm.keys:
+        return "untuned"
+    if arm.headline.empty:
+        return "not yet"
+    if arm.info.protocol == "per-task":
+        return "anew at each task"
+    chosen = {key: " or ".join(map(value_text, in_order(arm.headline[key]))) for key in arm.keys}
+    return setting_text(chosen, arm.labels) + (", chosen on test data" if arm.on_test else "")
+
+
+def data_name(arm: ArmRuns) -> str:
+    return "test" if arm.on_test else "validation"
+
+
+def chosen_on(arms: Iterable[ArmRuns]) -> str:
+    """The data on which these arms' settings were chosen."""
+    tuned = [arm for arm in arms if arm.keys]
+    without = [arm.name for arm in tuned if arm.on_test]
+    if without and len(without) < len(tuned):
+        return f"validation data, but for {listed(without)} on test data"
+    return "test data" if without else "validation data"
+
+
+def benchmark_text(benchmark: str, task_identity: bool | None) -> str:
+    if task_identity is None:
+        return benchmark
+    given = "given" if task_identity else "not given"
+    return f"{benchmark}; task identity {given} at test time"
+
+
+def level_name(value: object, labels: Labels) -> str:
+    return labels.get(text := level_text(value), text)
+
+
+def condition_name(arm: ArmRuns) -> str:
+    levels = {axis: level_name(value, arm.labels) for axis, value in arm.info.condition.items()}
+    return setting_text(levels, arm.labels)
+
+
+def group_title(group: Group) -> str:
+    benchmark = benchmark_text(group.benchmark, group.task_identity)
+    return f"{condition_name(group.arms[0])}: {benchmark}" if group.condition else benchmark
+
+
+def chosen_in(group: Group) -> str:
+    return chosen_text({arm.name: arm.info.chosen for arm in group.arms})
+
+
+def chosen_text(by_arm: Mapping[str, Mapping[str, Sequence[Any]]]) -> str:
+    """The settings that cltune chose for these arms. Empty if they have the usual defaults."""
+    by_setting: dict[str, list[str]] = {}
+    for name, chosen in by_arm.items():
+        for key, values in chosen.items():
+            shown = "several values" if values[3:] else " or ".join(value_text(level(v)) for v in values)
+            lowered = f"{key} lowered to {shown}, as a slower average cannot follow so short a run"
+            by_setting.setdefault(lowered if key == "train.ema" else f"{key} = {shown}", []).append(name)
+    by_names: dict[str, list[str]] = {}
+    for text, names in by_setting.items():
+        by_names.setdefault("" if len(names) == len(by_arm) else f"for {listed(names)}, ", []).append(text)
+    parts = [whose + listed(texts) for whose, texts in sorted(by_names.items())]
+    return f"Chosen by cltune: {'; '.join(parts)}." if parts else ""
+
+
+def unlike_text(arms: Sequence[ArmRuns]) -> str:
+    """What else than their methods and weights sets the arms apart. Empty if nothing does."""
+    parts = []
+    for key, names in unlike(arms).items():
+        values = "; ".join(f"{value_text(value)} in {listed(own)}" for value, own in names.items())
+        parts.append(f"{key} ({values})")
+    return f"Not like for like: the arms differ in {listed(parts)}." if parts else ""
+
+
+def held_text(arms: Sequence[ArmRuns], benchmark: str) -> str:
+    """What a figure of these arms does not vary, so that two figures can be told apart."""
+    condition, differing = arms[0].info.condition, unlike(arms)
+    held = [*filter(None, [condition_name(arms[0])]), benchmark]
+    for key, value in arms[0].info.settings.items():
+        named = key in _ALWAYS_NAMED or (not arms[0].info.built_in and arms[0].info.is_budget(key))
+        if named and key not in (*differing, *condition) and not any(key in arm.keys for arm in arms):
+            held.append(setting_text({key: level(value)}, arms[0].labels))
+    return f"Held fixed: {'; '.join(held)}."
+
+
+def diverged_as(score: str) -> str:
+    return "at chance" if score_of(score).kind == "accuracy" else "as 100 points lost"
+
+
+def number(value: float, form: str = ".2f") -> str:
+    return format(value, form) if math.isfinite(value) else ABSENT
+
+
+def mean_and_sd(values: pd.Series, form: str = ".2f") -> str:
+    if values.count() < 2:
+        return number(values.mean(), form)
+    return f"{values.mean():{form}} ± {values.std():{form}}"
+
+
+def points(count: float) -> str:
+    return f"{count:g} point{'' if count == 1 else 's'}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def span(counts: Sequence[int], noun: str) -> str:
+    return (f"{min(counts):,} to " if min(counts) < max(counts) else "") + counted(max(counts), noun)
+
+
+def headline_runs(arms: Sequence[ArmRuns]) -> str:
+    """The runs behind these arms' headline figures, as in "128 fresh draws"."""
+    kinds: dict[str, list[int]] = {}
+    for arm in (arm for arm in arms if len(arm.headline)):
+        kind = "fresh draw" if arm.has_draws else "confirmation run" if arm.confirmed else _tuning_run(arm)
+        kinds.setdefault(kind, []).append(len(arm.headline))
+    return " or ".join(span(counts, kind) for kind, counts in kinds.items()) or "no runs"
+
+
+def sampled_text(arms: Sequence[ArmRuns]) -> str:
+    """Which runs a figure over tasks or updates is from."""
+    first = (
+        f"the first {MOST_HEADLINE_RUNS} of "
+        if any(len(a.headline) > MOST_HEADLINE_RUNS for a in arms)
+        else ""
+    )
+    return f"From {first}{headline_runs(arms)}."
+
+
+def tuning_runs(arms: Sequence[ArmRuns]) -> str:
+    """Those that a chosen setting had in tuning."""
+    return span([len(finished(arm.chosen_runs)) for arm in arms], _tuning_run(arms[0]))
+
+
+def crossed_runs(arms: Sequence[ArmRuns]) -> str:
+    """Those of `ArmRuns.crossed_runs`."""
+    return tuning_runs(arms) if any(arm.has_draws for arm in arms) else headline_runs(arms)
+
+
+def _tuning_run(arm: ArmRuns) -> str:
+    return "tuning run" if arm.keys or arm.confirmed else "run"
+
+
+def listed(words: Iterable[str]) -> str:
+    *rest, last = words
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def looks_text(results: StudyResults) -> str:
+    draws, seen = results.verdict.most_draws if results.verdict else 0, listed(map(str, results.looks))
+    how = "raised" if draws > max(results.looks) else "changed"
+    return f"The number of draws was {how} to {draws} after a look at {seen}, so the 5% no longer holds."
+
+
+def interval_text(found: Interval, form: str = "z.1f") -> str:
+    return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})"
+
+
+def classes_text(tasks: Sequence[Sequence[str]]) -> str:
+    """The classes task by task, or of many the first tasks. Empty if all tasks have the same."""
+    if not tasks or tasks[:1] == tasks[1:2]:
+        return ""
+    shown = tasks[: max(_CLASSES_SHOWN // len(tasks[0]), 1)]
+    return " | ".join([*map(", ".join, shown), *(["…"] if len(shown) < len(tasks) else [])])
+
+
+def amount(value: float) -> str:
+    """Three digits and an SI prefix, as in 2.41k."""
+    value = float(f"{value:.3g}")
+    power = min(int(math.log10(value)) // 3, 8) if value >= 1 else 0
+    return f"{value / 1000**power:.3g}{' kMGTPEZY'[power]}".strip()
+
+
+def inferred_text(arms: Iterable[ArmRuns]) -> str:
+    if not (names := dict.fromkeys(arm.name for arm in arms if arm.info.infers_task)):
+        return ""
+    return f"For {listed(names)} the task is inferred: the least uncertain of the tasks' networks answers."
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(
+        (pair for pair in ((3600, "hours"), (60, "minutes")) if seconds >= 2 * pair[0]), (1, "seconds")
+    )
+    return f"{seconds / size:,.1f} {unit}"

@@ -1,0 +1,96 @@
+"""Gives a grid its seeds and orders a few at a time, and drops the values that can no longer win."""
+
+from collections.abc import Callable, Generator, Sequence
+
+import numpy as np
+
+from cltune.config.arm import Arm, Point
+from cltune.results.ranking import ranking_value
+from cltune.results.scores import score_of, validation_column
+from cltune.results.stages import Stage
+from cltune.spec import Order, RunSpec
+from cltune.study.trial import Rounds, Trial
+
+# A few draws often miss the rare bad run, so each value starts with one imagined difference of this size.
+_DOUBT = 10.0
+_DOUBT_ONCE_COSTLY = 3.0
+_STANDARD_ERRORS = 2.0
+# A value that has failed so often, and never succeeded, is dropped.
+_FAILURES_BORNE = 3
+
+
+def heats(values: int, draws: int, margin: float) -> Generator[tuple[list[int], int], np.ndarray, None]:
+    """Yields the contenders and how many draws they need, and is sent their scores, in which more is better.
+
+    A value is dropped once it is unlikely to end more than half the margin ahead of the leader, had both
+    been given every draw.
+    """
+    contenders, had, spent = np.arange(values), 0, 0
+    while True:
+        due = min(draws, max(had + 1, had * 3 // 2))
+        spent, had = spent + len(contenders) * (due - had), due
+        scores = yield contenders.tolist(), had
+        stays = _staying(scores, draws, _DOUBT if 4 * spent < values * draws else _DOUBT_ONCE_COSTLY, margin)
+        if had == draws or stays.sum() <= 1:
+            return
+        contenders = contenders[stays]
+
+
+def _staying(scores: np.ndarray, draws: int, doubt: float, margin: float) -> np.ndarray:
+    """Which values go on. A run that failed is NaN, and counts neither for its value nor against it."""
+    known = np.isfinite(scores)
+    alive = known.any(axis=1) | (scores.shape[1] < _FAILURES_BORNE)
+    complete = known[:, known.any(axis=0)].all(axis=1) & known.any(axis=1)
+    if not complete.any():
+        return alive
+    leader = np.where(complete, np.nansum(scores, axis=1), -np.inf).argmax()
+    gaps, had = np.ma.masked_invalid(scores - scores[leader]), known.sum(axis=1).clip(1)
+    reach = _STANDARD_ERRORS * np.ma.sqrt((gaps.var(axis=1) + doubt**2 / had) * (1 / had - 1 / draws))
+    stays = np.ma.filled(gaps.mean(axis=1) + reach > margin / 2, True) & alive
+    stays[leader] = True
+    return stays
+
+
+def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | None) -> Rounds[list[Trial]]:
+    """Races the grid, and returns the last heat's trials. Those dropped keep the runs that they had."""
+    runs = [runs_of(point) for point in arm.grid]
+    order = diagonal_order([(run.seed, run.order) for run in runs[0]])
+    runs = [[own[n] for n in order] for own in runs]
+    trials = [Trial(stage, point.params, []) for point in arm.grid]
+    column = validation_column(arm.search.objective[0])
+    rule = heats(len(trials), len(runs[0]), arm.margin or 0.0)
+    contenders, due = next(rule)
+    while True:
+        probes = [Trial(None, trials[n].params, runs[n][:due]) for n in contenders]
+        yield probes
+        for n, probe in zip(contenders, probes, strict=True):
+            trials[n].runs = probe.runs
+        scores = [
+            [ranking_value(column, [(o.status, o.for_choosing(column))]) for o in p.outcomes] for p in probes
+        ]
+        try:
+            contenders, due = rule.send(score_of(column).direction * np.array(scores))
+        except StopIteration:
+            break
+    # The last heat is judged without the draws on which a value failed that succeeded on most.
+    failed = [{at for at, run in enumerate(probe.outcomes) if run.status == "failed"} for probe in probes]
+    skipped = frozenset().union(*(own for own in failed if 2 * len(own) < due))
+    for n, trial in enumerate(trials):
+        trial.dropped = n not in contenders
+        trial.skipped = skipped if not trial.dropped and len(skipped) < due else frozenset()
+    yield trials
+    return [trials[n] for n in contenders]
+
+
+def diagonal_order(draws: Sequence[tuple[int, Order]]) -> list[int]:
+    """The draws' numbers along the diagonals of seeds × orders, so that the first few differ in both."""
+    seeds, orders = (
+        {name: n for n, name in enumerate(dict.fromkeys(axis))} for axis in zip(*draws, strict=True)
+    )
+
+    def place(number: int) -> tuple[int, int]:
+        spot = seeds[draws[number][0]], orders[draws[number][1]]
+        short, long = spot if len(seeds) <= len(orders) else spot[::-1]
+        return (short - long) % min(len(seeds), len(orders)), long
+
+    return sorted(range(len(draws)), key=place)

@@ -1,1 +1,0 @@
-"""Getting the wanted runs trained, stored and shown in the dashboard."""

@@ -1,1 +1,0 @@
-"""Which runs an arm wants next, given the results so far."""
