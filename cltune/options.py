@@ -16,21 +16,25 @@ SUPPLIED = ("input_shape", "task_sizes", "cltune_reading")
 
 
 @dataclass(frozen=True)
-class Rule:
-    wording: str
-    holds: Callable[[Any], bool]
+class Bounds:
+    """Arguments for pydantic's `Field`, which training must not import."""
+
+    gt: float | None = None
+    ge: float | None = None
+    lt: float | None = None
+    le: float | None = None
 
 
-Positive = Annotated[float, Rule("greater than 0", lambda value: value > 0)]
-NonNegative = Annotated[float, Rule("0 or more", lambda value: value >= 0)]
-Fraction = Annotated[float, Rule("between 0 and 1, both excluded", lambda value: 0 < value < 1)]
-Decay = Annotated[float, Rule("at least 0 and below 1", lambda value: 0 <= value < 1)]
-Share = Annotated[float, Rule("above 0 and at most 1", lambda value: 0 < value <= 1)]
-Count = Annotated[int, Rule("from 1 to 1,000,000,000", lambda value: 1 <= value <= 10**9)]
-Size = Annotated[int, Rule("from 0 to 1,000,000,000", lambda value: 0 <= value <= 10**9)]
-Proportion = Annotated[float, Rule("from 0 to 1", lambda value: 0 <= value <= 1)]
-Side = Annotated[int, Rule("from 1 to 1024", lambda value: 1 <= value <= 1024)]
-Index = Annotated[int, Rule("from 0 to 2^63 - 1", lambda value: 0 <= value < 2**63)]
+Positive = Annotated[float, Bounds(gt=0)]
+NonNegative = Annotated[float, Bounds(ge=0)]
+Fraction = Annotated[float, Bounds(gt=0, lt=1)]
+Decay = Annotated[float, Bounds(ge=0, lt=1)]
+Share = Annotated[float, Bounds(gt=0, le=1)]
+Count = Annotated[int, Bounds(ge=1, le=10**9)]
+Size = Annotated[int, Bounds(ge=0, le=10**9)]
+Proportion = Annotated[float, Bounds(ge=0, le=1)]
+Side = Annotated[int, Bounds(ge=1, le=1024)]
+Index = Annotated[int, Bounds(ge=0, le=2**63 - 1)]
 
 
 @dataclass(frozen=True)

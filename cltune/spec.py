@@ -13,6 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from cltune import registry
 from cltune.errors import OptionError
 from cltune.options import (
+    Bounds,
     Count,
     Decay,
     Fraction,
@@ -22,7 +23,6 @@ from cltune.options import (
     NonNegative,
     Positive,
     Proportion,
-    Rule,
     Share,
     keyed,
     parameters_of,
@@ -123,7 +123,7 @@ class Split:
     split_seed: Index = 0
     blurry: Share | None = None
     disjoint: Late[Proportion] = 0.5
-    imbalance: Late[Annotated[float, Rule("1 or more", lambda value: value >= 1)]] = 1.0
+    imbalance: Late[Annotated[float, Bounds(ge=1)]] = 1.0
     flip: Late[bool] = True
     task_sizes: tuple[int, ...] | None = None
 

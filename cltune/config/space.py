@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cltune.errors import OptionError
-from cltune.options import Count, Positive, Rule
+from cltune.options import Bounds, Count, Positive
 from cltune.results.scores import COSTS, VALIDATED
 from cltune.results.study import GRIDDED
 from cltune.support.coercion import resolve
@@ -18,7 +18,7 @@ from cltune.support.coercion import resolve
 _CORNERS_CHECKED = 256
 
 Objective: Any = Literal[*VALIDATED, *COSTS]
-Seed = Annotated[int, Rule("from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)]
+Seed = Annotated[int, Bounds(ge=0, lt=2**32)]
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Range:
     low: float
     high: float
     log: bool = False
-    points: Annotated[int, Rule("2 or more", lambda value: value >= 2)] | None = None
+    points: Annotated[int, Bounds(ge=2)] | None = None
     integer: bool = field(default=False, repr=False)  # stored revisions depend on the repr
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from cltune.options import Rule
+from cltune.options import Bounds
 from cltune.results.verdict_plan import MOST_DRAWS
 
 FEWEST_DRAWS = 4
@@ -17,6 +17,4 @@ SEEDS_FOR_AN_ORDER = 4
 class RobustnessPlan:
     """The keys of [robustness]."""
 
-    draws: Annotated[
-        int, Rule(f"from {FEWEST_DRAWS} to {MOST_DRAWS:,}", lambda n: FEWEST_DRAWS <= n <= MOST_DRAWS)
-    ] = 24
+    draws: Annotated[int, Bounds(ge=FEWEST_DRAWS, le=MOST_DRAWS)] = 24

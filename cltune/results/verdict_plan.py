@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Annotated, Any, Literal
 
-from cltune.options import Positive, Rule
+from cltune.options import Bounds, Positive
 
 MOST_DRAWS = 10_000
 # Draw i has the seed and the order b + i, where b is the first multiple of this that tuning is clear of.
@@ -13,7 +13,7 @@ DRAW_BLOCK = 1_000_000
 FIRST_LOOKS = (12, 24)
 # A sampler's many trials lie close together, so only its best few go on as rivals.
 MOST_SAMPLED = 4
-Draws = Annotated[int, Rule(f"from 2 to {MOST_DRAWS:,}", lambda value: 2 <= value <= MOST_DRAWS)]
+Draws = Annotated[int, Bounds(ge=2, le=MOST_DRAWS)]
 
 
 @dataclass(frozen=True)

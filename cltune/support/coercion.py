@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import asdict
 from functools import cache, partial, reduce
 from operator import or_
 from pathlib import Path
@@ -12,17 +12,22 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, TypeAdapter, ValidationError
 
 from cltune.errors import OptionError, suggest
-from cltune.options import REQUIRED, Option, Rule, accepts, implied_options, options_of
+from cltune.options import REQUIRED, Bounds, Option, accepts, implied_options, options_of
 
 # By the start of pydantic's type of error.
 _CAUSES = {
-    "int": "must be a whole number, not {shown}.",
-    "float": "must be a number, not {shown}.",
+    "int": "must be a whole number with no separators, not {shown}.",
+    "float": "must be a number, with a point and no comma, not {shown}.",
     "bool": "must be true or false, not {input!r}.",
+    "string_type": "must be text in quotes, not {input!r}.",
     "string_too_long": "is longer than the limit of 4,096 characters.",
-    "string": "must be text in quotes and not empty, not {input!r}.",
+    "string_pattern": "{input!r} is empty or has a control character. Put Windows paths in 'single quotes'.",
+    "missing": "needs more values than {input!r}.",
+    "too_long": "needs fewer values than {input!r}.",
     "value_error": "{ctx[error]}",
 }
+_ONE_LINE = r"^ *[^ \x00-\x1f][^\x00-\x1f]*$"
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 _adapters: dict[str, TypeAdapter[Any]] = {}
 
 
@@ -31,7 +36,7 @@ class _MaybeThousands(float):
 
 
 def read_float(text: str) -> float:
-    return _MaybeThousands(text) if re.fullmatch(r"[1-9]\d{0,2}\.000", text) else float(text)
+    return _MaybeThousands(text) if _THOUSANDS.fullmatch(text) else float(text)
 
 
 def resolve(
@@ -64,45 +69,44 @@ def _default(factory: Callable[..., Any], name: str, key: str) -> Any:
 def coerce(value: Any, annotation: Any, key: str) -> Any:
     # By its spelling, because `int | str` and `str | int` are equal, yet try their types in another order.
     if (spelling := repr(annotation)) not in _adapters:
-        _adapters[spelling] = TypeAdapter(_lenient(annotation))
+        _adapters[spelling] = TypeAdapter(_checked(annotation), config={"allow_inf_nan": False})
     try:
         return _adapters[spelling].validate_python(value)
     except ValidationError as failure:
         error = failure.errors()[0]
-    cause = next((text for kind, text in _CAUSES.items() if error["type"].startswith(kind)), "{msg}.")
+    own = error["msg"].replace("Input should", "must") + ", not {shown}."
+    cause = next((text for kind, text in _CAUSES.items() if error["type"].startswith(kind)), own)
     listed = isinstance(error["input"], list)
     shown = "a list. Values to search go under [search.space]" if listed else repr(error["input"])
     raise OptionError(key, cause.format(**error, shown=shown))
 
 
-def _lenient(annotation: Any) -> Any:
-    """The same type, with a reader in front of each part. One that no study file can hold is not checked."""
+def _checked(annotation: Any) -> Any:
+    """The type that pydantic checks. One that no study file can hold is not checked.
+
+    Run keys depend on the types that come out, so a union takes the first of its types that fits.
+    """
     origin, parts = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        rules = [AfterValidator(partial(_obeyed, rule)) for rule in parts if isinstance(rule, Rule)]
-        return Annotated[_lenient(parts[0]), *rules, None]
+        bounds = [Field(**asdict(part)) for part in parts if isinstance(part, Bounds)]
+        return Annotated[_checked(parts[0]), *bounds, None]
     if origin in (Union, UnionType):
-        kinds = tuple(dict.fromkeys(_lenient(part) for part in parts if part is not NoneType))
+        kinds = tuple(dict.fromkeys(_checked(part) for part in parts if part is not NoneType))
         kind = Annotated[reduce(or_, kinds), Field(union_mode="left_to_right")] if kinds[1:] else kinds[0]
         return Annotated[kind | None, BeforeValidator(partial(_off, parts))] if NoneType in parts else kind
     if origin is Literal:
         return Annotated[Any, BeforeValidator(partial(_choice, parts))]
     if origin in (tuple, list, Sequence) and parts:
-        length = len(parts) if origin is tuple and ... not in parts else None
-        items = tuple(map(_lenient, parts)) if length else (_lenient(parts[0]), ...)
-        return Annotated[tuple[items], BeforeValidator(partial(_listed, length))]  # type: ignore[valid-type]
+        fixed = origin is tuple and ... not in parts
+        items = tuple(map(_checked, parts)) if fixed else (_checked(parts[0]), ...)
+        return Annotated[tuple[items], BeforeValidator(_listed)]  # type: ignore[valid-type]
     if annotation in (int, float):
-        return Annotated[annotation, Field(strict=True), BeforeValidator(partial(_number, annotation))]
+        number = Annotated[annotation, BeforeValidator(partial(_unambiguous, annotation))]
+        return Annotated[number, AfterValidator(lambda value: value + 0)]  # -0.0 gets the run key of 0.0
     if annotation in (str, Path):
-        text = Annotated[str, Field(max_length=4096, pattern=r"\S"), BeforeValidator(_text)]
+        text = Annotated[str, Field(max_length=4096, pattern=_ONE_LINE), BeforeValidator(_text)]
         return text if annotation is str else Annotated[text, AfterValidator(_path)]
     return Annotated[StrictBool, BeforeValidator(_boolean)] if annotation is bool else Any
-
-
-def _obeyed(rule: Rule, value: Any) -> Any:
-    if not rule.holds(value):
-        raise ValueError(f"must be {rule.wording}, not {value!r}.")
-    return value
 
 
 def _off(kinds: tuple[Any, ...], value: Any) -> Any:
@@ -116,38 +120,25 @@ def _choice(choices: tuple[Any, ...], value: Any) -> Any:
     return by_word[_word(value)]
 
 
-def _listed(length: int | None, value: Any) -> Sequence[Any]:
-    items = value if isinstance(value, list | tuple) else [value]
-    if length not in (None, len(items)):
-        raise ValueError(f"must be a list of {length} values, not {value!r}.")
-    return items
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _boolean(value: Any) -> Any:
     return {"true": True, "yes": True, "false": False, "no": False}.get(_word(value), value)
 
 
-def _number(kind: type, value: Any) -> Any:
-    if isinstance(value, str):
-        text = value.strip().replace("\N{MINUS SIGN}", "-")
-        if re.fullmatch(r"[-+]?\d+(,\d+)+", text):
-            raise ValueError(
-                f"{value!r} has a comma. Write decimals with a point, and no thousands separator."
-            )
-        with suppress(ValueError):
-            value = int(text) if re.fullmatch(r"[-+]?\d+", text) else read_float(text)
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return value
-    if not abs(value) <= 1e300:
-        raise ValueError("must be a finite number.")
-    if kind is int and isinstance(value, _MaybeThousands):
-        raise ValueError(f"{value:.3f} is ambiguous. Write {value:.0f} or {value * 1000:.0f}.")
-    return value if value % 1 else kind(value) + 0  # adding 0 turns -0.0 into 0.0: both give one run key
+def _unambiguous(kind: type, value: Any) -> Any:
+    """Refuses what pydantic would take for a number. Its strict mode would also refuse 2e3 and "0.5"."""
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {value!r}.")
+    text = f"{value:.3f}" if isinstance(value, _MaybeThousands) else str(value).strip()
+    if kind is int and _THOUSANDS.fullmatch(text):
+        raise ValueError(f"{text} is ambiguous. Write {text[:-4]} or {text.replace('.', '')}.")
+    return value
 
 
 def _text(value: Any) -> Any:
-    if isinstance(value, str) and value.strip() and re.search(r"[\x00-\x1f]", value):
-        raise ValueError(f"{value!r} holds a control character. Put Windows paths in 'single quotes'.")
     return str(value) if isinstance(value, Path) else value
 
 

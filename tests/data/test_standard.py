@@ -106,7 +106,7 @@ def test_every_source_checks_its_size(reference, tmp_path):
     source = registry.import_attribute(reference)
     given = {"root": "here"} if options.accepts(source, "root") else {}
     assert coercion.resolve(source, given | {"size": "16"}, "data", tmp_path)["size"] == 16
-    with pytest.raises(OptionError, match=r"data\.size: must be from 1"):
+    with pytest.raises(OptionError, match=r"data\.size: must be greater than or equal to 1"):
         coercion.resolve(source, given | {"size": 0}, "data", tmp_path)
 
 

@@ -130,7 +130,7 @@ def test_fewer_draws_make_a_new_revision_and_none_give_no_table(run, command):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[robustness]\ndraws = 3", "robustness.draws: must be from 4"),
+        ("[robustness]\ndraws = 3", "robustness.draws: must be greater than or equal to 4"),
         ("[robustness]\ndraw = 9", "Did you mean 'draws'"),
         ("[arms.a]\nrobustness.draws = 9", "belongs to the whole study"),
     ],

@@ -17,7 +17,7 @@ from cltune.errors import OptionError
 from cltune.methods.base import Learner, Method, Phase, Replay, State, Task, Terms
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
-from cltune.options import Count, Late, Rule, Size
+from cltune.options import Bounds, Count, Late, Size
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class RAR(ER):
     """Repeated augmented rehearsal: several updates for each batch, with RandAugment on both parts."""
 
     repeats: Count = 10
-    magnitude: Annotated[int, Rule("from 0 to 30", lambda value: 0 <= value <= 30)] = 14
+    magnitude: Annotated[int, Bounds(ge=0, le=30)] = 14
 
     needs_images = True
 
