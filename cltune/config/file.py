@@ -1,6 +1,7 @@
 """Reads a study file and `--set` arguments into one flat dictionary of keys."""
 
 import difflib
+import json
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from cltune.config.toml_text import decode, parse, read_limited, refuse_decimal_commas
 from cltune.errors import CltuneError, OptionError, suggest
 from cltune.results.study import UNSET
 from cltune.support.coercion import read_float
 
 _DEEPEST = 9
+# In a list: a quoted text, or a bare one.
+_ITEM = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|[^\s,\[\]{}][^,\[\]{}]*""")
 TEMPLATES = Path(__file__).parent / "templates"
 
 Key = tuple[str, ...]
@@ -147,19 +148,21 @@ def parse_override(override: str) -> tuple[Key, Any]:
 
 
 def _parse_value(text: str) -> Any:
-    """As TOML, or else as text. A list whose quotes the shell took off, such as [er,der], is YAML."""
+    """As TOML, or else as text. So too a list's items, since a shell makes [er,der] of ["er","der"]."""
+    value = _from_toml(text)
+    if value is None and text.startswith("["):
+        value = _from_toml(_ITEM.sub(lambda item: _quoted(item[0].strip()), text))
+    return text if value is None else value
+
+
+def _quoted(item: str) -> str:
+    return json.dumps(item, ensure_ascii=False) if _from_toml(item) is None else item
+
+
+def _from_toml(text: str) -> Any:
+    """None unless all of the text is one value."""
     with suppress(ValueError, RecursionError):
         parsed = tomllib.loads(f"value = {text}", parse_float=read_float)
         if len(parsed) == 1 and (text[:1] in "\"'[{" or "#" not in text):
             return parsed["value"]
-    with suppress(yaml.YAMLError, RecursionError):
-        return _from_yaml(yaml.compose(text)) if text.startswith("[") else text
-    return text
-
-
-def _from_yaml(node: yaml.Node | None) -> Any:
-    if isinstance(node, yaml.ScalarNode):
-        return node.value if node.style else _parse_value(node.value)
-    if not isinstance(node, yaml.SequenceNode):
-        raise yaml.YAMLError
-    return list(map(_from_yaml, node.value))
+    return None

@@ -1,4 +1,7 @@
-"""Writes Python values as a study file has them."""
+"""Writes Python values as a study file has them.
+
+Tables are inline, which `--set` needs. tomli_w would also put them last, and so reorder a search space.
+"""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Reads TOML as people save and mistype it."""
+"""Reads TOML as people save it."""
 
 import re
 import tomllib
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cltune.errors import CltuneError
+from cltune.report.escaping import for_terminal
 from cltune.support.coercion import read_float
 from cltune.support.files import as_text
 
@@ -56,18 +57,5 @@ def parse(text: str) -> dict[str, Any]:
     except ValueError as error:
         lines = text.rstrip().split("\n")
         place = re.search(r"at line (\d+)", str(error))
-        line = lines[min(int(place[1]), len(lines)) - 1 if place else -1].strip()[:120]
-        raise CltuneError(f"is not valid TOML: {error}, in `{line}`.{_hint(line)}") from None
-
-
-def _hint(line: str) -> str:
-    hints = {
-        r"[=\[ ]\s*[-+]?\d+,\d": "Write decimals with a point, and lists in [brackets].",
-        r"[“”‘’]": "Use straight quotes.",
-        r"[\u00a0\u200b]": "It holds an invisible or non-breaking space. Type the spaces again.",
-        r'"[^"]*\\': "Put Windows paths in 'single quotes'.",
-        r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
-        r"[=\[,]\s*\.\d": "Write a 0 before the decimal point.",
-        r"=\s*[A-Za-z~/]": "Put text in quotes.",
-    }
-    return next((f" {hint}" for pattern, hint in hints.items() if re.search(pattern, line)), "")
+        line = lines[min(int(place[1]), len(lines)) - 1 if place else -1][:120]
+        raise CltuneError(f"is not valid TOML: {error}, in `{for_terminal(line)}`.") from None

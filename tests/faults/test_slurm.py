@@ -1,6 +1,7 @@
 """A real SLURM with one node, on loopback."""
 
 import getpass
+import json
 import os
 import shutil
 import signal
@@ -12,7 +13,6 @@ import time
 from pathlib import Path
 
 import pytest
-import yaml
 from processes import free_port, wait_for
 
 import cltune
@@ -96,7 +96,7 @@ def slurm():
 def start(slurm, lab, monkeypatch):
     def started(workers=1, **changes):
         job = JOB | {"log-directory": str(lab.folder), "local-directory": str(lab.folder)} | changes
-        (lab.folder / "jobqueue.yaml").write_text(yaml.safe_dump({"jobqueue": {"slurm": job}}))
+        (lab.folder / "jobqueue.yaml").write_text(json.dumps({"jobqueue": {"slurm": job}}))
         monkeypatch.setenv("DASK_CONFIG", str(lab.folder / "jobqueue.yaml"))
         return lab.start("--scheduler", "slurm", "--workers", workers, cold=True)
 

@@ -7,6 +7,7 @@ import pytest
 
 from cltune import CltuneError
 from cltune.config.definition import load_study
+from cltune.config.file import parse_override
 
 CLEAN = """# Übung für λ
 name = "étude"
@@ -63,19 +64,23 @@ def test_other_forms_mean_the_same(tmp_path, form):
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
-        ("0.001", "0,001", "`lr = 0,001`. Write decimals with a point"),
-        ("0.001", '"0,001"', "train.lr: '0,001' has a comma"),
+        ("0.001", "0,001", "(at line 11, column 7), in `lr = 0,001`"),
+        ("0.001", '"0,001"', "train.lr: must be a number, with a point and no comma, not '0,001'"),
         ("0.25, 1", "0,25, 1", "holds 0,25, which may be one number or two"),
-        ("0.25, 1", "0,0625; 1", "Write decimals with a point"),
+        ("0.25, 1", "0,0625; 1", "at line 18"),
         ("0.25, 1", "0,25,0,5", "lambda.replay: lists 0 twice"),
         ("2000", "2.000", "method.buffer: 2.000 is ambiguous. Write 2 or 2000."),
         ("2000", '"2.000"', "method.buffer: 2.000 is ambiguous"),
-        ('"derpp"', "derpp", "Put text in quotes"),
-        ('"derpp"', "“derpp”", "Use straight quotes"),
-        ("true", "True", "lower case"),
-        ("0.001", ".001", "Write a 0 before"),
-        ("lr =", "lr\u00a0=", "non-breaking space"),
-        ("normalize = true", 'root = "C:\\Users\\me"', "'single quotes'"),
+        ('"derpp"', "derpp", "(at line 14, column 8), in `name = derpp`"),
+        ('"derpp"', "“derpp”", "in `name = “derpp”`"),
+        ("true", "True", "in `normalize = True`"),
+        ("0.001", ".001", "in `lr = .001`"),
+        ("lr =", "lr\u00a0=", r"in `lr\xa0= 0.001`"),
+        ("normalize = true", 'root = "C:\\Users\\me"', "at line 8"),
+        ('"derpp"', r'"C:\temp.py:Mine"', "'single quotes'"),
+        ("2000", "true", "method.buffer: must be a number, not True"),
+        ("2000", '"2,000"', "method.buffer: must be a whole number with no separators"),
+        ("lr = 0.001", 'optimizer = "adam"\nbetas = 0.9', "train.betas: needs more values"),
         ("lr = 0.001", "lr = 0.001\nLR = 0.01", "train.lr: is given twice"),
         (CLEAN, "", "holds no settings"),
         (CLEAN, "# nothing yet", "holds no settings"),
@@ -150,6 +155,19 @@ def test_set_takes_lists_that_a_shell_has_unquoted(arms_of):
     assert arm.values("method.name") == ["er", "der"]
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[natural, [1,0], 2.5, true,]", ["natural", [1, 0], 2.5, True]),
+        ("""[my file.py, "a, b", 'c]', "d\\"e"]""", ["my file.py", "a, b", "c]", 'd"e']),
+        (r"[C:\data\λ.csv,m.py:Net,007]", [r"C:\data\λ.csv", "m.py:Net", "007"]),
+        ("[a,b", "[a,b"),
+    ],
+)
+def test_each_item_of_a_list_is_toml_or_text(text, value):
+    assert parse_override(f"trainer.items={text}") == (("trainer", "items"), value)
+
+
 def test_set_adds_an_arm_and_keeps_the_order_of_the_others(arms_of):
     tables = "[arms.one]\ntrain.lr = 1\n[arms.two]"
     added = ("arms.one.train.lr=2", "arms.one2={}", "arms.one2.train.lr=3", "arms.ema.train.ema=0.9")
@@ -161,7 +179,7 @@ def test_set_adds_an_arm_and_keeps_the_order_of_the_others(arms_of):
     [
         ("train.lr", "is not KEY=VALUE"),
         ("train.lr=", "has no value"),
-        ("train.lr=0,1", "train.lr: '0,1' has a comma"),
+        ("train.lr=0,1", "train.lr: must be a number, with a point and no comma"),
         ("train.lr=0.1 # x", "train.lr: must be a number"),
         ("lr=0.1", "Did you mean 'train.lr'?"),
         ("seeds=5", "seeds: must be a list"),
