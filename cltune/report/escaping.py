@@ -3,7 +3,10 @@
 import html
 import re
 import unicodedata
+from functools import cache
 from typing import TYPE_CHECKING
+
+from pylatexenc.latexencode import unicode_to_latex
 
 from cltune.report.mathematics import as_tags
 
@@ -11,27 +14,21 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _DECIMAL = re.compile(r"-(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# Where pylatexenc's spelling will not do.
 _LATEX = {
-    **{char: "\\" + char for char in "&%#_"},
     # These would be read as options of the line break before them, or join into ligatures.
     **{char: "{" + char + "}" for char in "[]*`"},
-    **{char: f"${char}$" for char in "<>|"},
-    **{char: f"$\\{char}$" for char in "${}"},
+    # The default text font lacks these, and its stand-in may be a bitmap.
+    "|": "$|$",
+    "$": r"$\$$",
     "\\": r"$\backslash$",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
     '"': r'\texttt{"}',
     "±": r"$\pm$",
     "×": r"$\times$",
-    "–": "--",
-    "−": "$-$",
     **{mark: rf"$^\{name}$" for mark, name in (("†", "dagger"), ("‡", "ddagger"), ("§", "S"), ("°", "circ"))},
-    "ß": r"\ss{}",
-    "ø": r"\o{}",
 }
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-# Grave, acute, circumflex, tilde, diaeresis, ring, caron and cedilla: LaTeX's default font has them.
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+# Half of pylatexenc's other spellings need a package, as do these few Latin letters.
+_NEEDS_NO_PACKAGE = re.compile("(?![ÐÞð÷þĄąĐđĘęĮįŉŊŋŲų])[ -~À-žΑ-ΡΣ-ω–−]")
 
 
 def for_terminal(text: str) -> str:
@@ -64,16 +61,11 @@ def for_latex(text: str) -> str:
     if re.fullmatch(r"-\d+\.\d+( ± \d+\.\d+)?[°†‡§]*", text):
         text = "−" + text[1:]
     spelt = for_terminal(unicodedata.normalize("NFC", text))
-    return "".join(map(_latex_character, re.sub("-(?=-)", "-\0", spelt))).replace("\0", "{}")
+    return re.sub("-(?=-)", "-{}", "".join(map(_latex_character, spelt)))
 
 
+@cache
 def _latex_character(char: str) -> str:
-    if char in _LATEX or char.isascii():
-        return _LATEX.get(char, char)
-    if char in _GREEK:
-        name = unicodedata.name(char).split()[-1].lower().replace("lamda", "lambda")
-        return f"$\\{name.capitalize() if char.isupper() else name}$"
-    letter, *marks = list(unicodedata.normalize("NFD", char))
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
-    return f"U+{ord(char):04X}"
+    if char in _LATEX:
+        return _LATEX[char]
+    return unicode_to_latex(char) if _NEEDS_NO_PACKAGE.match(char) else f"U+{ord(char):04X}"

@@ -1,9 +1,10 @@
 """A table of plain text, and its layout for a terminal, Markdown and LaTeX."""
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import groupby, zip_longest
+
+from tabulate import tabulate
 
 from cltune.report.escaping import for_latex, for_markdown, for_terminal
 
@@ -69,13 +70,10 @@ def as_text(table: Table) -> str:
         if widths[widest] <= 10:
             break
         widths[widest] -= 1
-    rows.insert(1, ["-" * width for width in widths])
-    lines = []
-    for row in rows:
-        for cells in zip_longest(*map(textwrap.wrap, row, widths), fillvalue=""):
-            padded = zip(cells, widths, table.left, strict=True)
-            lines.append("  ".join(c.ljust(w) if left else c.rjust(w) for c, w, left in padded).rstrip())
-    return "\n".join(lines)
+    rows.insert(1, ["-" * width for width in widths])  # tabulate's own header would widen every column by 2
+    wrapped = [list(map(textwrap.fill, row, widths)) for row in rows]
+    sides = ["left" if left else "right" for left in table.left]
+    return tabulate(wrapped, tablefmt="plain", colalign=sides, disable_numparse=True)
 
 
 def as_markdown(table: Table) -> str:
@@ -89,33 +87,29 @@ def as_markdown(table: Table) -> str:
 
 def as_latex(table: Table, booktabs: bool = False) -> str:
     """Floats to `\\input`. They need no package, unless they have the rules of booktabs."""
-    top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if booktabs else [r"\hline"] * 3
-    rows = _written(table, for_latex, r"\textbf{\boldmath %s}")
-    caption = for_latex(f"{table.title}. {table.note}".strip())
-    tight = [r"\footnotesize\setlength{\tabcolsep}{2.5pt}"] if table.tiers else []
-    parts = [
-        (start, shown) for shown in _column_parts(table) for start in range(0, len(rows) or 1, LATEX_ROWS)
-    ]
-    lines = []
-    for number, (start, shown) in enumerate(parts):
-        kinds = ("l" if table.left[at] else "c" if table.tiers else "r" for at in shown)
-        lines += [
-            *([r"\clearpage"] if start else []),
-            r"\begin{table}[htbp]",
-            r"\centering\small",
-            rf"\caption{{{'Continued.' if number else caption}}}",
-            *([rf"\label{{tab:{table.label}}}"] if table.label and not number else []),
-            *tight,
-            rf"\begin{{tabular}}{{{''.join(kinds)}}}",
-            top,
-            *_latex_header(table, shown),
-            middle,
-            *(_latex_row([row[at] for at in shown]) for row in rows[start : start + LATEX_ROWS]),
-            bottom,
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    return "\n".join(lines) + "\n"
+    import pandas as pd
+
+    tiers = [list(map(for_latex, tier)) for tier in table.tiers or [table.header]]
+    header = pd.MultiIndex.from_arrays(tiers) if tiers[1:] else tiers[0]
+    frame = pd.DataFrame(_written(table, for_latex, r"\textbf{\boldmath %s}"), columns=header)
+    commands = {rule: rule if booktabs else "hline" for rule in ("toprule", "midrule", "bottomrule")}
+    commands |= {"footnotesize": "", "setlength": r"{\tabcolsep}{2.5pt}"} if table.tiers else {"small": ""}
+    styles = [{"selector": name, "props": f":{value};"} for name, value in commands.items()]
+    floats: list[str] = []
+    for shown in _column_parts(table):
+        kinds = "".join("l" if table.left[at] else "c" if table.tiers else "r" for at in shown)
+        for start in range(0, len(frame) or 1, LATEX_ROWS):
+            part = frame.iloc[start : start + LATEX_ROWS, shown].style.hide().set_table_styles(styles)
+            text = part.to_latex(
+                caption="Continued." if floats else for_latex(f"{table.title}. {table.note}".strip()),
+                label=f"tab:{table.label}" if table.label and not floats else None,
+                column_format=kinds,
+                multicol_align="c",
+                position="htbp",
+                position_float="centering",
+            )
+            floats.append("\\clearpage\n" + text if start else text)
+    return "".join(floats)
 
 
 def _column_parts(table: Table) -> list[list[int]]:
@@ -123,17 +117,3 @@ def _column_parts(table: Table) -> list[list[int]]:
     if not table.tiers:
         return [every]
     return [every[:stubs] + every[at : at + LATEX_COLUMNS] for at in every[stubs::LATEX_COLUMNS]]
-
-
-def _latex_row(cells: list[str]) -> str:
-    return " & ".join(cells) + r" \\"
-
-
-def _latex_header(table: Table, shown: list[int]) -> Iterator[str]:
-    stubs = len(table.words)
-    for depth, tier in enumerate(table.tiers[:-1], start=1):
-        above = [[own[at] for own in table.tiers[:depth]] for at in shown[stubs:]]
-        spans = [(headings[-1], len(list(run))) for headings, run in groupby(above)]
-        cells = [rf"\multicolumn{{{width}}}{{c}}{{{for_latex(text)}}}" for text, width in spans]
-        yield _latex_row([*map(for_latex, tier[:stubs]), *cells])
-    yield _latex_row([for_latex((table.tiers or [table.header])[-1][at]) for at in shown])
