@@ -1,8 +1,9 @@
 """The time, memory and disk that a study will take."""
 
-import resource
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
@@ -22,7 +23,7 @@ from cltune.study.plan import ArmPlan
 from cltune.workers.execute import threads_for
 from cltune.workers.jobs import pack
 
-_TRIAL_SECONDS = 12
+_TRIAL_SECONDS, _SAMPLE_SECONDS = 12, 0.02
 # From the built-in study: the database's bytes for one task of a run, and the time to store a run.
 _BYTES_FOR_A_TASK, _SECONDS_TO_STORE = 2000, 0.008
 
@@ -52,7 +53,7 @@ def forecast(
     families: dict[object, list[Arm]] = {}
     for arm in arms:  # those that differ only in their average are trained as one
         families.setdefault(tuple(_without_average(point.spec).key for point in arm.grid), []).append(arm)
-    checkpoints, jobs_at_once = 0, 1
+    checkpoints, jobs_at_once, resident = 0, 1, [psutil.Process().memory_info().rss]
     for family in families.values():
         first, plan = family[0], plans[family[0].name]
         counts = [np.array(list(spans[arm.name].values()), float) for arm in family]
@@ -61,9 +62,9 @@ def forecast(
         try:
             if first.default.built_in:
                 jobs = _tuning_jobs(family, device)
-                timed = pace(
-                    jobs[0], device, _threads(first.default, workers), _TRIAL_SECONDS / max(len(families), 8)
-                )
+                threads, seconds = _threads(first.default, workers), _TRIAL_SECONDS / max(len(families), 8)
+                with _sampling_memory(resident):
+                    timed = pace(jobs[0], device, threads, seconds)
                 first_task, rest, size = timed.first_task, timed.later_tasks, timed.state_bytes
                 checkpoints = max(checkpoints, size * len(jobs[0].trainings))
                 jobs_at_once += len(jobs)
@@ -86,9 +87,25 @@ def forecast(
     busy = min(workers, jobs_at_once)
     found.seconds = found.seconds / busy + starting * (1 + (workers > 1)) + compiling
     found.disk_bytes += checkpoints * busy
-    found.memory_bytes = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (busy + (workers > 1))
+    found.memory_bytes = max(resident) * (busy + (workers > 1))
     found.gpu_bytes = peak_gpu_bytes(device)
     return found
+
+
+@contextmanager
+def _sampling_memory(resident: list[int]) -> Iterator[None]:
+    """psutil knows a process's peak only on Windows, and what is left after training can be a third less."""
+    process, done = psutil.Process(), threading.Event()
+
+    def sample() -> None:
+        while not done.wait(_SAMPLE_SECONDS):
+            resident.append(process.memory_info().rss)
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def _without_average(spec: RunSpec) -> RunSpec:
