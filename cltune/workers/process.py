@@ -32,7 +32,10 @@ def needs_a_process(job: Job, device: str) -> bool:
 
 
 class Worker:
-    """A plain subprocess: unlike multiprocessing, it never imports the user's script or inherits a lock."""
+    """A plain subprocess, since pools such as pebble's build on multiprocessing.
+
+    Its `spawn` runs the user's script again, and its `fork` hangs once torch has used threads.
+    """
 
     def __init__(self, device: str, threads: int) -> None:
         self.device, self._threads = device, threads

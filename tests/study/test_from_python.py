@@ -1,6 +1,7 @@
 """Studies as dictionaries, with classes and functions that have no file."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -116,6 +117,17 @@ def test_a_trainer_is_trained_again_only_after_an_edit():
 
     first, again, edited = run(50), run(50), run(60)
     assert first.equals(again) and first["faa"].tolist() == [50, 51] and edited["faa"].tolist() == [60, 61]
+
+
+@pytest.mark.slow
+def test_workers_do_not_run_a_script_that_has_no_main_guard():
+    study = TINY | {"seeds": [0, 1], "method.name": "finetune"}
+    Path("script.py").write_text(
+        "import cltune\nprint('begun', file=open('starts', 'a'), flush=True)\n"
+        f"print(*cltune.run_study({study}, workers=2, stack=1)['status'])"
+    )
+    printed = subprocess.check_output([sys.executable, "script.py"], text=True, timeout=300)
+    assert printed == "complete complete\n" and Path("starts").read_text() == "begun\n"
 
 
 @pytest.mark.slow
