@@ -12,7 +12,7 @@ import cltune
 
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
-SUPPORT = "files content downloads notices randomness coercion text quiet"
+SUPPORT = "files csv_tables content downloads notices randomness coercion text quiet"
 RESULTS = "stages conditions scores ranking records verdict_plan robustness_plan study labels"
 TRAINING = "kernels models data weighting methods engine"
 STUDY = "config workers study cli study.__main__"

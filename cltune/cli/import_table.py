@@ -10,9 +10,9 @@ def import_table(arguments: Namespace) -> None:
     """Make a study of a table of finished runs."""
     from cltune.config.layers import checked_name
     from cltune.importing.columns import Layout
-    from cltune.importing.files import read_table
+    from cltune.importing.reader import read_table
     from cltune.importing.runs import read_runs
-    from cltune.importing.study import imported
+    from cltune.importing.trials import imported
     from cltune.options import NonNegative, Positive
     from cltune.report.terminal import comparison_text
     from cltune.store.location import Location

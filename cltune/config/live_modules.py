@@ -11,7 +11,7 @@ from typing import Any
 
 from cltune.config.values import described, globals_of, is_library, names_in
 from cltune.errors import CltuneError
-from cltune.plugins.sources import read_source
+from cltune.plugins.source_code import read_source
 
 Place = tuple[ModuleType, tuple[str, ...]]  # a module, and the attributes that lead from it to a value
 _PLAIN = (bool, int, float, str, bytes, tuple, type(None))

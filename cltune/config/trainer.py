@@ -19,7 +19,7 @@ from cltune.plugins.guard import guarded
 from cltune.plugins.inputs import Inputs
 from cltune.plugins.opened import MOST_FILES
 from cltune.plugins.plugin import forget_plugins
-from cltune.plugins.sources import with_imports
+from cltune.plugins.source_code import with_imports
 from cltune.spec import Component, OutsideSpec, OutsideTrainer, RunSpec
 from cltune.support.coercion import coerce, resolve, settled
 from cltune.support.content import by_content

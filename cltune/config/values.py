@@ -15,7 +15,7 @@ import cloudpickle
 import numpy as np
 
 from cltune.errors import CltuneError
-from cltune.plugins.sources import LIBRARIES
+from cltune.plugins.source_code import LIBRARIES
 
 # What says only where a class was written, or follows from the rest of it.
 _INCIDENTAL = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"}

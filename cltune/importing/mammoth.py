@@ -1,6 +1,7 @@
 """Reads Mammoth's logs.pyd, to which each run adds a printed dictionary of its arguments and accuracies."""
 
 import re
+from codecs import BOM_UTF8
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,8 @@ _NO_SETTINGS = re.compile(
 )
 
 
-def is_log(text: str) -> bool:
-    return text.lstrip().startswith("{") and "'accmean_task1':" in text
+def is_log(content: bytes) -> bool:
+    return content.removeprefix(BOM_UTF8).lstrip().startswith(b"{") and b"'accmean_task1':" in content
 
 
 def read_log(text: str, path: Path) -> pd.DataFrame:

@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from cltune.errors import CltuneError
-from cltune.importing import doubts, endings
+from cltune.importing import ambiguous_columns, statuses
 from cltune.importing.cells import Numbers, cleaned, fault, first_row, plain_text, refuse_formula_errors
 from cltune.importing.columns import MOST_HYPERPARAMETERS, Columns, Layout, key_of
-from cltune.importing.files import check_size
-from cltune.importing.labels import read_labels
 from cltune.importing.long_tables import folded_tasks, last_rows
+from cltune.importing.reader import check_size
+from cltune.importing.run_names import read_labels
 from cltune.importing.scores import read_scores, refuse_fractions, with_matrices
 from cltune.importing.tools import MATRICES, flattened
 from cltune.report.wording import counted, listed
@@ -54,14 +54,14 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
     # cltune's own export says what each column and run is, so there is nothing to doubt or to work out.
     exported = bool(described) or ABOUT in roles
     for name in columns.ignored_statuses:
-        endings.refuse_hidden_statuses(table[name])
+        statuses.refuse_hidden_statuses(table[name])
     table, said, skipped = _without_other_rows(table, columns)
     numbers = Numbers(table[roles["faa"]])
     if not exported:
-        roles |= doubts.draw_roles(table, roles, columns.free, numbers)
+        roles |= ambiguous_columns.draw_roles(table, roles, columns.free, numbers)
     settings = columns.settings(table)
     if not exported:
-        settings = doubts.without_doubt(table, roles, columns.free, settings, numbers)
+        settings = ambiguous_columns.unambiguous_settings(table, roles, columns.free, settings, numbers)
     unused = [name for name in columns.without_role if name not in settings and table[name].count()]
 
     rows, conditions = read_labels(table, roles, columns.axes, numbers)
@@ -71,18 +71,20 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
     values, keys = _settings(table, settings, numbers)
     rows = pd.concat([rows, said.rename("status"), scores, values, _places(table, roles, numbers)], axis=1)
     rows, repeated = _without_repeats(with_matrices(rows, table, roles), list(keys), table, columns)
-    runs = endings.numbered_alike(rows, [*_NAMING, *keys])
+    runs = statuses.numbered_alike(rows, [*_NAMING, *keys])
     if not unit and not about:
         refuse_fractions(rows, runs, unsigned.loc[rows.index], roles)
     rows = _one_row_each(rows, runs, list(keys), columns)
     pruned = int((rows["status"] == "pruned").sum())
     failed = int((rows["status"] == "failed").sum())
-    rows = endings.without_pruned_winners(rows, list(keys), roles)
+    rows = statuses.without_pruned_winners(rows, list(keys), roles)
     if layout.hyperparameters is None and not columns.tool.marks and not about:
-        doubts.refuse_measurements(rows[(rows["status"] != "failed") & (rows["stage"] != "pruned")], keys)
+        ambiguous_columns.refuse_measurements(
+            rows[(rows["status"] != "failed") & (rows["stage"] != "pruned")], keys
+        )
     at_chance: list[str] = []
     if not about:
-        rows, at_chance = endings.diverged_at_chance(rows, layout.chance, unit)
+        rows, at_chance = statuses.diverged_at_chance(rows, layout.chance, unit)
     if len(searched := varying(rows, list(keys))) > MOST_HYPERPARAMETERS:
         raise CltuneError(
             f"{len(searched)} columns vary, more than the limit of {MOST_HYPERPARAMETERS}. Use "
@@ -109,7 +111,7 @@ def _without_other_rows(
 ) -> tuple[pd.DataFrame, pd.Series, dict[tuple[str, str], int]]:
     """The rows that are runs, the status that each is given, and how many of which others there were."""
     roles, family = columns.roles, columns.tool.family
-    said = endings.statuses_said(table, roles.get("status"))
+    said = statuses.statuses_said(table, roles.get("status"))
     parents = pd.Series(False, table.index)
     if family and set(family) <= set(table):
         parents = table[family[0]].isin(set(table[family[1]].dropna()))
@@ -175,7 +177,7 @@ def _without_repeats(
     rows: pd.DataFrame, keys: list[str], table: pd.DataFrame, columns: Columns
 ) -> tuple[pd.DataFrame, dict[tuple[str, str], int]]:
     """The rows less those that another row of the same run replaces, and how many of which there were."""
-    places = endings.numbered_alike(rows, [*_NAMING, *keys, "after", "task"])
+    places = statuses.numbered_alike(rows, [*_NAMING, *keys, "after", "task"])
     whole = (rows["status"] == "diverged") | ((rows["status"] == "complete") & rows["faa"].notna())
     places = places.iloc[(~whole).argsort(kind="stable")]
     again = places.duplicated().reindex(rows.index)
@@ -218,7 +220,7 @@ def _one_row_each(rows: pd.DataFrame, runs: pd.Series, keys: list[str], columns:
         rows = folded_tasks(rows, runs, roles, certain=roles["task"] == columns.tool.roles.get("task"))
     elif "after" in roles:
         rows = last_rows(rows, runs)
-        rows = rows.assign(status=rows["status"].mask(endings.ended_early(rows, keys), "pruned"))
+        rows = rows.assign(status=rows["status"].mask(statuses.ended_early(rows, keys), "pruned"))
     unscored = rows["faa"].isna() & (rows["status"] == "complete") & (rows["stage"] != "pruned")
     return rows.assign(status=rows["status"].mask(unscored, "failed"))
 

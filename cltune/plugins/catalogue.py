@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cltune.plugins.edits import edit_text, same_code
 from cltune.plugins.plugin import Plugin, find_plugin
-from cltune.plugins.sources import read_source
+from cltune.plugins.source_code import read_source
 
 MOST_SCRIPT_BYTES = 1_000_000
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cltune.errors import CltuneError, OptionError
-from cltune.plugins.sources import LIBRARIES
+from cltune.plugins.source_code import LIBRARIES
 
 
 def describe(error: BaseException) -> str:

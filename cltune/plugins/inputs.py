@@ -11,7 +11,7 @@ from importlib.util import source_from_cache
 from pathlib import Path
 
 from cltune.plugins.opened import Opened
-from cltune.plugins.sources import LIBRARIES, digest_of
+from cltune.plugins.source_code import LIBRARIES, digest_of
 from cltune.support.content import by_content
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib/", "/usr/share/", *LIBRARIES)

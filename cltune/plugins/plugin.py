@@ -12,7 +12,7 @@ from cltune.errors import CltuneError, OptionError, suggest
 from cltune.plugins.guard import describe
 from cltune.plugins.opened import Opened, listening, opened_by
 from cltune.plugins.private_modules import installed_module, private_module
-from cltune.plugins.sources import (
+from cltune.plugins.source_code import (
     LIBRARIES,
     Sources,
     digest_of,

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from cltune.plugins.sources import Sources, digest_of, installed_sources, texts_of
+from cltune.plugins.source_code import Sources, digest_of, installed_sources, texts_of
 
 
 @cache

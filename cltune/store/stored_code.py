@@ -10,7 +10,7 @@ from cltune.errors import CltuneError
 from cltune.plugins.catalogue import MOST_SCRIPT_BYTES
 from cltune.plugins.edits import edit_text
 from cltune.plugins.plugin import Plugin
-from cltune.plugins.sources import read_source
+from cltune.plugins.source_code import read_source
 from cltune.store.database import NoStorageError
 from cltune.store.location import Location
 from cltune.store.queries import Store

@@ -107,9 +107,9 @@ def analyse(
 ) -> "Analysis":
     """The verdicts, answers and figures of a table of runs. The arguments are the flags of `import`."""
     from cltune.importing.columns import Layout
-    from cltune.importing.files import numbered
+    from cltune.importing.reader import numbered
     from cltune.importing.runs import read_runs
-    from cltune.importing.study import imported
+    from cltune.importing.trials import imported
     from cltune.report.notebook import Analysis
 
     if not isinstance(frame, pd.DataFrame):

@@ -9,7 +9,7 @@ from typing import Any
 from optuna.trial import FrozenTrial, create_trial
 
 from cltune.errors import OptionError
-from cltune.importing.study import Imported
+from cltune.importing.trials import Imported
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.arms import ArmRuns
 from cltune.results.study import ArmInfo

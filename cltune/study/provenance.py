@@ -12,7 +12,7 @@ from pathlib import Path
 from cltune import __version__
 from cltune.config.definition import Study
 from cltune.plugins.plugin import Plugin
-from cltune.plugins.sources import imported_packages
+from cltune.plugins.source_code import imported_packages
 from cltune.store.location import Location
 from cltune.store.rows import Origin
 

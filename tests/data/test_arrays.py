@@ -133,14 +133,15 @@ def test_safetensors_are_read(tmp_path, dtype):
 @pytest.mark.parametrize(
     ("read", "name", "content", "message"),
     [
-        (tensors, "f.h5", b"\x89HDF\r\n", "HDF5 format, which cltune does not read"),
-        (tensors, "f.npz", b"MATLAB 5.0", "MATLAB format, which cltune does not read"),
-        (tensors, "f.parquet", b"PAR1", 'Parquet format. Set data.name = "table"'),
-        (table, "f.safetensors", b"", 'safetensors format. Set data.name = "tensors"'),
-        (table, "f.jsonl", b'{"label": 1, "x": 2}', "JSON format, which cltune does not read"),
+        (tensors, "f.h5", b"\x89HDF\r\n", "f.h5: .* Write it with numpy.savez or torch.save"),
+        (tensors, "f.npz", b"MATLAB 5.0", "f.npz: .* Write it with numpy.savez or torch.save"),
+        (tensors, "f.parquet", b"PAR1", 'f.parquet .* Set data.name = "table"'),
+        (table, "f.safetensors", b"", 'f.safetensors .* Set data.name = "tensors"'),
+        (table, "f.jsonl", b'{"label": 1, "x": 2}', "f.jsonl: .* must be a CSV or Parquet file"),
+        (table, "f.csv", "x,label\n1,é".encode("cp1252"), "f.csv: line 2 is not UTF-8 text. Save the"),
     ],
 )
-def test_another_format_is_called_by_its_name(tmp_path, read, name, content, message):
+def test_another_format_is_refused_with_advice(tmp_path, read, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(OptionError, match=message):
         read(tmp_path / name)

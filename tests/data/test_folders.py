@@ -12,6 +12,7 @@ from PIL import Image
 from cltune.data.factory import as_benchmark
 from cltune.data.sources import images
 from cltune.data.sources.folders import folders
+from cltune.data.sources.split_files import own_split
 from cltune.data.sources.standard import imagenet_r, mini_imagenet
 from cltune.errors import CltuneError, OptionError
 from cltune.spec import Reading
@@ -236,7 +237,7 @@ def read_table(tmp_path):
     ("text", "encoding"),
     [
         ("a1.jpg,A\nb1.jpg,B\na2.jpg,A\nb2.jpg,B", "utf-8-sig"),
-        ("Label;Filename\r\nA;a1.jpg\r\nA; a2.jpg\r\n;\r\nB;b1.jpg\r\nB;b2.jpg\r\n", "utf-16"),
+        ("Label;Filename\r\nA;a1.jpg\r\nA; a2.jpg\r\n;\r\nB;b1.jpg\r\nB;b2.jpg\r\n", "utf-8"),
         (",filename,label\n0,a1.jpg,A\n1,a2.jpg,A\n2,images/b1.jpg,B\n3,b2.JPG,B\n", "utf-8"),
     ],
 )
@@ -259,6 +260,13 @@ def test_mini_imagenet_tables_as_people_save_them(read_table, text, encoding):
 def test_bad_mini_imagenet_tables_are_named(read_table, text, message):
     with pytest.raises(OptionError, match=message):
         read_table(text)
+
+
+def test_a_list_of_images_in_another_encoding_is_refused(read_table, tmp_path):
+    with pytest.raises(OptionError, match=r"train\.csv: line 1 is not UTF-8"):
+        read_table("a1.jpg,A\nb1.jpg,B", "utf-16")
+    with pytest.raises(OptionError, match=r"train\.csv: line 1 is not UTF-8"):
+        own_split(tmp_path, [], [])
 
 
 def test_imagenet_r(tmp_path):

@@ -1,5 +1,6 @@
 """`cltune import`, `cltune.analyse` and `cltune.load_study`."""
 
+import csv
 import io
 import shutil
 from itertools import product
@@ -14,7 +15,7 @@ from scipy import stats
 
 import cltune
 from cltune.importing.columns import Layout
-from cltune.importing.files import read_table
+from cltune.importing.reader import read_table
 from cltune.importing.runs import read_runs
 
 LEVELS = {"ours": 75.0, "er": 70.0, "twin": 70.05}
@@ -104,7 +105,9 @@ CLEAN = table(seeds=2, orders=1)
 SAVED = {
     "semicolons and decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
     "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
-    "tabs in UTF-16": CLEAN.to_csv(index=False, sep="\t").encode("utf-16"),
+    "tabs": CLEAN.to_csv(index=False, sep="\t"),
+    "quotes after spaces": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "rows that leave off an empty cell": CLEAN.to_csv(index=False).replace("\n", ",note\n", 1),
     "full-width numbers": CLEAN.to_csv(index=False).translate({c: c + 0xFEE0 for c in b".0123456789"}),
     "BOM and CRLF": CLEAN.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"),
     "letter case and spaces": CLEAN.rename(columns=lambda c: f" {c.upper().replace('_', ' ')} ").to_csv(
@@ -169,7 +172,8 @@ HEADER = "arm,seed,alpha,faa\n"
         ("arm,faa,x,x\na,70,2,3", "two columns called 'x'"),
         ("arm,seed,faa,mine\na,0,70,0.3\na,1,71,0.4", "column 'mine': .* measurement or a hyperparameter"),
         ((HEADER + "é,0,1,70").encode("cp1252"), "line 2 is not UTF-8"),
-        (b"PK\3\4", "is a workbook"),
+        (HEADER.encode("utf-16"), "line 1 is not UTF-8 text. Save the file as UTF-8"),
+        (HEADER + 'a,0,1,70\n"a,1,1,70\na,2,1,70', "row 3 opens a quote that is never closed"),
         (b"PAR1 nothing", "damaged Parquet"),
         ("arm,faa,about_arm\na,70,[1]", "'about_arm' is damaged"),
         (HEADER + "".join(f"a{n},0,1,70\n" for n in range(201)), "the limit is 200 arms"),

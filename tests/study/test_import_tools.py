@@ -101,17 +101,10 @@ def test_mammoths_log_is_read_and_never_run(command):
     assert means(cltune.load_study("logs")) == {"er": 71, "der": 74} and not Path("ran").exists()
 
 
-@pytest.mark.parametrize(
-    ("content", "name"),
-    [
-        (b"2026-01-01 00:00:00,001 [trainer.py] => seed: 1993", "a log of PyCIL"),
-        (b'[{"faa": 1}]', "JSON"),
-        (b"\x80\x04\x95", "a pickle"),
-    ],
-)
-def test_another_format_is_called_by_its_name(command, content, name):
+@pytest.mark.parametrize("content", [b'[{"faa": 1}]', b"<table>", b"\x80\x04\x95", b"PK\3\4\x14\0\xa8"])
+def test_another_format_is_refused_with_those_that_are_read(command, content):
     Path("runs.csv").write_bytes(content)
-    assert f"is {name}" in command("import", "runs.csv", status=2)
+    assert "must be a CSV or Parquet file" in " ".join(command("import", "runs.csv", status=2).split())
 
 
 def test_a_budget_can_be_a_condition():

@@ -1,5 +1,6 @@
 """Data and models as people bring them, from the study file to a score. Every input is generated here."""
 
+import csv
 import pickle
 import socket
 from pathlib import Path
@@ -287,7 +288,9 @@ TABLES = {
         "Digits\r\n\r\n"
         + FRAME.rename(columns=str.upper).to_csv().replace("\n5,", "\n\n" + "," * 65 + "\n5,")
     ).encode("utf-8-sig"),
-    "labels as floats": FRAME.astype({"label": float}).to_csv(index=False, sep="\t").encode("utf-16"),
+    "labels as floats": FRAME.astype({"label": float}).to_csv(index=False, sep="\t").encode(),
+    "two files joined": (FRAME[:7].to_csv(index=False) + FRAME[7:].to_csv(index=False)).encode(),
+    "quotes after spaces": FRAME.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", ").encode(),
     "parquet": FRAME.to_parquet(),
 }
 
@@ -322,7 +325,10 @@ def test_a_table_trains_and_brings_its_own_split(plan):
         ("label,a\n1,2\n\n0,", "row 4, column 'a': is empty"),
         ("label,a\n1,2\nnan,3", "row 3: the label is missing"),
         ("label,a,A\n1,2,3", "two columns called 'a'"),
-        ("label,a,b\n1,2,3,4", "Expected 3 columns, got 4"),
+        ("label,a,b\n1,2,3,4", "t.csv: row 2 has 4 cells, but the header has 3"),
+        ("label,a,id\n1,2,3\n0,4", "t.csv: row 3 has 2 cells, but the header has 3"),
+        ('a,label\n1,x\n2,"y\n3,x', "t.csv: row 3 opens a quote that is never closed"),
+        ("Title\nlabel,a\n1,2\nA remark\n0,x", "row 5, column 'a': 'x' is not a finite number"),
         ("label,a,split\n1,2,other", "the split 'other' is not train"),
         ("label,a", "no rows below a header"),
     ],

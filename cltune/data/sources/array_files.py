@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from cltune.data.sources.formats import refuse_other_formats
+from cltune.data.sources.formats import SUFFIXES, refuse_other_source
 from cltune.data.sources.locate import entries
 from cltune.errors import DataError
 from cltune.support.notices import first_line
 
 MOST_BYTES = 32 * 10**9
-_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 _TUPLES = {2: ("x", "y"), 3: ("x", "y", "task"), 4: ("x_train", "y_train", "x_test", "y_test")}
 
 
@@ -31,13 +30,15 @@ def read_arrays(root: Path) -> dict[str, Any]:
         return dict(_content(root, ""))
     folder = root if root.is_dir() else root.parent  # one array is never enough
     arrays: dict[str, Any] = {}
-    for path in (path for path in entries(folder) if path.suffix.lower() in _SUFFIXES and path.is_file()):
+    for path in (
+        path for path in entries(folder) if path.suffix.lower() in SUFFIXES["tensors"] and path.is_file()
+    ):
         for name, array in _content(path, path.stem):
             if name in arrays:
                 raise DataError(f"{folder} has two arrays called {name}. Keep one of them.")
             arrays[name] = array
     if not arrays and (others := [path for path in entries(folder) if path.is_file()]):
-        refuse_other_formats(others[0], "tensors")
+        refuse_other_source(others[0], "tensors")
     return arrays
 
 
@@ -45,7 +46,7 @@ def _content(path: Path, prefix: str) -> list[tuple[str, Any]]:
     from safetensors import SafetensorError
 
     try:
-        refuse_other_formats(path, "tensors")
+        refuse_other_source(path, "tensors")
         if path.suffix.lower() == ".safetensors":
             from safetensors.torch import load_file  # NumPy's loader has no bfloat16
 

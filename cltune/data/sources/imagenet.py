@@ -16,7 +16,7 @@ from cltune.data.sources.folders import SUFFIXES, find_splits, from_splits, imag
 from cltune.data.sources.locate import SPLIT_WORDS, child, entries, split_of
 from cltune.data.sources.pickles import few_shot_part
 from cltune.data.sources.split_files import Listing, Splits
-from cltune.errors import DataError
+from cltune.errors import CltuneError, DataError
 from cltune.spec import Reading
 from cltune.support.files import as_text
 
@@ -131,6 +131,8 @@ def _rows(table: Path) -> list[tuple[int, str, str]]:
         lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     except (OSError, csv.Error) as error:
         raise DataError(f"cannot read {table}: {error}.") from None
+    except CltuneError as error:
+        raise DataError(f"{table}: {error}") from None
     rows: list[tuple[int, str, str]] = []
     label_column = None
     for line, cells in lines:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cltune.data.labels import quoted
 from cltune.data.sources.locate import child, entries, split_of
-from cltune.errors import DataError
+from cltune.errors import CltuneError, DataError
 from cltune.support.files import as_text
 
 Listing = list[tuple[str, Path]]  # (class name, file) pairs
@@ -169,10 +169,12 @@ def _numbered(file: Path, index: Path, find: _Finder) -> Iterator[tuple[int, Pat
 def _lines(file: Path) -> Iterator[tuple[int, list[str]]]:
     try:
         if file.stat().st_size > _MOST_BYTES:
-            raise DataError(f"{file} is larger than the limit of {_MOST_BYTES:,} bytes.")
+            raise CltuneError(f"is larger than the limit of {_MOST_BYTES:,} bytes.")
         text = as_text(file.read_bytes())
     except OSError as error:
         raise DataError(f"cannot read {file}: {error.strerror}.") from None
+    except CltuneError as error:
+        raise DataError(f"{file}: {error}") from None
     for number, line in enumerate(text.splitlines(), 1):
         separator = r"[,;\t|]" if re.search(r"[,;\t|]", line.strip()) else r"\s+"
         if cells := [cell.strip(' "') for cell in re.split(separator, line.strip()) if cell.strip(' "')]:

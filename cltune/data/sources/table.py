@@ -18,7 +18,7 @@ from cltune.data.resize import resized
 from cltune.data.sources.images import load_images
 from cltune.data.sources.locate import SPLIT_WORDS, split_of
 from cltune.data.sources.tables import cells
-from cltune.data.sources.tables.files import table_files
+from cltune.data.sources.tables.shards import table_files
 from cltune.data.sources.tables.sheet import Sheet
 from cltune.data.spill import collect, take
 from cltune.errors import DataError, OptionError, suggest

@@ -1,22 +1,19 @@
 """Reads one CSV or Parquet file. Parquet is read a few rows at a time, so its size does not matter."""
 
-import io
 import json
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cltune.data.sources.formats import refuse_other_formats
-from cltune.errors import DataError
+from cltune.data.sources.formats import refuse_other_source
+from cltune.errors import CltuneError, DataError
 from cltune.options import bare
-from cltune.support.files import as_text, find_header
+from cltune.support.csv_tables import read_csv
 
 MOST_BYTES = MOST_CELLS = 2 * 10**9
 _BYTES_AT_ONCE = 2**23
@@ -33,7 +30,7 @@ class Sheet:
 
         self.path, self._label, self._whole, self._first = path, label, None, 1
         with self._reading(), path.open("rb") as file:
-            refuse_other_formats(path, "table")
+            refuse_other_source(path, "table")
             if file.read(4) == b"PAR1":
                 self._schema, shape = pq.read_schema(path), pq.read_metadata(path)
                 if shape.num_rows * shape.num_columns > MOST_CELLS:
@@ -43,9 +40,7 @@ class Sheet:
                     f"{path} is larger than the limit of {MOST_BYTES:,} bytes. Save it as Parquet."
                 )
             else:
-                whole, self._first = _csv(as_text(path.read_bytes()), label, texts, path)
-                used = [at for at, name in enumerate(whole.column_names) if name.strip() or _any(whole[at])]
-                self._whole = whole.select(used)
+                self._whole, self._first = _csv(path, label, texts)
                 self._schema = self._whole.schema
         names = [name.strip() for name in self._schema.names]
         if twice := [name for name, count in Counter(map(bare, names)).items() if count > 1]:
@@ -123,35 +118,19 @@ class Sheet:
             raise DataError(f"cannot read {self.path}: {str(error).partition(chr(10))[0][:300]}.") from None
 
 
-def _any(cells: Any) -> bool:
-    return cells.null_count < len(cells)
-
-
-def _csv(text: str, label: str, texts: Collection[str], path: Path) -> tuple[Any, int]:
-    from pyarrow import csv, string
-
-    if "\ufffd" in text:
-        raise DataError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as Parquet.")
-    header, line, separator = find_header(text, lambda row: bare(label) in map(bare, row))
-    body = "".join(islice(io.StringIO(text, newline=""), line, None))
-    if not body.strip():
+def _csv(path: Path, label: str, texts: Collection[str]) -> tuple[Any, int]:
+    """The table without the columns that have neither a name nor a cell, and the number of its first row."""
+    try:
+        table, first = read_csv(
+            path.read_bytes(),
+            is_header=lambda row: bare(label) in map(bare, row),
+            is_text=lambda name: bare(name) in (bare(label), *texts),
+            pad=False,
+        )
+    except CltuneError as error:
+        raise DataError(f"{path}: {error}") from None
+    filled = [column.null_count < len(column) for column in table.columns]
+    if not any(filled):
         raise DataError(f"{path} has no rows below a header.")
-    as_texts = [name for name in header if bare(name) in (bare(label), *texts)]
-    table = csv.read_csv(
-        io.BytesIO(body.encode()),
-        csv.ReadOptions(column_names=header, block_size=2**26),
-        csv.ParseOptions(
-            delimiter=separator,
-            ignore_empty_lines=False,
-            invalid_row_handler=lambda row: (
-                "error" if row.actual_columns > 1 else "skip"
-            ),  # a remark below the table
-        ),
-        csv.ConvertOptions(
-            column_types=dict.fromkeys(as_texts, string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            decimal_point="," if separator != "," and re.search(r"\d,\d", body) else ".",
-        ),
-    )
-    return table, line + 1
+    used = [at for at, name in enumerate(table.column_names) if name.strip() or filled[at]]
+    return table.select(used), first

@@ -39,7 +39,7 @@ def draw_roles(
     return found
 
 
-def without_doubt(
+def unambiguous_settings(
     table: pd.DataFrame, roles: dict[str, str], free: list[str], settings: list[str], numbers: Numbers
 ) -> list[str]:
     """The settings, less any that only repeat the seed. Stops at a column that only the user can place.

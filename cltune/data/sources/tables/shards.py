@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 
 from cltune.data.labels import quoted
-from cltune.data.sources.formats import refuse_other_formats
+from cltune.data.sources.formats import SUFFIXES, refuse_other_source
 from cltune.data.sources.locate import SPLIT_WORDS, entries, split_of
 from cltune.errors import DataError
 
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
 _SHARD = re.compile(r"[-_](\d+)[-_]of[-_](\d+)(-[0-9a-f]+)?(?=\.\w+$)")
 _NUMBERED = re.compile(r"\d+|part[-_]\d.*")
 
@@ -54,8 +53,8 @@ def _holder(root: Path) -> Path:
     if not inside:
         for path in entries(root):
             if path.is_file() and split_of(path.stem):
-                refuse_other_formats(path, "table")
-        raise DataError(f"{root} has no table such as train.csv. Give the path of the file itself.")
+                refuse_other_source(path, "table")
+        raise DataError(f"{root} has no table such as train.csv or train.parquet. Give the file's own path.")
     return inside[0]
 
 
@@ -72,7 +71,7 @@ def _tables(folder: Path) -> dict[Path, list[Path]]:
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    return [path for path in entries(folder) if path.suffix.lower() in _SUFFIXES and path.is_file()]
+    return [path for path in entries(folder) if path.suffix.lower() in SUFFIXES["table"] and path.is_file()]
 
 
 def _by_split(tables: dict[Path, list[Path]], warnings: list[str]) -> dict[str, list[Path]]:
