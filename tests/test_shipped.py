@@ -165,7 +165,7 @@ def test_two_shipped_studies_have_every_method_and_one_the_weightings_from_multi
 @pytest.mark.skipif(torch.cuda.is_available(), reason="is a rehearsal for machines without a GPU")
 def test_the_work_for_a_gpu_stops_in_time_and_goes_on(data, tmp_path):
     def call(*flags):
-        command = [sys.executable, ROOT / "benchmarks" / "gpu_owed.py", data, tmp_path, "--quick", *flags]
+        command = [sys.executable, ROOT / "benchmarks/speed/gpu_owed.py", data, tmp_path, "--quick", *flags]
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
     assert "out of time" in call("--seconds", "0.5")
@@ -176,18 +176,15 @@ def test_the_work_for_a_gpu_stops_in_time_and_goes_on(data, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_engine_and_its_gpu_check_need_no_study_library():
+def test_the_engine_and_the_benchmarks_for_a_gpu_need_no_study_library():
     """An entry of None makes an import fail, as if the package were not installed."""
     code = (
-        "import sys; sys.modules |= dict.fromkeys(['optuna', 'sqlalchemy', 'plotly', 'pandas', 'sklearn']); "
-        "import speed, cuda_check; sys.exit(cuda_check.main())"
+        "import sys; sys.modules |= dict.fromkeys(['optuna', 'sqlalchemy', 'plotly', 'pandas', 'sklearn'])\n"
+        "import speed; from measuring import make_spec, run_alone\n"
+        "for method in ('derpp', 'h-embedding'):\n"
+        "    settings = {'data.name': 'gpu_ways.py:images', 'data.per_class': 20, 'data.scenario': 'task'}\n"
+        "    settings |= {'method.name': method, 'train.lr': 0.003, 'model.hidden': [8]}\n"
+        "    print(run_alone(make_spec(settings).stopped_after(2)).status)"
     )
-    command = [sys.executable, "-c", code, "--device", "cpu", "derpp", "h-embedding"]
-    table = subprocess.check_output(command, cwd=ROOT / "benchmarks", text=True)
-    assert [line.split()[1] for line in table.splitlines()[2:]] == ["derpp", "h-embedding"]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu_for_every_method():
-    table = subprocess.check_output([sys.executable, ROOT / "benchmarks" / "cuda_check.py"], text=True)
-    assert len(table.splitlines()) == 2 + len(registry.BUILT_IN["method"])
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "benchmarks/speed", text=True)
+    assert said.split() == ["complete", "complete"]

@@ -148,7 +148,7 @@ def test_every_command_line_in_the_manual_is_accepted():
 
 def test_the_flags_of_the_benchmarks_in_the_manual_exist():
     text = "\n".join(file.read_text("utf-8") for file in MANUAL)
-    calls = re.findall(r"python (benchmarks/\w+\.py)([^`\n]*)", text)
+    calls = re.findall(r"python (benchmarks/[\w/]+\.py)([^`\n]*)", text)
     flags = [(script, flag) for script, rest in calls for flag in re.findall(r"--[a-z-]+", rest)]
     assert (
         flags and [pair for pair in flags if f'"{pair[1]}"' not in (ROOT / pair[0]).read_text("utf-8")] == []

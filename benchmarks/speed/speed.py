@@ -30,8 +30,6 @@ CASES = {
     "slim": run_cases.slim_step,
     "gpu-mlp": gpu_cases.mlp_study,
     "gpu-slim": gpu_cases.slim_study,
-    "hypernet": run_cases.hypernet_step,
-    "replay": run_cases.replay_step,
     "auto": run_cases.auto_run,
     "scaling": study_cases.scaling,
 }
@@ -45,7 +43,6 @@ def main() -> None:
     parser.add_argument(
         "--avalanche", type=Path, help="the Python of an environment with avalanche-lib 0.6.0"
     )
-    parser.add_argument("--earlier", type=Path, help="a checkout of the release to compare with")
     parser.add_argument("--quick", action="store_true", help="toy sizes, whose figures mean nothing")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - CASES.keys():
@@ -53,11 +50,7 @@ def main() -> None:
     torch.set_num_threads(1)
     keep_freed_memory()  # as in cltune's workers; the plain loop gains from it too
     setup = Setup(
-        arguments.fashion.resolve(),
-        arguments.cifar.resolve(),
-        arguments.avalanche,
-        arguments.quick,
-        arguments.earlier,
+        arguments.fashion.resolve(), arguments.cifar.resolve(), arguments.avalanche, arguments.quick
     )
     print(f"torch {torch.__version__}, peak {peak_flops() / 1e9:.0f} GFLOP/s on one thread\n")
     print("| Work | Target | Measured | Detail |\n|---|---|---|---|")

@@ -1,6 +1,6 @@
 """Times an update on a GPU for each size of stack and number of lanes. `stack_rule.py` follows from this.
 
-    python benchmarks/gpu_ways.py
+    python benchmarks/speed/gpu_ways.py
 
 The images are generated, since their values do not change the work. Each figure is for one run, with the
 preparation of its data, once the step has been captured.

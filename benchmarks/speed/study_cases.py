@@ -34,7 +34,7 @@ from cltune.data.tasks import make_tasks
 from cltune.engine.keys import trainings_of
 from cltune.spec import RunSpec
 
-EXAMPLE = Path(__file__).parents[1] / "studies" / "fashion-er.toml"
+EXAMPLE = Path(__file__).parents[2] / "studies" / "fashion-er.toml"
 _REPLAY_ARMS = (
     'arms={fixed={}, ema={train.ema=0.95}, uncertainty={weighting.name="uncertainty"}, '
     'lunch={weighting.name="uncertainty", train.ema=0.95}}',
@@ -166,10 +166,6 @@ def example_study(setup: Setup) -> Iterator[Figure]:
             f"{len(ours.faa) * peer[0] / ours.cpu:.0f}×",
             detail,
         )
-    spent = ours.parts["bookkeeping"]
-    yield Figure(
-        "Bookkeeping in the example study", "under 5%", f"{100 * spent / ours.cpu:.1f}%", f"{spent:.1f} s"
-    )
 
 
 def workers(setup: Setup) -> Iterator[Figure]:

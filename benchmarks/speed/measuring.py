@@ -27,16 +27,12 @@ from cltune.spec import Order, RunSpec
 
 @dataclass(frozen=True)
 class Setup:
-    """avalanche: the Python of an environment that has it. quick: toy sizes, to see that all runs.
-
-    earlier: a checkout of another release.
-    """
+    """avalanche: the Python of an environment that has it. quick: toy sizes, to see that all runs."""
 
     fashion: Path
     cifar: Path
     avalanche: Path | None
     quick: bool
-    earlier: Path | None = None
 
     @property
     def example(self) -> dict[str, Any]:

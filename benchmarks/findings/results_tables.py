@@ -9,7 +9,7 @@ import pandas as pd
 from cltune.report.rows import DRAW, count_status
 from cltune.stats.intervals import crossed_estimate, full_block
 
-FOLDER = Path(__file__).parents[1] / "studies" / "results"
+FOLDER = Path(__file__).parents[2] / "studies" / "results"
 
 
 def read(name: str) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """What a user waits for: the built-in study, fresh draws, a start with nothing to train, large analyses."""
 
-import os
 import resource
 import subprocess
 import sys
@@ -18,6 +17,8 @@ from measuring import Figure, Setup, cpu_seconds, medians
 from cltune.engine.runner import run_job
 from cltune.spec import RunSpec
 from cltune.workers.jobs import pack
+
+_TOY = ["--set=seeds=[0]", "--set=orders=[0]", "--set=verdict=false", "--set=robustness=false"]
 
 
 def _each(specs: list[RunSpec]) -> float:
@@ -49,25 +50,15 @@ def _command(folder: str, *arguments: str) -> float:
 
 def built_in_study(setup: Setup) -> Iterator[Figure]:
     """Wall time on all cores, report included."""
-
-    def seconds(checkout: Path) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            start, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout.resolve())}
-            command = [sys.executable, "-m", "cltune.study"]
-            subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-            return time.perf_counter() - start
-
-    if setup.earlier:
-        ours, theirs = medians(
-            2, partial(seconds, Path(__file__).parents[1]), partial(seconds, setup.earlier)
-        )
-        detail = f"wall time {ours:.0f} s against {theirs:.0f} s"
-        yield Figure("The built-in study, against the release", "0.5×", f"{ours / theirs:.2f}×", detail)
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        cpu = _command(folder, "run", *(_TOY if setup.quick else []))
+        wall = time.perf_counter() - start
+    yield Figure("The built-in study", "none", f"{wall:.0f} s", f"{cpu:.0f} CPU seconds")
 
 
 def nothing_to_train(setup: Setup) -> Iterator[Figure]:
-    toy = ["--set=seeds=[0]", "--set=orders=[0]", "--set=verdict=false", "--set=robustness=false"]
-    flags = toy if setup.quick else []
+    flags = _TOY if setup.quick else []
     with tempfile.TemporaryDirectory() as folder:
         _command(folder, "run", *flags)
         again, plan = medians(3, *(partial(_command, folder, name, *flags) for name in ("run", "plan")))

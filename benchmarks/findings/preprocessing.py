@@ -1,6 +1,6 @@
 """Whether the weights or the preprocessing of a frozen ResNet-50 explain SimpleCIL's gap in docs/results.md.
 
-    python benchmarks/preprocessing.py FOLDER    # FOLDER holds CIFAR-100
+    python benchmarks/findings/preprocessing.py FOLDER    # FOLDER holds CIFAR-100
 
 A pass over all images takes over an hour, so this takes 20 classes with 40 training and 40 test images each.
 """

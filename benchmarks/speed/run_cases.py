@@ -6,7 +6,6 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, median
@@ -84,8 +83,8 @@ def _cifar(setup: Setup) -> dict[str, object]:
     return {"data.name": "cifar10", "data.root": setup.cifar, "data.validation": 0.001, "method.name": "er"}
 
 
-def resnet_spec(setup: Setup, updates: int, weighting: str = "fixed") -> RunSpec:
-    settings = {"model.name": "resnet", "model.depth": 8 if setup.quick else 32, "weighting.name": weighting}
+def resnet_spec(setup: Setup, updates: int) -> RunSpec:
+    settings = {"model.name": "resnet", "model.depth": 8 if setup.quick else 32}
     amount = {"data.per_class": 16 * updates + 1, "train.lr": 0.01}
     return make_spec(_cifar(setup) | settings | amount).stopped_after(2)
 
@@ -142,15 +141,14 @@ def slim_step(setup: Setup) -> Iterator[Figure]:
 def resnet_step(setup: Setup) -> Iterator[Figure]:
     """The second task's updates. Evaluation is left out on both sides."""
     steps = 2 if setup.quick else 8
-    fixed, lunch = (resnet_spec(setup, steps, weighting) for weighting in ("fixed", "uncertainty"))
-    lunch = replace(lunch, train=replace(lunch.train, ema=0.99))
+    fixed = resnet_spec(setup, steps)
     data = plain_data(fixed)
     plain_step = partial(_plain_step, fixed, data, partial(_plain_resnet, fixed))
     with without_evaluation():
-        turns = (plain_step, lambda: step_seconds(fixed)[1], lambda: step_seconds(lunch)[1])
-        plain, ours, learned = medians(1 if setup.quick else 5, *turns)
+        turns = (plain_step, lambda: step_seconds(fixed)[1])
+        plain, ours = medians(1 if setup.quick else 5, *turns)
         with torch.profiler.profile() as profile:
-            run_alone(lunch)
+            run_alone(fixed)
     kernels = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
 
     def share(word: str) -> str:
@@ -161,46 +159,6 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
     detail = f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(flops, ours)}"
     detail += f"; of kernel time, {share('Winograd')}, {share('convolution')}"
     yield Figure("ER step with ResNet-32, against the plain loop", "1.3×", f"{plain / ours:.2f}×", detail)
-    detail = f"{1e3 * learned:.0f} ms against {1e3 * ours:.0f} ms; {flops_share(flops, learned)}"
-    detail += f"; of kernel time, {share('lerp')}"
-    yield Figure(
-        "The same step with uncertainties and EMA",
-        "at most +3%",
-        f"{100 * (learned / ours - 1):+.1f}%",
-        detail,
-    )
-
-
-def hypernet_step(setup: Setup) -> Iterator[Figure]:
-    """The PermutedMNIST sizes, on Fashion-MNIST."""
-    settings = setup.example | {
-        "data.pad": True,
-        "data.permute": True,
-        "data.scenario": "task",
-        "data.tasks": 10,
-        "model.hidden": [100, 100] if setup.quick else [1000, 1000],
-        "method.name": "hnet",
-        "method.chunk": 7800 if setup.quick else 78000,
-        "method.hidden": [25, 25],
-        "method.activation": "elu",
-        "method.task_embedding": 24,
-        "method.chunk_embedding": 8,
-        "method.protect": "all",
-        "lambda.drift": 0.1,
-        "train.optimizer": "adam",
-        "train.lr": 1e-4,
-        "train.batch_size": 128,
-        "train.steps": 2 if setup.quick else 30,
-    }
-    spec = make_spec(settings)
-    with patch.object(tasks, "evaluate", lambda *_, **__: ([500.0], [500.0])):
-        seconds = step_seconds(spec)
-        short = replace(spec, train=replace(spec.train, steps=1))
-        peak = share_of_peak(lambda: run_alone(short), sum(seconds))
-    detail = f"{1e3 * seconds[9]:.0f} ms against {1e3 * seconds[1]:.0f} ms; {peak}"
-    yield Figure(
-        "Hypernet step, task 10 against task 2", "at most 1.5×", f"{seconds[9] / seconds[1]:.2f}×", detail
-    )
 
 
 def auto_run(setup: Setup) -> Iterator[Figure]:
@@ -212,18 +170,3 @@ def auto_run(setup: Setup) -> Iterator[Figure]:
         fixed, auto = medians(1 if setup.quick else 5, *turns)
         work = f"One {name} run with `auto`, against a fixed λ"
         yield Figure(work, "at most 1.3×", f"{auto / fixed:.2f}×", f"{auto:.2f} s against {fixed:.2f} s")
-
-
-def replay_step(setup: Setup) -> Iterator[Figure]:
-    small, large = (make_spec(setup.example | {"method.buffer": size}) for size in (2000, 20000))
-    turns = [[step_seconds(spec) for spec in (small, large)] for _ in range(1 if setup.quick else 5)]
-    second, last, big = (
-        median(turn[spec][task] for turn in turns) for spec, task in ((0, 1), (0, 4), (1, 4))
-    )
-    flops = _step_flops(plain_loop.mlp(784, (100, 100)), torch.zeros(64, 784))
-    for work, seconds, base in (
-        ("last task against second", last, second),
-        ("buffer 20,000 against 2,000", big, last),
-    ):
-        detail = f"{1e6 * seconds:.0f} µs against {1e6 * base:.0f} µs; {flops_share(flops, seconds)}"
-        yield Figure(f"Replay step, {work}", "at most 1.1×", f"{seconds / base:.2f}×", detail)

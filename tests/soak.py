@@ -1,27 +1,19 @@
 """Kills a running study at random moments, and checks that it ends as an undisturbed one does.
 
-    python benchmarks/soak.py [--kills 100] [--seed 0]
-
-It needs the `test` extra. Most coordinators are forked from a process that has done the imports, so that
-the kills land in work and not in `import torch`. One in ten is a new interpreter, as is every worker.
+Most coordinators are forked from a process that has done the imports, so that the kills land in work and not
+in `import torch`. One in ten is a new interpreter, as is every worker.
 """
 
-import argparse
 import random
 import re
 import signal
-import sys
 import tempfile
 import time
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-
 from processes import STUDY, Command, Lab, undisturbed_export, wait_for
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
@@ -134,20 +126,3 @@ def _kill_worker(command: Command, number: signal.Signals) -> bool:
             wait_for(lambda: worker not in command.workers(), "the worker's end")
             return True
     return False
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0)
-    arguments, start = parser.parse_args(), time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-        kills = soak(Path(folder), arguments.kills, arguments.seed)
-    for (victim, name), count in sorted(Counter((kill.victim, kill.signal) for kill in kills).items()):
-        print(f"{victim:12} {name:8} {count:3}")
-    working = sum(kill.working for kill in kills)
-    print(f"{len(kills)} kills, {working} after training had begun, in {time.monotonic() - start:.0f} s.")
-
-
-if __name__ == "__main__":
-    main()

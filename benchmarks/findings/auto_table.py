@@ -16,7 +16,7 @@ from results_tables import FOLDER, bracketed, signed, table
 import cltune
 from cltune.report.rows import count_status
 
-STUDY = Path(__file__).parents[1] / "studies" / "auto.toml"
+STUDY = Path(__file__).parents[2] / "studies" / "auto.toml"
 KEPT = FOLDER / "auto-cases.csv"
 MARGIN = 1.0
 METHODS = {"er": "ER", "derpp": "DER++", "er-ace": "ER-ACE", "lwf": "LwF", "ewc": "EWC", "si": "SI"}

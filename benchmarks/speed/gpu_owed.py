@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SECONDS, SECONDS_TO_STOP = 510, 20
 TOY = ["seeds=[0]", "orders=[0]", "data.size=8", "data.per_class=8", "data.validation=0.2", "data.tasks=2"]
 # By name: its file, what is changed for a verdict, and what is changed again for a rehearsal.
@@ -41,8 +41,8 @@ def pieces(data: Path, out: Path, quick: bool) -> Iterator[tuple[str, list[str]]
     small = ["--quick"] if quick else []
     for file in sorted((ROOT / "tests" / "gpu").glob("test_*.py")):
         yield file.stem, ["-m", "pytest", "-q", str(file)]
-    yield "profile", ["benchmarks/gpu_profile.py", str(data), *small]
-    yield "slim", ["benchmarks/speed.py", "gpu-slim", "--cifar", str(data), *small]
+    yield "profile", ["benchmarks/speed/gpu_profile.py", str(data), *small]
+    yield "slim", ["benchmarks/speed/speed.py", "gpu-slim", "--cifar", str(data), *small]
     for name, (study, changes, toy) in STUDIES.items():
         settings = [f"name={name}", f"data.root={data}", *changes, *(TOY + toy if quick else [])]
         flags = ["--storage", str(out / "storage"), *(f"--set={setting}" for setting in settings)]
