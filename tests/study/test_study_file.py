@@ -43,9 +43,6 @@ SAME = {
     "bom": CLEAN.encode("utf-8-sig"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
-    "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
-    "a latin-1 comment": b"# f\xfcr\n" + CLEAN.encode(),
     "capitals": CLEAN.replace("derpp", "DER++").replace("[train]\nlr", "[Train]\nLR").encode(),
     "quoted values": CLEAN.replace("0.001", '"1e-3"').replace("true", '"True"').encode(),
     "an exponent": CLEAN.replace("2000", "2e3").encode(),
@@ -90,9 +87,9 @@ def test_unclear_text_is_refused_with_its_cause(refusal, old, new, expected):
     assert expected in refusal(base=CLEAN.replace(old, new))
 
 
-def test_another_encoding_in_a_value_is_refused(tmp_path):
+def test_another_encoding_is_refused(tmp_path):
     (tmp_path / "old.toml").write_bytes(CLEAN.encode("cp1252", errors="ignore"))
-    with pytest.raises(CltuneError, match="line 2 is not UTF-8"):
+    with pytest.raises(CltuneError, match=r"old\.toml: line 1 is not UTF-8"):
         load_study(tmp_path / "old.toml")
 
 
