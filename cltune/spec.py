@@ -33,7 +33,7 @@ from cltune.support.content import by_content
 
 # Raise this when a change alters what runs compute beyond rounding. Every run then gets a new key.
 ALGORITHM = 1
-# Raise this instead when a fix changes only some runs, and say which in engine/corrections.py.
+# Raise this and the storage format instead when a fix changes only some runs: see store/corrections.py.
 CORRECTIONS = 3
 
 Order = Literal["natural", "standard"] | int | tuple[int | str, ...]

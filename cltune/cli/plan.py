@@ -14,6 +14,7 @@ from cltune.report.analysis import StudyAnalysis
 from cltune.report.table_text import Table, as_text, paragraph
 from cltune.report.tables.power import power_text
 from cltune.report.wording import chosen_text, counted, duration
+from cltune.store.corrections import retraining_notes
 from cltune.store.database import NoStorageError
 from cltune.store.loading import read_results
 from cltune.store.location import Location
@@ -21,7 +22,7 @@ from cltune.store.queries import Store
 from cltune.study.changes import changes
 from cltune.study.coordinator import Resources, default_workers
 from cltune.study.extent import Span, checked_extents
-from cltune.study.plan import ArmPlan, configurations, plan_arms, retraining_notes
+from cltune.study.plan import ArmPlan, configurations, plan_arms
 from cltune.support.notices import notice
 from cltune.support.quiet import quiet_optuna
 
@@ -39,6 +40,7 @@ def plan_text(study: Study, location: Location, timed_on: Resources | None = Non
     with quiet_optuna(), closing(store) if store else nullcontext():
         by_arm = plan_arms(study.arms, store)
         plans, changed = list(by_arm.values()), changes(study, by_arm, store) if store else []
+        notes = retraining_notes(store.faults) if store else []
         costs = [_forecast_text(study, spans, by_arm, store, timed_on)] if timed_on else []
         stored_here = store and any(other.name == study.name for other in store.latest_studies())
         power = (
@@ -56,7 +58,6 @@ def plan_text(study: Study, location: Location, timed_on: Resources | None = Non
     total = f"{study.name}: {stored + left} runs needed, {stored} already stored, {left} to train."
     if undecided:
         total += " ~ marks estimates: those arms choose as they go."
-    notes = retraining_notes({key: fault for plan in plans for key, fault in plan.faults.items()})
     return "\n\n".join(
         [
             *data_summaries(study),

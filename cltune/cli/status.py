@@ -61,7 +61,7 @@ def _power(store: Store, study: StudyRow) -> list[str]:
 def _study_text(store: Store, study: StudyRow, in_full: bool) -> str:
     trials = store.trials(study)
     keys = [key for trial in trials for key in trial.keys]
-    statuses = {key: outcome.status for key, outcome in store.outcomes(keys, study.corrections).items()}
+    statuses = {key: outcome.status for key, outcome in store.outcomes(keys).items()}
     changed = OutsideRuns(store, study).changed(trials)
     statuses |= {key: record.status for key, record in changed.items()}
     counts = Counter(

@@ -12,10 +12,11 @@ from sqlalchemy import Connection, select
 
 from cltune.errors import CltuneError
 from cltune.results.scores import COSTS
-from cltune.spec import CORRECTIONS, digest
+from cltune.spec import digest
+from cltune.store.corrections import moved_key
 from cltune.store.location import Location
 from cltune.store.merged_revisions import Joined, Revision, is_one_study, joined, same_result
-from cltune.store.queries import Store, in_parts, keys_in_use, study_values, superseded, trial_values, upsert
+from cltune.store.queries import Store, in_parts, study_values, trial_values, upsert
 from cltune.store.schema import runs, studies, trials
 from cltune.support.files import remove_partials
 
@@ -45,24 +46,26 @@ class _Twin:
 def merge(source: Store, target: Store, names: Sequence[str] = ()) -> Copied:
     """Copies the named studies with their runs, or else everything, in one transaction."""
     wanted = list(dict.fromkeys(names)) or [study.name for study in source.latest_studies()]
+    moves = {key: moved_key(key) for key in source.faults}  # as the source's own migration would
     with ExitStack() as locks:
         for name in sorted(wanted):
             locks.enter_context(target.coordinating(name))
         known = {study.name for study in target.latest_studies()}
         twins: dict[str, _Twin] = {}
-        plans = {}
+        plans, keys = {}, set() if names else _all_keys(source)
         for name in wanted:
             theirs, ours = _read(source, name), _read(target, name) if name in known else []
             _check_name(theirs, ours, target)
-            plans[name] = joined([_set_apart(one, source, target, twins) for one in theirs], ours)
+            keys.update(key for one in theirs for trial in one.trials for key in trial.keys)
+            plans[name] = joined([_set_apart(one, moves, target, twins) for one in theirs], ours)
         written = [revision for plan in plans.values() for revision in plan.written.values()]
         used = {key for revision in written for trial in revision.trials for key in trial.keys}
-        keys = sorted(_keys(source, wanted if names else None) - _would_hide(target))
 
         def write(db: Connection) -> Copied:
             copied = Copied(differing=[twin.gap for twin in twins.values()], studies=plans)
-            for part in in_parts(keys):
-                _copy_runs(source.whole_runs(part), db, copied)
+            for part in in_parts(sorted(keys)):
+                rows = [row | {"key": moves.get(row["key"], row["key"])} for row in source.whole_runs(part)]
+                _copy_runs(rows, db, copied)
             for part in in_parts(sorted(used & twins.keys())):
                 upsert(db, runs, _twin_rows(source, {twins[key].key_in_source: key for key in part}))
             for revision in written:
@@ -96,7 +99,7 @@ def _read(store: Store, name: str) -> list[Revision]:
     revisions = []
     for study in store.revisions(name):
         rows = store.trials(study, probes=True)
-        outcomes = store.outcomes((key for trial in rows for key in trial.keys), study.corrections)
+        outcomes = store.outcomes(key for trial in rows for key in trial.keys)
         results = {key: outcome for key, outcome in outcomes.items() if outcome.status != "failed"}
         revisions.append(Revision(study, store.identity(study), rows, results))
     return revisions
@@ -112,21 +115,19 @@ def _check_name(theirs: list[Revision], ours: list[Revision], target: Store) -> 
         )
 
 
-def _set_apart(revision: Revision, source: Store, target: Store, twins: dict[str, _Twin]) -> Revision:
+def _set_apart(revision: Revision, moves: dict[str, str], target: Store, twins: dict[str, _Twin]) -> Revision:
     """A revision of the source, with new keys for the runs that the receiver has with other results.
 
     Its choices and draws followed from its own results, so it must go on showing those. Adds to `twins`.
     """
-    corrections = revision.study.corrections
-    here, keys = target.outcomes(revision.results, corrections), {}
-    for key, own in here.items():
-        other = revision.results[key]
-        if own.status != "failed" and not same_result(own, other):
+    keys = {key: moves.get(key, key) for key in revision.results}
+    here = target.outcomes(keys.values())
+    for key, other in revision.results.items():
+        own = here.get(keys[key])
+        if own and own.status != "failed" and not same_result(own, other):
             scores = {name: value for name, value in other.scores.items() if name not in COSTS}
-            keys[key] = digest(["merged", key, other.status, scores, other.curve])
-            moved = [superseded(key, later) for later in range(corrections + 1, CORRECTIONS + 1)]
-            stored_as = next((one for one in moved if source.stored_keys([one])), key)
-            twins[keys[key]] = _Twin(stored_as, abs(own.scores.get("faa", 0) - other.scores.get("faa", 0)))
+            keys[key] = digest(["merged", keys[key], other.status, scores, other.curve])
+            twins[keys[key]] = _Twin(key, abs(own.scores.get("faa", 0) - other.scores.get("faa", 0)))
     return revision.rekeyed(keys)
 
 
@@ -136,22 +137,8 @@ def _twin_rows(source: Store, new_keys: dict[str, str]) -> list[dict[str, Any]]:
     return [row | {"key": new_keys[row["key"]], "outcome": row["outcome"] | {"job": None}} for row in rows]
 
 
-def _keys(store: Store, names: Sequence[str] | None) -> set[str]:
-    """The runs of these studies, or with None every run."""
-    if names is None:
-        return store.transact(lambda db: set(db.execute(select(runs.c.key)).scalars()))
-    used = store.transact(keys_in_use)
-    return set().union(*(used.get(name, ()) for name in names))
-
-
-def _would_hide(target: Store) -> set[str]:
-    """The keys under which a new run would replace one that a revision from before a correction shows."""
-    hiding: set[str] = set()
-    for study in (study for study in target.revisions() if study.corrections < CORRECTIONS):
-        keys = [key for trial in target.trials(study, probes=True) for key in trial.keys]
-        for key in target.stored_keys(keys, study.corrections):
-            hiding.update(superseded(key, later) for later in range(study.corrections + 1, CORRECTIONS + 1))
-    return hiding
+def _all_keys(store: Store) -> set[str]:
+    return store.transact(lambda db: set(db.execute(select(runs.c.key)).scalars()))
 
 
 def _copy_runs(rows: list[dict[str, Any]], db: Connection, copied: Copied) -> None:

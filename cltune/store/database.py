@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, create_engine, select
 from sqlalchemy.exc import DBAPIError, InterfaceError, NoSuchModuleError, OperationalError
 
 from cltune.errors import CltuneError
 from cltune.store import schema
+from cltune.store.corrections import retraining_notes, set_aside_faulty_runs
 from cltune.store.location import Location
 from cltune.store.locks import AdvisoryLock, Lock, LockFile
 from cltune.store.sqlite_files import connect_read_only, is_read_only, network_file_system
@@ -44,6 +45,7 @@ class Database:
         self.location, self._private = location, private
         self._held: dict[str, Lock] = {}
         self._reached = False
+        self.outdated = False  # it is read as it is, in an earlier format
         self.unreachable = False  # it went away, and waiting did not bring it back
         file = location.sqlite_file
         if file and not create and not file.exists():
@@ -173,12 +175,28 @@ class Database:
                 journal = None
         if version is None and not create:
             raise NoStorageError(f"{self.location}: it holds no cltune study.")
-        if journal or (version != schema.VERSION if create else schema.steps_from(version)):
+        self.outdated = version != schema.VERSION
+        if journal or (self.outdated if create else schema.steps_from(version)):
             with self.setting_up(), self.engine.connect() as connection:
                 if journal:
                     connection.exec_driver_sql(f"PRAGMA journal_mode={journal}")
-                schema.upgrade(connection)
-                connection.commit()
+                self._upgrade(connection)
+            self.outdated = False
+
+    def _upgrade(self, connection: Connection) -> None:
+        faults = {}
+        if schema.upgrade(connection):
+            # An earlier cltune would go on storing runs with its faults, after they were looked for.
+            for study in connection.execute(select(schema.studies.c.name).distinct()).scalars().all():
+                if holder := self.coordinator(study):
+                    raise CltuneError(
+                        f"{self.location}: {holder} is running the study {study!r} with an earlier cltune. "
+                        "The storage can be upgraded once that has ended."
+                    )
+            faults = set_aside_faulty_runs(connection, self.location)
+        connection.commit()
+        for note in retraining_notes(faults):
+            logging.getLogger("cltune").warning(note)
 
     def _journal(self, file: Path) -> str:
         """Without a write-ahead log one reader, such as the dashboard, blocks every write.

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from json import dumps
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, select, text
 
 from cltune.errors import CltuneError
 from cltune.store.optuna_tables import remove_views, rename_views
-from cltune.store.queries import Store, in_parts, keys_in_use, study_values
-from cltune.store.rows import StudyRow
+from cltune.store.queries import Store, in_parts, study_values
+from cltune.store.rows import StudyRow, TrialRow
 from cltune.store.schema import runs, studies, trials
 
 
@@ -77,5 +77,7 @@ def remove(store: Store, name: str) -> int:
 
 
 def _divided(db: Connection, name: str) -> tuple[set[str], set[str]]:
-    used = keys_in_use(db)
+    used: dict[str, set[str]] = {}
+    for study, content in db.execute(select(trials.c.study, trials.c.content)):
+        used.setdefault(study, set()).update(TrialRow(**content).keys)
     return used.pop(name, set()), set().union(*used.values())

@@ -23,15 +23,15 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
     study = store.study(name, revision)
     trials = store.trials(study)
     cells = [cell for trial in trials for cell in trial.cells]
-    outcomes = store.outcomes((key for key, *_ in cells), study.corrections)
+    outcomes = store.outcomes(key for key, *_ in cells)
     changed = OutsideRuns(store, study).changed(trials)
     outcomes |= {key: Outcome.of(record) for key, record in changed.items()}
     with_reference = (key for run, _, _, scratch in cells if scratch for key in (run, scratch))
-    matrices = store.matrices(with_reference, study.corrections)
+    matrices = store.matrices(with_reference)
 
     def records(keys: Sequence[str]) -> dict[str, RunRecord]:
         try:
-            return {key: changed.get(key, own) for key, own in store.records(keys, study.corrections).items()}
+            return {key: changed.get(key, own) for key, own in store.records(keys).items()}
         finally:
             store.close()
 

@@ -27,13 +27,7 @@ class Revision:
 
     def rekeyed(self, keys: Mapping[str, str]) -> "Revision":
         """The same with some of its runs under other keys."""
-        trials = [
-            replace(
-                trial,
-                cells=[[keys.get(run, run), *draw, keys.get(fwt, fwt)] for run, *draw, fwt in trial.cells],
-            )
-            for trial in self.trials
-        ]
+        trials = [trial.rekeyed(keys) for trial in self.trials]
         return replace(self, trials=trials, results={keys.get(k, k): v for k, v in self.results.items()})
 
 

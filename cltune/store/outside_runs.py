@@ -16,7 +16,7 @@ class OutsideRuns:
     """One revision's runs of other trainers. What is stored stays as it came, since studies share runs."""
 
     def __init__(self, store: Store, study: StudyRow) -> None:
-        self._store, self._corrections = store, study.corrections
+        self._store = store
         arms = [ArmInfo(**arm) for arm in study.arms] if study.imported is None else []
         self._conditions = {arm.name: condition_text(arm.condition) for arm in arms if not arm.built_in}
         self._records: dict[str, RunRecord] = {}
@@ -28,9 +28,7 @@ class OutsideRuns:
             arms = places.setdefault((self._conditions[trial.arm], trial.benchmark), {})
             arms.setdefault(trial.arm, []).extend(trial.keys)
         keys = (key for arms in places.values() for own in arms.values() for key in own)
-        self._records |= self._store.records(
-            (key for key in keys if key not in self._records), self._corrections
-        )
+        self._records |= self._store.records(key for key in keys if key not in self._records)
         changed: dict[str, RunRecord] = {}
         for arms in places.values():
             changed |= reconciled([self._stored(own) for own in arms.values()])

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields, replace
-from functools import cache
-from operator import methodcaller
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Connection, Row, Table, bindparam, exists, select
+from sqlalchemy import Connection, Row, Table, bindparam, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from cltune.errors import CltuneError, suggest
 from cltune.results.records import Outcome, Place, RunRecord, TaskTrace
-from cltune.spec import CORRECTIONS, digest
+from cltune.store.corrections import find_faults, follow_earlier_moves
 from cltune.store.database import Database
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.store.schema import runs, studies, trials
@@ -24,11 +23,12 @@ _adapter: Any = cache(TypeAdapter)
 Stored = TypeVar("Stored")
 
 
-def superseded(key: str, correction: int) -> str:
-    return digest([key, correction]) if correction else key
-
-
 class Store(Database):
+    @cached_property
+    def faults(self) -> dict[str, str]:
+        """By key, the runs that the migration will set aside. Only a database opened for reading has any."""
+        return self.transact(find_faults) if self.outdated else {}
+
     def add_runs(self, records: Sequence[RunRecord], places: Mapping[str, Place] | None = None) -> None:
         """The first stored result wins. Only a failure is replaced."""
         rows = [
@@ -47,36 +47,23 @@ class Store(Database):
         if rows := [{"run": key, "scored": vars(outcomes[key])} for key in sorted(outcomes)]:
             self.transact(lambda db: db.execute(update, rows))
 
-    def supersede(self, keys: Iterable[str]) -> None:
-        """Moves runs that a correction has made wrong to where only earlier revisions look for them."""
-        for key in keys:
-            new, taken = superseded(key, CORRECTIONS), runs.alias()
-            if (model := self.location.model_file(key)).exists():
-                model.replace(self.location.model_file(new))
-            move = runs.update().where(runs.c.key == key, ~exists().where(taken.c.key == new)).values(key=new)
-            self.transact(methodcaller("execute", move))
+    def outcomes(self, keys: Iterable[str]) -> dict[str, Outcome]:
+        return {row.key: Outcome(**row.outcome) for row in self._runs(["outcome"], keys)}
 
-    def outcomes(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> dict[str, Outcome]:
-        return {key: Outcome(**row.outcome) for key, row in self._runs(["outcome"], keys, corrections)}
-
-    def matrices(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> dict[str, list[list[float]]]:
+    def matrices(self, keys: Iterable[str]) -> dict[str, list[list[float]]]:
         """The test accuracy matrices."""
-        return {key: row.test for key, row in self._runs(["test"], keys, corrections)}
+        return {row.key: row.test for row in self._runs(["test"], keys)}
 
-    def records(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> dict[str, RunRecord]:
+    def records(self, keys: Iterable[str]) -> dict[str, RunRecord]:
         found = {}
-        for key, row in self._runs([*_FIELDS[1:], "outcome"], keys, corrections):
+        for row in self._runs([*_FIELDS[1:], "outcome"], keys):
             stored = {name: getattr(row, name) for name in _FIELDS}
-            stored |= {
-                "key": key,
-                "seed": int(row.seed),
-                "traces": [TaskTrace(**trace) for trace in row.traces],
-            }
-            found[key] = RunRecord(**stored, reported=row.outcome["scores"])
+            stored |= {"seed": int(row.seed), "traces": [TaskTrace(**trace) for trace in row.traces]}
+            found[row.key] = RunRecord(**stored, reported=row.outcome["scores"])
         return found
 
-    def stored_keys(self, keys: Iterable[str], corrections: int = CORRECTIONS) -> set[str]:
-        return {key for key, _ in self._runs(["status"], keys, corrections)}
+    def stored_keys(self, keys: Iterable[str]) -> set[str]:
+        return {row.key for row in self._runs(["status"], keys)}
 
     def keys_like(self, start: str) -> list[str]:
         query = select(runs.c.key).where(runs.c.key.startswith(start, autoescape=True)).limit(2)
@@ -150,7 +137,9 @@ class Store(Database):
         query = query if probes else query.where(trials.c.number >= 0)
         found = self.transact(lambda db: db.execute(query).scalars().all())
         places = {arm["name"]: place for place, arm in enumerate(study.arms)}
-        rows = (self._checked(TrialRow, row) for row in found)
+        rows = [self._checked(TrialRow, row) for row in found]
+        if self.outdated:
+            rows = self.transact(lambda db: follow_earlier_moves(db, rows, study.corrections))
         return sorted(rows, key=lambda row: (places[row.arm], row.number))
 
     def _of(self, study: StudyRow) -> list[Any]:
@@ -164,17 +153,10 @@ class Store(Database):
             place = ".".join(map(str, (kind.__name__, *fault["loc"])))
             raise CltuneError(f"{self.location}: it is damaged at {place}: {fault['msg']}.") from None
 
-    def _runs(
-        self, columns: list[str], keys: Iterable[str], corrections: int
-    ) -> Iterator[tuple[str, Row[Any]]]:
-        """A key may come again, with the run that it stood for after so many corrections."""
-        distinct = list(dict.fromkeys(keys))
-        for later in (0, *range(CORRECTIONS, corrections, -1)):
-            for part in in_parts(distinct):
-                wanted = {superseded(key, later): key for key in part}
-                query = select(runs.c.key, *runs.c[tuple(columns)]).where(runs.c.key.in_(wanted))
-                rows = self.transact(lambda db, query=query: db.execute(query).all())  # type: ignore[misc]
-                yield from ((wanted[row.key], row) for row in rows)
+    def _runs(self, columns: list[str], keys: Iterable[str]) -> Iterator[Row[Any]]:
+        for part in in_parts(list(dict.fromkeys(keys))):
+            query = select(runs.c.key, *runs.c[tuple(columns)]).where(runs.c.key.in_(part))
+            yield from self.transact(lambda db, query=query: db.execute(query).all())  # type: ignore[misc]
 
     def _upsert(self, table: Table, rows: list[dict[str, Any]], only_where: Any = None) -> None:
         if rows:
@@ -200,20 +182,6 @@ def study_values(study: StudyRow) -> dict[str, Any]:
 def trial_values(study: StudyRow, rows: Sequence[TrialRow]) -> list[dict[str, Any]]:
     owner = {"study": study.name, "revision": study.revision}
     return [owner | {"arm": row.arm, "number": row.number, "content": vars(row)} for row in rows]
-
-
-def keys_in_use(connection: Connection) -> dict[str, set[str]]:
-    """By study, the runs of all its revisions, and where the corrected ones among them were moved to."""
-    revisions = connection.execute(select(studies.c.name, studies.c.revision, studies.c.definition))
-    corrections = {(name, number): row.get("corrections", 0) for name, number, row in revisions}
-    used: dict[str, set[str]] = {}
-    for name, number, content in connection.execute(
-        select(trials.c.study, trials.c.revision, trials.c.content)
-    ):
-        keys = TrialRow(**content).keys
-        for later in (0, *range(CORRECTIONS, corrections.get((name, number), 0), -1)):
-            used.setdefault(name, set()).update(superseded(key, later) for key in keys)
-    return used
 
 
 def in_parts(keys: Sequence[str]) -> Iterator[Sequence[str]]:

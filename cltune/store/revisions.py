@@ -23,7 +23,7 @@ def exported_runs(store: Store, study: StudyRow) -> int:
     """The rows of its export."""
     shown = [trial for trial in store.trials(study) if trial.stage not in PARTIAL]
     keys = [cell[0] for trial in shown for cell in trial.cells]
-    stored = store.stored_keys(keys, study.corrections)
+    stored = store.stored_keys(keys)
     return sum(key in stored for key in keys)
 
 
@@ -36,7 +36,7 @@ def earlier_looks(store: Store, study: StudyRow) -> list[int]:
         shared = {_identity(arm) for arm in earlier.arms} & set(map(_identity, study.arms))
         if len(shared) > 1:
             runs = [run for trial in store.trials(earlier) if trial.stage in DRAWN for run in trial.cells]
-            stored = store.stored_keys((key for key, *_ in runs), earlier.corrections)
+            stored = store.stored_keys(key for key, *_ in runs)
             seen = len({seed for key, seed, *_ in runs if key in stored})
             complete = seen >= ((earlier.verdict or {}).get("draws") or 2)
             looks |= {*(earlier.looks or ()), *([seen] if complete else [])}
@@ -53,7 +53,7 @@ def warnings_about(store: Store, study: StudyRow, asked_by_number: bool) -> Iter
         faults = "; or about ".join(_CORRECTED[study.corrections :])
         yield (
             f"This revision is from an earlier cltune, which could be wrong about {faults}. "
-            "`cltune run` trains again only what it must."
+            "`cltune run` trains again the runs that may be wrong."
         )
     if study.origin and (edits := edits_since(study.origin, store.location)):
         yield (

@@ -1,6 +1,6 @@
 """What is stored about a study and its trials."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,11 @@ class TrialRow:
     @property
     def keys(self) -> list[str]:
         return [key for run, _, _, scratch in self.cells for key in (run, scratch) if key]
+
+    def rekeyed(self, keys: Mapping[str, str]) -> "TrialRow":
+        """The same with some of its runs under other keys."""
+        cells = [[keys.get(run, run), *draw, keys.get(fwt, fwt)] for run, *draw, fwt in self.cells]
+        return replace(self, cells=cells)
 
 
 def settled(trials: Sequence[TrialRow]) -> list[TrialRow]:
@@ -80,7 +85,7 @@ class StudyRow:
     """One revision of a study.
 
     arms: each an `ArmInfo` as a dictionary. finished: every search has come to its end.
-    corrections: `spec.CORRECTIONS` when it was run. It goes on showing the runs that later ones replaced.
+    corrections: `spec.CORRECTIONS` when it was run.
     imported: for a study from a table, what was made of that table, in sentences.
     origin: None for such a study, and before format 3. looks: as in `StudyResults`.
     """

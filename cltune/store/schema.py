@@ -75,11 +75,11 @@ def steps_from(version: int | None) -> list[Callable[[Connection], None]]:
     return list(filter(None, (MIGRATIONS[step] for step in range(version or VERSION, VERSION))))
 
 
-def upgrade(connection: Connection) -> None:
-    """Creates or migrates the tables. The caller holds the set-up lock and commits."""
+def upgrade(connection: Connection) -> bool:
+    """Creates or migrates the tables, and tells whether it migrated. The caller locks and commits."""
     version = stored_version(connection)
     if version == VERSION:
-        return
+        return False
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver would leave DDL outside the transaction
     if version is None:
@@ -88,3 +88,4 @@ def upgrade(connection: Connection) -> None:
         migrate(connection)
     connection.execute(versions.delete())
     connection.execute(versions.insert().values(version=VERSION))
+    return version is not None

@@ -11,7 +11,8 @@ from cltune.plugins.catalogue import edits_between
 from cltune.results.conditions import level_text
 from cltune.results.stages import TRIED
 from cltune.results.study import LATE_DEFAULTS, ArmInfo
-from cltune.spec import order_text
+from cltune.spec import CORRECTIONS, order_text
+from cltune.store.corrections import moved_key
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.describe import arm_info, content_of
@@ -30,14 +31,19 @@ def changes(study: Study, plans: Mapping[str, ArmPlan], store: Store) -> list[st
     arms, by_arm = {arm.name: arm for arm in study.arms}, dict[str, list[TrialRow]]()
     for trial in store.trials(latest):
         by_arm.setdefault(trial.arm, []).append(trial)
+    corrected = set(map(moved_key, wanted)) if latest.corrections < CORRECTIONS else set()
     lost: set[str] = set()
     reasons: dict[str, None] = {}
     for old in (ArmInfo(**arm) for arm in latest.arms):
         trials = by_arm.get(old.name, [])
         if keys := store.stored_keys(_dropped(trials, wanted)):
             lost |= keys
-            found = _reasons(study, arms[old.name], latest, old, trials) if old.name in arms else ()
-            reasons |= dict.fromkeys(found or [_gone(study, old)])
+            if keys & corrected:
+                reasons["an earlier cltune may have got them wrong"] = None
+            elif old.name in arms:
+                reasons |= dict.fromkeys(_reasons(study, arms[old.name], latest, old, trials))
+            else:
+                reasons[_gone(study, old)] = None
     if not lost:
         return []
     named = first_few(list(reasons), _MOST_NAMED, "; ")

@@ -1,6 +1,5 @@
 """Takes a study's searches and its fresh draws through their rounds."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from cltune.store.outside_runs import OutsideRuns
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.compare import VerdictStage
 from cltune.study.describe import TrialDescriber
-from cltune.study.plan import in_rounds, look_up, retraining_notes
+from cltune.study.plan import in_rounds, look_up
 from cltune.study.probe import RobustnessStage
 from cltune.study.progress import Standing
 from cltune.study.protocols import arm_rounds
@@ -125,13 +124,10 @@ class Driver:
 
     def _finish(self, trials: list[tuple[Arm, Trial]], progress: tqdm) -> None:
         runs = _runs_of(trials)
-        stored, faults = look_up(
+        stored = look_up(
             self._store, (run for key, run in runs.items() if key not in self._outcomes), writing=True
         )
         self._outcomes |= stored
-        self._store.supersede(faults)
-        for note in retraining_notes(faults):
-            logging.getLogger("cltune").warning(note)
         self._mirror.expect(trials)
         asked = [(arm, trial) for arm, trial in trials if arm.name in self._asked]
         wanted_models = {

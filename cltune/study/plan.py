@@ -1,11 +1,12 @@
 """What an arm needs, and how much of it is stored."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cltune.config.arm import Arm
-from cltune.engine.corrections import fault_of, is_suspect, lacks_pooled_scores, with_pooled_scores
+from cltune.data.resident import load_benchmark
+from cltune.data.tasks import make_tasks
+from cltune.engine.evaluate import pooled_scores
 from cltune.results.records import Outcome
 from cltune.spec import RunSpec
 from cltune.store.queries import Store
@@ -18,41 +19,29 @@ from cltune.study.trial import Rounds, Trial
 class ArmPlan:
     """What an arm has and lacks.
 
-    stored, missing: run keys. faults: why some of the missing ones are trained again.
-    undecided: about how many more will be chosen from results to come.
+    stored, missing: run keys. undecided: about how many more will be chosen from results to come.
     """
 
     stored: set[str] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)
-    faults: dict[str, str] = field(default_factory=dict)
     undecided: int = 0
 
 
-def look_up(
-    store: Store | None, runs: Iterable[RunSpec], writing: bool = False
-) -> tuple[dict[str, Outcome], dict[str, str]]:
-    """By key, the stored results that stand, and the fault of each that an earlier cltune got wrong."""
+def look_up(store: Store | None, runs: Iterable[RunSpec], writing: bool = False) -> dict[str, Outcome]:
+    """By key, the stored results that can be reused."""
     if store is None:
-        return {}, {}
-    specs = {run.key: run for run in runs}
+        return {}
+    specs = {run.key: run for run in runs if run.key not in store.faults}
     outcomes = {key: found for key, found in store.outcomes(specs).items() if found.status != "failed"}
-    older = store.records(
-        key for key, outcome in outcomes.items() if lacks_pooled_scores(specs[key], outcome)
-    )
-    completed = {key: with_pooled_scores(specs[key], outcomes[key], record) for key, record in older.items()}
-    store.add_scores(completed if writing else {})
-    outcomes |= completed
-    suspects = store.records(key for key, outcome in outcomes.items() if is_suspect(specs[key], outcome))
-    faults = {key: fault for key, record in suspects.items() if (fault := fault_of(specs[key], record))}
-    return {key: outcome for key, outcome in outcomes.items() if key not in faults}, faults
-
-
-def retraining_notes(faults: dict[str, str]) -> list[str]:
-    return [
-        f"{count} run(s) stored by an earlier cltune are trained again, because {fault}. "
-        "The study's earlier revisions keep the old numbers."
-        for fault, count in Counter(faults.values()).items()
-    ]
+    # Formats 1 and 2 can have runs without pooled scores. Those need the data, which a migration lacks.
+    lacking = [key for key, found in outcomes.items() if specs[key].built_in and "pooled" not in found.scores]
+    for key, record in store.records(lacking).items():
+        spec = specs[key]
+        tasks = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
+        outcomes[key].scores.update(pooled_scores(tasks, record.validation, record.test))
+    if writing:
+        store.add_scores({key: outcomes[key] for key in lacking})
+    return outcomes
 
 
 def in_rounds(
@@ -77,10 +66,9 @@ def _plan(arm: Arm, references: References, store: Store | None) -> ArmPlan:
     for pairs in references.around(in_rounds([(arm, arm_rounds(arm))])):
         trials = [trial for _, trial in pairs]
         runs = [run for trial in trials for run in (*trial.runs, *trial.references)]
-        outcomes, faults = look_up(store, runs)
+        outcomes = look_up(store, runs)
         plan.stored |= outcomes.keys()
         plan.missing |= {run.key for run in runs} - plan.stored
-        plan.faults |= faults
         if not references.is_tuning:
             own |= {run.key for trial in trials for run in trial.runs}
             if plan.missing:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from cltune.engine.devices import configured, seeded
 from cltune.engine.fast.traits import CPU
-from cltune.engine.fit import fit, timetable_of
+from cltune.engine.fit import fit
 from cltune.engine.keys import Training
 from cltune.engine.run import Run
 from cltune.errors import OptionError
@@ -16,15 +16,10 @@ from cltune.spec import RunSpec, Train
 
 @dataclass
 class Rehearsal:
-    """What a rehearsal found. fault: why it stopped. in_update: and not in `learn`, which may want more data.
-    unnamed_draws: a part of a batch had no active term of its name.
-    """
+    """fault: why it stopped. in_update: and not in `learn`, which may want more data."""
 
     fault: str | None = None
     in_update: bool = False
-    unnamed_draws: bool = False
-    auxiliary: bool = False
-    hidden_state: bool = False
 
 
 def stand_in(spec: RunSpec) -> RunSpec:
@@ -58,14 +53,10 @@ def rehearse(spec: RunSpec) -> Rehearsal:
                 with run.watched():
                     for phase in run.method.learn(run, run.state.task):
                         run.phases += 1
-                        parts = dict(timetable_of(run, phase).replay)
-                        found.unnamed_draws |= not parts.keys() <= set(run.state.task.terms)
-                        found.auxiliary |= bool(phase.auxiliary)
                         found.in_update = True
                         fit([run], [replace(phase, epochs=None)], stack=1, capture=False)
                         found.in_update = False
         except Exception as error:
             cause = error.cause if isinstance(error, OptionError) else f"it raised {describe(error)}"
             found.fault = f"in a trial of task {task + 1} on a few examples, {cause}"
-    found.hidden_state = run.watch.found is not None
     return found

@@ -3,11 +3,10 @@
 import torch
 
 from cltune.methods import Method, Phase, Replay
-from cltune.methods.replay import ER
 from cltune.weighting.balanced import Balanced
 
 
-class Right(ER):
+class Right(Method):
     pass
 
 
