@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -134,8 +133,6 @@ class Split:
 
 # The keys of [data], or how they begin, that each contender may choose without changing the benchmark.
 CONTENDERS_DATA_KEYS = ("data.augment", "data.flip", "data.normalize", "data.features")
-# Data plug-ins older than these keys may have arguments of the same names, and keep them.
-LATER_SPLIT_KEYS = ("blurry", "disjoint", "imbalance", "flip")
 
 
 @dataclass(frozen=True)
@@ -256,17 +253,7 @@ class RunSpec:
         )
 
     def repeated(self, draws: Iterable[tuple[int, Order]]) -> list["RunSpec"]:
-        """With each seed and order. What their keys share is written out once, which makes planning fast."""
-        mark = uuid.uuid4().hex  # so that no setting has it
-        shared = _json(self.identity() | {"order": mark, "seed": mark})
-        start, middle, end = shared.split(f'"{mark}"')  # the keys are sorted, so the order comes first
-        runs = []
-        for seed, order in draws:
-            key = _hashed(f"{start}{json.dumps(order)}{middle}{seed}{end}")
-            run = object.__new__(type(self))
-            vars(run).update(vars(self), seed=seed, order=order, key=key)
-            runs.append(run)
-        return runs
+        return [replace(self, seed=seed, order=order) for seed, order in draws]
 
     def during(self, task: int) -> "RunSpec":
         """The settings in force during one task, as a spec with no schedule."""
@@ -325,9 +312,6 @@ class OutsideTrainer:
     implied: tuple[str, ...] = ()
 
 
-Trainer = OutsideTrainer  # its released name
-
-
 @dataclass(frozen=True, kw_only=True)
 class OutsideSpec(RunSpec):
     """A run of the user's own trainer. Of the inherited settings, only `data` and `split` can mean anything:
@@ -381,15 +365,7 @@ def order_text(order: Order) -> str:
 
 
 def digest(content: Any) -> str:
-    return _hashed(_json(content))
-
-
-def _json(content: Any) -> str:
-    return json.dumps(content, sort_keys=True)
-
-
-def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _without_unset(values: dict[str, Any]) -> dict[str, Any]:

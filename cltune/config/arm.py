@@ -1,7 +1,7 @@
 """One contender, with every configuration that it may try checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -115,10 +115,12 @@ class Arm(Outline):
         keys = [self.point(self.grid[0].params, tuning=True).spec.key, *(p.spec.key for p in self.grid)]
         if self.search.sampler == "grid" and not self.search.prune:  # where their order decides nothing
             keys = sorted(set(keys if self.tune_on else keys[1:]))
-        ranges = {key: axis.range for key, axis in sorted(self.space.items()) if not axis.size}
+        ranges = {
+            key: astuple(axis.range) for key, axis in self.space.items() if axis.range and not axis.size
+        }
         listing = list if self.margin else sorted  # a race takes them in their order
         draws = [listing(map(str, repeats.draws)) for repeats in (self.repeats, self.confirm) if repeats]
-        return digest([keys, draws, repr([ranges, self.search, self.fwt, self.margin])])
+        return digest([keys, draws, ranges, astuple(self.search), self.fwt, self.margin])
 
     def check(self) -> None:
         """Builds all that can be built now, so that nothing is refused once training has begun."""

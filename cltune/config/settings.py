@@ -26,7 +26,6 @@ from cltune.plugins.guard import guarded
 from cltune.plugins.inputs import Inputs, Reads
 from cltune.plugins.plugin import Plugin
 from cltune.spec import (
-    LATER_SPLIT_KEYS,
     Component,
     Features,
     OutsideSpec,
@@ -40,7 +39,6 @@ from cltune.support.coercion import coerce, resolve
 from cltune.weighting import Weighting
 
 _DEFAULT_NAMES = {"model": "mlp", "weighting": "fixed"}
-_ALIASES = {"der++": "derpp", "hypernet": "hnet", "pt": "tensors", "npy": "tensors", "csv": "table"}
 _SAME_FOR_ALL_TASKS = {"ema", "precision", "eval_every", "eval_ahead", "ema_limit"}
 
 
@@ -81,12 +79,6 @@ class Reader:
             section, _, name = key.partition(".")
             sections[section][name] = value
         unused: dict[str, str] = {}
-        own = {
-            name: sections["data"].pop(name)
-            for name in options_of(Split).keys() - LATER_SPLIT_KEYS
-            if name in sections["data"]
-        }
-        split = _split(own)
         if sections["trainer"].keys() & {"name", "command"}:
             trainer = read_trainer(sections["trainer"], self.folder, self.code, self.inputs, unused)
             declared = "name" in sections["data"]
@@ -98,7 +90,7 @@ class Reader:
             unused |= dict.fromkeys(
                 idle, "would be ignored: another trainer gets only the keys of [trainer]."
             )
-            data, split = self._data(sections["data"], own, unused) if declared else (None, split)
+            data, split = self._data(sections["data"], unused) if declared else (None, None)
             return Configuration(self.marked(OutsideSpec.of(trainer, data, split)), unused)
         unused |= {
             f"trainer.{key}": "would be ignored without trainer.name or trainer.command."
@@ -109,7 +101,7 @@ class Reader:
         parts = {
             kind: self._component(kind, sections[kind], unused) for kind in ("method", "weighting", "model")
         }
-        parts["data"], split = self._data(sections["data"], own, unused)
+        parts["data"], split = self._data(sections["data"], unused)
         method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
         train, first = self._train(with_optimizer(sections["train"], method, searched, unused), unused)
         if weighting.sets_lambdas:
@@ -174,7 +166,7 @@ class Reader:
             plugin = self.code.plugin(name, self.folder, key := f"{kind}.name")
             if live:
                 check_against_file(live, plugin.attribute)
-            guarded(key, lambda: check_factory(kind, name, plugin.load()))
+            guarded(key, lambda: check_factory(kind, name, plugin.load(), _own_keys(kind)))
             self._plugins[kind, name] = plugin
         return self._plugins[kind, name]
 
@@ -197,30 +189,27 @@ class Reader:
             (name, v) for name, v in start.items() if name in first or v != train[name]
         )
 
-    def _data(
-        self, given: dict[str, Any], of_split: dict[str, Any], unused: dict[str, str]
-    ) -> tuple[Component, Split]:
-        """The source and its split. A plug-in that has an argument of the same name as a key keeps it."""
-        spare: dict[str, str] = {}
-        source = self._component("data", dict(given), spare)
-
-        def taken(names: Iterable[str]) -> dict[str, Any]:
-            return {name: given[name] for name in names if spare.pop(f"data.{name}", None)}
-
-        if source.plugin or "cltune_reading" in parameters_of(source.factory):
-            reading = resolve(Reading, taken(options_of(Reading)), "data", self.folder)
-            source = replace(source, reading=Reading(**reading))
-        own, later = taken(options_of(feature_keys)), taken(LATER_SPLIT_KEYS)
-        split = _split(of_split | later)
-        unused |= spare
+    def _data(self, given: dict[str, Any], unused: dict[str, str]) -> tuple[Component, Split]:
+        """The source and its split. The source gets the keys that are not cltune's own."""
+        of_split, of_inputs, of_features = (
+            {name: given.pop(name) for name in options_of(table) if name in given}
+            for table in (Split, Reading, feature_keys)
+        )
+        split = _split(of_split)
         for name, needed in (("disjoint", "blurry"), ("flip", "augment")):
-            if name in later and not getattr(split, needed):
+            if name in of_split and not getattr(split, needed):
                 unused[f"data.{name}"] = f"would be ignored without data.{needed}."
                 split = replace(split, **{name: getattr(Split, name)})
+        source = self._component("data", given, unused)
+        if source.plugin or "cltune_reading" in parameters_of(source.factory):
+            source = replace(source, reading=Reading(**resolve(Reading, of_inputs, "data", self.folder)))
+        else:
+            reason = f"the data {source.name} has no such key. It is for your own data."
+            unused |= {f"data.{name}": reason for name in of_inputs}
         if "tasks" not in of_split and (source.plugin or accepts(source.factory, "own_tasks")):
             with suppress(Exception):  # it is reported in its turn, after any mistake in the keys
                 split = replace(split, tasks=len(load_benchmark(source).task_names) or split.tasks)
-        return self._with_features(source, own, unused), split
+        return self._with_features(source, of_features, unused), split
 
     def _with_features(self, source: Component, own: dict[str, Any], unused: dict[str, str]) -> Component:
         keys = resolve(feature_keys, own, "data", self.folder)
@@ -246,7 +235,7 @@ class Reader:
         elif name.lower().endswith(".py"):
             raise OptionError(key, f'name the class or function too, as in "{name}:NAME".')
         else:
-            wanted = bare(_ALIASES.get(name.lower(), name))
+            wanted = bare(name.replace("+", "p"))  # or DER++ would be DER
             if not (matches := [other for other in known if bare(other) == wanted]):
                 raise OptionError(key, f"there is no {kind} {name!r}. {suggest(name, known)}")
             component = Component(kind, matches[0])
@@ -332,10 +321,14 @@ def _check_combination(spec: RunSpec, method: Method, weighting: Weighting, unus
 def _nearest(name: str, section: str, known: tuple[str, ...]) -> str:
     if home := home_of(name):
         return f"Did you mean {home!r}?"
-    shared = {"data": ("name", *options_of(Split), *options_of(feature_keys)), "train": ()}.get(
-        section, ("name",)
-    )
-    return suggest(name, (*known, *shared))
+    return suggest(name, (*known, *_own_keys(section)))
+
+
+def _own_keys(section: str) -> tuple[str, ...]:
+    """The keys of a table that are cltune's, whatever component it names."""
+    if section == "data":
+        return "name", *options_of(Split), *options_of(Reading), *options_of(feature_keys)
+    return () if section == "train" else ("name",)
 
 
 def _is_plain(value: Any) -> bool:

@@ -53,16 +53,16 @@ def cached_images(
     """
     name, stamp, facts = _hash(source), _hash(state), {} if facts is None else facts
     with writable_cache() as folder, FileLock(folder / f"{name}.lock", fallback_to_soft=False):
-        receipt = folder / f"{name}.json"
+        manifest = folder / f"{name}.json"
         try:
-            stored = json.loads(receipt.read_text())
+            stored = json.loads(manifest.read_text())
             if stored["state"] == stamp:
-                facts.update(stored.get("facts", {}))
-                return np.load(folder / stored.get("file", f"{name}.npy"), mmap_mode="r"), stored["digest"]
+                facts.update(stored["facts"])
+                return np.load(folder / stored["file"], mmap_mode="r"), stored["digest"]
         except (OSError, ValueError, KeyError, EOFError):
             pass  # absent or damaged, so decode again
-        # The receipt goes first and comes back last, so an interrupted entry is never trusted.
-        receipt.unlink(missing_ok=True)
+        # The manifest goes first and comes back last, so an interrupted entry is never trusted.
+        manifest.unlink(missing_ok=True)
         # Another process may have the old pixels mapped. Windows then keeps them, so these get a new name.
         for old in folder.glob(f"{name}*.npy"):
             with suppress(PermissionError):
@@ -76,7 +76,7 @@ def cached_images(
             "digest": digest,
             "facts": facts,
         }
-        receipt.write_text(json.dumps(entry))
+        manifest.write_text(json.dumps(entry))
         return np.load(pixels, mmap_mode="r"), digest
 
 

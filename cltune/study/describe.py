@@ -14,11 +14,13 @@ from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.errors import CltuneError
 from cltune.results.study import UNNAMED_BENCHMARK, ArmInfo
-from cltune.spec import CORRECTIONS, LATER_SPLIT_KEYS, RunSpec, Split, digest, order_text
+from cltune.spec import CORRECTIONS, RunSpec, Split, digest, order_text
 from cltune.store.location import Location
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.study.provenance import origin_of
 from cltune.study.trial import Trial
+
+_NAMED_IF_SET = "validation", "per_class", "split_seed", "task_sizes", "blurry", "disjoint", "imbalance"
 
 
 def study_row(study: Study, location: Location) -> tuple[StudyRow, str]:
@@ -96,7 +98,7 @@ class TrialDescriber:
             parts = {"data": f"permuted {spec.data.name}" if split.permute else spec.data.name}
             parts["scenario"] = f"{split.scenario}-incremental"
             parts["tasks"] = f"{split.tasks} tasks" if split.tasks > 1 else "1 task"
-            for option in ("validation", "per_class", "split_seed", "task_sizes", *LATER_SPLIT_KEYS):
+            for option in _NAMED_IF_SET:
                 if getattr(split, option) != getattr(Split, option):
                     parts[option] = f"{option} {getattr(split, option)}"
             if parts in self._benchmarks.values():

@@ -1,4 +1,4 @@
-"""The hooks' edges: mistakes, the memory's bookkeeping, and plug-ins that are older than the hooks."""
+"""The hooks' edges: mistakes, and the memory's bookkeeping."""
 
 import pytest
 import torch
@@ -10,7 +10,6 @@ from cltune.errors import OptionError
 HEADER = """
 from dataclasses import dataclass
 import torch
-from cltune.data.sources.standard import digits
 from cltune.methods import *
 from cltune.methods.replaying.replay import DER
 from cltune.weighting import Weighting
@@ -61,10 +60,11 @@ def test_a_hook_with_other_arguments_is_refused(plugin, body):
         make_spec(plugin(body))
 
 
-def test_an_older_data_plug_in_keeps_its_argument_called_features(tmp_path):
-    (tmp_path / "data.py").write_text(f"{HEADER}\ndef mine(features=4): return digits(size=features)")
-    spec = make_spec({"data.name": f"{tmp_path / 'data.py'}:mine", "data.features": 6})
-    assert dict(spec.data.options) == {"features": 6} and not spec.data.features
+@pytest.mark.parametrize("argument", ["tasks", "flip", "scale", "features"])
+def test_a_data_plug_in_cannot_have_an_argument_named_like_a_key_of_cltune(argument, tmp_path):
+    (tmp_path / "data.py").write_text(f"def mine({argument}=4): ...")
+    with pytest.raises(OptionError, match=f"would never get its '{argument}'"):
+        make_spec({"data.name": f"{tmp_path / 'data.py'}:mine"})
 
 
 def test_rows_name_the_examples_of_every_part():

@@ -3,13 +3,12 @@
 import json
 import sqlite3
 from contextlib import closing
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from building import TESTS, everything, make_spec, records, trained, weights
+from building import everything, make_spec, records, trained, weights
 from plainly import Repeat
 
 import cltune
@@ -17,7 +16,7 @@ from cltune.data.sources.standard import digits
 from cltune.data.tasks import make_tasks
 from cltune.engine.fast.traits import build_network
 from cltune.errors import OptionError
-from cltune.spec import OutsideSpec, Split, Trainer
+from cltune.spec import Split
 
 DATA = digits()
 
@@ -156,12 +155,3 @@ def test_forward_transfer_against_an_untrained_network():
     ]
     assert records(r.spec)[0].scores()["fwt_untrained"] == pytest.approx(expected[0] - expected[1]) != 0
     assert torch.equal(everything(r.run), everything(trained(make_spec(settings))[0]))
-
-
-@pytest.mark.parametrize("order", [3, "natural", "standard", tuple(range(9, -1, -1))])
-def test_a_repeat_has_the_key_that_it_would_have_if_built_alone(order):
-    trainer = Trainer(None, ("a", '"seed"'), (("order", 1),), TESTS)
-    for spec in (make_spec(), OutsideSpec.of(trainer)):
-        (repeat,) = spec.repeated([(2**40, order)])
-        alone = replace(spec, seed=2**40, order=order)
-        assert (repeat, repeat.key) == (alone, alone.key)

@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -22,7 +22,7 @@ from cltune.kernels.library import torch_kernels
 from cltune.methods.base import Method
 from cltune.options import options_of
 from cltune.plugins.guard import guarded
-from cltune.spec import LATER_SPLIT_KEYS, RunSpec, Split
+from cltune.spec import RunSpec
 from cltune.weighting import Weighting
 
 _BASES: dict[str, tuple[type, str]] = {
@@ -31,9 +31,8 @@ _BASES: dict[str, tuple[type, str]] = {
 }
 
 
-def check_factory(kind: str, name: str, factory: Callable[..., Any]) -> None:
+def check_factory(kind: str, name: str, factory: Callable[..., Any], reserved: Collection[str]) -> None:
     key = f"{kind}.name"
-    reserved = {"name", *(options_of(Split).keys() - LATER_SPLIT_KEYS if kind == "data" else ())}
     options = set(options_of(factory))
     for option in sorted(options):
         if option.lower() in reserved:
