@@ -12,7 +12,7 @@ __all__ = ["Count", "Fraction", "NonNegative", "Positive", "Share", "Size"]
 
 REQUIRED = inspect.Parameter.empty
 # cltune passes these itself, so a study file cannot set them.
-SUPPLIED = ("input_shape", "task_sizes", "cltune_reading")
+SUPPLIED = ("input_shape", "task_sizes", "input_options")
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Reading:
+class InputOptions:
     """The keys of [data] that say how the user's own inputs are read. What is unset follows a rule.
 
     scale: the inputs are divided by it. raw: they keep their own shape and values, as no images do.
@@ -74,7 +74,7 @@ class Reading:
 class Component:
     """A data source, model, method or weighting, with all its options.
 
-    features, reading: of a data source. integers: a model that is given its inputs as whole numbers.
+    features, input_options: of a data source. integers: a model that is given its inputs as whole numbers.
     """
 
     kind: str
@@ -82,7 +82,7 @@ class Component:
     options: Pairs = ()
     plugin: Plugin | None = None
     features: Features | None = None
-    reading: Reading = Reading()
+    input_options: InputOptions = InputOptions()
     integers: bool = False
 
     @property
@@ -94,7 +94,7 @@ class Component:
     def build(self, input_shape: tuple[int, ...] | None = None) -> Any:
         """A model gets `input_shape` if it has an argument of that name."""
         factory = self.factory
-        known = {"input_shape": input_shape, "cltune_reading": self.reading}
+        known = {"input_shape": input_shape, "input_options": self.input_options}
         supplied = {name: value for name, value in known.items() if value and name in parameters_of(factory)}
         with listening(self.plugin.digest) if self.plugin and self.kind != "data" else nullcontext():
             return factory(**supplied, **dict(self.options))
@@ -275,7 +275,7 @@ class RunSpec:
         for part in (self.data, self.model, self.method, self.weighting):
             settings |= {f"{part.kind}.{name}": value for name, value in (("name", part.name), *part.options)}
         data = vars(self.split) | {
-            k: v for k, v in vars(self.data.reading).items() if v != getattr(Reading, k)
+            k: v for k, v in vars(self.data.input_options).items() if v != getattr(InputOptions, k)
         }
         data["tasks"] = data.pop("task_sizes") or self.split.tasks
         data |= self.data.features.settings() if self.data.features else {}

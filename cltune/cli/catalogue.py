@@ -10,7 +10,7 @@ from cltune.config.features import feature_keys
 from cltune.config.space import Search
 from cltune.options import REQUIRED, options_of
 from cltune.results.verdict_plan import VerdictPlan
-from cltune.spec import Reading, Split, Train
+from cltune.spec import InputOptions, Split, Train
 
 
 def catalogue_text() -> str:
@@ -27,7 +27,7 @@ def catalogue_text() -> str:
                 lines.append(f"      options: {options}")
     tables: dict[str, Callable[..., Any]] = {
         "[data], for every data set": Split,
-        "[data], for your own inputs": Reading,
+        "[data], for your own inputs": InputOptions,
         "[data], for a frozen backbone": feature_keys,
         "[train]": Train,
         "[search]": Search,

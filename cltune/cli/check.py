@@ -1,4 +1,4 @@
-"""`cltune check`: whether each way of training is right on this machine, and how fast it is."""
+"""`cltune check`: whether each mode of training is right on this machine, and how fast it is."""
 
 import logging
 from argparse import Namespace
@@ -38,18 +38,18 @@ _COLUMNS = "  {:<7}{:<19}{:>11}{:>11}{:>10}  {}"
 @dataclass(frozen=True)
 class _Row:
     model: str
-    way: str
+    mode: str
     fault: str | None = None
     figures: tuple[str, str, str] = ("", "", "")
 
     def __str__(self) -> str:
         return _COLUMNS.format(
-            self.model, self.way, *self.figures, f"FAILED: {self.fault}" if self.fault else "ok"
+            self.model, self.mode, *self.figures, f"FAILED: {self.fault}" if self.fault else "ok"
         )
 
 
 def check(arguments: Namespace) -> int:
-    """Test each fast way of training on this machine against the plain one, and time it."""
+    """Test each fast mode of training on this machine against the plain one, and time it."""
     from cltune.engine.devices import devices_for, software
 
     devices = devices_for(arguments.device)
@@ -59,21 +59,21 @@ def check(arguments: Namespace) -> int:
         print(
             "\n"
             + _COLUMNS.format(
-                "Model", f"Way, on {device}", "Difference", "Updates/s", "Speed-up", ""
+                "Model", f"Mode, on {device}", "Difference", "Updates/s", "Speed-up", ""
             ).rstrip()
         )
         for row in _rows(device):
             print(row, flush=True)
             failed += row.fault is not None
     if failed:
-        print(f"\n{failed} failed. Do not trust those ways here: docs/gpus.md says how to turn each off.")
+        print(f"\n{failed} failed. Do not trust those modes here: docs/gpus.md says how to turn each off.")
     else:
         print("\nAll passed.")
     return CHECK_FAILED if failed else 0
 
 
 def _rows(device: str) -> Iterator[_Row]:
-    from cltune.engine.checks import self_test as ways
+    from cltune.engine.checks import self_test
     from cltune.workers.device_faults import UnusableDevice
 
     try:
@@ -82,19 +82,19 @@ def _rows(device: str) -> Iterator[_Row]:
         yield _Row("resnet", "a worker", str(fault))
         return
     plain: dict[str, float] = {}
-    for way in ways.ways_of(device):
+    for mode in self_test.modes_of(device):
         try:
             with _fallbacks() as fallbacks:
-                apart = ways.difference(way, _specs(way.model), device, _exact(way.model))
-                rate = ways.updates_per_second(way, _specs(way.model, _MODELS[way.model][2]), device)
+                apart = self_test.difference(mode, _specs(mode.model), device, _exact(mode.model))
+                rate = self_test.updates_per_second(mode, _specs(mode.model, _MODELS[mode.model][2]), device)
         except RuntimeError as error:
-            yield _Row(way.model, way.name, first_line(error))
+            yield _Row(mode.model, mode.name, first_line(error))
             continue
-        allowed = ways.TOLERANCES[way.precision]
+        allowed = self_test.TOLERANCES[mode.precision]
         faults = [] if apart <= allowed else [f"the difference is above {allowed:g}"]
-        faults += [] if way.condition else [record.getMessage() for record in fallbacks]
-        figures = f"{apart:.0e}", f"{rate:,.0f}", f"{rate / plain.setdefault(way.model, rate):.1f}×"
-        yield _Row(way.model, way.name, next(iter(faults), None), figures)
+        faults += [] if mode.condition else [record.getMessage() for record in fallbacks]
+        figures = f"{apart:.0e}", f"{rate:,.0f}", f"{rate / plain.setdefault(mode.model, rate):.1f}×"
+        yield _Row(mode.model, mode.name, next(iter(faults), None), figures)
 
 
 def _rerun_fault(device: str) -> str | None:
@@ -128,14 +128,14 @@ def _specs(model: str, updates: int = _UPDATES_COMPARED) -> list["RunSpec"]:
 
 @cache
 def _exact(model: str) -> list["Run"]:
-    from cltune.engine.checks.self_test import Way, trained
+    from cltune.engine.checks.self_test import Mode, trained
 
-    return trained(Way("plain", model), _specs(model), "cpu")
+    return trained(Mode("plain", model), _specs(model), "cpu")
 
 
 @contextmanager
 def _fallbacks() -> Iterator[list[logging.LogRecord]]:
-    """A way that fell back to the plain one would otherwise pass by being compared with itself."""
+    """A mode that fell back to the plain one would otherwise pass by being compared with itself."""
     handler, logger = BufferingHandler(10**6), logging.getLogger("cltune")
     notice.cache_clear()
     logger.addHandler(handler)

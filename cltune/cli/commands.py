@@ -63,12 +63,12 @@ def run(arguments: Namespace) -> int:
 
         print(f"\n{comparison_text(summary.analysis)}")
         page = location.folder("reports", study.name) / "index.html"
-        if not (summary.receipt and summary.receipt.covers(page)):
+        if not (summary.stamp and summary.stamp.covers(page)):
             from cltune.report.page import write_report
 
             write_report(summary.analysis, page.parent)
-            if summary.receipt:
-                summary.receipt.cover(page)
+            if summary.stamp:
+                summary.stamp.cover(page)
         print(f"Report:    {page.relative_to(Path.cwd()) if page.is_relative_to(Path.cwd()) else page}")
         # In a virtual environment that is not active, the bare command would not be found.
         script = Path(sys.executable).with_name("optuna-dashboard")

@@ -76,7 +76,7 @@ def _inputs(spec: RunSpec, data: Benchmark) -> Iterator[str]:
     if stored:
         came, divisor = f"{stored.dtype} from {stored.low:g} to {stored.high:g}", stored.divisor
     rule = "their white level; data.scale changes that" if stored else "their white level"
-    why = "as data.scale says" if spec.data.reading.scale else rule
+    why = "as data.scale says" if spec.data.input_options.scale else rule
     scaled = f"divided by {divisor:g}, {why}" if divisor != 1 else "not scaled"
     kind = "int64" if spec.model.integers else "floats"
     gets = f"{kind} of shape {x.shape[1:]} from {low:.4g} to {high:.4g}"

@@ -68,11 +68,11 @@ def rerun(arguments: Namespace) -> int:
 def rename(arguments: Namespace) -> None:
     """Give a stored study another name."""
     from cltune.config.layers import checked_name
-    from cltune.store import housekeeping as keeping
+    from cltune.store import housekeeping
 
     new = checked_name(arguments.new, "NEW")
     with _opened(arguments, writing=True) as store:
-        keeping.rename(store, arguments.name, new)
+        housekeeping.rename(store, arguments.name, new)
         imported = store.study(new).imported is not None
     advice = " Change `name` in its study file too, or the next `run` stores the old name again."
     print(f"{arguments.name} is now {new}.{'' if imported else advice}")
@@ -80,18 +80,18 @@ def rename(arguments: Namespace) -> None:
 
 def remove(arguments: Namespace) -> None:
     """Remove a stored study, and the runs that no other study uses. It asks first."""
-    from cltune.store import housekeeping as keeping
+    from cltune.store import housekeeping
 
     name = arguments.name
     with _opened(arguments, writing=True) as store, store.coordinating(name):
-        own, shared = keeping.own_runs(store, name)
+        own, shared = housekeeping.own_runs(store, name)
         kept = f" {len(shared):,} more stay, as another study uses them." if shared else ""
         _confirm(
             f"This removes {name} for good: {len(store.revisions(name))} revision(s) and {len(own):,} runs."
             + kept,
             arguments.yes,
         )
-        print(f"Removed {name} and {keeping.remove(store, name):,} runs.{kept}")
+        print(f"Removed {name} and {housekeeping.remove(store, name):,} runs.{kept}")
 
 
 def pack(arguments: Namespace) -> None:
@@ -122,14 +122,14 @@ def merge(arguments: Namespace) -> None:
         with closing(Store(location, create=True)) as target:
             copied = copying.merge(source, target, arguments.name)
     print(f"Added {copied.added:,} runs, and {copied.shared:,} were here already.")
-    for name, joined in copied.studies.items():
-        for study, was in joined.added:
+    for name, merged in copied.studies.items():
+        for study, was in merged.added:
             print(for_terminal(f"{name}: its revision {was} is revision {study.revision} here."))
-        if joined.repeated:
+        if merged.repeated:
             print(
                 for_terminal(
-                    f"{name}: your revision {joined.repeated} stays the default, as revision "
-                    f"{max(joined.written)}. `cltune export {shlex.quote(name)} --revision N` prints another."
+                    f"{name}: your revision {merged.repeated} stays the default, as revision "
+                    f"{max(merged.written)}. `cltune export {shlex.quote(name)} --revision N` prints another."
                 )
             )
     if copied.differing:

@@ -72,14 +72,14 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
 
 def _as_the_model_takes_it(spec: RunSpec, benchmark: Benchmark) -> RunSpec:
     """An array does not say if it holds grey images or time series, pixels or token ids. The model does."""
-    stored, reading = benchmark.stored, spec.data.reading
+    stored, input_options = benchmark.stored, spec.data.input_options
     assert stored
-    if reading.raw is False or (not reading.raw and len(stored.shape) == 3):
+    if input_options.raw is False or (not input_options.raw and len(stored.shape) == 3):
         return spec
     shape = stored.shape or (1,)
-    raw = replace(spec, data=replace(spec.data, reading=replace(reading, raw=True)))
+    raw = replace(spec, data=replace(spec.data, input_options=replace(input_options, raw=True)))
     whole = replace(raw, model=replace(spec.model, integers=True))
-    counted = _traits(whole.model, shape) if stored.whole and not reading.scale else None
+    counted = _traits(whole.model, shape) if stored.whole and not input_options.scale else None
     if counted and counted.embeds:
         return whole
     if _traits(spec.model, benchmark.input_shape):

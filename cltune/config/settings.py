@@ -28,9 +28,9 @@ from cltune.plugins.plugin import Plugin
 from cltune.spec import (
     Component,
     Features,
+    InputOptions,
     OutsideSpec,
     Pairs,
-    Reading,
     RunSpec,
     Split,
     Train,
@@ -193,7 +193,7 @@ class Reader:
         """The source and its split. The source gets the keys that are not cltune's own."""
         of_split, of_inputs, of_features = (
             {name: given.pop(name) for name in options_of(table) if name in given}
-            for table in (Split, Reading, feature_keys)
+            for table in (Split, InputOptions, feature_keys)
         )
         split = _split(of_split)
         for name, needed in (("disjoint", "blurry"), ("flip", "augment")):
@@ -201,8 +201,10 @@ class Reader:
                 unused[f"data.{name}"] = f"would be ignored without data.{needed}."
                 split = replace(split, **{name: getattr(Split, name)})
         source = self._component("data", given, unused)
-        if source.plugin or "cltune_reading" in parameters_of(source.factory):
-            source = replace(source, reading=Reading(**resolve(Reading, of_inputs, "data", self.folder)))
+        if source.plugin or "input_options" in parameters_of(source.factory):
+            source = replace(
+                source, input_options=InputOptions(**resolve(InputOptions, of_inputs, "data", self.folder))
+            )
         else:
             reason = f"the data {source.name} has no such key. It is for your own data."
             unused |= {f"data.{name}": reason for name in of_inputs}
@@ -327,7 +329,7 @@ def _nearest(name: str, section: str, known: tuple[str, ...]) -> str:
 def _own_keys(section: str) -> tuple[str, ...]:
     """The keys of a table that are cltune's, whatever component it names."""
     if section == "data":
-        return "name", *options_of(Split), *options_of(Reading), *options_of(feature_keys)
+        return "name", *options_of(Split), *options_of(InputOptions), *options_of(feature_keys)
     return () if section == "train" else ("name",)
 
 

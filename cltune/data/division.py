@@ -12,7 +12,7 @@ from cltune.data.groups import TOO_FEW, held_out, merged, named_groups
 from cltune.data.labels import ONLY_CLASSES, class_list, natural_order, positions, quoted
 from cltune.data.own_tasks import SharedTest, with_own_tasks
 from cltune.errors import DataError, OptionError, suggest
-from cltune.spec import Reading, Split
+from cltune.spec import InputOptions, Split
 
 DEFAULT_TEST_SHARE = 0.2
 _SESSION = re.compile(r"(s|sess|session|video|clip)[-_ ]?[0-9]+", re.IGNORECASE)
@@ -40,7 +40,7 @@ class Wishes:
     """The keys of [data] that bear on the division. where: what messages call the data."""
 
     where: str
-    reading: Reading
+    input_options: InputOptions
     share: float | None = None
     shared: SharedTest = None
     own_tasks: bool | None = None
@@ -61,7 +61,7 @@ def divide(rows: Rows, wishes: Wishes, copies: np.ndarray | None = None) -> Divi
     class_list(rows.labels[rows.splits == "train"].tolist(), rows.labels.tolist(), where)
     by_session = _are_sessions(rows, wishes)
     named = named_groups((rows.tasks if by_session else rows.groups).tolist())
-    groupings = [] if wishes.reading.groups is False else [named, *([] if copies is None else [copies])]
+    groupings = [] if wishes.input_options.groups is False else [named, *([] if copies is None else [copies])]
     if wishes.own_tasks is False:
         rows = replace(rows, tasks=np.full(len(rows.tasks), ""))
     _check_keys(rows, wishes)
@@ -138,7 +138,7 @@ def overlaps(
 def _with_roles(rows: Rows, wishes: Wishes) -> Rows:
     """Validation data is the test data if there is no other. On request, it joins the training data."""
     sources = dict(rows.sources)
-    if "val" not in sources or ("test" in sources and wishes.reading.own_validation):
+    if "val" not in sources or ("test" in sources and wishes.input_options.own_validation):
         return rows
     role = "train" if "test" in sources else "test"
     sources.setdefault(role, sources.pop("val"))
@@ -163,7 +163,7 @@ def _are_sessions(rows: Rows, wishes: Wishes) -> bool:
     """Whether its tasks are recordings of the same classes, whose frames are too alike to be split."""
     training = rows.splits == "train"
     tasks, tested = set(rows.tasks[training].tolist()), set(rows.tasks[rows.splits == "test"].tolist())
-    if wishes.reading.groups is False or "" in tasks or tested & tasks or (rows.groups != "").any():
+    if wishes.input_options.groups is False or "" in tasks or tested & tasks or (rows.groups != "").any():
         return False
     cells = set(zip(rows.labels[training].tolist(), rows.tasks[training].tolist(), strict=True))
     if min(Counter(label for label, _ in cells).values()) < 2:

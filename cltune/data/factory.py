@@ -19,7 +19,7 @@ from cltune.data.scale import survey
 from cltune.data.sources.images import Shape, Whites, common_form, header, to_array
 from cltune.data.spill import collect
 from cltune.errors import CltuneError, OptionError
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 
 EXPECTED = (
     "A factory returns a (train, test) pair of datasets, a dict with those keys and perhaps val, "
@@ -30,33 +30,33 @@ EXAMPLES_READ_TWICE = 16
 _SPLITS = {"train": "training", "val": "validation", "test": "test"}
 
 
-def as_benchmark(made: object, reading: Reading = Reading()) -> Benchmark:
+def as_benchmark(made: object, input_options: InputOptions = InputOptions()) -> Benchmark:
     """What a user's factory returned."""
-    if isinstance(reading.groups, str):
+    if isinstance(input_options.groups, str):
         raise OptionError(
             "data.groups", "names a column or array. A factory returns a Benchmark with group_train."
         )
     if isinstance(made, Benchmark):
-        return _with_groups(_checked(made, reading), reading)
-    datasets, wishes = _datasets(made), Wishes("the factory's data", reading)
+        return _with_groups(_checked(made, input_options), input_options)
+    datasets, wishes = _datasets(made), Wishes("the factory's data", input_options)
     for split, dataset in datasets.items():
         _refuse_randomness(dataset, _title(split, datasets))
     pictures = _image_form(datasets, wishes)
     parts = [_read(dataset, split, _title(split, datasets), pictures) for split, dataset in datasets.items()]
     if pictures and pictures[1]:  # deep images have had their scale
-        wishes = replace(wishes, reading=replace(reading, scale=255, raw=None))
+        wishes = replace(wishes, input_options=replace(input_options, scale=255, raw=None))
     data = from_parts(parts, wishes)
     note = "Only the input and the label of each example are used. For tasks of your own, return a Benchmark."
     return warned(data, [note]) if len(next(_items(datasets["train"]))) > 2 else data
 
 
-def _with_groups(data: Benchmark, reading: Reading) -> Benchmark:
-    count, held = len(data.y_train), data.is_validation if reading.own_validation else None
+def _with_groups(data: Benchmark, input_options: InputOptions) -> Benchmark:
+    count, held = len(data.y_train), data.is_validation if input_options.own_validation else None
     copies = copies_in([data.x_train, data.x_test])
     splits = np.array(["train"] * count + ["test"] * len(data.y_test))
     splits[np.flatnonzero(held) if held is not None else []] = "val"
     groups = None
-    if reading.groups and held is None:
+    if input_options.groups and held is None:
         names = per_example(
             Part(data.x_train, None, "the Benchmark's x_train", ""), data.group_train, "group_train"
         )
@@ -65,7 +65,7 @@ def _with_groups(data: Benchmark, reading: Reading) -> Benchmark:
     return warned(replace(data, is_validation=held, group_train=groups), unsaid)
 
 
-def _checked(data: Benchmark, reading: Reading) -> Benchmark:
+def _checked(data: Benchmark, input_options: InputOptions) -> Benchmark:
     classes = tuple(label_names(data.classes, "the Benchmark's classes"))
     if twice := sorted({name for name in classes if classes.count(name) > 1}):
         raise OptionError("data.name", f"the Benchmark lists these classes more than once: {quoted(twice)}.")
@@ -83,8 +83,8 @@ def _checked(data: Benchmark, reading: Reading) -> Benchmark:
         raise OptionError("data.name", f"the Benchmark's leading must be below its {len(classes)} classes.")
     inputs = {part.x_name: part.x for part in parts}
     x_train, x_test = inputs.values()
-    if reading.scale or reading.raw is not None or not (data.stored or _is_standard(parts)):
-        (x_train, x_test), stored, warnings = standard_form(inputs, reading)
+    if input_options.scale or input_options.raw is not None or not (data.stored or _is_standard(parts)):
+        (x_train, x_test), stored, warnings = standard_form(inputs, input_options)
         data = warned(replace(data, stored=stored), warnings)
     if data.is_validation is not None:
         held = np.asarray(data.is_validation)
@@ -192,7 +192,7 @@ def _image_form(datasets: dict[str, Any], wishes: Wishes) -> tuple[Shape, Whites
         parts.append(Part(np.arange(len(labels)), labels, title, title, split=split))
     if not headers:
         return None
-    return common_form(headers, not_for_testing(rows_of(parts), wishes), None, wishes.reading.scale)
+    return common_form(headers, not_for_testing(rows_of(parts), wishes), None, wishes.input_options.scale)
 
 
 def _items(dataset: Any) -> Iterator[Any]:

@@ -36,13 +36,15 @@ class Part:
 
 def from_parts(parts: Sequence[Part], wishes: Wishes) -> Benchmark:
     """The parts come in the order of training, validation and test data."""
-    views = [channels_first(part.x, part.x_name, bool(wishes.reading.raw)) for part in parts]
+    views = [channels_first(part.x, part.x_name, bool(wishes.input_options.raw)) for part in parts]
     rows = rows_of(parts)
     warnings = target_warnings(rows.labels[rows.splits == "train"].tolist(), parts[0].y_name)
     division = divide(rows, wishes, copies_in(views))
     whole = parts[-1].split == "train"
     deciding = division.train if whole and len(parts) == 1 else None
-    inputs, stored, scaling = standard_form({part.x_name: part.x for part in parts}, wishes.reading, deciding)
+    inputs, stored, scaling = standard_form(
+        {part.x_name: part.x for part in parts}, wishes.input_options, deciding
+    )
     if whole:
         x = _in_a_row(inputs)
         x_train, x_test = take(x, division.train), take(x, division.test)

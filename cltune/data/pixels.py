@@ -6,25 +6,25 @@ from cltune.data.benchmark import Stored
 from cltune.data.scale import check_alike, divisor_of, survey
 from cltune.data.spill import chunks, collect, take
 from cltune.errors import DataError
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 
 _LARGEST_EXACT = 2**24
 
 
 def standard_form(
-    named: dict[str, np.ndarray], reading: Reading, deciding: np.ndarray | None = None
+    named: dict[str, np.ndarray], input_options: InputOptions, deciding: np.ndarray | None = None
 ) -> tuple[list[np.ndarray], Stored, list[str]]:
     """The arrays, all uint8 or all float32, on the scale of the first, or of its rows `deciding`.
 
     Then how that came, and any warnings.
     """
-    arrays = {where: channels_first(x, where, bool(reading.raw)) for where, x in named.items()}
+    arrays = {where: channels_first(x, where, bool(input_options.raw)) for where, x in named.items()}
     values = {where: survey(x, where) for where, x in arrays.items()}
     first, warnings = next(iter(arrays)), []
     ours = values[first] if deciding is None else survey(take(arrays[first], deciding), first)
     scales = {
-        where: reading.scale
-        or (1 if reading.raw else divisor_of(own, arrays[where].dtype, arrays[where].ndim == 4))
+        where: input_options.scale
+        or (1 if input_options.raw else divisor_of(own, arrays[where].dtype, arrays[where].ndim == 4))
         for where, own in (values | {first: ours}).items()
     }
     for where, x in list(arrays.items())[1:]:
@@ -40,7 +40,7 @@ def standard_form(
             )
         else:
             scales[where] = scales[first]
-        if not reading.scale:
+        if not input_options.scale:
             check_alike(ours, values[where], scales[where] / scales[first], (first, where))
     exact = all(v.whole and max(v.high, -v.low) <= _LARGEST_EXACT for v in values.values())
     stored = Stored(

@@ -21,7 +21,7 @@ RESIDENT_SHARE = 0.25  # of a GPU's free memory
 
 @lru_cache(maxsize=4)
 def load_benchmark(source: Component) -> Benchmark:
-    data = as_benchmark(source.build(), source.reading) if source.plugin else source.build()
+    data = as_benchmark(source.build(), source.input_options) if source.plugin else source.build()
     return with_features(data, source.features) if source.features else data
 
 

@@ -15,7 +15,7 @@ from cltune.results.scores import COSTS
 from cltune.spec import digest
 from cltune.store.corrections import moved_key
 from cltune.store.location import Location
-from cltune.store.merged_revisions import Joined, Revision, is_one_study, joined, same_result
+from cltune.store.merged_revisions import MergePlan, Revision, is_one_study, plan_merge, same_result
 from cltune.store.queries import Store, in_parts, study_values, trial_values, upsert
 from cltune.store.schema import runs, studies, trials
 from cltune.support.files import remove_partials
@@ -32,7 +32,7 @@ class Copied:
     added: int = 0
     shared: int = 0
     differing: list[float] = field(default_factory=list)
-    studies: dict[str, Joined] = field(default_factory=dict)
+    studies: dict[str, MergePlan] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def merge(source: Store, target: Store, names: Sequence[str] = ()) -> Copied:
             theirs, ours = _read(source, name), _read(target, name) if name in known else []
             _check_name(theirs, ours, target)
             keys.update(key for one in theirs for trial in one.trials for key in trial.keys)
-            plans[name] = joined([_set_apart(one, moves, target, twins) for one in theirs], ours)
+            plans[name] = plan_merge([_set_apart(one, moves, target, twins) for one in theirs], ours)
         written = [revision for plan in plans.values() for revision in plan.written.values()]
         used = {key for revision in written for trial in revision.trials for key in trial.keys}
 

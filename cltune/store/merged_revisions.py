@@ -32,7 +32,7 @@ class Revision:
 
 
 @dataclass
-class Joined:
+class MergePlan:
     """What a merge writes for one study.
 
     added: each revision that is new here, with its number in the source.
@@ -60,13 +60,13 @@ def is_one_study(theirs: list[Revision], ours: list[Revision]) -> bool:
     )
 
 
-def joined(theirs: list[Revision], ours: list[Revision]) -> Joined:
+def plan_merge(theirs: list[Revision], ours: list[Revision]) -> MergePlan:
     """Each of their revisions goes on one of ours, or else is added. Ours keep their numbers."""
     if not ours:
-        return Joined(
+        return MergePlan(
             {one.study.revision: one for one in theirs}, [(one.study, one.study.revision) for one in theirs]
         )
-    found, revisions = Joined(), {own.study.revision: own for own in ours}
+    found, revisions = MergePlan(), {own.study.revision: own for own in ours}
     for other in theirs:
         if alike := [number for number, own in revisions.items() if _is_one_revision(own, other)]:
             number, revision = alike[-1], _together(revisions[alike[-1]], other)

@@ -23,7 +23,7 @@ from cltune.study.describe import study_row
 from cltune.study.extent import checked_extents
 from cltune.study.plan import ArmPlan, expected_runs, plan_arms
 from cltune.study.summary import Summary
-from cltune.study.up_to_date import Receipt
+from cltune.study.up_to_date import Stamp
 from cltune.study.view.janitor import watched
 from cltune.study.view.mirror import Mirror
 from cltune.study.view.optuna_trials import distributions
@@ -61,14 +61,14 @@ def coordinate(study: Study, location: Location, resources: Resources) -> Summar
         row, identity = study_row(study, location)
         if any(other.name == study.name and other.imported is not None for other in store.latest_studies()):
             raise CltuneError(f"name: {study.name!r} is a study that was imported here. Choose another name.")
-        receipt = Receipt(store, row, identity)
-        if receipt.holds():
-            return Summary.without_training(store, store.study(study.name), receipt)
+        stamp = Stamp(store, row, identity)
+        if stamp.holds():
+            return Summary.without_training(store, store.study(study.name), stamp)
         summary = _drive(study, store, executor, resources, asked, row, identity)
         # Kept models are files, of which it knows nothing.
         if not (summary.failed or summary.waiting or any(arm.keep_models for arm in study.arms)):
-            receipt.write()
-            return replace(summary, receipt=receipt)
+            stamp.write()
+            return replace(summary, stamp=stamp)
         return summary
 
 

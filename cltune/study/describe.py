@@ -56,7 +56,9 @@ def arm_info(study: Study, arm: Arm) -> ArmInfo:
 def content_of(spec: RunSpec) -> str:
     """The fingerprint of its benchmark, which is the same for two models that take one file in two forms."""
     with suppress(CltuneError):
-        return load_benchmark(replace(spec.data, reading=replace(spec.data.reading, raw=None))).content
+        return load_benchmark(
+            replace(spec.data, input_options=replace(spec.data.input_options, raw=None))
+        ).content
     return load_benchmark(spec.data).content
 
 

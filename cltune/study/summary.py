@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cltune.store.queries import Store
 from cltune.store.revisions import shrinking
 from cltune.store.rows import StudyRow
-from cltune.study.up_to_date import Receipt
+from cltune.study.up_to_date import Stamp
 
 if TYPE_CHECKING:
     from cltune.report.analysis import StudyAnalysis
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Summary:
     """trained, reused: runs with a result. failed: the others' keys, FWT references included.
 
-    waiting: the arms that were not asked for, and lack runs. receipt: if the study is whole.
+    waiting: the arms that were not asked for, and lack runs. stamp: if the study is whole.
     """
 
     analysis: "StudyAnalysis"
@@ -24,12 +24,12 @@ class Summary:
     reused: int
     failed: list[str]
     waiting: list[str]
-    receipt: Receipt | None = None
+    stamp: Stamp | None = None
 
     @classmethod
-    def without_training(cls, store: Store, study: StudyRow, receipt: Receipt) -> "Summary":
+    def without_training(cls, store: Store, study: StudyRow, stamp: Stamp) -> "Summary":
         runs = {key for trial in store.trials(study, probes=True) for key in trial.keys}
-        return cls(stored_analysis(store, study), 0, len(runs), [], [], receipt)
+        return cls(stored_analysis(store, study), 0, len(runs), [], [], stamp)
 
 
 def stored_analysis(store: Store, study: StudyRow) -> "StudyAnalysis":

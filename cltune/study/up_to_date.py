@@ -13,12 +13,12 @@ from cltune.store.rows import StudyRow
 from cltune.support.files import write_atomically
 
 
-class Receipt:
+class Stamp:
     """A hash of all that a start goes by, in a file beside the report. row, identity: from `study_row`."""
 
     def __init__(self, store: Store, row: StudyRow, identity: str) -> None:
         self._store, self._name = store, row.name
-        self._file = store.location.folder("reports", row.name) / "receipt"
+        self._file = store.location.folder("reports", row.name) / "stamp"
         undated = replace(row, origin=row.origin and replace(row.origin, begun="", reads=()))
         self._asked = [asdict(undated), identity, _installed()]
 
@@ -34,12 +34,12 @@ class Receipt:
     def covers(self, page: Path) -> bool:
         """Whether this very page was made from the study as it is now."""
         with contextlib.suppress(OSError):
-            return page.with_name("page-receipt").read_bytes() == self._with(page)
+            return page.with_name("page-stamp").read_bytes() == self._with(page)
         return False
 
     def cover(self, page: Path) -> None:
         with contextlib.suppress(OSError):
-            write_atomically(page.with_name("page-receipt"), self._with(page))
+            write_atomically(page.with_name("page-stamp"), self._with(page))
 
     def _with(self, page: Path) -> bytes:
         return self._file.read_bytes() + hashlib.sha256(page.read_bytes()).hexdigest().encode()

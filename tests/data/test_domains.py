@@ -12,7 +12,7 @@ from cltune.data.sources.arrays import npz
 from cltune.data.sources.folders import folders
 from cltune.data.tasks import make_tasks
 from cltune.errors import OptionError
-from cltune.spec import Reading, Split
+from cltune.spec import InputOptions, Split
 
 DOMAINS, CLASSES, COUNT = ("art", "photo", "sketch"), ("bike", "chair", "train"), 5
 IMAGES = list(product(range(3), range(3), range(COUNT)))
@@ -89,7 +89,7 @@ def test_folders_inside_classes_are_not_taken_for_classes(tmp_path, pattern):
 
 def test_named_domains_are_kept_back_to_test_every_task(tmp_path):
     root = write(tmp_path, "{domain}/{name}")
-    data = as_benchmark(folders(root, shared_test=("photo",), cltune_reading=Reading(groups=False)))
+    data = as_benchmark(folders(root, shared_test=("photo",), input_options=InputOptions(groups=False)))
     assert data.task_names == ("art", "sketch")
     assert (set(origins(data.x_train)[0]), origins(data.x_test)[0]) == ({0, 2}, [1] * 15)
     test = make_tasks(data, Split("domain", 2), "natural").test
@@ -101,7 +101,7 @@ def test_a_test_folder_without_domains_can_be_shared(tmp_path):
     write(tmp_path, "test/{name}", [image for image in IMAGES if image[0] == 2])
     with pytest.raises(OptionError, match=r"data\.shared_test = true"):
         folders(tmp_path)
-    data = folders(tmp_path, shared_test=True, cltune_reading=Reading(groups=False))
+    data = folders(tmp_path, shared_test=True, input_options=InputOptions(groups=False))
     assert origins(data.x_test)[:2] == ([2] * 15, data.y_test.tolist())
 
 

@@ -15,7 +15,7 @@ from cltune.data.sources.folders import folders
 from cltune.data.sources.split_files import own_split
 from cltune.data.sources.standard import imagenet_r, mini_imagenet
 from cltune.errors import CltuneError, OptionError
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 
 
 def paint(path, value, size=(8, 8), mode="RGB"):
@@ -113,7 +113,7 @@ def test_exif_rotation_is_applied_and_grey_stays_one_channel(tmp_path, suffix):
     for name in ("a/0", "a/1", "b/0", "b/1"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.fromarray(np.rot90(upright)).save(tmp_path / f"{name}.{suffix}", exif=exif)
-    data = folders(tmp_path, cltune_reading=Reading(groups=False))
+    data = folders(tmp_path, input_options=InputOptions(groups=False))
     assert data.input_shape == (1, 32, 16)
     assert np.array_equal(data.x_train[0, 0], upright)
 

@@ -20,9 +20,9 @@ from cltune.data.sources.folders import folders
 from cltune.data.sources.table import table
 from cltune.data.tasks import make_tasks
 from cltune.errors import OptionError
-from cltune.spec import Reading, Split
+from cltune.spec import InputOptions, Split
 
-OFF = Reading(groups=False)
+OFF = InputOptions(groups=False)
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_no_group_is_parted_and_every_class_is_on_every_side(seed, groups, class
     group = rng.integers(0, groups, 400)
     x = np.stack([group, rng.random(400) * named], 1).astype("f") / 64
     part = Part(x, rng.integers(0, classes, 400), "x", "y", group=group if named else None)
-    data = from_parts([part], Wishes("data", Reading()))
+    data = from_parts([part], Wishes("data", InputOptions()))
     assert apart(first_values(data, split_seed=seed))
     tasks = make_tasks(data, Split(tasks=1, split_seed=seed), "natural")
     assert {len(set(own.label)) for own in (tasks.train, tasks.validation, tasks.test)} == {classes}
@@ -79,7 +79,7 @@ def test_no_group_is_parted_and_every_class_is_on_every_side(seed, groups, class
 
 def test_data_without_groups_keeps_its_split_and_its_runs(tmp_path, rng):
     np.savez(file := tmp_path / "d.npz", x=rng.random((90, 4)), y=np.arange(90) % 3)
-    assert npz(file).fingerprint == npz(file, cltune_reading=OFF).fingerprint
+    assert npz(file).fingerprint == npz(file, input_options=OFF).fingerprint
 
 
 def test_examples_are_equal_only_if_all_their_values_are():
@@ -131,7 +131,7 @@ def test_a_patient_in_several_classes_is_one_group(tmp_path, film):
 def test_a_single_sub_folder_is_no_group_and_two_are_too_few(tmp_path, film):
     for name in "ab":
         film(tmp_path / name / "images", frames=10)
-    assert folders(tmp_path).fingerprint == folders(tmp_path, cltune_reading=OFF).fingerprint
+    assert folders(tmp_path).fingerprint == folders(tmp_path, input_options=OFF).fingerprint
     for name in "ab":
         film(tmp_path / name / f"more of {name}")
     with pytest.raises(OptionError, match=r"data\.groups: .*too few groups.*data\.groups = false"):
@@ -147,10 +147,10 @@ def test_a_column_or_an_array_names_the_groups(tmp_path, rng, column, named):
     )
     np.savez(tmp_path / "d.npz", x=x, y=y, **{column: group})
     for source, file in ((table, "d.csv"), (npz, "d.npz")):
-        data = source(tmp_path / file, cltune_reading=Reading(groups=named))
+        data = source(tmp_path / file, input_options=InputOptions(groups=named))
         assert data.input_shape == (2,) and apart(first_values(data)) and not data.warnings
         with pytest.raises(OptionError, match=r"data\.groups: .* has no"):
-            source(tmp_path / file, cltune_reading=Reading(groups="ward"))
+            source(tmp_path / file, input_options=InputOptions(groups="ward"))
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,9 @@ def test_a_validation_split_is_used_as_it_is(tmp_path):
         assert first_values(data) == list(map(set, shades.values()))
         with pytest.raises(OptionError, match=r"data\.validation: would be ignored"):
             sides(data, validation=0.3)
-    train, validation, _ = first_values(npz(tmp_path / "d.npz", cltune_reading=Reading(own_validation=False)))
+    train, validation, _ = first_values(
+        npz(tmp_path / "d.npz", input_options=InputOptions(own_validation=False))
+    )
     assert train | validation == set(range(40, 66)) and len(validation) == 2
 
 

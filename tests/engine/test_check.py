@@ -1,4 +1,4 @@
-"""`cltune check` passes what is right, and names the way that is wrong or did not run."""
+"""`cltune check` passes what is right, and names the mode that is wrong or did not run."""
 
 import re
 
@@ -18,7 +18,7 @@ def verdicts(monkeypatch, capsys):
     def run():
         status = main(["check", "--device", "cpu"])
         rows = re.findall(r"(?m)^  ([a-z]+) +(.+?)  .*?(ok|FAILED.*)$", capsys.readouterr().out)
-        return status, {f"{model} {way}": verdict for model, way, verdict in rows}
+        return status, {f"{model} {mode}": verdict for model, mode, verdict in rows}
 
     return run
 

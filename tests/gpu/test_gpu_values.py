@@ -1,4 +1,4 @@
-"""Each way of training on a real GPU, against the CPU."""
+"""Each mode of training on a real GPU, against the CPU."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from building import EVERY_PART, everything, make_spec, trained, with_extras
 from cltune.data.resident import load_benchmark
 
 LONG_ENOUGH_TO_CAPTURE = {"data.per_class": 30, "train.lr": 0.003, "data.augment": True}
-WAYS = {"alone": {"capture": False}, "in lanes": {"lanes": 2}, "stacked": {"stack": 2}}
+MODES = {"alone": {"capture": False}, "in lanes": {"lanes": 2}, "stacked": {"stack": 2}}
 
 
 @pytest.fixture
@@ -23,12 +23,12 @@ def test_every_way_ends_with_the_cpus_numbers(gpu, name, replays, caplog):
     settings = LONG_ENOUGH_TO_CAPTURE | with_extras(EVERY_PART[name], eval_every=20)
     specs = [make_spec(settings, seed) for seed in (0, 1)]
     expected = trained(*specs, capture=False)
-    for way, options in WAYS.items():
+    for mode, options in MODES.items():
         replays.clear()
         for run, reference in zip(trained(*specs, device=gpu, **options), expected, strict=True):
             torch.testing.assert_close(everything(run), everything(reference), rtol=1e-6, atol=1e-6)
-            assert accuracies(run) == accuracies(reference), way
-        assert bool(replays) == (way != "alone" and run.trace.steps > 0), way
+            assert accuracies(run) == accuracies(reference), mode
+        assert bool(replays) == (mode != "alone" and run.trace.steps > 0), mode
     assert caplog.text == ""
 
 

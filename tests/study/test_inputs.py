@@ -18,7 +18,7 @@ from cltune.data.sources.folders import folders
 from cltune.data.sources.standard import mini_imagenet
 from cltune.data.sources.table import table
 from cltune.errors import OptionError
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 
 PIXELS, LABELS = (part[:500] for part in load_digits(return_X_y=True))
 IMAGES = (PIXELS * 15).astype(np.uint8).reshape(-1, 8, 8)
@@ -159,7 +159,7 @@ def test_deep_images_give_their_eight_bit_copy(white, plan):
         save_images((f"{folder}/{y}/{n}.png" for n, y in enumerate(LABELS[:60])), images)
     assert np.array_equal(folders(Path("deep")).x_train, folders(Path("plain")).x_train)
     assert f"divided by {white}, their white level" in plan('data = { name = "folders", root = "deep" }')
-    assert folders(Path("deep"), cltune_reading=Reading(scale=2 * white)).x_train.max() == 120
+    assert folders(Path("deep"), input_options=InputOptions(scale=2 * white)).x_train.max() == 120
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_deep_images_give_their_eight_bit_copy(white, plan):
 def test_the_rule_for_the_scale(x, divisor):
     save_arrays(x)
     for scale in (None, 7):
-        data = npz(Path("data.npz"), cltune_reading=Reading(scale))
+        data = npz(Path("data.npz"), input_options=InputOptions(scale))
         given = data.x_train / (255 if data.x_train.dtype == np.uint8 else 1)
         np.testing.assert_allclose(given.ravel(), x[:CUT].ravel() / (scale or divisor), rtol=1e-6)
 

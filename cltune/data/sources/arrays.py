@@ -16,7 +16,7 @@ from cltune.data.sources.array_files import array_name, read_arrays
 from cltune.data.sources.locate import split_of
 from cltune.errors import DataError, OptionError, suggest
 from cltune.options import Fraction, Side
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 
 _DOMAIN = ("domain", "domains", "domain_id", "domain_labels")
 SPELLINGS = {
@@ -31,13 +31,13 @@ def npz(
     size: Side | None = None,
     test: Fraction | None = None,
     own_tasks: bool | None = None,
-    cltune_reading: Reading = Reading(),
+    input_options: InputOptions = InputOptions(),
     shared_test: SharedTest = None,
 ) -> Benchmark:
     """An .npz file with x_train, y_train, x_test and y_test, or with x and y."""
     arrays = read_arrays(root)
     held = list(arrays)
-    named = cltune_reading.groups
+    named = input_options.groups
     spellings = SPELLINGS | {"group": tuple(map(array_name, group_names(named)))}
     take = partial(_take_part, arrays, spellings, root)
     if not (train := take("train") or take("")):
@@ -50,7 +50,7 @@ def npz(
             "data.groups", f"{root} has no such array beside {train.x_name}. {suggest(named, held)}"
         )
     parts = [train, *filter(None, [take("val") or take("valid") or take("validation"), take("test")])]
-    data = from_parts(parts, Wishes(str(root), cltune_reading, test, shared_test, own_tasks))
+    data = from_parts(parts, Wishes(str(root), input_options, test, shared_test, own_tasks))
     if arrays.get("classes") is not None:
         data = _named(data, label_names(arrays.pop("classes"), f"classes in {root}"), root)
     return resized(warned(data, [f"Not used in {root}: {quoted(list(arrays), 10)}."] if arrays else []), size)
@@ -61,11 +61,11 @@ def tensors(
     size: Side | None = None,
     test: Fraction | None = None,
     own_tasks: bool | None = None,
-    cltune_reading: Reading = Reading(),
+    input_options: InputOptions = InputOptions(),
     shared_test: SharedTest = None,
 ) -> Benchmark:
     """The same arrays in a .pt or .safetensors file, or in a folder of such or of .npy files."""
-    return npz(root, size, test, own_tasks, cltune_reading, shared_test)
+    return npz(root, size, test, own_tasks, input_options, shared_test)
 
 
 def _named(data: Benchmark, names: list[str], root: Path) -> Benchmark:

@@ -20,7 +20,7 @@ from cltune.data.sources.locate import SPLIT_WORDS, child, entries, split_of
 from cltune.data.sources.split_files import Listing, Splits
 from cltune.errors import DataError, OptionError
 from cltune.options import Fraction, Side
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 
 # HEIC is here although Pillow needs a plug-in for it, so that such photos are named and not skipped.
 SUFFIXES = frozenset(
@@ -33,7 +33,7 @@ def folders(
     size: Side | None = None,
     test: Fraction | None = None,
     own_split: bool | None = None,
-    cltune_reading: Reading = Reading(),
+    input_options: InputOptions = InputOptions(),
     domains: bool | None = None,
     own_tasks: bool | None = None,
     shared_test: SharedTest = None,
@@ -41,16 +41,16 @@ def folders(
     """Images in one folder per class, with or without folders of domains, or train and test, above them."""
     if not root.is_dir():
         raise DataError(f"there is no folder {root}. It must hold one folder of images per class.")
-    if cltune_reading.raw:
+    if input_options.raw:
         raise OptionError("data.raw", "is for arrays, and these are image files. Remove it.")
-    if isinstance(cltune_reading.groups, str):
+    if isinstance(input_options.groups, str):
         raise OptionError(
             "data.groups", "names a column or array. The groups of images are their sub-folders."
         )
     splits = find_splits(root, own_split is not False)
     if domains is not False:
         splits = by_domain(splits, root, domains)
-    return from_splits(splits, Wishes(str(root), cltune_reading, test, shared_test, own_tasks), size)
+    return from_splits(splits, Wishes(str(root), input_options, test, shared_test, own_tasks), size)
 
 
 def find_splits(root: Path, listed: bool = True) -> Splits:
@@ -112,7 +112,7 @@ def from_splits(splits: Splits, wishes: Wishes, size: int | None) -> Benchmark:
         files = [paths[row] for row in (*division.train, *division.test)]
         source = wishes.where, wishes.share, *([wishes.shared] if splits.domains else []), *entry
         deciding = np.arange(len(files)) < len(division.train)
-        return load_images(lambda: files, deciding, size, source, wishes.reading.scale)
+        return load_images(lambda: files, deciding, size, source, wishes.input_options.scale)
 
     first = divide(rows, wishes)
     x, digest, stored = decoded(first)

@@ -17,12 +17,12 @@ from cltune.data.sources.locate import SPLIT_WORDS, child, entries, split_of
 from cltune.data.sources.pickles import few_shot_part
 from cltune.data.sources.split_files import Listing, Splits
 from cltune.errors import CltuneError, DataError
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 from cltune.support.files import as_text
 
 WORDNET_ID = re.compile(r"n[0-9]{8}")
 # A standard set is split image by image, as its published results are.
-_READING = Reading(groups=False)
+_INPUT_OPTIONS = InputOptions(groups=False)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def load_imagenet(wanted: ImageNetSubset, root: Path, size: int, share: float | 
     # One order for all layouts, so that they hold out the same images.
     for listing in splits.values():
         listing.sort(key=lambda entry: (natural_order(entry[0]), natural_order(entry[1].name)))
-    return from_splits(replace(found, listings=splits), Wishes(str(folder), _READING, share), size)
+    return from_splits(replace(found, listings=splits), Wishes(str(folder), _INPUT_OPTIONS, share), size)
 
 
 def _from_pickles(files: list[Path], folder: Path, share: float | None) -> Benchmark:
@@ -90,7 +90,7 @@ def _from_pickles(files: list[Path], folder: Path, share: float | None) -> Bench
         ]
     else:
         share = share or MINI_IMAGENET.test_share
-    data = from_parts(parts, Wishes(str(folder), _READING, share))
+    data = from_parts(parts, Wishes(str(folder), _INPUT_OPTIONS, share))
     if len(data.classes) != MINI_IMAGENET.classes:
         raise DataError(
             f"Mini-ImageNet has 100 classes, but {quoted(files)} hold {len(data.classes)}. Put all three "

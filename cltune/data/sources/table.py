@@ -23,7 +23,7 @@ from cltune.data.sources.tables.sheet import Sheet
 from cltune.data.spill import collect, take
 from cltune.errors import DataError, OptionError, suggest
 from cltune.options import Fraction, Side, bare
-from cltune.spec import Reading
+from cltune.spec import InputOptions
 
 _TASK, _SPLIT = ("task", "domain", "taskid", "domainid"), ("split", "subset", "usage")
 _ROW_NUMBERS = ("", "id", "index", "rowid", "unnamed:0", "indexlevel0")
@@ -36,13 +36,13 @@ def table(
     ignore: tuple[str, ...] = (),
     test: Fraction | None = None,
     own_tasks: bool | None = None,
-    cltune_reading: Reading = Reading(),
+    input_options: InputOptions = InputOptions(),
     size: Side | None = None,
     shared_test: SharedTest = None,
 ) -> Benchmark:
     """A CSV or Parquet table with a column of labels, and features, arrays or images in the others."""
     warnings: list[str] = []
-    named = cltune_reading.groups
+    named = input_options.groups
     roles = {"task": _TASK, "split": _SPLIT, "group": tuple(map(bare, group_names(named)))}
     splits = _labelled(root, label, roles, warnings)
     sheets = list(chain(*splits.values()))
@@ -54,7 +54,7 @@ def table(
     taken = [label, *ignore]
     columns = _input_columns(sheets, taken, roles, warnings)
     parts = _parts(splits, taken, roles, root)
-    wishes = Wishes(str(root), cltune_reading, test, shared_test, own_tasks)
+    wishes = Wishes(str(root), input_options, test, shared_test, own_tasks)
     kind, stored = cells.kind_of(sheets[0].types[columns[0]]), None
     if kind == "numbers":
         x = collect(piece for sheet in sheets for piece in cells.numbers(sheet, columns))
@@ -63,7 +63,9 @@ def table(
     else:
         x, stored = _images(sheets, columns[0], size, parts, wishes)
         # Decoded images have had their scale.
-        wishes = replace(wishes, reading=replace(cltune_reading, scale=255 if x.dtype == np.uint8 else 1))
+        wishes = replace(
+            wishes, input_options=replace(input_options, scale=255 if x.dtype == np.uint8 else 1)
+        )
     data = from_parts([replace(part, x=take(x, part.x)) for part in parts], wishes)
     data = replace(data, classes=_named(data.classes, sheets[0], label), stored=stored or data.stored)
     return resized(warned(replace(data, tabular=kind == "numbers"), warnings), size)
@@ -176,12 +178,12 @@ def _images(
     sheets: list[Sheet], column: str, size: int | None, parts: list[Part], wishes: Wishes
 ) -> tuple[np.ndarray, Stored]:
     """The images of all files in a row, and how they came."""
-    if wishes.reading.raw:
+    if wishes.input_options.raw:
         raise OptionError("data.raw", "is for arrays, and these are image files. Remove it.")
     deciding = np.zeros(sum(len(sheet.rows) for sheet in sheets), bool)
     deciding[np.concatenate([part.x for part in parts])] = not_for_testing(rows_of(parts), wishes)
     source, pictures = (str(sheets[0].path), column), partial(cells.pictures, sheets, column)
-    x, _, stored = load_images(pictures, deciding, size, source, wishes.reading.scale)
+    x, _, stored = load_images(pictures, deciding, size, source, wishes.input_options.scale)
     return x, stored
 
 

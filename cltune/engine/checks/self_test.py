@@ -1,4 +1,4 @@
-"""Trains a few small runs in each of the trainer's ways, and sets them against plain float64 on the CPU."""
+"""Trains a few small runs in each of the trainer's modes, and sets them against plain float64 on the CPU."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -24,8 +24,8 @@ TOLERANCES = {"float64": 1e-6, "float32": 0.05, "tf32": 0.25, "bf16": 0.5}
 
 
 @dataclass(frozen=True)
-class Way:
-    """A way to train. precision: in which it is compared. One compared in float64 is timed in float32."""
+class Mode:
+    """A mode of training. precision: in which it is compared. One compared in float64 is timed in float32."""
 
     name: str
     model: str
@@ -34,19 +34,19 @@ class Way:
     in_lanes: bool = False
     captured: bool = False
     kernels: bool = False
-    condition: Callable[["Way", Sequence[RunSpec], str], AbstractContextManager[None]] | None = None
+    condition: Callable[["Mode", Sequence[RunSpec], str], AbstractContextManager[None]] | None = None
 
 
-def ways_of(device: str) -> list[Way]:
-    """The ways that a device has. Each model's first is the plain one."""
-    ways = [Way("plain", model, "float32") for model in ("mlp", "resnet")]
-    ways += [Way("captured", "mlp", captured=True), Way("stacked", "mlp", stacked=True, captured=True)]
-    ways += [Way("bfloat16", "resnet", "bf16")]
+def modes_of(device: str) -> list[Mode]:
+    """The modes that a device has. Each model's first is the plain one."""
+    modes = [Mode("plain", model, "float32") for model in ("mlp", "resnet")]
+    modes += [Mode("captured", "mlp", captured=True), Mode("stacked", "mlp", stacked=True, captured=True)]
+    modes += [Mode("bfloat16", "resnet", "bf16")]
     if device == "cpu":
         if library.available(threads=1):
-            ways += [Way("C kernels", "resnet", "float32", kernels=True)]
-            ways += [
-                Way(
+            modes += [Mode("C kernels", "resnet", "float32", kernels=True)]
+            modes += [
+                Mode(
                     "stacked in C",
                     "mlp",
                     "float32",
@@ -57,41 +57,41 @@ def ways_of(device: str) -> list[Way]:
                 )
             ]
     else:
-        ways += [Way("plain", "zenke"), Way("stacked", "zenke", stacked=True, captured=True)]
-        ways += [
-            Way("captured", "resnet", captured=True),
-            Way("stacked", "resnet", stacked=True, captured=True),
-            Way("in lanes", "resnet", in_lanes=True, captured=True),
+        modes += [Mode("plain", "zenke"), Mode("stacked", "zenke", stacked=True, captured=True)]
+        modes += [
+            Mode("captured", "resnet", captured=True),
+            Mode("stacked", "resnet", stacked=True, captured=True),
+            Mode("in lanes", "resnet", in_lanes=True, captured=True),
         ]
-        ways += [Way("TF32", "resnet", "tf32"), Way("streamed data", "resnet", condition=_streamed)]
-        ways += [Way("short of memory", "resnet", stacked=True, condition=_short_of_memory)]
-    return sorted(ways, key=lambda way: way.model)
+        modes += [Mode("TF32", "resnet", "tf32"), Mode("streamed data", "resnet", condition=_streamed)]
+        modes += [Mode("short of memory", "resnet", stacked=True, condition=_short_of_memory)]
+    return sorted(modes, key=lambda mode: mode.model)
 
 
-def difference(way: Way, specs: Sequence[RunSpec], device: str, exact: Sequence[Run]) -> float:
-    """The largest error of any run. exact: what `trained` gives for a plain way on the CPU."""
+def difference(mode: Mode, specs: Sequence[RunSpec], device: str, exact: Sequence[Run]) -> float:
+    """The largest error of any run. exact: what `trained` gives for a plain mode on the CPU."""
     shares = []
-    for run, reference in zip(trained(way, specs, device), exact, strict=True):
+    for run, reference in zip(trained(mode, specs, device), exact, strict=True):
         change = _weights(reference) - flat(reference.module.tensors()[0])
         shares.append((_weights(run) - _weights(reference)).norm() / change.norm())
     return torch.stack(shares).max().item()  # which, unlike Python's max, passes a NaN on
 
 
-def updates_per_second(way: Way, specs: Sequence[RunSpec], device: str) -> float:
-    timed = replace(way, precision="float32") if way.precision == "float64" else way
-    together = specs if way.stacked or way.in_lanes else specs[:1]
+def updates_per_second(mode: Mode, specs: Sequence[RunSpec], device: str) -> float:
+    timed = replace(mode, precision="float32") if mode.precision == "float64" else mode
+    together = specs if mode.stacked or mode.in_lanes else specs[:1]
     traces = [run.trace for run in trained(timed, together, device)]
     return sum(trace.steps for trace in traces) / sum(trace.seconds for trace in traces)
 
 
-def trained(way: Way, specs: Sequence[RunSpec], device: str) -> list[Run]:
-    precision: dict = {"precision": way.precision}
+def trained(mode: Mode, specs: Sequence[RunSpec], device: str) -> list[Run]:
+    precision: dict = {"precision": mode.precision}
     specs = [replace(spec, train=replace(spec.train, **precision)) for spec in specs]
-    stack, lanes = (len(specs) if asked else 1 for asked in (way.stacked, way.in_lanes))
-    job = Job(tuple(trainings_of(specs)), stack, capture=way.captured, lanes=lanes)
+    stack, lanes = (len(specs) if asked else 1 for asked in (mode.stacked, mode.in_lanes))
+    job = Job(tuple(trainings_of(specs)), stack, capture=mode.captured, lanes=lanes)
     with (
-        nullcontext() if way.kernels else library.torch_kernels(),
-        way.condition(replace(way, condition=None), specs, device) if way.condition else nullcontext(),
+        nullcontext() if mode.kernels else library.torch_kernels(),
+        mode.condition(replace(mode, condition=None), specs, device) if mode.condition else nullcontext(),
     ):
         runs = train(job, device)
     if error := next((run.error for run in runs if run.error), None):
@@ -103,13 +103,13 @@ def _weights(run: Run) -> Tensor:
     return flat(run.state.params).cpu().double()
 
 
-def _in_c(way: Way, specs: Sequence[RunSpec], device: str) -> AbstractContextManager[Any]:
+def _in_c(mode: Mode, specs: Sequence[RunSpec], device: str) -> AbstractContextManager[Any]:
     """Translates the updates, however few they are."""
     return patch("cltune.engine.run._UPDATES_WORTH_COMPILING", 0)
 
 
 @contextmanager
-def _streamed(way: Way, specs: Sequence[RunSpec], device: str) -> Iterator[None]:
+def _streamed(mode: Mode, specs: Sequence[RunSpec], device: str) -> Iterator[None]:
     def forget() -> None:
         resident_inputs.cache_clear()
         resident_tasks.cache_clear()
@@ -123,13 +123,13 @@ def _streamed(way: Way, specs: Sequence[RunSpec], device: str) -> Iterator[None]
 
 
 @contextmanager
-def _short_of_memory(way: Way, specs: Sequence[RunSpec], device: str) -> Iterator[None]:
+def _short_of_memory(mode: Mode, specs: Sequence[RunSpec], device: str) -> Iterator[None]:
     """Limits the GPU's memory to half-way between what the runs need alone and as a stack."""
     peaks = []
     for stacked in (False, True):
         release_memory()
         torch.cuda.reset_peak_memory_stats(device)
-        trained(replace(way, stacked=stacked), specs, device)
+        trained(replace(mode, stacked=stacked), specs, device)
         peaks.append(torch.cuda.max_memory_reserved(device))
     release_memory()
     total = torch.cuda.get_device_properties(device).total_memory
