@@ -74,8 +74,8 @@ def find_faults(db: Connection) -> dict[str, str]:
 
 def retraining_notes(faults: Mapping[str, str]) -> list[str]:
     return [
-        f"{count:,} run(s) stored by an earlier cltune are trained again when a study needs them, because "
-        f"{fault}. Earlier revisions keep the old numbers."
+        f"{count:,} run(s) stored by an earlier cltune are not reused, because {fault}. "
+        "The revisions that used them keep their numbers."
         for fault, count in Counter(faults.values()).items()
     ]
 

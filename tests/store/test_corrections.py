@@ -51,7 +51,7 @@ def test_suspect_runs_are_trained_again_and_the_old_numbers_still_open(capsys, c
         assert f"16 runs needed, {REUSED} already stored, {16 - REUSED} to train." in planned
         assert "an earlier cltune" in planned
         Store(Location.of("."), create=True).close()
-    assert caplog.text.count("are trained again") == 2
+    assert caplog.text.count("are not reused") == 2
 
     assert main([*RUN, "."]) == 0
     assert f"{16 - REUSED} runs trained, {REUSED} already stored" in capsys.readouterr().out
