@@ -13,7 +13,7 @@ import cltune
 PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
 SUPPORT = "files csv_tables content downloads notices randomness coercion text quiet"
-RESULTS = "stages conditions scores ranking records verdict_plan robustness_plan study labels"
+RESULTS = "stages conditions scores ranking records plans draws study labels table arms edges groups samples"
 TRAINING = "kernels models data weighting methods engine"
 STUDY = "config workers study cli study.__main__"
 LAYERS = [

@@ -14,7 +14,7 @@ import pandas as pd
 from results_tables import FOLDER, bracketed, signed, table
 
 import cltune
-from cltune.report.rows import count_status
+from cltune.results.table import count_status
 
 STUDY = Path(__file__).parents[2] / "studies" / "auto.toml"
 KEPT = FOLDER / "auto-cases.csv"

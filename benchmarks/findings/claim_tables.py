@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from results_tables import arm, bracketed, interval, read, score, signed, table
 
-from cltune.report.rows import DRAW
+from cltune.results.table import DRAW
 
 # By setting: each comparison's title, its study, and its first and second arm.
 CLAIMS = {

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from cltune.report.rows import DRAW, count_status
+from cltune.results.table import DRAW, count_status
 from cltune.stats.intervals import crossed_estimate, full_block
 
 FOLDER = Path(__file__).parents[2] / "studies" / "results"
@@ -41,9 +41,8 @@ def bracketed(mean: float, low: float, high: float, digits: int = 1) -> str:
 
 
 def interval(by_draw: pd.Series, digits: int = 1) -> str:
-    estimate = crossed_estimate(full_block(by_draw))
-    mean, half = estimate.mean, estimate.half_width()
-    return bracketed(mean, mean - half, mean + half, digits)
+    found = crossed_estimate(full_block(by_draw)).interval()
+    return bracketed(found.value, found.low, found.high, digits)
 
 
 def paired(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:

@@ -13,7 +13,7 @@ from measuring import Figure, Setup
 from study_cases import EXAMPLE, example_overrides, plain_sample, specs_of
 
 if TYPE_CHECKING:
-    from cltune.stats.comparisons import Comparison
+    from cltune.report.comparisons import Comparison
 
 POWER = 0.8
 
@@ -23,8 +23,9 @@ def fixed_draws(found: "Comparison") -> int:
     from scipy import stats
 
     judgement, rule = found.judgement, found.rule
-    room = rule.margin - abs(judgement.mean) if judgement.verdict == "equivalent" else abs(judgement.mean)
-    effect = room / max(judgement.error * math.sqrt(judgement.runs), 1e-9)
+    lead, ((variance, _),) = abs(judgement.estimate.mean), judgement.estimate.errors
+    room = rule.margin - lead if judgement.verdict == "equivalent" else lead
+    effect = room / max(math.sqrt(variance * judgement.runs), 1e-9)
     draws = 2
     while stats.nct.sf(stats.t.isf(rule.level / 2, draws - 1), draws - 1, effect * math.sqrt(draws)) < POWER:
         draws += 1

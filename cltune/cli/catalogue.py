@@ -9,7 +9,7 @@ from cltune import registry
 from cltune.config.features import feature_keys
 from cltune.config.space import Search
 from cltune.options import REQUIRED, options_of
-from cltune.results.verdict_plan import VerdictPlan
+from cltune.results.plans import VerdictPlan
 from cltune.spec import InputOptions, Split, Train
 
 

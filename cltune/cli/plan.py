@@ -11,8 +11,8 @@ from cltune.engine.checks.rehearsal import rehearse, stand_in
 from cltune.engine.devices import devices_for
 from cltune.errors import CltuneError
 from cltune.report.analysis import StudyAnalysis
+from cltune.report.questions.power import power_text
 from cltune.report.table_text import Table, as_text, paragraph
-from cltune.report.tables.power import power_text
 from cltune.report.wording import chosen_text, counted, duration
 from cltune.store.corrections import retraining_notes
 from cltune.store.database import NoStorageError

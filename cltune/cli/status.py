@@ -52,7 +52,7 @@ def status_text(location: Location, name: str | None) -> str:
 def _power(store: Store, study: StudyRow) -> list[str]:
     # Here, as a list of many studies needs no pandas.
     from cltune.report.analysis import StudyAnalysis
-    from cltune.report.tables.power import power_text
+    from cltune.report.questions.power import power_text
     from cltune.store.loading import read_results
 
     return power_text(StudyAnalysis(read_results(store, study.name, None)))
@@ -81,7 +81,7 @@ def _study_text(store: Store, study: StudyRow, in_full: bool) -> str:
         as_text(Table("Runs", ["arm", *_STATUSES], rows, ("arm",))),
     ]
     with suppress(OSError):
-        parts += [store.location.standing_file(study.name).read_text(encoding="utf-8")] if holder else []
+        parts += [store.location.progress_file(study.name).read_text(encoding="utf-8")] if holder else []
     parts += _being_trained(store.location.folder("running", study.name), trials) if holder else []
     if in_full:
         parts += ["", as_text(_revisions(store, study.name))] if study.revision > 1 else []

@@ -19,8 +19,7 @@ from cltune.plugins.inputs import Inputs
 from cltune.plugins.plugin import Plugin
 from cltune.results.conditions import condition_text, is_budget, name_under
 from cltune.results.labels import checked_labels
-from cltune.results.robustness_plan import RobustnessPlan
-from cltune.results.verdict_plan import VerdictPlan
+from cltune.results.plans import RobustnessPlan, VerdictPlan
 
 if TYPE_CHECKING:
     from cltune.config.arm import Arm

@@ -12,8 +12,7 @@ from cltune.config.file import Key, StudyFile
 from cltune.config.space import Search
 from cltune.errors import OptionError, suggest
 from cltune.options import Index, options_of
-from cltune.results.robustness_plan import RobustnessPlan
-from cltune.results.verdict_plan import VerdictPlan
+from cltune.results.plans import RobustnessPlan, VerdictPlan
 from cltune.spec import Order, Split, Train
 from cltune.support.coercion import coerce, resolve
 

@@ -17,12 +17,12 @@ from cltune.config.layers import (
 from cltune.config.space import Axis, Search, grid_size, read_axis
 from cltune.errors import OptionError
 from cltune.options import Positive
+from cltune.results.draws import to_confirm
 from cltune.spec import Order, RunSpec
 from cltune.support.coercion import coerce, resolve
 
 MAX_CONFIGURATIONS = 20_000
 MAX_RUNS = 500_000
-_FIRST_FRESH = 1000
 
 
 @dataclass(frozen=True)
@@ -159,11 +159,7 @@ def _confirmation(values: dict[str, Any], searched: Repeats) -> Repeats | None:
         raise OptionError(f"confirm.{min(unknown)}", "unknown key. Choose from: orders, seeds.")
     fresh = {}
     for name, read, used in (("seeds", read_seeds, searched.seeds), ("orders", read_orders, searched.orders)):
-        taken = set(used)
-        spare = [
-            number for number in range(_FIRST_FRESH, _FIRST_FRESH + 2 * len(used)) if number not in taken
-        ]
-        fresh[name] = read(given.get(name, spare[: len(used)]), f"confirm.{name}")
-        if reused := taken & set(fresh[name]):
+        fresh[name] = read(given.get(name, to_confirm(used)), f"confirm.{name}")
+        if reused := set(used) & set(fresh[name]):
             raise OptionError(f"confirm.{name}", f"must be fresh, but the search uses {reused.pop()!r} too.")
     return Repeats(**fresh)  # type: ignore[arg-type]

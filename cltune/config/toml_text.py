@@ -41,12 +41,7 @@ def read_limited(path: Path) -> bytes:
 
 
 def decode(content: bytes) -> str:
-    text = re.sub(r"\r+\n?", "\n", as_text(content).strip("\ufeff\x1a"))
-    # Another encoding does no harm in a comment. Anywhere else it would change a name or a path.
-    for number, line in enumerate(text.split("\n"), start=1):
-        if "\ufffd" in _STRING_OR_COMMENT.sub(r"\1", line):
-            raise CltuneError(f"line {number} is not UTF-8 or UTF-16 text. Save the file as UTF-8.")
-    return text
+    return re.sub(r"\r+\n?", "\n", as_text(content).strip("\ufeff\x1a"))
 
 
 def parse(text: str) -> dict[str, Any]:

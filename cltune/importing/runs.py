@@ -19,7 +19,7 @@ from cltune.importing.scores import read_scores, refuse_fractions, with_matrices
 from cltune.importing.tools import MATRICES, flattened
 from cltune.report.wording import counted, listed
 from cltune.results.conditions import condition_text, contender_of
-from cltune.results.stages import STAGES
+from cltune.results.stages import LABELS
 from cltune.results.study import ABOUT, NUMBERS
 
 _NAMING = ["arm", "benchmark", "task_identity", "stage", "trial", "seed", "order"]
@@ -49,7 +49,7 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
     table = pd.DataFrame(cells, frame.index, dtype=object)
     table = table[table.notna().sum(axis=1) > 1]  # not the empty rows, nor a remark below the table
     roles, unit = columns.roles, layout.unit or columns.unit
-    if "stage" in roles and not set(table[roles["stage"]]) <= set(STAGES):
+    if "stage" in roles and not set(table[roles["stage"]]) <= set(LABELS):
         del roles["stage"]  # the user's own
     # cltune's own export says what each column and run is, so there is nothing to doubt or to work out.
     exported = bool(described) or ABOUT in roles

@@ -12,10 +12,10 @@ from cltune.errors import CltuneError, suggest
 from cltune.importing.cells import plain_text
 from cltune.importing.runs import Runs, varying
 from cltune.importing.tools import MATRICES
+from cltune.results.plans import VerdictPlan
 from cltune.results.records import Outcome, RunRecord
 from cltune.results.scores import SCORES
 from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults
-from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.loading import joined
 from cltune.store.rows import StudyRow, TrialRow

@@ -1,35 +1,31 @@
 """The one analysis of a study, which the terminal, report, dashboard, exports and Python all show."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, wraps
+from typing import Any, TypeVar
 
-from cltune.report.arms import ArmRuns
-from cltune.report.groups import Group, group_arms, reported_score
-from cltune.report.samples import Samples
+from cltune.report.comparisons import Comparison, compare
+from cltune.report.rivals import rivals_of
+from cltune.results.arms import ArmRuns
 from cltune.results.conditions import name_under
+from cltune.results.groups import Group, group_arms, reported_score
+from cltune.results.samples import Samples
 from cltune.results.study import StudyResults
-from cltune.stats.comparisons import Comparison, compare
-from cltune.stats.plateau import plateaus
-from cltune.stats.rivals import contest
-from cltune.stats.robustness.arm import Robustness, robustness
-from cltune.stats.robustness.group import Pair, steadiness_of
-from cltune.stats.robustness.pairs import Steadiness
-from cltune.stats.transfer import transfer_loss
 
 MOST_COMPARISONS = 20
+Subject = TypeVar("Subject")
+Answer = TypeVar("Answer")
 
 
 class StudyAnalysis:
-    """A study's groups, comparisons and sensitivities. Each is worked out once, when first asked for."""
+    """A study's groups, comparisons and rivals. Each is worked out once, when first asked for."""
 
     def __init__(self, results: StudyResults, labels: Mapping[str, str] | None = None) -> None:
         self.results, self.labels = results, labels
         self.score, self.margin, self.samples = reported_score(results), results.margin, Samples(results)
-        self.plateaus = cache(partial(plateaus, margin=results.margin))
-        self.contest = cache(partial(contest, margin=results.margin))
-        self.robustness = cache(partial(robustness, margin=results.margin, samples=self.samples))
-        self.transfer_loss, self.steadiness = cache(transfer_loss), cache(self._steadiness)
+        self.rivals = cache(partial(rivals_of, margin=results.margin))
+        self.answered: dict[tuple[object, object], Any] = {}  # see `once`
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -63,16 +59,6 @@ class StudyAnalysis:
             one for one in planned if len(planned) <= MOST_COMPARISONS or {*group.ranked[:1]} & {*one.arms}
         ]
 
-    def robust(self, group: Group) -> dict[ArmRuns, Robustness]:
-        """The arms that have all their runs for [robustness], best first."""
-        return {
-            arm: found for arm in group.ranked if group.has_robustness and (found := self.robustness(arm))
-        }
-
-    def _steadiness(self, group: Group) -> dict[Pair, Steadiness]:
-        pairs = [(found.arms[0], found.arms[1]) for found in self.foremost(group) if len(found.arms) == 2]
-        return steadiness_of(self.robust(group), pairs)
-
     def between(self, first: ArmRuns, second: ArmRuns) -> Comparison | None:
         """The comparison of two arms, either way round. None if the study plans none."""
         return self._pairs.get(frozenset((first, second)))
@@ -96,7 +82,19 @@ class StudyAnalysis:
             verdict=results.verdict
             and replace(results.verdict, against=names.get(results.verdict.against or "")),
             winners={full[name]: trials for name, trials in results.winners.items()},
-            ragged=frozenset(full[name] for name in results.ragged),
+            with_gaps=frozenset(full[name] for name in results.with_gaps),
             labels={},
         )
         return StudyAnalysis(renamed, labels)
+
+
+def once(question: Callable[[StudyAnalysis, Subject], Answer]) -> Callable[[StudyAnalysis, Subject], Answer]:
+    """Keeps a question's answer for each arm or group with the analysis, for all outputs to share."""
+
+    @wraps(question)
+    def answer(analysis: StudyAnalysis, subject: Subject) -> Answer:
+        if (question, subject) not in analysis.answered:
+            analysis.answered[question, subject] = question(analysis, subject)
+        return analysis.answered[question, subject]
+
+    return answer

@@ -1,18 +1,23 @@
 """A group on one screen: its ranking, and each arm's answers from the draws of [robustness]."""
 
+import math
 from itertools import zip_longest
 from string import ascii_lowercase
 
-from cltune.report import summary as glance
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.arms import ArmRuns
-from cltune.report.groups import Group
-from cltune.report.sentences.answers import SEEDS_OR_ORDERS
+from cltune.report.answers import SEEDS_OR_ORDERS
+from cltune.report.comparisons import Comparison
+from cltune.report.questions.coverage import guarantee
+from cltune.report.questions.probes import probed, probed_scores
+from cltune.report.questions.scores import footprint_cells
+from cltune.report.questions.sensitivity import matters_in_brief
+from cltune.report.questions.spread import spread_in_brief
+from cltune.report.questions.verdicts import caveats
 from cltune.report.table_text import Table
-from cltune.report.tables.arms import footprint_cells
 from cltune.report.wording import ABSENT, choice, inferred_text, mean_and_sd, points, span
+from cltune.results.arms import ArmRuns
+from cltune.results.groups import Group
 from cltune.results.scores import score_of, split_name
-from cltune.stats.comparisons import Comparison
 
 
 def ranking_table(analysis: StudyAnalysis, group: Group) -> Table:
@@ -20,13 +25,14 @@ def ranking_table(analysis: StudyAnalysis, group: Group) -> Table:
     against = analysis.results.verdict and analysis.results.verdict.against
     named = next((arm for arm in group.ranked if arm.name == against), None)
     heading, letters, rows = f"against {against or 'the next'}", dict[str, str](), []
+    shown = []
     for arm, below in zip_longest(group.ranked, group.ranked[1:]):
         other, verdict = named if against else below, ""
         if other and other is not arm and (found := analysis.between(arm, other)):
             marks = [
-                letters.setdefault(text, ascii_lowercase[len(letters)])
-                for text in glance.caveats(found, analysis)
+                letters.setdefault(text, ascii_lowercase[len(letters)]) for text in caveats(found, analysis)
             ]
+            shown.append(found)
             verdict = f"{_verdict(found, arm)} {''.join(sorted(marks))}".strip()
         score = {split_name(group.score): mean_and_sd(arm.headline[group.score], ".1f")}
         rows.append(
@@ -40,28 +46,29 @@ def ranking_table(analysis: StudyAnalysis, group: Group) -> Table:
     )
     notes = [
         f"Mean ± sd of {score_of(group.score).full_name} over {runs}, and the cost of one run.",
-        f"The intervals hold together 95% of the time. Equivalent means within {points(analysis.margin)}.",
+        guarantee(shown),
+        f"Equivalent means within {points(analysis.margin)}.",
         *(f"{letter}: {text}." for text, letter in letters.items()),
         inferred_text(group.arms),
     ]
-    return Table.of("Ranking", rows, ("arm", "chosen", heading), " ".join(notes))
+    return Table.of("Ranking", rows, ("arm", "chosen", heading), " ".join(filter(None, notes)))
 
 
 def _verdict(found: Comparison, arm: ArmRuns) -> str:
-    mean, low, high = found.estimate if arm is found.arms[0] else (-found.estimate[at] for at in (0, 2, 1))
-    interval = f" {mean:+z.1f} ({low:z.1f} to {high:z.1f})" if low == low else ""
+    own = found.difference if arm is found.arms[0] else found.difference.negated()
+    interval = f" {own.value:+z.1f} ({own.low:z.1f} to {own.high:z.1f})" if math.isfinite(own.low) else ""
     return found.verdict_on(arm) + interval
 
 
 def answers_table(analysis: StudyAnalysis, group: Group) -> Table:
-    found, questions = analysis.robust(group), ("Does λ matter?", SEEDS_OR_ORDERS)
+    ready, questions = probed(analysis, group), ("Does λ matter?", SEEDS_OR_ORDERS)
     rows = [
-        [arm.name, glance.matters_in_brief(found[arm]), glance.survives_in_brief(found[arm])]
-        if arm in found
+        [arm.name, matters_in_brief(analysis, arm), spread_in_brief(analysis, arm)]
+        if arm in ready
         else [arm.name, ABSENT, ABSENT]
         for arm in group.ranked
     ]
-    draws = span([len(own.scores) for own in found.values()] or [0], "fresh draw")
+    draws = span([len(probed_scores(arm)) for arm in ready] or [0], "fresh draw")
     note = (
         f"In points, on {draws}. The λ shown is the one that differs most, of the default and the neighbours."
     )

@@ -4,29 +4,38 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 
-from cltune.report import summary as glance
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.arms import ArmRuns
-from cltune.report.figures import embeddings, learning, price, sensitivity, sources, weights
-from cltune.report.figures.across import loss_maps, scores_by_condition
+from cltune.report.answers import QUESTIONS, SEEDS_OR_ORDERS, answers
 from cltune.report.figures.canvas import Figure, file_name
-from cltune.report.figures.intervals import interval_plot
 from cltune.report.figures.marks import on_one_scale
-from cltune.report.figures.spread import distributions
-from cltune.report.groups import Group
-from cltune.report.sentences import across, findings
-from cltune.report.sentences.answers import QUESTIONS, SEEDS_OR_ORDERS, answers
-from cltune.report.sentences.robustness import on_positions, on_ranking, on_steadiness
+from cltune.report.paper_columns import columns_of
+from cltune.report.paper_tables import hyperparameter_table
+from cltune.report.questions import (
+    conditions,
+    cost,
+    curves,
+    embeddings,
+    learning,
+    orders,
+    pareto,
+    scores,
+    setting,
+    spread,
+    variance,
+    weights,
+)
+from cltune.report.questions.condition_maps import loss_maps, scores_by_condition
+from cltune.report.questions.differences import interval_plot, row_of
+from cltune.report.questions.probes import probed
+from cltune.report.questions.tuning_curve import expected_best_plot
+from cltune.report.robustness_table import spread_table
+from cltune.report.summary import MOST_ARMS
 from cltune.report.table_text import Table
-from cltune.report.tables import arms as tables
-from cltune.report.tables.columns import columns_of
-from cltune.report.tables.paper import hyperparameter_table
-from cltune.report.tables.robustness import extremes_table, spread_table, steadiness_table
-from cltune.report.wording import chosen_in, counted, group_title, held_text, listed
+from cltune.report.wording import chosen_in, group_title, held_text, listed
+from cltune.results.arms import ArmRuns
 from cltune.results.conditions import Condition, level_text
+from cltune.results.groups import Group
 from cltune.results.scores import score_name
-from cltune.stats.surrogate import Surrogate, fit_surrogate
-from cltune.stats.variance import variance_shares
 
 BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
 PARTS = (BETTER, *QUESTIONS, COST, TRAINING)
@@ -90,7 +99,7 @@ def _across(analysis: StudyAnalysis) -> Chapter:
         Section(QUESTIONS[0], "Chosen settings", [chosen] if chosen.rows else [], folded=False),
         Section(QUESTIONS[1], "Points lost", figures=on_one_scale(loss_maps(groups)), folded=False),
     ]
-    return Chapter(across.TITLE, [], [s for s in sections if s.tables or s.figures], {}, {})
+    return Chapter(conditions.TITLE, [], [s for s in sections if s.tables or s.figures], {}, {})
 
 
 def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
@@ -104,55 +113,60 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
         return [told(figure, [arm]) for arm in group.arms for figure in draw(arm)]
 
     results, samples = analysis.results, analysis.samples
-    around = [item for arm in group.arms for item in analysis.plateaus(arm)]
-    shares = list(filter(None, map(variance_shares, group.arms)))
-    surrogates = list(filter(None, map(fit_surrogate, group.arms)))
+    around = [item for arm in group.arms for item in setting.plateaus(analysis, arm)]
+    shares = list(filter(None, map(variance.variance_shares, group.arms)))
+    surrogates = {arm: found for arm in group.arms if (found := variance.surrogate_of(arm))}
     records = {
         arm: runs for arm in group.arms if (runs := [run for run in samples.headline(arm) if run.test])
     }
-    curves, relative = list(sensitivity.sensitivity_curves(group)), list(sensitivity.relative_curves(group))
+    by_key, relative = list(curves.sensitivity_curves(group)), list(curves.relative_curves(group))
     # Arms that tune different weights share no other figure.
     one_weight = len({arm.weights[0] for arm in group.arms if arm.winner is not None and arm.weights}) < 2
-    curves = [*curves[:2], *relative, *curves[2:]] if one_weight else [*relative, *curves]
+    by_key = [*by_key[:2], *relative, *by_key[2:]] if one_weight else [*relative, *by_key]
     tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
-    fronts = [tables.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
-    scores = [tables.overview_table(group), replace(tables.scores_table(group), title="All scores")]
-    settings = [tables.plateau_table(around, results.margin)] if around else []
-    settings += [tables.settings_table(tuned)] if tuned else []
-    spread = [*sources.variance_bars(shares), *sources.surrogate_figures(surrogates)]
-    draws = [table for axis in ("order", "seed") if (table := tables.draws_table(group, axis, samples)).rows]
-    compared = [glance.interval(found, analysis) for found in analysis.within(group)]
-    withheld = [_withheld(item) for item in surrogates if item.withheld]
-    prices = [*price.total_cost_plot(group), *price.expected_best_plot(group), *price.time_overhead(group)]
+    fronts = [pareto.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
+    overview = [scores.overview_table(group), replace(scores.scores_table(group), title="All scores")]
+    settings = [setting.plateau_table(around, results.margin)] if around else []
+    settings += [setting.settings_table(tuned)] if tuned else []
+    importance = [*variance.variance_bars(shares), *variance.surrogate_figures(surrogates)]
+    draws = [table for axis in ("order", "seed") if (table := orders.draws_table(group, axis, samples)).rows]
+    compared = [row_of(found, analysis) for found in analysis.within(group)]
+    withheld = list(variance.on_withheld(surrogates))
+    prices = [*cost.total_cost_plot(group), *expected_best_plot(group), *cost.time_overhead(group)]
     absolute = each_arm(
         lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
     )
     which, matters, survives = QUESTIONS
     differences = list(interval_plot(compared, results.margin, score_name(group.score)))
     sections = [
-        Section(BETTER, "Scores", scores),
+        Section(BETTER, "Scores", overview),
         Section(BETTER, "Differences", figures=differences),
-        Section(which, "Sensitivity", figures=curves[:2], folded=bool(group.condition)),
-        Section(which, "Other keys", figures=[*curves[2:], *on_one_scale(each_arm(sensitivity.pair_maps))]),
-        Section(which, "Trade-offs", fronts, list(price.pareto_plots(group))),
+        Section(which, "Sensitivity", figures=by_key[:2], folded=bool(group.condition)),
+        Section(which, "Other keys", figures=[*by_key[2:], *on_one_scale(each_arm(curves.pair_maps))]),
+        Section(which, "Trade-offs", fronts, list(pareto.pareto_plots(group))),
         Section(matters, "Each setting", settings),
+        Section(
+            matters,
+            "Which keys matter?",
+            [variance.variance_table(shares)] if shares else [],
+            importance,
+            withheld,
+        ),
         Section(matters, "Learned weights", figures=[*weights.relative_weights(group, samples), *absolute]),
         *_robustness(group, analysis),
         Section(
             survives,
             "Orders in tuning",
             draws[:1],
-            folded=group.has_robustness
-            or len(results.arms if group.condition else group.arms) > glance.MOST_ARMS,
+            folded=group.has_robustness or len(results.arms if group.condition else group.arms) > MOST_ARMS,
         ),
         Section(
             survives,
             "Seeds, and each run, in tuning",
             draws[1:],
-            on_one_scale(each_arm(sensitivity.draw_map)),
+            on_one_scale(each_arm(curves.draw_map)),
         ),
-        Section(survives, "Variance", [tables.variance_table(shares)] if shares else [], spread, withheld),
-        Section(COST, "Updates and time", [tables.cost_table(group)], prices, list(_on_cost(group))),
+        Section(COST, "Updates and time", [cost.cost_table(group)], prices, list(_on_cost(group))),
         Section(
             TRAINING,
             "Task by task",
@@ -164,10 +178,10 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     sections = [replace(s, figures=[told(figure, group.arms) for figure in s.figures]) for s in sections]
     sentences = [
         *filter(None, [chosen_in(group)]),
-        findings.on_arms(group),
-        *findings.on_variance(shares),
-        *findings.on_divergence(group),
-        *filter(None, [tables.basis_note(group.arms)]),
+        scores.on_arms(group),
+        *variance.on_keys(shares),
+        *scores.on_divergence(group),
+        *filter(None, [scores.basis_note(group.arms)]),
     ]
     return Chapter(
         group_title(group),
@@ -179,20 +193,17 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
 
 
 def _robustness(group: Group, analysis: StudyAnalysis) -> Iterator[Section]:
-    if not (found := analysis.robust(group)):
+    if not (arms := probed(analysis, group)):
         return
-    survives, figures = QUESTIONS[2], list(distributions(list(found.values())))
-    steadier, extremes = steadiness_table(analysis, group), extremes_table(analysis, group)
-    spreads, said = [spread_table(analysis, group)], list(on_steadiness(analysis, group))
+    survives, figures = QUESTIONS[2], list(spread.distributions(arms))
+    steadier, extremes = spread.steadiness_table(analysis, group), orders.extremes_table(analysis, group)
+    spreads, said = [spread_table(analysis, group)], list(spread.on_steadiness(analysis, group))
     yield Section(survives, SEEDS_OR_ORDERS, spreads, figures, said, folded=bool(group.condition))
     yield Section(survives, "Which arm is steadier?", [steadier] if steadier.rows else [])
-    yield Section(
-        survives,
-        "Which order is worst?",
-        [extremes] if extremes.rows else [],
-        notes=list(on_ranking(analysis, group)),
-    )
-    why = [f"{arm.name}: {on_positions(own)}." for arm, own in found.items() if own.sources]
+    ranking = list(orders.on_ranking(analysis, group))
+    yield Section(survives, "Which order is worst?", [extremes] if extremes.rows else [], notes=ranking)
+    shuffled = (arm for arm in arms if spread.seeds_or_orders(analysis, arm).order_sd)
+    why = [f"{arm.name}: {orders.positions_text(analysis, arm)}." for arm in shuffled]
     yield Section(survives, "Which classes hurt, first or last?", notes=why)
 
 
@@ -215,14 +226,6 @@ def _on_training(group: Group, records: learning.Records) -> Iterator[str]:
             f"Losses and weights over time leave out {listed(untraced)}. They need runs of cltune's own "
             "trainer."
         )
-
-
-def _withheld(surrogate: Surrogate) -> str:
-    fit = f", R² = {surrogate.fit:.2f}" if surrogate.fit <= 1 else ""
-    return (
-        f"The importance of {surrogate.arm.name}'s keys is withheld: a model of its scores cannot be "
-        f"trusted, as {surrogate.withheld} ({counted(surrogate.trials, 'trial')}{fit})."
-    )
 
 
 def figures_of(analysis: StudyAnalysis) -> dict[str, Figure]:

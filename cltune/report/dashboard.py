@@ -14,20 +14,19 @@ import plotly.graph_objects as go
 from optuna_dashboard import get_note, save_note, save_plotly_graph_object
 
 from cltune.report.analysis import StudyAnalysis
+from cltune.report.cautions import cautions
 from cltune.report.escaping import for_markdown
-from cltune.report.figures import sensitivity
 from cltune.report.figures.canvas import Figure, Spec, hover
-from cltune.report.groups import Group
-from cltune.report.sentences import findings
-from cltune.report.sentences.answers import worst_order_text
-from cltune.report.sentences.cautions import cautions
-from cltune.report.sentences.coverage import verdict_notes
-from cltune.report.sentences.verdicts import sentence
+from cltune.report.questions import curves
+from cltune.report.questions.coverage import verdict_notes
+from cltune.report.questions.orders import worst_order_text
+from cltune.report.questions.scores import on_divergence
+from cltune.report.questions.setting import in_tuning, plateau_table, plateaus
+from cltune.report.questions.verdicts import sentence
 from cltune.report.table_text import Table, as_markdown
-from cltune.report.tables import arms as tables
-from cltune.report.wording import capitalised, data_name, group_title
+from cltune.report.wording import data_name, group_title
+from cltune.results.groups import Group
 from cltune.results.scores import validation_column
-from cltune.stats.plateau import plateaus
 
 # Holds a digest of each graph as last written, since each costs several commits.
 WRITTEN = "cltune:graphs"
@@ -83,7 +82,7 @@ def _verdicts(analysis: StudyAnalysis, name: str) -> str:
 
 def _figures(group: Group) -> list[Figure]:
     (arm,) = group.arms
-    return [*sensitivity.sensitivity_curves(group), *sensitivity.pair_maps(arm), *sensitivity.draw_map(arm)]
+    return [*curves.sensitivity_curves(group), *curves.pair_maps(arm), *curves.draw_map(arm)]
 
 
 def _titled(figure: Figure) -> Spec:
@@ -102,12 +101,12 @@ def _bullets(sentences: Iterable[str]) -> str:
 def _tuning(group: Group, analysis: StudyAnalysis) -> str:
     """It asks none of the report's questions, whose answers are on test data and would differ."""
     (arm,) = group.arms
-    sentences = [findings.in_tuning(arm), *findings.on_divergence(group)]
-    if not group.has_robustness and (worst := worst_order_text(arm, analysis.samples)):
-        sentences.append(f"{capitalised(worst)}.")
+    sentences = [in_tuning(arm), *on_divergence(group)]
+    if not group.has_robustness and (worst := worst_order_text(analysis, arm)):
+        sentences.append(f"{worst}.")
     sentences += cautions(group) if analysis.results.finished else []
-    around = plateaus(arm, analysis.margin)
-    shown = [tables.plateau_table(around, analysis.margin)] if around else []
+    around = plateaus(analysis, arm)
+    shown = [plateau_table(around, analysis.margin)] if around else []
     heading = for_markdown(f"Tuning, on {data_name(arm)} data: {group_title(group)}")
     return "\n\n".join([f"## {heading}", _bullets(sentences), *map(_spaced, shown)])
 

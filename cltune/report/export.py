@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from statistics import fmean
 from typing import Any, Literal
@@ -14,24 +14,24 @@ from cltune.errors import CltuneError, OptionError
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.escaping import as_csv, for_latex, for_markdown
 from cltune.report.figures.canvas import file_name
-from cltune.report.groups import Group, unlike
 from cltune.report.mathematics import with_mathematics
-from cltune.report.rows import count_status, finished
-from cltune.report.sentences.coverage import HOW_TO_GET_THEM, failed_runs, verdict_notes
-from cltune.report.sentences.methods import methods_text
-from cltune.report.sentences.verdicts import COLUMNS, qualifications, verdict_table
+from cltune.report.methods_paragraph import methods_text
+from cltune.report.paper_columns import columns_of
+from cltune.report.paper_tables import hyperparameter_frame, hyperparameter_table, main_frame, main_table
+from cltune.report.questions.cost import total_cost
+from cltune.report.questions.coverage import HOW_TO_GET_THEM, failed_runs, verdict_notes
+from cltune.report.questions.scores import scores_table, search_scores
+from cltune.report.questions.verdicts import COLUMNS, qualifications, verdict_table
+from cltune.report.robustness_table import robustness_frame, spread_table
 from cltune.report.table_text import Table, as_latex, as_markdown
-from cltune.report.tables.arms import scores_table
-from cltune.report.tables.columns import columns_of
-from cltune.report.tables.paper import hyperparameter_frame, hyperparameter_table, main_frame, main_table
-from cltune.report.tables.robustness import robustness_frame, spread_table
 from cltune.report.wording import ABSENT, benchmark_text, choice, condition_name, number
 from cltune.results.conditions import CONDITION, condition_cells, condition_text, name_under
+from cltune.results.groups import Group, unlike
 from cltune.results.records import RunRecord, TaskTrace
 from cltune.results.scores import FOOTPRINT, TESTED, score_of
-from cltune.results.stages import FRESH, PARTIAL
+from cltune.results.stages import LABELS, PARTIAL, TUNE
 from cltune.results.study import ABOUT, CHOSEN, ArmInfo, StudyResults
-from cltune.stats.cost import total_cost
+from cltune.results.table import count_status, finished
 
 Format = Literal["csv", "json", "markdown", "latex", "booktabs"]
 Kind = Literal["runs", "tasks", "orders", "summary", "verdicts", "robustness"]
@@ -70,7 +70,7 @@ def _chosen(analysis: StudyAnalysis, rows: pd.DataFrame) -> pd.Series:
         (arm.info.name, trial)
         for group in analysis.groups
         for arm in group.arms
-        for runs in (arm.chosen_runs, *map(arm.fresh, FRESH))
+        for runs in (arm.chosen_runs, *(arm.at_winner(label) for label in LABELS if label not in TUNE))
         for trial in runs["trial"].unique()
     }
     trials = zip(_arm_names(rows, analysis.results), rows["trial"], strict=True)
@@ -184,9 +184,8 @@ def _verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
     rows, notes = [], dict[str, None]()
     several = len({(found.group.benchmark) for found in analysis.comparisons}) > 1
     for found in (found for found in analysis.comparisons if len(found.arms) == 2):
-        verdict, basis = found.judgement.verdict, found.judgement.basis
-        row = [*(arm.name for arm in found.arms), *map(number, found.estimate), str(found.judgement.runs)]
-        row.append(verdict if basis == "mean" else f"{verdict} ({basis})")
+        row = [*(arm.name for arm in found.arms), *map(number, astuple(found.difference))]
+        row += [str(found.judgement.runs), found.judgement.verdict]
         where = {CONDITION: condition_name(found.arms[0])} if analysis.results.has_conditions else {}
         where |= {"benchmark": found.group.benchmark} if several and not where else {}
         said = dict.fromkeys(qualifications(found, analysis))
@@ -221,7 +220,7 @@ def summary(analysis: StudyAnalysis) -> pd.DataFrame:
             row |= {"confirmed": arm.confirmed, "runs": len(runs), "diverged": count_status(runs, "diverged")}
             for score in TESTED:
                 row |= {f"{score}_mean": runs[score].mean(), f"{score}_sd": runs[score].std()}
-            row |= {f"{name}_{group.score}": score for name, score in arm.search_scores.items()}
+            row |= {f"{name}_{group.score}": score for name, score in search_scores(arm).items()}
             row["all_runs"] = len(finished(arm.rows))
             row |= {f"all_{s}": count_status(arm.rows, s) for s in ("diverged", "failed", "pending")}
             row |= {"cost_steps": cost.steps, "cost_steps_undiverged": cost.undiverged_steps}

@@ -9,15 +9,15 @@ import plotly.graph_objects as go
 
 from cltune.report import export
 from cltune.report.analysis import StudyAnalysis
+from cltune.report.answers import answers
+from cltune.report.cautions import study_cautions
 from cltune.report.chapters import figures_of
 from cltune.report.figures.canvas import Figure
 from cltune.report.page import write_report
-from cltune.report.sentences.across import across
-from cltune.report.sentences.answers import answers
-from cltune.report.sentences.cautions import study_cautions
-from cltune.report.sentences.coverage import verdict_notes
-from cltune.report.sentences.verdicts import COLUMNS, sentence
-from cltune.report.tables.arms import overview_table
+from cltune.report.questions.conditions import across
+from cltune.report.questions.coverage import verdict_notes
+from cltune.report.questions.scores import overview_table
+from cltune.report.questions.verdicts import COLUMNS, sentence
 from cltune.report.terminal import comparison_text
 from cltune.report.wording import chosen_in, group_title
 from cltune.results.conditions import CONDITION, condition_text

@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import jinja2
@@ -12,22 +12,21 @@ from markupsafe import escape
 from plotly.offline import get_plotlyjs
 
 from cltune.errors import CltuneError, OptionError, suggest
-from cltune.report import summary as glance
+from cltune.report import answers, summary
 from cltune.report.abbreviations import MEANINGS, Explainer
 from cltune.report.analysis import StudyAnalysis
+from cltune.report.cautions import study_cautions
 from cltune.report.chapters import PARTS, chapters, figures_of
 from cltune.report.figures.canvas import Figure
 from cltune.report.figures.images import write_images
-from cltune.report.figures.intervals import Interval
-from cltune.report.sentences import answers
-from cltune.report.sentences.across import across_sentences
-from cltune.report.sentences.cautions import study_cautions
-from cltune.report.sentences.coverage import verdict_notes
-from cltune.report.sentences.methods import methods_text
-from cltune.report.sentences.verdicts import sentence
+from cltune.report.methods_paragraph import methods_text
+from cltune.report.paper_columns import columns_of
+from cltune.report.paper_tables import main_table
+from cltune.report.questions.conditions import across_sentences
+from cltune.report.questions.coverage import verdict_notes
+from cltune.report.questions.differences import Row
+from cltune.report.questions.verdicts import sentence
 from cltune.report.table_text import Table
-from cltune.report.tables.columns import columns_of
-from cltune.report.tables.paper import main_table
 from cltune.report.wording import ABSENT, counted
 from cltune.results.study import StudyResults, override_flags
 from cltune.spec import digest
@@ -71,8 +70,9 @@ def _identity(results: StudyResults) -> str:
 def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
     results, groups, content = analysis.results, analysis.groups, chapters(analysis)
     # With conditions, the main table takes the place of the verdicts and answers on the first screen.
-    glanced = [] if results.has_conditions else groups
-    foremost = glance.foremost(analysis, glanced)
+    summarised = [] if results.has_conditions else groups
+    shown = summary.foremost(analysis, summarised)
+    foremost = [summary.as_ranked(found, analysis) for found in shown]
     figures = [figure for chapter in content for figure in chapter.figures]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -89,10 +89,10 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
         foremost=foremost,
         hidden=len(analysis.comparisons) - len(foremost),
         place=_scale(foremost, results.margin),
-        lead=glance.lead(analysis, glanced),
-        trust=glance.trust(analysis, foremost),
-        apart=glance.apart(glanced),
-        in_brief=glance.answers_table(analysis, glanced),
+        lead=summary.lead(analysis, summarised),
+        trust=summary.trust(analysis, shown),
+        apart=summary.apart(summarised),
+        in_brief=summary.answers_table(analysis, summarised),
         main=main_table(columns_of([analysis])) if results.has_conditions else None,
         across=across_sentences(analysis),
         warnings=study_cautions(groups),
@@ -111,9 +111,9 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
     return page, figures
 
 
-def _scale(rows: Sequence[Interval], margin: float) -> Callable[[float], str]:
+def _scale(rows: Sequence[Row], margin: float) -> Callable[[float], str]:
     """A function from a difference to its place in the picture, as a percentage of the width."""
-    ends = [value for row in rows for value in (row.low, row.mean, row.high) if math.isfinite(value)]
+    ends = [value for row in rows for value in astuple(row.difference) if math.isfinite(value)]
     low, high = min([*ends, -1.5 * margin]), max([*ends, 1.5 * margin])
     return lambda value: f"{3 + 94 * (value - low) / (high - low):.2f}%"
 

@@ -1,40 +1,35 @@
 """The report's first screen: each comparison, and each arm's three answers, in as few words as are true."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.arms import ArmRuns
-from cltune.report.figures.intervals import Interval
-from cltune.report.groups import Group, unlike
-from cltune.report.rows import is_weight
-from cltune.report.sentences.answers import QUESTIONS, SEEDS_OR_ORDERS, edge_text, lost_in_tuning
-from cltune.report.sentences.contenders import described
-from cltune.report.sentences.robustness import loss_text
-from cltune.report.sentences.verdicts import claim, unequal_costs
+from cltune.report.answers import QUESTIONS, SEEDS_OR_ORDERS
+from cltune.report.arm_kinds import described
+from cltune.report.comparisons import Comparison
+from cltune.report.questions.coverage import guarantee
+from cltune.report.questions.differences import Row, row_of
+from cltune.report.questions.probes import is_probed, probed_scores
+from cltune.report.questions.sensitivity import matters_in_brief
+from cltune.report.questions.setting import which_in_brief
+from cltune.report.questions.spread import spread_in_brief
+from cltune.report.questions.verdicts import SETTINGS_OPEN, caveats, claim
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
     amount,
     choice,
     counted,
-    data_name,
     headline_runs,
-    interval_text,
     listed,
     looks_text,
     mean_and_sd,
-    setting_text,
     span,
-    value_text,
 )
+from cltune.results.arms import ArmRuns
+from cltune.results.groups import Group
 from cltune.results.scores import FOOTPRINT, score_of, split_name
-from cltune.stats.comparisons import Comparison, rests_on_draws
-from cltune.stats.intervals import estimate_of
-from cltune.stats.plateau import Plateau
-from cltune.stats.robustness.arm import Robustness
-from cltune.stats.transfer import worst_order
 
 MOST_ARMS = 6
 _MOST_COMPARISONS = MOST_ARMS - 1
@@ -45,41 +40,19 @@ _LINKS = {
     "undecided": "not told apart from",
 }
 _WHAT = "what it is"
-_OPEN = "settings left open"
 _COST = "parameters, bytes kept, FLOPs"
 
 
-def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
-    """In a few words each, what its verdict must not be shown without."""
-    applying = {
-        found.caveat: True,
-        "runs failed": found.failed and not found.caveat,
-        "other settings' draws failed": any(arm.failed_rivals for arm in found.arms),
-        "some runs have no partner": found.spare,
-        _OPEN: any(analysis.contest(arm).open for arm in found.arms),
-        "a grid's edge": any(analysis.contest(arm).edges for arm in found.arms),
-        "tuned on test data": any(arm.on_test and arm.keys for arm in found.arms),
-        "not like for like": unlike(found.arms),
-        "costs differ over twofold": any(unequal_costs(found)),
-    }
-    return [text for text, applies in applying.items() if text and applies]
-
-
-def interval(found: Comparison, analysis: StudyAnalysis) -> Interval:
-    decided = found.judgement.verdict != "undecided"
-    return Interval(found.label, claim(found), *found.estimate, decided, "; ".join(caveats(found, analysis)))
-
-
-def _as_ranked(found: Comparison, analysis: StudyAnalysis) -> Interval:
+def as_ranked(found: Comparison, analysis: StudyAnalysis) -> Row:
     """A pair with the arm that is ahead named first."""
-    row, ranked = interval(found, analysis), found.group.ranked
+    row, ranked = row_of(found, analysis), found.group.ranked
     if len(found.arms) != 2 or [arm for arm in ranked if arm in found.arms] != [*found.arms[::-1]]:
         return row
     turned = claim(replace(found, arms=found.arms[::-1]), found.verdict_on(found.arms[1]))
-    return replace(row, claim=turned, mean=0 - row.mean, low=0 - row.high, high=0 - row.low)
+    return replace(row, claim=turned, difference=row.difference.negated())
 
 
-def foremost(analysis: StudyAnalysis, groups: Sequence[Group]) -> list[Interval]:
+def foremost(analysis: StudyAnalysis, groups: Sequence[Group]) -> list[Comparison]:
     """The comparisons, or of many first those of each leading arm with the next. The groups take turns."""
     turns: dict[Comparison, int] = {}
     for group in groups:
@@ -87,7 +60,7 @@ def foremost(analysis: StudyAnalysis, groups: Sequence[Group]) -> list[Interval]
         others = sorted(analysis.within(group), key=lambda one: not {*group.ranked[:1]} & {*one.arms})
         turns |= {found: turn for turn, found in enumerate(dict.fromkeys([*steps, *others]))}
     kept = set(sorted(turns, key=turns.__getitem__)[:_MOST_COMPARISONS])
-    return [_as_ranked(found, analysis) for found in turns if found in kept]
+    return [found for found in turns if found in kept]
 
 
 def lead(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
@@ -110,19 +83,12 @@ def lead(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
     return f"{text} Caveats: {'; '.join(doubts)}." if doubts else text
 
 
-def trust(analysis: StudyAnalysis, rows: Sequence[Interval]) -> str:
-    """How far to trust these rows, with the caveats that need explaining."""
-    if not (rows and analysis.results.verdict):
-        return ""
-    if analysis.results.looks:
-        notes = [looks_text(analysis.results)]
-    elif analysis.results.verdict.draws or not rests_on_draws(analysis.results):
-        notes = ["The intervals hold together 95% of the time, if the differences are roughly normal."]
-    else:
-        notes = ["The intervals hold together 95% of the time, on this one test set."]
-    if any(_OPEN in row.caveat for row in rows):
+def trust(analysis: StudyAnalysis, shown: Sequence[Comparison]) -> str:
+    """How far to trust these comparisons, with the caveats that need explaining."""
+    notes = [looks_text(analysis.results) if analysis.results.looks else guarantee(shown)]
+    if any(SETTINGS_OPEN in caveats(found, analysis) for found in shown):
         notes.append("With settings left open, another λ may yet prove better for one side.")
-    return " ".join(notes)
+    return " ".join(notes) if shown else ""
 
 
 def apart(groups: Sequence[Group]) -> str:
@@ -155,13 +121,13 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
             arm.name,
             described(arm, among[arm]) or ABSENT,
             mean_and_sd(arm.headline[arm.score], ".1f"),
-            *_in_brief(arm, analysis),
+            *(brief(analysis, arm) for brief in (which_in_brief, matters_in_brief, spread_in_brief)),
             _cost(arm),
         ]
         for arm in arms
     ]
-    fresh = [len(found.scores) for arm in arms if (found := analysis.robustness(arm))]
-    questions = (*QUESTIONS[:2], SEEDS_OR_ORDERS) if fresh else QUESTIONS
+    fresh = [len(probed_scores(arm)) for arm in arms if is_probed(analysis, arm)]
+    questions = (*QUESTIONS[:2], SEEDS_OR_ORDERS)
     header = ["arm", _WHAT, split_name(groups[0].score) if groups else "", *questions, _COST]
     shown = [
         at
@@ -171,66 +137,11 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
     header, *rows = ([row[at] for at in shown] for row in (header, *rows))
     left = sum(len(group.ranked) for group in groups) - len(arms)
     note = f"Test scores in percent ± sd, over {headline_runs(arms)}."
-    source = span(fresh, "fresh draw") if fresh else "the runs of tuning"
+    source = span(fresh, "fresh draw") if fresh else "the runs at hand"
     note += f" The last two answers are in points, from {source}."
     note += " Costs are of one run." if _COST in header else ""
     note += f" The sections below have {counted(left, 'more arm')}." if left else ""
     return Table("", header, rows, ("arm", _WHAT, *questions, _COST), note)
-
-
-def _in_brief(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
-    around = analysis.plateaus(arm) if arm.winner is not None else []
-    which = choice(arm)
-    if any(edge_text(arm, item.key) for item in around):
-        which += ", at the edge of the search"
-    elif len(around) == 1 and around[0].low < around[0].high:
-        which += f"; {value_text(around[0].low)} to {value_text(around[0].high)} close in tuning"
-    yield which
-    fresh = analysis.robustness(arm)
-    yield matters_in_brief(fresh) if fresh and fresh.losses else _matters_in_tuning(arm, around)
-    yield survives_in_brief(fresh) if fresh else _survives_in_tuning(arm, analysis)
-
-
-def matters_in_brief(found: Robustness) -> str:
-    """The answer, and the setting that bears it out."""
-    if not found.losses:
-        return ABSENT
-    shown = [loss for loss in found.losses if loss.verdict in ("better", "worse")] or found.losses
-    loss = max(shown, key=lambda loss: abs(loss.points.value))
-    ((key, value), *more) = loss.changed.items()
-    one_weight = is_weight(key) and not found.arm.keys[1:]
-    name = (
-        "the default" if more else setting_text({key: value}, {key: "λ"} if one_weight else found.arm.labels)
-    )
-    return f"{found.matters}: {name} {loss_text(loss)}"
-
-
-def survives_in_brief(found: Robustness) -> str:
-    if not (sources := found.sources):
-        return f"sd {interval_text(found.spread.sd)} in its one order"
-    answer = f"{sources.larger}s" if sources.larger else "cannot tell"
-    return f"{answer}: sd {sources.seed_sd.value:.1f} by seed, {sources.order_sd.value:.1f} by order"
-
-
-def _matters_in_tuning(arm: ArmRuns, around: Sequence[Plateau]) -> str:
-    losses = [
-        (estimate_of(arm.losses(runs["trial"].iloc[0], arm.score)), item.factor)
-        for item in around
-        for runs in item.neighbours[::2]
-        if len(runs)
-    ]
-    if not losses:
-        return ABSENT
-    loss, factor = max(losses, key=lambda pair: pair[0].mean)
-    return f"{factor:.3g} times off {lost_in_tuning(loss, arm)}"
-
-
-def _survives_in_tuning(arm: ArmRuns, analysis: StudyAnalysis) -> str:
-    for axis in ("order", "seed") if arm.winner is not None else ():
-        if moved := analysis.transfer_loss(arm, axis):
-            return f"tuned on another {axis}, it {lost_in_tuning(moved, arm)}"
-    worst = worst_order(arm)
-    return f"{worst[1]:.1f} on {data_name(arm)} data in its worst order" if worst else ABSENT
 
 
 def _cost(arm: ArmRuns) -> str:

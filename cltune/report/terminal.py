@@ -2,19 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from cltune.report import brief
+from cltune.report import answers, brief
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.groups import Group
-from cltune.report.sentences import answers
-from cltune.report.sentences.across import TITLE, across_sentences
-from cltune.report.sentences.cautions import cautions, study_cautions
-from cltune.report.sentences.coverage import limits, verdict_notes
-from cltune.report.sentences.verdicts import bare_sentence
+from cltune.report.cautions import cautions, study_cautions
+from cltune.report.paper_columns import columns_of
+from cltune.report.paper_tables import main_table
+from cltune.report.questions.conditions import TITLE, across_sentences
+from cltune.report.questions.coverage import limits, verdict_notes
+from cltune.report.questions.scores import overview_table
+from cltune.report.questions.verdicts import bare_sentence
 from cltune.report.table_text import as_text, paragraph
-from cltune.report.tables.arms import overview_table
-from cltune.report.tables.columns import columns_of
-from cltune.report.tables.paper import main_table
 from cltune.report.wording import chosen_in, group_title
+from cltune.results.groups import Group
 
 
 def comparison_text(analysis: StudyAnalysis) -> str:

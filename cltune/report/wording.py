@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from cltune.report.arms import ArmRuns
-from cltune.report.groups import Group, unlike
-from cltune.report.rows import Level, finished, in_order, level
-from cltune.report.samples import MOST_HEADLINE_RUNS
+from cltune.results.arms import ArmRuns
 from cltune.results.conditions import level_text
+from cltune.results.groups import Group, unlike
+from cltune.results.samples import MOST_HEADLINE_RUNS
 from cltune.results.scores import score_of
 from cltune.results.study import StudyResults
-from cltune.stats.robustness.spread import Interval
+from cltune.results.table import Level, count_status, finished, in_order, is_weight, level
+from cltune.stats.intervals import Interval
 
 ABSENT = "–"
 _CLASSES_SHOWN = 30
@@ -174,11 +174,6 @@ def tuning_runs(arms: Sequence[ArmRuns]) -> str:
     return span([len(finished(arm.chosen_runs)) for arm in arms], _tuning_run(arms[0]))
 
 
-def crossed_runs(arms: Sequence[ArmRuns]) -> str:
-    """Those of `ArmRuns.crossed_runs`."""
-    return tuning_runs(arms) if any(arm.has_draws for arm in arms) else headline_runs(arms)
-
-
 def _tuning_run(arm: ArmRuns) -> str:
     return "tuning run" if arm.keys or arm.confirmed else "run"
 
@@ -198,8 +193,26 @@ def looks_text(results: StudyResults) -> str:
     return f"The number of draws was {how} to {draws} after a look at {seen}, so the 5% no longer holds."
 
 
-def interval_text(found: Interval, form: str = "z.1f") -> str:
-    return f"{found.value:{form}} ({found.low:{form}} to {found.high:{form}})"
+def interval_text(found: Interval, form: str = "z.1f", unit: str = "") -> str:
+    ends = f"{found.low:{form}} to {found.high:{form}}"
+    if math.isnan(found.low):
+        ends = "too few runs for an interval"
+    elif found.high - found.low < 1e-9:  # (0.0 to 0.0) would promise too much
+        ends = "in every case seen"
+    return f"{found.value:{form}}{unit} ({ends})"
+
+
+def loss_text(loss: Interval, unit: str = "") -> str:
+    gains = round(loss.value, 1) < 0
+    return f"{'gains' if gains else 'loses'} {interval_text(loss.negated() if gains else loss, unit=unit)}"
+
+
+def barring(rates: Iterable[int]) -> str:
+    """What every verdict leaves out, for those that state these rates."""
+    low, high = min(stated := list(rates)), max(stated)
+    return (
+        f"barring outliers, such as collapses, in under {f'{low} to ' if low < high else ''}{high}% of runs"
+    )
 
 
 def classes_text(tasks: Sequence[Sequence[str]]) -> str:
@@ -228,3 +241,12 @@ def duration(seconds: float) -> str:
         (pair for pair in ((3600, "hours"), (60, "minutes")) if seconds >= 2 * pair[0]), (1, "seconds")
     )
     return f"{seconds / size:,.1f} {unit}"
+
+
+def weight_labels(arm: ArmRuns) -> Labels:
+    """The arm's labels, in which the only key that it searches is plain λ, if that is a loss weight."""
+    return {arm.keys[0]: "λ"} if len(arm.keys) == 1 and is_weight(arm.keys[0]) else arm.labels
+
+
+def diverged_share(rows: pd.DataFrame) -> str:
+    return f"{count_status(rows, 'diverged')}/{len(finished(rows))}"

@@ -1,36 +1,33 @@
-"""The stages of a study, which say what each run was for."""
+"""The three stages of a study, and the labels that say what each of their runs was for.
+
+A label is what is stored, and what the `stage` column of an export holds.
+"""
 
 from typing import Literal, get_args
 
-# search: a configuration on the whole sequence. Only these form sensitivity curves.
-# pruned: the same, stopped early. Its scores are of fewer tasks.
-# tuning: a candidate of a restricted protocol, on fewer tasks or other data.
-# final: what a restricted protocol chose, on the whole sequence. The choice may differ between orders.
-#     Under "per-task" the record's settings["schedule"] lists each task's choice.
-# confirm: the arm's winner, on fresh seeds and orders.
-# verdict: the same, on the independent draws that verdicts rest on.
-# rival: another setting on those draws, for as long as validation data has not ruled it out.
-# robustness: the winner on the draws of [robustness], which are also a verdict's first draws.
-# other-seed, other-order: each of those again, with only that changed.
-# other-setting: the default and the winner's neighbours on those draws.
-# extreme-order: the winner in the worst and best of their orders, on fresh seeds.
-Stage = Literal[
-    "search",
-    "pruned",
-    "tuning",
-    "final",
-    "confirm",
-    "verdict",
-    "rival",
-    "robustness",
-    "other-seed",
-    "other-order",
-    "other-setting",
-    "extreme-order",
+# Tune: choose each arm's setting on validation data.
+Tune = Literal[
+    "search",  # a configuration on the whole sequence. Only these form sensitivity curves.
+    "pruned",  # the same, stopped early
+    "tuning",  # a candidate of a restricted protocol, on fewer tasks or other data
+    "final",  # what such a protocol chose, on the whole sequence. The choice may differ between orders.
 ]
-STAGES = get_args(Stage)
+# Compare: score the winners afresh.
+Compare = Literal[
+    "confirm",  # on the seeds × orders of `confirm`
+    "verdict",  # on independent draws
+    "rival",  # another setting on those draws, for as long as validation data has not ruled it out
+]
+# Probe: vary one thing at a time.
+Probe = Literal[
+    "robustness",  # nothing: the winner on the first draws
+    "other-seed",  # each of those again, with only that changed
+    "other-order",
+    "other-setting",  # the default, and the winner's neighbours
+    "extreme-order",  # the worst and best of those orders, on fresh seeds
+]
+Label = Literal[Tune, Compare, Probe]
+TUNE, PROBE, LABELS = map(get_args, (Tune, Probe, Label))
 TRIED = ("search", "pruned", "tuning")  # what tuning chose among
 PARTIAL = ("pruned", "tuning")  # not on the whole sequence of the arm's own benchmark
-DRAWN = ("verdict", "rival")
-ROBUSTNESS = ("robustness", "other-seed", "other-order", "other-setting", "extreme-order")
-FRESH = ("confirm", *DRAWN, *ROBUSTNESS)
+DRAWN = ("verdict", "rival")  # one becomes the other when the lead changes hands

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from cltune.results.conditions import contender_of, is_budget
+from cltune.results.plans import VerdictPlan
 from cltune.results.records import RunRecord
 from cltune.results.scores import COLUMNS
-from cltune.results.verdict_plan import VerdictPlan
 from cltune.spec import is_built_in
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class StudyResults:
 
     arm, trial    the trial's number within the arm and condition; a trial is one configuration
     condition, condition.AXIS   only in a study with conditions: the whole in words, and each axis's level
-    stage         see `stages.Stage`
+    stage         see `stages.Label`
     KEY...        one for each key that any arm searches, holding the run's value (also where the arm
                   does not search it), or NaN where the arm has no such key. Lists are JSON text.
     seed, order   an integer, and text: "0", "natural" or "[3, 1, ...]"
@@ -127,7 +127,7 @@ class StudyResults:
     finished: nothing more is to be trained. chance: the final accuracy of guessing, by benchmark.
     imported: None unless it came from a table; then what was made of that table, in sentences.
     winners: by arm, the trials that the study chose. An arm has none before its tuning ends, or from a table.
-    ragged: the arms from a table, whose missing runs are accidents and mark no setting as dropped.
+    with_gaps: the arms from a table, whose missing runs are accidents and mark no setting as dropped.
     benchmarks: by the words for each, its parts.
     looks: the other numbers of these draws at which the verdicts have been seen.
     labels: by arm, searched key, or axis or level of a condition, another name to show.
@@ -152,7 +152,7 @@ class StudyResults:
     libraries: dict[str, str] = field(default_factory=dict)
     winners: dict[str, list[int]] = field(default_factory=dict)
     looks: tuple[int, ...] = ()
-    ragged: frozenset[str] = frozenset()
+    with_gaps: frozenset[str] = frozenset()
     benchmarks: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property

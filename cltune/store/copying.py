@@ -98,7 +98,7 @@ def pack(source: Store, names: Sequence[str], file: Path) -> Copied:
 def _read(store: Store, name: str) -> list[Revision]:
     revisions = []
     for study in store.revisions(name):
-        rows = store.trials(study, probes=True)
+        rows = store.trials(study, interim=True)
         outcomes = store.outcomes(key for trial in rows for key in trial.keys)
         results = {key: outcome for key, outcome in outcomes.items() if outcome.status != "failed"}
         revisions.append(Revision(study, store.identity(study), rows, results))

@@ -10,10 +10,10 @@ import pandas as pd
 
 from cltune import metrics
 from cltune.results.conditions import condition_cells
+from cltune.results.plans import VerdictPlan
 from cltune.results.records import Outcome, RunRecord
 from cltune.results.scores import TASK_COSTS
 from cltune.results.study import NUMBERS, ArmInfo, StudyResults
-from cltune.results.verdict_plan import VerdictPlan
 from cltune.store.outside_runs import OutsideRuns
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, TrialRow, settled
@@ -79,7 +79,7 @@ def joined(
         imported=None if study.imported is None else tuple(study.imported),
         winners=winners,
         looks=tuple(study.looks or ()),
-        ragged=frozenset(arm.name for arm in tabled),
+        with_gaps=frozenset(arm.name for arm in tabled),
         benchmarks={trial.benchmark: trial.parts for trial in trials if trial.parts},
     )
 

@@ -65,7 +65,7 @@ class Location:
         hashed = hashlib.sha256(f"{database}/{study}".encode()).hexdigest()[:10]
         return self.files / kind / f"{plain_name(study)}-{hashed}"
 
-    def standing_file(self, study: str) -> Path:
+    def progress_file(self, study: str) -> Path:
         return self.folder("running", study).with_suffix(".txt")
 
     def log_file(self, run: str) -> Path:

@@ -132,9 +132,9 @@ class Store(Database):
         stale = trials.delete().where(*self._of(study), trials.c.arm == arm, trials.c.number >= count)
         self.transact(lambda db: db.execute(stale))
 
-    def trials(self, study: StudyRow, probes: bool = False) -> list[TrialRow]:
+    def trials(self, study: StudyRow, interim: bool = False) -> list[TrialRow]:
         query = select(trials.c.content).where(*self._of(study))
-        query = query if probes else query.where(trials.c.number >= 0)
+        query = query if interim else query.where(trials.c.number >= 0)
         found = self.transact(lambda db: db.execute(query).scalars().all())
         places = {arm["name"]: place for place, arm in enumerate(study.arms)}
         rows = [self._checked(TrialRow, row) for row in found]

@@ -6,8 +6,8 @@ from typing import Any
 
 from cltune.plugins.inputs import Reads
 from cltune.plugins.plugin import Plugin
+from cltune.results.plans import VerdictPlan
 from cltune.results.stages import DRAWN
-from cltune.results.verdict_plan import VerdictPlan
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class TrialRow:
 
     values: of every key that any arm searches. cells: for each run [key, seed, order, FWT reference].
     parts: of the benchmark, in words. chosen: it is its arm's winner on that benchmark.
-    A row with a negative number holds the probes of one round: runs that a search needs, and no table shows.
+    A row with a negative number holds a round's interim runs, which a search needs and no table shows.
     """
 
     arm: str

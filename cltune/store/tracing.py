@@ -26,7 +26,7 @@ def trace(store: Store, starts: list[str]) -> list[Traced]:
     uses: dict[str, list[tuple[StudyRow, list[TrialRow]]]] = {key: [] for key in keys}
     for study in sorted(store.revisions(), key=lambda row: (not row.origin, row.origin and row.origin.begun)):
         own: dict[str, list[TrialRow]] = {}
-        for trial in settled(store.trials(study, probes=True)):
+        for trial in settled(store.trials(study, interim=True)):
             for key in uses.keys() & trial.keys:
                 own.setdefault(key, []).append(trial)
         for key, trials in own.items():

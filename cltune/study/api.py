@@ -16,7 +16,7 @@ from cltune.options import Count, NonNegative, Positive
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.escaping import for_terminal
 from cltune.report.export import finished_runs, verdicts
-from cltune.report.sentences.coverage import failed_runs
+from cltune.report.questions.coverage import failed_runs
 from cltune.results.study import UNSET, StudyResults
 from cltune.store.loading import read_results
 from cltune.store.location import Location

@@ -96,14 +96,14 @@ def _drive(
     ):
         # Only now, so that the dashboard need not wait for pandas and SciPy.
         from cltune.study.driving import Driver
-        from cltune.study.progress import Standing
+        from cltune.study.progress import Progress
 
         shown = [plans[name] for name in plans.keys() & asked]
         with (
-            _progress(study, shown, resources.progress) as progress,
-            closing(Standing(progress, location.standing_file(study.name))) as standing,
+            _progress(study, shown, resources.progress) as bar,
+            closing(Progress(bar, location.progress_file(study.name))) as progress,
         ):
-            return Driver(study, row, identity, dispatcher, mirror, asked).run(progress, standing)
+            return Driver(study, row, identity, dispatcher, mirror, asked).run(bar, progress)
 
 
 def _asked_for(study: Study, names: Sequence[str]) -> set[str]:

@@ -89,7 +89,7 @@ class TrialDescriber:
         chance = fmean(tasks.chance(spec.split.tasks - 1))
         return replace(row, task_identity=spec.split.scenario == "task", chance=chance)
 
-    def probes(self, arm: Arm, number: int, trials: list[Trial]) -> TrialRow:
+    def interim(self, arm: Arm, number: int, trials: list[Trial]) -> TrialRow:
         keys = dict.fromkeys(run.key for trial in trials for run in trial.runs)
         return TrialRow(arm.name, number, "probe", {}, "", "", None, 0, [[key, 0, "", None] for key in keys])
 

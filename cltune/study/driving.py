@@ -1,4 +1,4 @@
-"""Takes a study's searches and its fresh draws through their rounds."""
+"""Takes a study through the rounds of its three stages: tune, compare and probe."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,16 +17,17 @@ from cltune.spec import RunSpec
 from cltune.store.loading import joined
 from cltune.store.outside_runs import OutsideRuns
 from cltune.store.rows import StudyRow, TrialRow
-from cltune.study.compare import VerdictStage
+from cltune.study.compare import compare
 from cltune.study.describe import TrialDescriber
 from cltune.study.plan import in_rounds, look_up
-from cltune.study.probe import RobustnessStage
-from cltune.study.progress import Standing
-from cltune.study.protocols import arm_rounds
+from cltune.study.probe import probe
+from cltune.study.progress import Progress
 from cltune.study.references import References
 from cltune.study.summary import Summary, stored_analysis
 from cltune.study.trial import Trial
+from cltune.study.tune import tune
 from cltune.study.view.mirror import Mirror
+from cltune.study.winners import Winners
 from cltune.workers.dispatch import Dispatcher
 
 
@@ -50,15 +51,15 @@ class Driver:
         self._trained: set[str] = set()
         self._recorded: dict[str, list[Trial]] = {arm.name: [] for arm in study.arms}
         self._rows: dict[str, list[TrialRow]] = {arm.name: [] for arm in study.arms}
-        self._probe_numbers = {arm.name: count(-1, -1) for arm in study.arms}
+        self._interim_numbers = {arm.name: count(-1, -1) for arm in study.arms}
         # The arms that were not asked for, and whose stored runs have stopped answering their search.
         self._waiting: set[str] = set()
 
-    def run(self, progress: tqdm, standing: Standing) -> Summary:
-        study, store, self._standing = self._study, self._store, standing
+    def run(self, bar: tqdm, progress: Progress) -> Summary:
+        study, store, self._progress = self._study, self._store, progress
         for trials in References(study.arms).around(self._rounds()):
             self._record(trials)
-            self._finish(trials, progress)
+            self._finish(trials, bar)
             self._reconcile(trials)
         if any(reads.files for reads in study.inputs.found.values()):
             study.inputs.settle()
@@ -69,7 +70,7 @@ class Driver:
             self._row = replace(self._row, finished=True)
             store.save_study(self._row, self._identity)
             self._dispatcher.clean()
-        progress.total = progress.n
+        bar.total = bar.n
         failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
         analysis = stored_analysis(store, self._row)
         self._mirror.annotate(analysis, but=self._waiting)
@@ -79,17 +80,15 @@ class Driver:
 
     def _rounds(self) -> Iterator[list[tuple[Arm, Trial]]]:
         study = self._study
-        searches = [(arm, arm_rounds(arm, partial(self._choose, arm))) for arm in study.arms]
+        searches = [(arm, tune(arm, partial(self._choose, arm))) for arm in study.arms]
         yield from in_rounds(searches, self._waiting)
-        arms, tell_open = {arm.name: arm for arm in study.arms}, partial(setattr, self._standing, "open")
+        winners = Winners({arm.name: arm for arm in study.arms}, self._recorded, self._so_far, self._waiting)
+        tell = partial(setattr, self._progress, "open")
         if study.verdict:
-            given = self._recorded, self._so_far, self._choose, tell_open, self._waiting
-            yield from VerdictStage(arms, study.verdict, *given).rounds()
+            yield from compare(winners, study.verdict, self._choose, tell)
         if study.robustness:
-            tell_open(["robustness"])
-            yield from RobustnessStage(
-                arms, study.robustness, self._recorded, self._so_far, self._waiting
-            ).rounds()
+            tell(["robustness"])
+            yield from probe(winners, study.robustness)
 
     def _so_far(self) -> StudyAnalysis:
         """The study as far as this start has come. The database may hold later draws."""
@@ -107,14 +106,14 @@ class Driver:
         for row in changed:
             rows[row.number] = row
         self._store.save_trials(self._row, changed)
-        self._standing.choose(arm, winner)
+        self._progress.choose(arm, winner)
 
     def _record(self, trials: list[tuple[Arm, Trial]]) -> None:
         rows = []
         for _, pairs in groupby(trials, lambda pair: pair[0].name):
             (arm, *_), own = zip(*pairs, strict=True)
-            if probes := [trial for trial in own if not trial.stage]:
-                rows.append(self._describer.probes(arm, next(self._probe_numbers[arm.name]), probes))
+            if interim := [trial for trial in own if not trial.stage]:
+                rows.append(self._describer.interim(arm, next(self._interim_numbers[arm.name]), interim))
             for trial in (trial for trial in own if trial.stage):
                 trial.number = len(self._recorded[arm.name])
                 self._recorded[arm.name].append(trial)
@@ -122,7 +121,7 @@ class Driver:
                 self._rows[arm.name].append(rows[-1])
         self._store.save_trials(self._row, rows)
 
-    def _finish(self, trials: list[tuple[Arm, Trial]], progress: tqdm) -> None:
+    def _finish(self, trials: list[tuple[Arm, Trial]], bar: tqdm) -> None:
         runs = _runs_of(trials)
         stored = look_up(
             self._store, (run for key, run in runs.items() if key not in self._outcomes), writing=True
@@ -136,7 +135,7 @@ class Driver:
         missing = [
             run for key, run in _runs_of(asked).items() if key not in self._outcomes or key in wanted_models
         ]
-        progress.total = max(progress.total, len(self._trained) + len(missing))
+        bar.total = max(bar.total, len(self._trained) + len(missing))
         waiting = self._hand_over(trials)
         timeouts = {
             run.key: arm.timeout
@@ -150,7 +149,7 @@ class Driver:
             self._outcomes |= self._store.outcomes(keys)  # another study may have stored one of them first
             self._trained.update(keys)
             waiting = self._hand_over(waiting)
-            self._standing.show(waiting, self._outcomes, len(keys))
+            self._progress.show(waiting, self._outcomes, len(keys))
             self._mirror.show_progress(waiting, self._outcomes, self._dispatcher.busy)
         self._waiting |= {
             arm.name for arm, trial in trials if not self._outcomes.keys() >= _runs_of([(arm, trial)]).keys()
@@ -188,7 +187,7 @@ class Driver:
             if arm.name not in blocked and all(run.key in self._outcomes for run in trial.runs):
                 trial.outcomes = [self._outcomes[run.key] for run in trial.runs]
                 self._mirror.add(arm, trial)
-                self._standing.add(arm, trial)
+                self._progress.add(arm, trial)
             else:
                 blocked.add(arm.name)
                 waiting.append((arm, trial))

@@ -7,8 +7,8 @@ from cltune.config.definition import Study
 from cltune.config.outline import MAX_RUNS
 from cltune.errors import OptionError
 from cltune.results.conditions import condition_text
-from cltune.results.robustness_plan import SEEDS_FOR_AN_ORDER
-from cltune.results.verdict_plan import FIRST_LOOKS, MOST_SAMPLED
+from cltune.results.draws import SEEDS_FOR_AN_ORDER
+from cltune.results.plans import FIRST_LOOKS, MOST_SAMPLED
 from cltune.study.plan import configurations, runs_for_a_draw
 from cltune.study.references import References
 

@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, create_trial
 from cltune.errors import OptionError
 from cltune.importing.trials import Imported
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.arms import ArmRuns
+from cltune.results.arms import ArmRuns
 from cltune.results.study import ArmInfo
 from cltune.store.location import Location
 from cltune.store.queries import Store

@@ -10,9 +10,9 @@ from cltune.engine.evaluate import pooled_scores
 from cltune.results.records import Outcome
 from cltune.spec import RunSpec
 from cltune.store.queries import Store
-from cltune.study.protocols import arm_rounds
 from cltune.study.references import References
 from cltune.study.trial import Rounds, Trial
+from cltune.study.tune import tune
 
 
 @dataclass
@@ -63,7 +63,7 @@ def plan_arms(arms: Sequence[Arm], store: Store | None) -> dict[str, ArmPlan]:
 def _plan(arm: Arm, references: References, store: Store | None) -> ArmPlan:
     """Replays the search for as long as stored runs answer it."""
     plan, own = ArmPlan(), set[str]()
-    for pairs in references.around(in_rounds([(arm, arm_rounds(arm))])):
+    for pairs in references.around(in_rounds([(arm, tune(arm))])):
         trials = [trial for _, trial in pairs]
         runs = [run for trial in trials for run in (*trial.runs, *trial.references)]
         outcomes = look_up(store, runs)

@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from cltune.config.arm import Arm
 from cltune.report.escaping import for_terminal
-from cltune.report.rows import level
 from cltune.report.wording import setting_text
 from cltune.results.conditions import condition_text
 from cltune.results.ranking import best_first
 from cltune.results.records import Outcome
 from cltune.results.scores import split_name, validation_column
+from cltune.results.table import level
 from cltune.study.trial import Trial, best_of
 from cltune.support.files import write_atomically
 from cltune.support.text import first_few
@@ -26,7 +26,7 @@ _MOST_NAMED = 3
 Leaders = dict[str, tuple[Arm, Trial]]
 
 
-class Standing:
+class Progress:
     """The leading arms, and what is left. open: the comparisons that the verdict stage is still deciding."""
 
     def __init__(self, progress: tqdm, file: Path) -> None:

@@ -7,51 +7,41 @@ import numpy as np
 from cltune.config.arm import Arm, Point
 from cltune.results.ranking import ranking_value
 from cltune.results.scores import score_of, validation_column
-from cltune.results.stages import Stage
+from cltune.results.stages import Label
 from cltune.spec import Order, RunSpec
+from cltune.stats.dropping import not_ruled_out
 from cltune.study.trial import Rounds, Trial
 
-# A few draws often miss the rare bad run, so each value starts with one imagined difference of this size.
-_DOUBT = 10.0
-_DOUBT_ONCE_COSTLY = 3.0
-_STANDARD_ERRORS = 2.0
 # A value that has failed so often, and never succeeded, is dropped.
 _FAILURES_BORNE = 3
 
 
 def heats(values: int, draws: int, margin: float) -> Generator[tuple[list[int], int], np.ndarray, None]:
-    """Yields the contenders and how many draws they need, and is sent their scores, in which more is better.
-
-    A value is dropped once it is unlikely to end more than half the margin ahead of the leader, had both
-    been given every draw.
-    """
-    contenders, had, spent = np.arange(values), 0, 0
+    """Yields the contenders and how many draws they need, and is sent their scores. More is better."""
+    contenders, had = np.arange(values), 0
     while True:
-        due = min(draws, max(had + 1, had * 3 // 2))
-        spent, had = spent + len(contenders) * (due - had), due
+        had = min(draws, max(had + 1, had * 3 // 2))
         scores = yield contenders.tolist(), had
-        stays = _staying(scores, draws, _DOUBT if 4 * spent < values * draws else _DOUBT_ONCE_COSTLY, margin)
+        stays = _staying(scores, draws, margin)
         if had == draws or stays.sum() <= 1:
             return
         contenders = contenders[stays]
 
 
-def _staying(scores: np.ndarray, draws: int, doubt: float, margin: float) -> np.ndarray:
+def _staying(scores: np.ndarray, draws: int, margin: float) -> np.ndarray:
     """Which values go on. A run that failed is NaN, and counts neither for its value nor against it."""
     known = np.isfinite(scores)
-    alive = known.any(axis=1) | (scores.shape[1] < _FAILURES_BORNE)
-    complete = known[:, known.any(axis=0)].all(axis=1) & known.any(axis=1)
+    scored = known.any(axis=1)
+    stays = ~scored & (scores.shape[1] < _FAILURES_BORNE)
+    complete = known[:, known.any(axis=0)].all(axis=1) & scored
     if not complete.any():
-        return alive
-    leader = np.where(complete, np.nansum(scores, axis=1), -np.inf).argmax()
-    gaps, had = np.ma.masked_invalid(scores - scores[leader]), known.sum(axis=1).clip(1)
-    reach = _STANDARD_ERRORS * np.ma.sqrt((gaps.var(axis=1) + doubt**2 / had) * (1 / had - 1 / draws))
-    stays = np.ma.filled(gaps.mean(axis=1) + reach > margin / 2, True) & alive
-    stays[leader] = True
+        return stays | scored
+    leader = int(np.where(complete, np.nansum(scores, axis=1), -np.inf).argmax())
+    stays[[leader, *not_ruled_out(scores, leader, margin, total=draws)]] = True
     return stays
 
 
-def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | None) -> Rounds[list[Trial]]:
+def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Label | None) -> Rounds[list[Trial]]:
     """Races the grid, and returns the last heat's trials. Those dropped keep the runs that they had."""
     runs = [runs_of(point) for point in arm.grid]
     order = diagonal_order([(run.seed, run.order) for run in runs[0]])
@@ -61,19 +51,19 @@ def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | Non
     rule = heats(len(trials), len(runs[0]), arm.margin or 0.0)
     contenders, due = next(rule)
     while True:
-        probes = [Trial(None, trials[n].params, runs[n][:due]) for n in contenders]
-        yield probes
-        for n, probe in zip(contenders, probes, strict=True):
-            trials[n].runs = probe.runs
+        heat = [Trial(None, trials[n].params, runs[n][:due]) for n in contenders]
+        yield heat
+        for n, entry in zip(contenders, heat, strict=True):
+            trials[n].runs = entry.runs
         scores = [
-            [ranking_value(column, [(o.status, o.for_choosing(column))]) for o in p.outcomes] for p in probes
+            [ranking_value(column, [(o.status, o.for_choosing(column))]) for o in p.outcomes] for p in heat
         ]
         try:
             contenders, due = rule.send(score_of(column).direction * np.array(scores))
         except StopIteration:
             break
     # The last heat is judged without the draws on which a value failed that succeeded on most.
-    failed = [{at for at, run in enumerate(probe.outcomes) if run.status == "failed"} for probe in probes]
+    failed = [{at for at, run in enumerate(entry.outcomes) if run.status == "failed"} for entry in heat]
     skipped = frozenset().union(*(own for own in failed if 2 * len(own) < due))
     for n, trial in enumerate(trials):
         trial.dropped = n not in contenders

@@ -18,7 +18,7 @@ from cltune.config.arm import Arm, Point
 from cltune.config.outline import MAX_CONFIGURATIONS
 from cltune.config.space import Axis, Search
 from cltune.results.scores import directions
-from cltune.results.stages import Stage
+from cltune.results.stages import Label
 from cltune.spec import RunSpec
 from cltune.study.racing import race
 from cltune.study.trial import Rounds, Trial
@@ -29,7 +29,7 @@ _RANDOM_START = 5
 _PRUNER = optuna.pruners.MedianPruner(n_startup_trials=3)
 
 
-def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Stage | None) -> Rounds[list[Trial]]:
+def explore(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Label | None) -> Rounds[list[Trial]]:
     """Runs the arm's search. Returns the trials that went the whole way."""
     search = arm.search
     if search.sampler == "race":
@@ -116,23 +116,23 @@ def _prune(batch: dict[optuna.Trial, Trial], search: Search, bar: optuna.Study) 
     pruned: set[optuna.Trial] = set()
     curves: dict[optuna.Trial, dict[int, float]] = {handle: {} for handle in batch}
     for tasks in itertools.count(2):
-        probes = {
+        stops = {
             handle: Trial(None, trial.params, [replace(run, until=tasks) for run in trial.runs])
             for handle, trial in batch.items()
             if handle not in pruned and tasks < trial.runs[0].tasks
         }
-        if not probes:
+        if not stops:
             break
-        yield list(probes.values())
-        for handle, probe in probes.items():
-            if probe.failed:
+        yield list(stops.values())
+        for handle, stop in stops.items():
+            if stop.failed:
                 continue
-            curves[handle][tasks] = probe.value(search.objective[0])
+            curves[handle][tasks] = stop.value(search.objective[0])
             handle.report(curves[handle][tasks], tasks)
             if _PRUNER.prune(bar, create_trial(state=TrialState.RUNNING, intermediate_values=curves[handle])):
                 pruned.add(handle)
                 trial = batch[handle]
-                trial.runs, trial.stage = probe.runs, "pruned" if trial.stage == "search" else trial.stage
+                trial.runs, trial.stage = stop.runs, "pruned" if trial.stage == "search" else trial.stage
     return pruned
 
 

@@ -28,7 +28,7 @@ class Summary:
 
     @classmethod
     def without_training(cls, store: Store, study: StudyRow, stamp: Stamp) -> "Summary":
-        runs = {key for trial in store.trials(study, probes=True) for key in trial.keys}
+        runs = {key for trial in store.trials(study, interim=True) for key in trial.keys}
         return cls(stored_analysis(store, study), 0, len(runs), [], [], stamp)
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from cltune.results.ranking import best_first, ranking_value
 from cltune.results.records import Outcome
 from cltune.results.scores import validation_column
-from cltune.results.stages import PARTIAL, Stage
+from cltune.results.stages import PARTIAL, Label
 from cltune.spec import RunSpec
 
 
@@ -15,14 +15,14 @@ from cltune.spec import RunSpec
 class Trial:
     """One configuration with its runs.
 
-    stage: None for a probe, a step on the way whose runs are stored but belong to no trial of the study.
+    stage: None for an interim step, whose runs are stored but belong to no trial of the study.
     reused: how many leading tasks it takes over from an earlier trial of its arm.
     dropped: a race gave it only some of the seeds and orders. skipped: places of runs that do not count.
 
     The coordinator fills in the rest: its number, each run's reference for FWT, and the outcomes.
     """
 
-    stage: Stage | None
+    stage: Label | None
     params: dict[str, Any]
     runs: list[RunSpec]
     reused: int = 0

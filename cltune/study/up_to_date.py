@@ -47,7 +47,7 @@ class Stamp:
     def _state(self) -> bytes:
         store, stored = self._store, list[object]()
         for study in (study for study in store.latest_studies() if study.name == self._name):
-            trials = store.trials(study, probes=True)
+            trials = store.trials(study, interim=True)
             outcomes = store.outcomes(key for trial in trials for key in trial.keys)
             stored = [asdict(study), list(map(vars, trials)), {k: vars(v) for k, v in outcomes.items()}]
             stored.append(views_in_brief(store, study))

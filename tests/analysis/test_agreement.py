@@ -20,7 +20,8 @@ from cltune.report.escaping import for_markdown
 from cltune.report.export import export_text, paper_text
 from cltune.report.page import write_report
 from cltune.report.terminal import comparison_text
-from cltune.results.verdict_plan import DRAW_BLOCK, VerdictPlan
+from cltune.results.draws import DRAW_BLOCK
+from cltune.results.plans import VerdictPlan
 
 NAMES = ("ant", "bee", "cat")
 MIRRORED = {"better": "worse", "worse": "better"}

@@ -6,8 +6,8 @@ import pytest
 from synthetic import LAMBDA, Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.groups import group_arms
-from cltune.report.sentences.answers import answers
+from cltune.report.answers import answers
+from cltune.results.groups import group_arms
 from cltune.stats.transfer import transfer_loss
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0}

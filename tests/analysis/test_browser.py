@@ -22,7 +22,7 @@ import cltune
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.chapters import chapters
 from cltune.report.page import write_report
-from cltune.results.verdict_plan import DRAW_BLOCK
+from cltune.results.draws import DRAW_BLOCK
 from cltune.study.api import load_results
 
 sync_api = pytest.importorskip("playwright.sync_api")

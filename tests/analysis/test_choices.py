@@ -8,13 +8,13 @@ import pytest
 from synthetic import CHANCE, LAMBDA, Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.groups import group_arms
-from cltune.report.sentences.cautions import cautions
-from cltune.report.tables.arms import plateau_table
+from cltune.report.cautions import cautions
+from cltune.report.questions.cost import expected_best, pareto_front, total_cost
+from cltune.report.questions.scores import plateau_table
+from cltune.report.questions.setting import plateaus
 from cltune.report.terminal import comparison_text
 from cltune.report.wording import choice
-from cltune.stats.cost import expected_best, pareto_front, total_cost
-from cltune.stats.plateau import plateaus
+from cltune.results.groups import group_arms
 from cltune.stats.variance import variance_shares
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}

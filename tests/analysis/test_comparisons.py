@@ -6,12 +6,12 @@ import pytest
 from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
 
 from cltune.report.analysis import StudyAnalysis
+from cltune.report.cautions import cautions
 from cltune.report.export import export_text
-from cltune.report.groups import group_arms
-from cltune.report.sentences.cautions import cautions
-from cltune.report.sentences.verdicts import claim, sentence
+from cltune.report.questions.verdicts import claim, sentence
 from cltune.report.table_text import TERMINAL_WIDTH
 from cltune.report.terminal import comparison_text
+from cltune.results.groups import group_arms
 
 
 def compared(*arms):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from cltune.stats.one_look import look_once
 from scipy import stats
 
 from cltune.stats.intervals import (
@@ -11,7 +12,6 @@ from cltune.stats.intervals import (
     full_block,
     unpaired_difference,
 )
-from cltune.stats.one_look import look_once
 from cltune.stats.sequential import Rule
 
 # Standard deviations of the seed's and the order's effect, where the rest has 1.

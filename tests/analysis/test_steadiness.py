@@ -5,11 +5,11 @@ from dataclasses import astuple
 import numpy as np
 import pandas as pd
 import pytest
+from cltune.stats.robustness.sources import seeds_and_orders
 from scipy import stats
 
-from cltune.stats.robustness.pairs import spread_of, steadiness
-from cltune.stats.robustness.positions import position_fit
-from cltune.stats.robustness.sources import seeds_and_orders
+from cltune.stats.positions import position_fit
+from cltune.stats.steadiness import spread_of, steadiness
 
 # Each has a standard deviation of 1. The second has a skewness of −2.
 SHAPES = {"normal": lambda rng, n: rng.normal(size=n), "skewed": lambda rng, n: -rng.exponential(size=n)}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tuning_luck import made_up, one_look, told_apart
 
-from cltune.results.verdict_plan import VerdictPlan
+from cltune.results.plans import VerdictPlan
 
 
 @pytest.mark.parametrize(("tuning", "crossed"), [(3, 0), (15, 1.5)])

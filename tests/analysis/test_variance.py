@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 from synthetic import LAMBDA, Planted, study
 
-from cltune.report.groups import group_arms
+from cltune.results.groups import group_arms
 from cltune.stats.surrogate import fit_surrogate
 from cltune.stats.variance import decompose, variance_shares
 

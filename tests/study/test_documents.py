@@ -16,8 +16,7 @@ import cltune
 from cltune.cli.main import _COMMANDS, _parser
 from cltune.config.space import Search
 from cltune.options import options_of
-from cltune.results.robustness_plan import RobustnessPlan
-from cltune.results.verdict_plan import VerdictPlan
+from cltune.results.plans import RobustnessPlan, VerdictPlan
 from cltune.spec import Split, Train
 from cltune.study.__main__ import main
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from cltune.report.escaping import for_plotly
 from cltune.report.figures.canvas import LEVELS, Spec, label
-from cltune.report.rows import Level, in_order, is_weight
 from cltune.report.wording import Labels, key_name, value_text
 from cltune.results.scores import COSTS, score_of, split_name
+from cltune.results.table import Level, in_order, is_weight
 
 MOST_TICKS = 9
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cltune.report.arms import ArmRuns
 from cltune.report.escaping import for_plotly
 from cltune.report.figures.axes import axis, tick_labels, ticks
 from cltune.report.figures.canvas import LEVELS, Figure, Spec, label
+from cltune.results.arms import ArmRuns
 
 # Okabe and Ito's palette without its yellow, which is faint on white, then three of Tol's muted colours.
 COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -18,7 +18,7 @@ from optuna.trial import FrozenTrial
 
 from cltune.errors import CltuneError
 from cltune.results.records import Outcome
-from cltune.results.stages import FRESH
+from cltune.results.stages import TUNE
 from cltune.store.optuna_tables import optuna_storage, remove_trials, retire_views, stop_running_trials
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
@@ -67,7 +67,7 @@ class Mirror:
     def expect(self, trials: Sequence[tuple["Arm", Trial]]) -> None:
         for arm, trial in trials:
             self._views[arm.name].expected.add(mark_of(run.key for run in trial.runs))
-            self._drawn[arm.name].update(run.key for run in trial.runs if trial.stage in FRESH)
+            self._drawn[arm.name].update(run.key for run in trial.runs if trial.stage not in (None, *TUNE))
 
     def add(self, arm: "Arm", trial: Trial) -> None:
         if trial.stage in _SHOWN:

@@ -1,0 +1,151 @@
+"""What a reader should know before trusting a group's numbers."""
+
+from collections.abc import Iterator, Sequence
+
+from cltune.report.questions.cost import trials_tried
+from cltune.report.questions.probes import unscored
+from cltune.report.questions.scores import pooling_matters
+from cltune.report.questions.setting import edge_text
+from cltune.report.wording import condition_name, counted, key_name, listed, unlike_text, value_text
+from cltune.results.arms import ArmRuns
+from cltune.results.groups import Group
+from cltune.results.scores import score_name, validation_column
+from cltune.results.table import DRAW, count_status, finished
+
+# In points of accuracy, between the best and worst trial along one key.
+NEGLIGIBLE = 0.05
+
+
+def cautions(group: Group) -> list[str]:
+    """A group's cautions. Arms that earn the same one share it."""
+    named: dict[str, list[str]] = {}
+    for arm in group.arms:
+        for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm)):
+            named.setdefault(text, []).append(arm.name)
+    shared = (f"{listed(names)}: {text}." for text, names in named.items())
+    return [
+        *filter(None, [unlike_text(group.arms)]),
+        *_on_trainers(group),
+        *_on_pooling(group),
+        *shared,
+        *_on_budgets(group),
+    ]
+
+
+def study_cautions(groups: Sequence[Group]) -> list[str]:
+    """The cautions of all groups. One that holds under several conditions is given once."""
+    where: dict[str, list[str]] = {}
+    for group in groups:
+        for text in cautions(group):
+            where.setdefault(text, []).append(condition_name(group.arms[0]))
+    everywhere = {condition_name(group.arms[0]) for group in groups}
+    return [
+        text if set(names) == everywhere else f"{text} This is with {'; '.join(dict.fromkeys(names))}."
+        for text, names in where.items()
+    ]
+
+
+def _on_trainers(group: Group) -> Iterator[str]:
+    outside = [arm.name for arm in group.arms if not arm.info.built_in]
+    if outside and len(outside) < len(group.arms):
+        yield (
+            f"{listed(outside)}: cltune cannot check that another trainer uses the same data and class "
+            "orders."
+        )
+
+
+def _on_pooling(group: Group) -> Iterator[str]:
+    if group.score in ("faa", "aaa") and (arm := next(filter(pooling_matters, group.ranked), None)):
+        yield (
+            f"The tasks differ in size, and {score_name(group.score)} is a mean over tasks. {arm.name} ends "
+            f"at {arm.headline['faa'].mean():.1f} by that mean, and at {arm.headline['pooled'].mean():.1f} "
+            "over all test examples. "
+            'For the second, set search.objective = "pooled".'
+        )
+
+
+def _on_runs(arm: ArmRuns) -> Iterator[str]:
+    if arm.on_test and arm.keys:
+        yield "there are no validation scores, so the choice was made on test data, which flatters the result"
+    elif (lacking := int(finished(arm.search)["val_faa"].isna().sum())) > 0:
+        yield f"{counted(lacking, 'run')} without a validation score took no part in the choice"
+    if pending := count_status(arm.rows, "pending"):
+        yield f"{counted(pending, 'run')} still to come, so the figures may change"
+    elif arm.headline.empty:
+        yield "no whole-sequence run has a score"
+    if failed := count_status(arm.rows, "failed"):
+        yield f"{counted(failed, 'run')} failed and left no score"
+    if unscored(arm):
+        yield "its robustness is withheld until every run for it has a score"
+    if diverged := count_status(arm.headline, "diverged"):
+        yield (
+            f"{diverged} of {counted(len(arm.headline), 'run')} at the chosen setting diverged, scored at "
+            "chance"
+        )
+    if arm.winner is not None:
+        partial = int((~arm.trials["whole"]).sum())
+        if partial and arm.has_gaps:
+            left_out = len(arm.trials) - len(arm.ranking)
+            text = f"{partial} of {counted(len(arm.trials), 'setting')} lack some seeds or orders"
+            text += ", which the choice allows for"
+            yield f"{text}; {left_out} had too few runs to take part" if left_out else text
+        elif partial == len(arm.trials):
+            yield "no trial has all its runs, so the choice is provisional"
+        elif partial and arm.raced:
+            yield "the race dropped its weaker values early, so their means rest on fewer seeds and orders"
+        elif partial:
+            yield f"{counted(partial, 'trial')} with runs missing took no part in the choice"
+        if len(arm.ranking) > 1 and arm.ranking[validation_column(arm.objective)].isna().all():
+            yield f"{score_name(arm.objective)} was not measured, so the first trial stands in for a choice"
+    if pruned := arm.stage("pruned")["trial"].nunique():
+        yield (
+            f"curves and averages leave out {counted(pruned, 'pruned trial')}, so they lean to good settings"
+        )
+    if keys := [key for key in arm.benchmark_keys if len(arm.info.space[key]) > 1]:
+        yield f"searching {listed(keys)} makes other benchmarks, which the dashboard's best trial mixes"
+    if arm.at_winner("confirm").empty and not arm.stage("confirm").empty:
+        yield "the confirmation runs are of another setting than the winner, and are not used"
+
+
+def _on_sample_size(arm: ArmRuns) -> Iterator[str]:
+    if arm.has_draws:  # the verdicts say what they cover
+        return
+    seeds, orders = (arm.headline[axis].nunique() for axis in DRAW)
+    if len(arm.headline) == 1:
+        yield "one run is too few for an interval"
+        return
+    for count, axis in ((seeds, "seed"), (orders, "order")):
+        if count == 1:
+            yield f"one {axis} only, so intervals say nothing about other {axis}s"
+        elif count == 2:
+            yield f"2 {axis}s are too few for a useful interval over {axis}s; use 3 or more"
+
+
+def _on_keys(arm: ArmRuns) -> Iterator[str]:
+    if arm.winner is None:
+        return
+    for key, chosen in arm.setting(arm.winner).items():
+        trials, name = arm.along(key), key_name(key, arm.labels)
+        trials = trials[trials.index.isin(arm.compared.index)]
+        if trials[key].nunique() < 2:
+            continue
+        if arm.info.is_budget(key):
+            how = f"import it with --column condition={key}" if arm.has_gaps else "move it to [conditions]"
+            yield f"{name} was tuned; to compare the arms at each value, {how}"
+        elif trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
+            yield f"{name} changed nothing (under {NEGLIGIBLE} points)"
+        elif edge := edge_text(arm, key):
+            yield f"the best {name}, {value_text(chosen)}, {edge}"
+
+
+def _on_budgets(group: Group) -> Iterator[str]:
+    budgets: dict[int, list[str]] = {}
+    for arm in group.arms:
+        if trials := trials_tried(arm):
+            budgets.setdefault(trials, []).append(arm.name)
+    if len(budgets) > 1:
+        spent = "; ".join(f"{listed(names)} {counted(trials, 'trial')}" for trials, names in budgets.items())
+        yield f"Unequal budgets: {spent}. More trials favour an arm."
+    scored = [arm for arm in group.ranked if not (count_status(arm.rows, "pending") or arm.has_draws)]
+    if len({frozenset(map(tuple, finished(arm.headline)[DRAW].to_numpy())) for arm in scored}) > 1:
+        yield "The arms' headline runs differ in seeds or orders. Differences use only those that both have."

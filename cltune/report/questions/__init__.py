@@ -1,0 +1,1 @@
+"""One module for each question, with its result, sentences, tables and figures."""

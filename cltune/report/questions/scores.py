@@ -1,0 +1,153 @@
+"""What does each arm score, and on which runs?"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from cltune.report.questions.cost import total_cost
+from cltune.report.table_text import Table
+from cltune.report.wording import (
+    ABSENT,
+    amount,
+    choice,
+    chosen_on,
+    diverged_share,
+    group_title,
+    headline_runs,
+    inferred_text,
+    listed,
+    mean_and_sd,
+    number,
+    unlike_text,
+)
+from cltune.results.arms import ArmRuns
+from cltune.results.groups import Group
+from cltune.results.scores import FOOTPRINT, TESTED, score_name, score_of, split_name
+from cltune.results.stages import TUNE
+from cltune.results.table import count_status, finished
+
+POOLING_GAP = 0.5  # in points
+
+
+def basis_note(arms: Sequence[ArmRuns]) -> str:
+    """Which runs the headline figures come from."""
+    tuned = [arm for arm in arms if arm.keys and not arm.headline.empty]
+    confirmed = [arm.name for arm in arms if arm.confirmed]
+    unconfirmed = [arm.name for arm in tuned if not arm.confirmed]
+    notes = list(filter(None, [inferred_text(arms)]))
+    notes += [f"Settings are chosen on {chosen_on(tuned)}."] if tuned else []
+    if confirmed:
+        whose = "" if len(confirmed) == len(arms) else f" of {listed(confirmed)}"
+        notes.append(
+            f"The headline figures{whose} come from runs on fresh draws, whose test scores chose nothing."
+        )
+    if unconfirmed:
+        whose = f" of {listed(unconfirmed)}" if confirmed else ""
+        notes.append(
+            f"The same seeds and orders choose and score the winners{whose}, which may flatter them."
+        )
+    return " ".join(notes)
+
+
+def pooling_matters(arm: ArmRuns) -> bool:
+    return abs((arm.headline["pooled"] - arm.headline["faa"]).mean()) > POOLING_GAP
+
+
+def overview_table(group: Group) -> Table:
+    rows = [
+        {"arm": arm.name, "chosen": choice(arm)}
+        | {split_name(group.score): mean_and_sd(arm.headline[group.score]), "runs": str(len(arm.headline))}
+        | {name: number(score) for name, score in search_scores(arm).items()}
+        | {"diverged": diverged_share(_without_draws(arm)), "updates": number(total_cost(arm).steps, ",.0f")}
+        for arm in _best_first(group)
+    ]
+    note = (
+        f"Mean ± sd of {headline_runs(group.arms)} in percent, "
+        f"{'over all examples' if score_of(group.score).pooled else 'with tasks weighted equally'}; then "
+        f"the tuning runs' {score_name(group.score)} at the default setting, on average, and at its worst "
+        f"point. Diverged runs count at chance. {basis_note(group.arms)}"
+    )
+    if all(row["updates"] == ABSENT for row in rows):
+        rows = [{heading: cell for heading, cell in row.items() if heading != "updates"} for row in rows]
+    return Table.of("Arms", rows, ("arm", "chosen"), note)
+
+
+def footprint_cells(arm: ArmRuns, group: Group) -> dict[str, str]:
+    """What one run of the arm costs, in each measure that any arm of the group has."""
+    known = [name for name in FOOTPRINT if any(name in other.footprint for other in group.arms)]
+    return {
+        score_name(name): amount(arm.footprint[name]) if name in arm.footprint else ABSENT for name in known
+    }
+
+
+def scores_table(group: Group) -> Table:
+    """Every measured test score at each arm's chosen setting."""
+    arms = _best_first(group)
+    scores = [s for s in TESTED if s == group.score or any(arm.headline[s].count() for arm in arms)]
+    if not any(pooling_matters(arm) for arm in arms):
+        scores = [score for score in scores if score == group.score or not score_of(score).pooled]
+    rows = [
+        {"arm": arm.name, "chosen": choice(arm)}
+        | {score_name(score): mean_and_sd(arm.headline[score]) for score in scores}
+        | {
+            "diverged": diverged_share(arm.headline),
+            "in all": diverged_share(arm.rows.drop_duplicates("run")),
+        }
+        for arm in arms
+    ]
+    note = (
+        f"Test scores in percent, mean ± sd over {headline_runs(arms)}. Diverged runs are scored at "
+        "chance, and counted at the chosen setting and in all. "
+        f"{basis_note(group.arms)} {unlike_text(group.arms)}"
+    ).strip()
+    for status in ("failed", "pending"):
+        if counts := [f"{arm.name} {n}" for arm in arms if (n := count_status(arm.rows, status))]:
+            note += f" {status.capitalize()} runs, left out: {', '.join(counts)}."
+    return Table.of(group_title(group), rows, ("arm", "chosen"), note)
+
+
+def _best_first(group: Group) -> list[ArmRuns]:
+    return list(dict.fromkeys([*group.ranked, *group.arms]))
+
+
+def search_scores(arm: ArmRuns) -> dict[str, float]:
+    """The score at the default setting, over all trials, and at the worst trial on validation data."""
+    scores = arm.ranking[arm.score]
+    default = scores.get(arm.default_trial, math.nan)
+    if arm.raced or scores.empty:  # a race gives only the best the winner's runs
+        return {"default": default, "average": math.nan, "worst": math.nan}
+    return {"default": default, "average": scores.mean(), "worst": scores.iloc[-1]}
+
+
+def _without_draws(arm: ArmRuns) -> pd.DataFrame:
+    """The rows for rates of divergence, which the many fresh draws would water down."""
+    return arm.stage(*TUNE, "confirm")
+
+
+def headline(arm: ArmRuns) -> str:
+    if arm.headline.empty:
+        return f"{arm.name} has no score yet."
+    runs = headline_runs([arm])
+    if diverged := count_status(arm.headline, "diverged"):
+        runs += f", of which {diverged} diverged"
+    scores = mean_and_sd(arm.headline[arm.score])
+    return f"{arm.name} ({choice(arm)}) has a {split_name(arm.score)} of {scores} over {runs}."
+
+
+def on_arms(group: Group) -> str:
+    if not group.ranked:
+        return "No arm has a score yet."
+    return ("Ranked first: " if group.ranked[1:] else "") + headline(group.ranked[0])
+
+
+def on_divergence(group: Group) -> Iterator[str]:
+    parts, when = [], " in tuning" if any(arm.has_draws for arm in group.arms) else ""
+    for arm in group.arms:
+        if diverged := count_status(_without_draws(arm), "diverged"):
+            runs = len(finished(_without_draws(arm)))
+            parts.append(f"{diverged} of {runs} in {arm.name} ({diverged / runs:.0%})")
+    if parts:
+        yield f"Runs diverged{when}, and are scored at chance: {listed(parts)}."
+    elif group.ranked:
+        yield f"No run diverged{when}."

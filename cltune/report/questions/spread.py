@@ -1,0 +1,138 @@
+"""Seeds or orders? How far each moves an arm's score, and which arm is steadier."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from cltune.report.analysis import StudyAnalysis, once
+from cltune.report.figures.axes import axis, score_axis
+from cltune.report.figures.canvas import Figure
+from cltune.report.figures.marks import series
+from cltune.report.questions.probes import (
+    by_draw,
+    crossed_runs,
+    crossed_text,
+    is_probed,
+    probed,
+    probed_scores,
+)
+from cltune.report.table_text import Table
+from cltune.report.wording import ABSENT, counted, interval_text, listed, span
+from cltune.results.arms import ArmRuns
+from cltune.results.groups import Group
+from cltune.results.scores import score_of, split_name
+from cltune.results.stages import Label
+from cltune.results.table import comparable, score_limits
+from cltune.stats.intervals import ALPHA, Interval, full_block
+from cltune.stats.seeds_and_orders import SeedsAndOrders, from_repeats, from_table
+from cltune.stats.steadiness import Spread, Steadiness, spread_of, steadiness
+
+Pair = tuple[ArmRuns, ArmRuns]
+_REPEATS: tuple[Label, ...] = "robustness", "other-seed", "other-order"
+
+
+@once
+def seeds_or_orders(analysis: StudyAnalysis, arm: ArmRuns) -> SeedsAndOrders:
+    if not is_probed(analysis, arm):
+        table = full_block(comparable(crossed_runs(arm), arm.score))
+        found = from_table(table) if table.size else SeedsAndOrders(None, None, None)
+    else:
+        base, *repeats = (by_draw(arm.at_winner(label), arm.score) for label in _REPEATS)
+        several_orders = all(len(own) == len(base) for own in repeats)
+        found = from_repeats(base, *repeats) if several_orders else from_table(base[:, None])
+    seed, order = (sd and _possible(sd, arm) for sd in (found.seed_sd, found.order_sd))
+    return replace(found, seed_sd=seed, order_sd=order)
+
+
+def spread(arm: ArmRuns) -> Spread:
+    """Over the draws of [robustness]."""
+    found = spread_of(probed_scores(arm), direction=score_of(arm.score).direction)
+    worst = found.worst_tenth and found.worst_tenth.within(*score_limits(arm.score))
+    return Spread(_possible(found.sd, arm), worst)
+
+
+def _possible(sd: Interval, arm: ArmRuns) -> Interval:
+    low, high = score_limits(arm.score)
+    return sd.within(0, (high - low) / 2)
+
+
+def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
+    found = seeds_or_orders(analysis, arm)
+    if not (sds := [f"{interval_text(sd)} from {axis}s" for axis, sd in _sds(found).items()]):
+        return ""
+    runs = counted(len(probed_scores(arm)), "fresh draw") if is_probed(analysis, arm) else crossed_text([arm])
+    answer = f"{found.larger}s move it more" if found.larger else "which is larger, these runs cannot tell"
+    if not sds[1:]:
+        answer = f"there is only one {'order' if found.seed_sd else 'seed'}"
+    return (
+        f"In points of {split_name(arm.score)}, on {runs}, the standard deviation is {listed(sds)}; {answer}"
+    )
+
+
+def spread_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
+    found = seeds_or_orders(analysis, arm)
+    sds = [f"{sd.value:.1f} by {axis}" for axis, sd in _sds(found).items()]
+    return f"{f'{found.larger}s' if found.larger else 'cannot tell'}: sd {', '.join(sds)}" if sds else ABSENT
+
+
+def _sds(found: SeedsAndOrders) -> dict[str, Interval]:
+    return {axis: sd for axis, sd in (("seed", found.seed_sd), ("order", found.order_sd)) if sd}
+
+
+@once
+def steadier(analysis: StudyAnalysis, group: Group) -> dict[Pair, Steadiness]:
+    """For each pair with the same draws. The pairs share the 5%."""
+    scores = {arm: probed_scores(arm) for arm in probed(analysis, group)}
+    pairs = [(found.arms[0], found.arms[1]) for found in analysis.foremost(group) if len(found.arms) == 2]
+    pairs = [(a, b) for a, b in pairs if a in scores and b in scores and len(scores[a]) == len(scores[b])]
+    (low, high), compared = score_limits(group.score), {}
+    for first, second in pairs:
+        own = steadiness(
+            scores[first], scores[second], 1 - ALPHA / len(pairs), score_of(group.score).direction
+        )
+        sd = own.sd.within((low - high) / 2, (high - low) / 2)
+        worst = own.worst_tenth and own.worst_tenth.within(low - high, high - low)
+        compared[first, second] = replace(own, sd=sd, worst_tenth=worst)
+    return compared
+
+
+def on_steadiness(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
+    compared, ahead = steadier(analysis, group), dict[str, list[str]]()
+    for pair, found in compared.items():
+        if found.steadier:
+            calm, other = pair if found.steadier == "first" else pair[::-1]
+            ahead.setdefault(calm.name, []).append(other.name)
+    yield from (f"{name} is steadier than {listed(others)}." for name, others in ahead.items())
+    if untold := sum(not found.steadier for found in compared.values()):
+        whose = f"the other {counted(untold, 'pair')}" if ahead else "any pair"
+        yield f"These draws cannot tell which arm is steadier in {whose}."
+
+
+def steadiness_table(analysis: StudyAnalysis, group: Group) -> Table:
+    rows = [
+        {"pair": f"{first.name} − {second.name}", "sd": interval_text(found.sd, "+z.1f")}
+        | {"worst tenth": interval_text(found.worst_tenth, "+z.1f") if found.worst_tenth else ABSENT}
+        | {"steadier": {"first": first.name, "second": second.name, None: "cannot tell"}[found.steadier]}
+        for (first, second), found in steadier(analysis, group).items()
+    ]
+    note = (
+        f"Differences in points of {split_name(group.score)}, on the same draws. A column's intervals "
+        "hold together 95% of the time. Steadier means a smaller sd. The worst tenth also moves with the "
+        "mean."
+    )
+    return Table.of("Which arm is steadier?", rows, ("pair", "steadier"), note)
+
+
+def distributions(arms: list[ArmRuns]) -> Iterator[Figure]:
+    scores = {arm: np.sort(probed_scores(arm)) for arm in arms}
+    data = [
+        series(arm, own, 100 * np.arange(1, len(own) + 1) / len(own), line={"shape": "hv"})
+        for arm, own in scores.items()
+    ]
+    score, draws = arms[0].score, span(list(map(len, scores.values())), "fresh draw")
+    caption = (
+        f"The {split_name(score)} of each arm at its chosen setting, with a mark for each of {draws}. "
+        "The steeper the curve, the steadier the arm."
+    )
+    yield Figure("distribution", caption, data, score_axis(score), axis("draws at or below (%)"), 250)

@@ -1,0 +1,206 @@
+"""Which arm is better? The words that the terminal, the report, the dashboard and the exports all use."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import astuple
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.comparisons import Comparison
+from cltune.report.rivals import failed_rivals
+from cltune.report.wording import (
+    barring,
+    capitalised,
+    choice,
+    condition_name,
+    counted,
+    data_name,
+    key_name,
+    listed,
+    looks_text,
+    setting_text,
+)
+from cltune.results.arms import ArmRuns
+from cltune.results.conditions import CONDITION, condition_text
+from cltune.results.groups import unlike
+from cltune.results.plans import MOST_DRAWS
+from cltune.results.scores import score_name, score_of
+from cltune.results.study import UNNAMED_BENCHMARK, StudyResults
+from cltune.results.table import finished
+from cltune.stats.sequential import draws_to_decide
+from cltune.support.text import first_few
+
+COLUMNS = ["first", "second", "difference", "low", "high", "runs", "verdict", "score", "basis", "sentence"]
+_MORE_COLUMNS = ["first_setting", "second_setting", "open_settings", "failed", "benchmark", "unseen_rate"]
+_MOST_NAMED = 3
+_UNEQUAL_COST = 2
+SETTINGS_OPEN = "settings left open"
+
+
+def sentence(found: Comparison, analysis: StudyAnalysis) -> str:
+    condition, text = condition_name(found.arms[0]), bare_sentence(found, analysis)
+    return f"With {condition}: {text}" if condition else text
+
+
+def bare_sentence(found: Comparison, analysis: StudyAnalysis) -> str:
+    """A verdict, for a place that has named the condition already."""
+    return " ".join([_outcome(found, analysis.results), *qualifications(found, analysis)])
+
+
+def _outcome(found: Comparison, results: StudyResults) -> str:
+    judged, difference = found.judgement, found.difference
+    if math.isnan(difference.value):
+        return f"{claim(found)}: {_what_is_missing(found, results)}."
+    ends = f"{difference.low:+z.2f} to {difference.high:+z.2f}"
+    unit = "draw" if found.stage == "verdict" else "paired run" if judged.paired else "unpaired run"
+    text = f"{claim(found)}: {difference.value:+z.2f} points of {score_of(found.group.score).full_name}"
+    text += f" ({ends if math.isfinite(difference.low) else 'no interval yet'}; {counted(judged.runs, unit)})"
+    if found.decided:
+        return f"{text}, {barring([judged.unseen_rate])}."
+    return f"{text}. {capitalised(_what_is_missing(found, results))}."
+
+
+def _what_is_missing(found: Comparison, results: StudyResults) -> str:
+    runs, scored = found.judgement.runs, not math.isnan(found.difference.value)
+    if found.failed and not scored:
+        return (
+            f"there is no verdict after {failures(found)}. Run the study again, or have the trainer report "
+            "a run that diverges as diverged"
+        )
+    if scored and found.flattered:
+        return "diverged runs flatter this score"
+    if found.stage != "verdict":
+        return (
+            "more seeds and orders, the same for both, would narrow it"
+            if runs
+            else "it has no runs to compare"
+        )
+    if untuned := [arm.name for arm in found.arms if finished(arm.chosen_runs).empty]:
+        return f"{listed(untuned)} has no score from tuning"
+    if results.verdict and (draws := results.verdict.draws):
+        return f"{draws} draws cannot tell" if runs == draws else f"{runs} of its {draws} draws are in"
+    state = "the budget ended" if results.finished else "the study has not finished"
+    if (needed := draws_to_decide(found.judgement, found.rule)) is None:
+        return f"{state}, and over {MOST_DRAWS:,} draws would be needed; a wider verdict.margin needs fewer"
+    return f"{state}; about {counted(needed - runs, 'more draw')} should decide it (verdict.runs = {needed})"
+
+
+def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
+    """What a reader must know beside a verdict: its settings, and what could make it mislead."""
+    results = analysis.results
+    if settings := [f"{arm.name} at {text}" for arm in found.arms if (text := setting_of(arm))]:
+        yield f"This compares {'; '.join(settings)}."
+    for arm in found.arms:
+        yield from on_tuning(arm, analysis)
+    if results.looks:
+        yield looks_text(results)
+    if found.failed and not math.isnan(found.difference.value):
+        yield f"It leaves out {failures(found)}, which may flatter {listed(a.name for a in found.failed)}."
+    if spare := [f"{counted(count, 'run')} of {arm.name}" for arm, count in found.spare.items()]:
+        means = [np.nanmean(list(own.scores.values())) for own in found.evidence]
+        whole = score_of(found.group.score).direction * np.dot(means, found.weights)
+        yield f"It leaves out {listed(spare)} with no partner; over all runs the difference is {whole:+z.2f}."
+    if found.stage == "search" and any(arm.confirmed for arm in found.arms):
+        yield "This is from the runs of the search."
+    from_a_table = results.imported is not None and found.group.benchmark != UNNAMED_BENCHMARK
+    if (from_a_table and not found.arms[0].info.built_in) or any(arm.benchmark_keys for arm in found.arms):
+        yield f"This is on {found.group.benchmark}."
+    if on_test := [arm.name for arm in found.arms if arm.on_test and arm.keys]:
+        yield f"The setting of {listed(on_test)} was chosen on test data."
+    if keys := unlike(found.arms):
+        yield f"They also differ in {listed(keys)}."
+    yield from unequal_costs(found)
+
+
+def unequal_costs(found: Comparison) -> Iterator[str]:
+    for arm, other in permutations(found.arms) if len(found.arms) == 2 else ():
+        ratios = (
+            f"{cost / other.footprint[name]:,.1f} times the {score_name(name)}"
+            for name, cost in arm.footprint.items()
+            if cost > _UNEQUAL_COST * other.footprint.get(name, math.inf) > 0
+        )
+        if more := list(ratios):
+            yield f"{arm.name} has {listed(more)} of {other.name}."
+
+
+def setting_of(arm: ArmRuns) -> str:
+    """The setting at which an arm is compared. Empty if it tunes nothing, or has not chosen yet."""
+    if arm.winner is not None:
+        return setting_text(arm.setting(arm.winner), arm.labels)
+    if not arm.keys or arm.headline.empty:
+        return ""
+    return "a setting chosen anew at each task" if arm.info.protocol == "per-task" else choice(arm)
+
+
+def on_tuning(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
+    rivals = analysis.rivals(arm)
+    if rivals.open:
+        others = first_few([setting_text(arm.setting(n), arm.labels) for n in rivals.open], _MOST_NAMED, "; ")
+        if analysis.tuned_on_draws and rivals.continued and arm.has_draws:
+            yield f"Still open for {arm.name}: {others}."
+        else:
+            yield f"Tuning {arm.name} was a toss-up: {data_name(arm)} data did not rule out {others}."
+    if failed := failed_rivals(arm):
+        yield f"{counted(failed, 'draw')} of other settings of {arm.name} failed. Those may be better."
+    if keys := [key_name(key, arm.labels) for key in rivals.edges]:
+        yield f"{arm.name} is at the edge of its search in {listed(keys)}."
+
+
+def failures(found: Comparison) -> str:
+    unit = "failed draw" if found.stage == "verdict" else "failed run"
+    return listed(f"{counted(count, unit)} of {arm.name}" for arm, count in found.failed.items())
+
+
+def verdict_table(analysis: StudyAnalysis) -> pd.DataFrame:
+    """The verdicts, with a row for each pair of arms."""
+    rows = []
+    for found in (found for found in analysis.comparisons if len(found.arms) == 2):
+        judged, group = found.judgement, found.group
+        still = sum(len(analysis.rivals(arm).open) for arm in found.arms)
+        row = [
+            *(arm.name for arm in found.arms),
+            *astuple(found.difference),
+            judged.runs,
+            judged.verdict,
+            group.score,
+        ]
+        row += [judged.basis, sentence(found, analysis), condition_text(group.condition)]
+        failed = sum(found.failed.values()) + sum(map(failed_rivals, found.arms))
+        row += [*(setting_of(arm) or "untuned" for arm in found.arms), still, failed]
+        rate = judged.unseen_rate if math.isfinite(found.difference.low) else math.nan
+        rows.append([*row, group.benchmark, rate])
+    table = pd.DataFrame(rows, columns=[*COLUMNS, CONDITION, *_MORE_COLUMNS])
+    return table if analysis.results.has_conditions else table.drop(columns=CONDITION)
+
+
+def claim(found: Comparison, verdict: str = "") -> str:
+    verdict = verdict or found.judgement.verdict
+    if len(found.arms) == 2:
+        links = {"equivalent": "is equivalent to", "undecided": "is undecided against"}
+        return f"{found.arms[0].name} {links.get(verdict, f'is {verdict} than')} {found.arms[1].name}"
+    effects = {"better": "helps", "worse": "hurts", "equivalent": "makes no difference that matters"}
+    if found.weights[0] > 0:  # the interaction
+        effects = {
+            "better": "is better than their sum",
+            "worse": "is worse than their sum",
+            "equivalent": "is just their sum",
+        }
+    return f"Ablation: {found.label} {effects.get(verdict, 'is undecided')}"
+
+
+def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
+    """In a few words each, what its verdict must not be shown without."""
+    applying = {
+        "on the runs that did not fail" if found.decided else "runs failed": found.failed,
+        "other settings' draws failed": any(map(failed_rivals, found.arms)),
+        "some runs have no partner": found.spare,
+        SETTINGS_OPEN: any(analysis.rivals(arm).open for arm in found.arms),
+        "a grid's edge": any(analysis.rivals(arm).edges for arm in found.arms),
+        "tuned on test data": any(arm.on_test and arm.keys for arm in found.arms),
+        "not like for like": unlike(found.arms),
+        "costs differ over twofold": any(unequal_costs(found)),
+    }
+    return [text for text, applies in applying.items() if applies]

@@ -1,1 +1,0 @@
-"""Tables of plain text, and their layouts."""

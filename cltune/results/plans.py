@@ -1,0 +1,56 @@
+"""What a study's [verdict] and [robustness] tables ask for."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Annotated, Any, Literal
+
+from cltune.options import Bounds, Positive
+
+MOST_DRAWS = 10_000
+FEWEST_FOR_A_SPREAD = 4
+# The numbers of draws at which only a large lead is tested.
+FIRST_LOOKS = (12, 24)
+# The numbers of draws, before the first verdict's, after which rivals are dropped.
+EARLY_LOOKS = (6, *FIRST_LOOKS)
+# A sampler's many trials lie close together, so only its best few go on as rivals.
+MOST_SAMPLED = 4
+Draws = Annotated[int, Bounds(ge=2, le=MOST_DRAWS)]
+
+
+@dataclass(frozen=True)
+class VerdictPlan:
+    """The keys of [verdict].
+
+    runs, minutes: the most paired draws and training time for the sequential test.
+    draws: instead, so many draws and a single look.
+    settings: "best" lets tuning go on during the draws, and "chosen" keeps each arm at tuning's choice.
+    """
+
+    margin: Positive = 1.0
+    runs: Draws | None = None
+    minutes: Positive | None = None
+    against: str | None = None
+    draws: Draws | None = None
+    settings: Literal["best", "chosen"] = "best"
+
+    @classmethod
+    def stored(cls, keys: dict[str, Any]) -> "VerdictPlan":
+        """A plan as it is stored. One from before format 4 kept tuning's choice."""
+        return cls(**{"settings": "chosen", **keys})
+
+    @property
+    def most_draws(self) -> int:
+        return self.draws or self.runs or (MOST_DRAWS if self.minutes else 256)
+
+    def extends(self, earlier: "VerdictPlan") -> bool:
+        """Whether it asks the same question, and for every draw that the earlier plan did."""
+        budget = self.most_draws >= earlier.most_draws and (self.minutes or inf) >= (earlier.minutes or inf)
+        ours, theirs = ((own.margin, own.against, own.settings, not own.draws) for own in (self, earlier))
+        return budget and ours == theirs
+
+
+@dataclass(frozen=True)
+class RobustnessPlan:
+    """The keys of [robustness]."""
+
+    draws: Annotated[int, Bounds(ge=FEWEST_FOR_A_SPREAD, le=MOST_DRAWS)] = 24

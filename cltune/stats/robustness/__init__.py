@@ -1,1 +1,0 @@
-"""How much seeds, orders and λ move a score, from the draws of [robustness]."""
