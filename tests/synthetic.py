@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from cltune.results.conditions import condition_cells, name_under
 from cltune.results.records import RunRecord, TaskTrace
@@ -245,3 +246,11 @@ def _trace(settings: dict[str, Any], task: int, row: list[float], random: np.ran
     if settings["method.name"] == "h-embedding" and task >= 2:
         trace.notes |= {name: random.random(task).tolist() for name in ("h_scores", "target_distances")}
     return trace
+
+
+def stretched_t(differences, level):
+    """The interval of one look, from SciPy's parts."""
+    low, high = stats.ttest_1samp(differences, 0).confidence_interval(1 - level)
+    t = stats.t.isf(level / 2, len(differences) - 1)
+    stretch = stats.skew(differences) / len(differences) ** 0.5 * (2 * t**2 + 1) / 6 * stats.sem(differences)
+    return low + min(stretch, 0), high + max(stretch, 0)

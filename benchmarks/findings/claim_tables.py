@@ -1,13 +1,16 @@
 """Prints the tables of docs/results.md from the exports in studies/. It trains nothing."""
 
 import json
+import tomllib
 from collections.abc import Iterator
+from functools import cache
 from statistics import fmean
 
 import numpy as np
 import pandas as pd
-from results_tables import arm, bracketed, interval, read, score, signed, table
+from results_tables import FOLDER, arm, bracketed, interval, read, score, signed, table
 
+import cltune
 from cltune.results.table import DRAW
 
 # By setting: each comparison's title, its study, and its first and second arm.
@@ -27,17 +30,19 @@ CLAIMS = {
     ],
 }
 FAMILIES = 6  # as in related_tasks.py
-CAVEATS = {"mean": "", "fixed draws": "", "mean without rare collapses": ", but for rare collapses"}
+
+
+@cache
+def verdicts(study: str) -> pd.DataFrame:
+    plan = tomllib.loads((FOLDER / f"{study}.toml").read_text(encoding="utf-8"))["verdict"]
+    return cltune.analyse(read(study), margin=plan.get("margin")).verdicts.set_index(["first", "second"])
 
 
 def verdict(study: str, first: str, second: str) -> list[str]:
-    """As the study's own export has it."""
-    row = read(f"{study}-verdicts").fillna("").set_index(["first", "second"]).loc[first, second]
-    caveat = "" if row["verdict"] == "undecided" else CAVEATS[row["basis"]]
-    if row.get("open_settings"):
-        caveat += "; settings left open"
+    row = verdicts(study).loc[first, second]
+    caveat = "; settings left open" if row["open_settings"] else ""
     found = bracketed(row["difference"], row["low"], row["high"])
-    return [found, str(row["runs"]), row["verdict"] + caveat, f"`{study}`"]
+    return [found, str(row["runs"]), row["verdict"] + caveat, f"{row['unseen_rate']:.0f}%", f"`{study}`"]
 
 
 def claims() -> str:
@@ -46,7 +51,10 @@ def claims() -> str:
         for setting, comparisons in CLAIMS.items()
         for title, study, first, second in comparisons
     ]
-    return table(("Setting", "Comparison", "Difference", "Draws", "Verdict", "Study"), rows)
+    return table(
+        ("Setting", "Comparison", "Difference", "Draws", "Verdict", "Barring outliers in under", "Study"),
+        rows,
+    )
 
 
 def related_gap(tasks: pd.DataFrame) -> float:

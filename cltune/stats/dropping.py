@@ -1,7 +1,7 @@
 """The one rule that drops a poor setting, in a race and among rivals.
 
 `merits` has a row for each setting and a column for each run. More is better, and NaN was not scored.
-benchmarks/racing.py and benchmarks/tuning_luck.py measure what the rule loses and saves.
+benchmarks/verdicts/ measures what the rule loses and saves.
 """
 
 import math

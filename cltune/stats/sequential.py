@@ -2,7 +2,7 @@
 
 Real differences are skewed: a fragile arm is usually close, and now and then far behind. So a verdict needs
 an interval that holds at every look, and it waits for collapses not yet seen. docs/verdicts.md explains
-each part, and benchmarks/verdict_errors.py measures the whole.
+each part, and how often the whole is wrong.
 """
 
 import math

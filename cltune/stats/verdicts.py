@@ -1,7 +1,7 @@
 """What a verdict is, and the verdict from one look at a fixed set of runs. `sequential` has the other kind.
 
 Few draws cannot show a rare collapse, and no interval mends that. So a verdict is about the mean apart from
-collapses below a rate that it states. benchmarks/verdict_errors.py measures how often it is then false.
+collapses below a rate that it states. docs/verdicts.md has how often it is then false.
 """
 
 import math

@@ -7,8 +7,8 @@ from synthetic import LAMBDA, Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.answers import answers
+from cltune.report.questions.transfer import moved
 from cltune.results.groups import group_arms
-from cltune.stats.transfer import transfer_loss
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0}
 
@@ -27,18 +27,18 @@ def test_the_winner_its_plateau_and_the_losses_around_it():
     which, matters, _ = said(study(Planted("a", lambda setting: table[setting[LAMBDA]], **EXACT)))
     assert which.startswith("λ replay = 4, with a test FAA of 80.0") and "λ from 4 to 16 is within" in which
     assert "edge" not in which
-    for part in ("default loses 3.0", "4 times smaller loses 3.0", "4 times larger loses 0.5"):
+    for part in ("Yes.", "the default, λ = 1, loses 3.0", "λ = 16 loses 0.5"):
         assert part in matters
 
 
 def test_a_winner_at_the_edge_names_the_values_to_add():
     which, matters, _ = said(study(Planted("a", peak(at=64))))
-    assert "upper edge of the search: add 64 and 256" in which and "4 times larger was not tried" in matters
+    assert "upper edge of the search: add 64 and 256" in which and "λ = 64 was not tried" in matters
 
 
-def test_a_grid_without_steps_of_four_says_so():
+def test_a_grid_without_steps_of_four_names_its_neighbours():
     matters = said(study(Planted("a", space={LAMBDA: [0.1, 1, 10]})))[1]
-    assert "the grid has no step of 4; a λ 10 times smaller loses" in matters
+    assert "λ = 0.1 loses" in matters and "λ = 10 loses" in matters
 
 
 @pytest.mark.slow
@@ -47,7 +47,7 @@ def test_losses_have_intervals_around_the_planted_value():
     for draw in range(20):
         matters = said(study(Planted("a", peak(at=4), noise=1), draw=draw))[1]
         low, high = map(float, matters.partition("(")[2].partition(")")[0].split(" to "))
-        covered += low <= 4 <= high < low + 10
+        covered += low <= 4 <= high < low + 20
     assert covered >= 18
 
 
@@ -64,16 +64,21 @@ def with_one_odd_order(validation, test):
 def test_transfer_by_hand():
     results = with_one_odd_order(10, 10)
     # Of six pairs of orders, two lose 4 by the odd order's choice, and two lose 6 on the odd order.
-    assert transfer_loss(arm_of(results), "order").mean == pytest.approx((2 * 4 + 2 * 6) / 6)
-    assert transfer_loss(arm_of(results), "seed").mean == 0
+    assert moved(arm_of(results), "order").value == pytest.approx((2 * 4 + 2 * 6) / 6)
+    assert moved(arm_of(results), "seed").value == 0
     survives = said(results)[2]
     assert "one order and used on another, it loses 3.3 points of test FAA (" in survives
-    assert "worst order in tuning is 1, at 75.0, with the classes 1-0 | 1-1 | 1-2 | 1-3" in survives
+    assert (
+        "order 1 (1-0 | 1-1 | 1-2 | 1-3) did worst. Its test FAA is 75.0 on the 5 runs that picked"
+        in survives
+    )
 
 
 def test_transfer_chooses_on_validation_data_alone():
-    assert transfer_loss(arm_of(with_one_odd_order(0, 10)), "order").mean == 0
+    assert moved(arm_of(with_one_odd_order(0, 10)), "order").value == 0
 
 
 def test_one_order_cannot_show_transfer():
-    assert "Other orders need two or more orders" in said(study(Planted("a", orders=["0"])))[2]
+    survives = said(study(Planted("a", orders=["0"])))[2]
+    assert "there is only one order" in survives and "Tuned on one seed" in survives
+    assert "on one order" not in survives

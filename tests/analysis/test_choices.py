@@ -9,15 +9,21 @@ from synthetic import CHANCE, LAMBDA, Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.cautions import cautions
-from cltune.report.questions.cost import expected_best, pareto_front, total_cost
-from cltune.report.questions.scores import plateau_table
-from cltune.report.questions.setting import plateaus
+from cltune.report.questions.cost import total_cost
+from cltune.report.questions.pareto import pareto_front
+from cltune.report.questions.scores import search_scores
+from cltune.report.questions.setting import plateau_table, plateaus
+from cltune.report.questions.tuning_curve import expected_best
+from cltune.report.questions.variance import variance_shares
 from cltune.report.terminal import comparison_text
 from cltune.report.wording import choice
 from cltune.results.groups import group_arms
-from cltune.stats.variance import variance_shares
 
 EXACT = {"seed_sd": 0, "order_sd": 0, "noise": 0, "seeds": range(3)}
+
+
+def plateaus_of(arm):
+    return plateaus(StudyAnalysis(study(Planted("any"))), arm)
 
 
 def analysed(*args, **options):
@@ -38,17 +44,17 @@ def test_chosen_default_average_and_worst():
     assert choice(arm) == "λ replay = 4"
     assert (
         arm.headline_score,
-        arm.search_scores["default"],
-        arm.search_scores["average"],
-        arm.search_scores["worst"],
+        search_scores(arm)["default"],
+        search_scores(arm)["average"],
+        search_scores(arm)["worst"],
     ) == (80, 76, 74.4, 68)
 
 
 def test_test_scores_choose_nothing():
     arm = analysed(peak(at=16), validation=peak(at=0.25))
     assert choice(arm) == "λ replay = 0.25"
-    assert (arm.headline_score, arm.search_scores["worst"]) == (68, 80)
-    assert (plateaus(arm)[0].low, plateaus(arm)[0].high) == (0.25, 0.25)
+    assert (arm.headline_score, search_scores(arm)["worst"]) == (68, 80)
+    assert (plateaus_of(arm)[0].low, plateaus_of(arm)[0].high) == (0.25, 0.25)
 
 
 def test_a_tie_goes_to_the_earlier_trial_whatever_the_order_of_rows():
@@ -63,13 +69,13 @@ def test_a_trial_with_a_run_missing_cannot_win(status):
         peak(at=0.9), status=lambda s, seed, order: status if (s[LAMBDA], seed) == (1, 0) else "complete"
     )
     assert choice(arm) == "λ replay = 0.25"
-    assert np.isnan(arm.search_scores["default"])
+    assert np.isnan(search_scores(arm)["default"])
 
 
 def test_diverged_runs_count_at_chance():
     arm = analysed(status=at(16, "diverged"))
-    assert arm.search_scores["worst"] == CHANCE
-    assert arm.search_scores["average"] == pytest.approx((72 + 76 + 80 + 76 + CHANCE) / 5)
+    assert search_scores(arm)["worst"] == CHANCE
+    assert search_scores(arm)["average"] == pytest.approx((72 + 76 + 80 + 76 + CHANCE) / 5)
 
 
 @pytest.mark.parametrize("objective", ["forgetting", "seconds", "faa", "wca"])
@@ -91,7 +97,7 @@ def test_pruned_and_tuning_runs_stay_out_of_curves_but_cost():
 def test_confirmation_gives_the_headline_and_is_free():
     arm = analysed(confirm={LAMBDA: 1}, seed_sd=3)
     assert set(arm.headline["seed"]) == {100, 101, 102}
-    assert arm.headline_score != pytest.approx(arm.search_scores["default"])
+    assert arm.headline_score != pytest.approx(search_scores(arm)["default"])
     assert total_cost(arm).steps == 9 * 5 * 200
 
 
@@ -114,14 +120,14 @@ def test_a_key_that_some_settings_ignore_leaves_no_hole_in_a_curve():
 
 
 def test_the_table_around_the_chosen_weight():
-    (found,) = plateaus(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
+    (found,) = plateaus_of(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
     assert found.factor == 4
-    assert [runs["faa"].mean() for runs in found.neighbours] == pytest.approx([79.2, 80, 79.2])
+    assert list(found.arm.trials["faa"][list(found.neighbours.values())]) == pytest.approx([79.2, 79.2])
     assert plateau_table([found], 1).rows[0][-1] == "0.25 to 4 (16×)"
-    (edge,) = plateaus(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
-    assert (edge.factor, len(edge.neighbours[2]), plateau_table([edge], 1).rows[0][-1]) == (
+    (edge,) = plateaus_of(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
+    assert (edge.factor, edge.neighbours[100], plateau_table([edge], 1).rows[0][-1]) == (
         10,
-        0,
+        None,
         "1 to 10 (10×+)",
     )
 

@@ -1,6 +1,6 @@
 """Planted differences between arms come back, with the right verdicts."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import pytest
 from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
@@ -28,7 +28,7 @@ def effects(*arms):
 def test_pairing_sees_through_large_shared_effects():
     luck = {"seed_sd": 5, "order_sd": 5, "noise": 0.1}
     pair, _ = compared(Planted("low", peak(60), **luck), Planted("high", peak(61), **luck))
-    _, low, high = pair.estimate
+    _, low, high = astuple(pair.difference)
     assert (pair.label, claim(pair)) == ("high − low", "high is better than low")
     assert low < 1 < high < low + 0.6
 
@@ -40,19 +40,19 @@ def test_equal_arms_are_not_told_apart():
 
 def test_identical_arms_and_single_runs():
     pair, _ = compared(Planted("a", noise=0), Planted("b", noise=0))
-    assert (pair.judgement.verdict, pair.estimate) == ("equivalent", (0, 0, 0))
+    assert (pair.judgement.verdict, astuple(pair.difference)) == ("equivalent", (0, 0, 0))
     one = {"seeds": [0], "orders": ["0"]}
     pair, said = compared(Planted("a", **one), Planted("b", peak(20), **one))
     assert pair.judgement.verdict == "undecided" and "no interval yet" in said
 
 
-def test_two_orders_support_a_claim_about_those_orders_only():
+def test_two_orders_say_too_little_about_others():
     two = {"orders": ["0", "2"], "noise": 0.1}
     pair, said = compared(
         Planted("a", peak(80), order_sd=5, **two), Planted("b", peak(74), order_sd=0, **two)
     )
-    assert "On these 2 orders alone, a is better than b; others may differ." in said
-    assert pair.judgement.verdict == "undecided" and pair.judgement.low < 0
+    assert "More seeds and orders, the same for both, would narrow it." in said
+    assert pair.judgement.verdict == "undecided" and pair.difference.low < 0
 
 
 def test_only_shared_seeds_are_paired_and_none_shared_is_unpaired():
@@ -74,7 +74,7 @@ def test_less_is_better_for_forgetting():
     results = study(Planted("more", **goal), Planted("less", **goal))
     forgetting = results.runs["forgetting"] - 7 * (results.runs["arm"] == "less")
     (pair,) = StudyAnalysis(replace(results, runs=results.runs.assign(forgetting=forgetting))).comparisons
-    assert (pair.estimate[0], claim(pair)) == (-7, "less is better than more")
+    assert (pair.difference.value, claim(pair)) == (-7, "less is better than more")
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_what_else_sets_arms_apart_is_said_wherever_they_are_compared(key, value
 
 def test_the_ablation_recovers_both_effects_and_their_interaction():
     found = effects(*four_cells(noise=0.1), Planted("other", settings={"train.lr": 1}))
-    means = {effect.label: effect.estimate[0] for effect in found}
+    means = {effect.label: effect.difference.value for effect in found}
     assert means == pytest.approx({"uncertainty weighting": -5, "EMA": 4, "uncertainty × EMA": 2}, abs=0.15)
     assert [claim(effect).removeprefix("Ablation: ") for effect in found] == [
         "uncertainty weighting hurts",

@@ -5,11 +5,11 @@ from itertools import product
 
 import pandas as pd
 import pytest
-from cltune.report.sentences.across import ONE_SETTING, RANKING, across
 from synthetic import Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.export import paper_text
+from cltune.report.questions.conditions import ONE_SETTING, RANKING, across
 
 
 def under(buffer, name, score, **more):

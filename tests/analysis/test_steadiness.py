@@ -5,10 +5,10 @@ from dataclasses import astuple
 import numpy as np
 import pandas as pd
 import pytest
-from cltune.stats.robustness.sources import seeds_and_orders
 from scipy import stats
 
 from cltune.stats.positions import position_fit
+from cltune.stats.seeds_and_orders import from_repeats, from_table
 from cltune.stats.steadiness import spread_of, steadiness
 
 # Each has a standard deviation of 1. The second has a skewness of −2.
@@ -27,7 +27,7 @@ def repeated(shape, draws, seed_sd, order_sd, luck_sd):
     for _ in range(STUDIES):
         seed, order, luck = (SHAPES[shape](rng, (3, draws)) for _ in range(3))
         scores = 70 + seed_sd * seed[[0, 1, 0]] + order_sd * order[[0, 0, 1]] + luck_sd * luck
-        found.append(seeds_and_orders(*scores))
+        found.append(from_repeats(*scores))
     return found
 
 
@@ -37,7 +37,7 @@ def repeated(shape, draws, seed_sd, order_sd, luck_sd):
     ("seed", "order", "luck", "larger"),
     [(3, 0, 0, "seed"), (0, 3, 0, "order"), (0, 3, 1, "order"), (0, 0, 3, None), (2, 2, 1, None)],
 )
-def test_seeds_and_orders(shape, draws, seed, order, luck, larger):
+def test_from_repeats(shape, draws, seed, order, luck, larger):
     found = repeated(shape, draws, seed, order, luck)
     assert coverage([each.seed_sd for each in found], np.hypot(seed, luck)) >= 0.93
     assert coverage([each.order_sd for each in found], np.hypot(order, luck)) >= 0.93
@@ -47,7 +47,7 @@ def test_seeds_and_orders(shape, draws, seed, order, luck, larger):
 
 
 def test_the_spreads_by_hand():
-    found = seeds_and_orders([50, 60, 70, 80], [52, 58, 72, 78], [50, 60, 70, 88])
+    found = from_repeats([50, 60, 70, 80], [52, 58, 72, 78], [50, 60, 70, 88])
     assert (found.seed_sd.value, found.order_sd.value) == pytest.approx((2**0.5, 8**0.5))
     scores = np.arange(24.0)
     assert spread_of(scores).sd.value == pytest.approx(50**0.5)
@@ -57,8 +57,8 @@ def test_the_spreads_by_hand():
 
 def test_four_ties_prove_nothing():
     same, moved = np.full(4, 99.0), np.array([99, 98.5, 99, 99.5])
-    assert seeds_and_orders(same, same, moved).larger is None
-    assert seeds_and_orders(same, same, same).larger is None
+    assert from_repeats(same, same, moved).larger is None
+    assert from_repeats(same, same, same).larger is None
     found = steadiness(same, moved)
     assert (found.steadier, found.worst_tenth) == (None, None)
 
@@ -107,7 +107,7 @@ def test_coverage_on_real_orders(shared):
     arms, rng = [table.loc[arm].to_numpy() for arm in ("fixed", "lunch")], np.random.default_rng(3)
     picks = [(*rng.integers(500, size=(2, 24)), rng.integers(2, size=24)) for _ in range(STUDIES)]
     for runs in arms:
-        found = [seeds_and_orders(runs[o, s], runs[o, 1 - s], runs[other, s]) for o, other, s in picks]
+        found = [from_repeats(runs[o, s], runs[o, 1 - s], runs[other, s]) for o, other, s in picks]
         assert coverage([each.seed_sd for each in found], runs.var(axis=1, ddof=1).mean() ** 0.5) >= 0.9
         assert coverage([each.order_sd for each in found], runs.var(axis=0).mean() ** 0.5) >= 0.9
     pairs = [steadiness(*(runs[o, s] for runs in arms)) for o, _, s in picks]
@@ -147,3 +147,13 @@ def test_there_is_no_fit_without_orders_that_differ():
     assert position_fit(rng.normal(size=24), orders[:8] * 3) is None
     assert position_fit(np.full(24, 50.0), orders) is None
     assert position_fit(rng.normal(size=24), [[["a"], *order, ["b"]] for order in orders]) is None
+
+
+@pytest.mark.parametrize(("seed_sd", "order_sd", "larger"), [(0, 0, None), (2, 2, None), (0, 6, "order")])
+def test_a_crossed_table_gives_the_same_two_spreads(seed_sd, order_sd, larger):
+    random = np.random.default_rng(0)
+    shapes = {(12, 12): 1, (12, 1): seed_sd, (1, 12): order_sd}
+    found = [from_table(sum(random.normal(0, sd, shape) for shape, sd in shapes.items())) for _ in range(300)]
+    assert np.mean([one.larger == larger for one in found]) >= (0.8 if larger else 0.95)
+    assert np.mean([one.order_sd.low < np.hypot(1, order_sd) < one.order_sd.high for one in found]) >= 0.95
+    assert np.mean([one.seed_sd.value**2 for one in found]) == pytest.approx(1 + seed_sd**2, rel=0.1)

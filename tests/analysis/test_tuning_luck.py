@@ -1,10 +1,9 @@
-"""A quick version of benchmarks/tuning_luck.py."""
+"""A quick version of benchmarks/verdicts/tuning_luck.py."""
 
 from functools import partial
 
-import numpy as np
 import pytest
-from tuning_luck import made_up, one_look, told_apart
+from tuning_luck import made_up, told_apart
 
 from cltune.results.plans import VerdictPlan
 
@@ -20,9 +19,3 @@ def test_two_copies_of_a_method_are_rarely_told_apart_and_for_under_twice_the_ru
 
 def test_a_true_lead_is_found():
     assert told_apart(partial(made_up, lead=2), 3, VerdictPlan(runs=128), 60)[0] > 0.9
-
-
-def test_one_look_keeps_its_level_where_differences_are_normal():
-    differences = np.random.default_rng(1).normal(3, 3, 5000)
-    found, reversed_, apart, covered = one_look(differences, 10, 600)
-    assert found > 0.7 and reversed_ == 0 and 0.025 < apart < 0.075 and 0.925 < covered < 0.975

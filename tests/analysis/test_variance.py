@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 from synthetic import LAMBDA, Planted, study
 
+from cltune.report.questions.variance import surrogate_of, variance_shares
 from cltune.results.groups import group_arms
-from cltune.stats.surrogate import fit_surrogate
-from cltune.stats.variance import decompose, variance_shares
+from cltune.stats.variance import decompose
 
 RANGES = {key: {"low": 0.0, "high": 1.0} for key in ("a.big", "a.small", "a.idle")}
 
@@ -60,17 +60,17 @@ def test_seeds_and_orders_are_told_apart_and_gaps_are_cut_out():
 
 def test_the_surrogate_finds_the_keys_that_matter():
     small = {"sampler": "random", "trials": 120, "seeds": [0], "orders": ["0"]}
-    found = fit_surrogate(arm_of(lambda s: 40 * s["a.big"] + 20 * s["a.small"], RANGES, **small))
-    print(
-        f"\nR² {found.fit:.2f}; 80%, 20% and 0% came back as", [f"{v:.0%}" for v in found.importance.values()]
+    found = surrogate_of(arm := arm_of(lambda s: 40 * s["a.big"] + 20 * s["a.small"], RANGES, **small))
+    print(f"\nR² {found.fit:.2f}; 80%, 20% and 0% came back as", [f"{v:.0%}" for v in found.importance])
+    assert found.importance == pytest.approx((0.8, 0.2, 0), abs=0.1)
+    ranks, scores = found.dependence[0]
+    assert np.polyfit(np.sort(arm.trials["a.big"].astype(float))[ranks], scores, 1)[0] == pytest.approx(
+        40, rel=0.1
     )
-    assert found.importance == pytest.approx({"a.big": 0.8, "a.small": 0.2, "a.idle": 0}, abs=0.1)
-    curve = found.dependence["a.big"]
-    assert np.polyfit(curve.index.astype(float), curve, 1)[0] == pytest.approx(40, rel=0.1)
 
 
 @pytest.mark.parametrize(("trials", "reason"), [(40, "R²"), (5, "15 whole trials")])
 def test_a_poor_surrogate_is_withheld(trials, reason):
-    found = fit_surrogate(arm_of(lambda s: 50, RANGES, sampler="tpe", trials=trials, seeds=[0]))
+    found = surrogate_of(arm_of(lambda s: 50, RANGES, sampler="tpe", trials=trials, seeds=[0]))
     assert reason in found.withheld
     assert not found.importance

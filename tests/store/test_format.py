@@ -77,12 +77,16 @@ def test_format_3_opens_with_its_outside_and_imported_runs(tmp_path):
     assert load_verdicts("imported", storage=tmp_path)["verdict"].tolist() == ["better"]
 
 
+# No verdict is stored, and these follow the present rule.
+WORKED_OUT = ["sentence", "low", "high", "basis"]
+
+
 def test_the_last_release_opens_with_its_race_conditions_and_verdicts(tmp_path):
     sample = FORMAT_1.with_name("format-3") / "17975bd.db"
     storage = shutil.copy(sample, tmp_path)
     for name, load in (("runs", load_runs), ("verdicts", load_verdicts)):
         expected = pd.read_csv(sample.with_name(f"17975bd-{name}.csv"))
-        expected = expected.drop(columns=["about_arm", "sentence"], errors="ignore")
+        expected = expected.drop(columns=["about_arm", *WORKED_OUT], errors="ignore")
         table = pd.read_csv(io.StringIO(load("s", storage=storage).to_csv(index=False)))
         pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
 
@@ -92,7 +96,7 @@ def test_format_4_opens_with_its_rivals_and_robustness(tmp_path):
     study = load_study("s", storage=shutil.copy(sample / "cltune.db", tmp_path))
     assert {"rival", "extreme-order"} <= set(study.runs["stage"])
     for name in ("runs", "verdicts", "robustness"):
-        expected = pd.read_csv(sample / f"{name}.csv").drop(columns="sentence", errors="ignore")
+        expected = pd.read_csv(sample / f"{name}.csv").drop(columns=WORKED_OUT, errors="ignore")
         table = pd.read_csv(io.StringIO(getattr(study, name).to_csv(index=False)))
         pd.testing.assert_frame_equal(table[expected.columns], expected, rtol=1e-12)
 

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cltune.stats.one_look import look_at_draws
 
 import cltune
 from cltune.stats.power import draws_to_detect
-from cltune.stats.sequential import Rule
+from cltune.stats.verdicts import Rule, look_at_draws
 
 TRAINER = """
 import random

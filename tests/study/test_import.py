@@ -11,7 +11,7 @@ import optuna
 import pandas as pd
 import plotly.graph_objects as go
 import pytest
-from scipy import stats
+from synthetic import stretched_t
 
 import cltune
 from cltune.importing.columns import Layout
@@ -49,17 +49,17 @@ def test_a_table_gives_the_planted_answers_and_every_figure():
     }
     assert set(study.summary["chosen"]) == {"alpha = 1"}
     said = study.answers.set_index(["arm", "question"])["answer"]["ours"]
-    assert "alpha 4 times smaller loses 4.0" in said["Does it matter?"]
-    assert "the worst order in tuning is 2" in said["Does it survive?"]
+    assert "alpha = 0.25 loses 4.0" in said["Does it matter?"]
+    assert "order 2 did worst" in said["Does it survive?"]
     assert {"sensitivity-alpha", "variance", "seeds-orders-er"} <= study.figures.keys()
     assert all(isinstance(figure, go.Figure) for figure in study.figures.values())
     assert "ours is better than er" in repr(study) and "<table" in study._repr_html_()
 
 
-def test_the_interval_is_the_paired_t_interval_shared_among_the_pairs():
+def test_the_interval_is_that_of_one_look_shared_among_the_pairs():
     runs = table(seeds=8, orders=1, noise=1).query("alpha == 1")
     by_arm = runs.groupby("arm")["faa"].apply(np.array)
-    expected = stats.ttest_rel(by_arm["ours"], by_arm["er"]).confidence_interval(1 - 0.05 / 3)
+    expected = stretched_t(by_arm["ours"] - by_arm["er"], 0.05 / 3)
     assert cltune.analyse(runs).verdicts.loc[0, ["low", "high"]].tolist() == pytest.approx(list(expected))
 
 
@@ -244,6 +244,6 @@ def assert_comes_back(command, name):
         pd.testing.assert_frame_equal(back.summary.drop(columns=costs), original.summary.drop(columns=costs))
         if len(original.verdicts):
             pd.testing.assert_frame_equal(back.verdicts, original.verdicts)
-        answers = original.answers["answer"].str.replace(r", with the classes .*", "", regex=True)
+        answers = original.answers["answer"].str.replace(r" \([^()]* \| [^()]*\)", "", regex=True)
         assert back.answers["answer"].str.rstrip(".").tolist() == answers.str.rstrip(".").tolist()
     pd.testing.assert_frame_equal(cltune.load_study("back").summary, original.summary)

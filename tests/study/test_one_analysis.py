@@ -66,9 +66,11 @@ def test_the_dashboard_names_the_reports_worst_order():
     results.runs.loc[results.runs["order"] == "2", "val_faa"] -= 9
     analysis, shown = analysing.StudyAnalysis(results), optuna.create_study()
     dashboard.annotate(shown, analysis, "a")
-    texts = (" ".join(text.split()) for text in (get_note(shown), comparison_text(analysis)))
-    note, printed = (re.search(r"worst order in tuning is \d, at [\d.]+", text)[0] for text in texts)
-    assert note == printed and " is 2, " in note
+    texts = (
+        " ".join(text.split()) for text in (get_note(shown).replace("\\", ""), comparison_text(analysis))
+    )
+    note, printed = (re.search(r"order \d .{,40}did worst", text)[0] for text in texts)
+    assert note == printed and note.startswith("order 2 ")
 
 
 def test_uneven_tasks_get_true_headings(command, study_file):

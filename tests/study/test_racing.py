@@ -1,4 +1,4 @@
-"""benchmarks/racing.py replays races on real grids."""
+"""benchmarks/verdicts/racing.py replays races on real grids."""
 
 from itertools import product
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from scipy import stats
+from synthetic import stretched_t
 
 import cltune
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.terminal import comparison_text
-from cltune.study import compare as verdict_stage
+from cltune.study import winners
 from cltune.study.api import load_results
 
 # Tuning sees the seeds 0 to 2, on which `lucky` takes alpha = 1 for the best. On others 2 is, by 3 points.
@@ -62,7 +62,7 @@ def test_two_copies_of_a_method_are_not_told_apart_by_luck_in_tuning(run):
     assert verdict().verdict == "equivalent" and verdict().open_settings == 0
     assert "This compares lucky at trainer.alpha = 2; plain at trainer.alpha = 2." in printed
     assert drawn("verdict") == {("lucky", 2): 48, ("plain", 2): 48}
-    assert set(drawn("rival")) == {("lucky", 1)} and drawn("rival")["lucky", 1] <= 12
+    assert {alpha for _, alpha in drawn("rival")} == {1} and max(drawn("rival").values()) <= 12
     assert set(cltune.load_runs("s").query("chosen")["trainer.alpha"]) == {2}
     assert "0 runs trained" in run()
 
@@ -100,7 +100,7 @@ def test_the_edge_is_warned_of_before_the_draws_and_said_with_the_verdict(run, c
 
     grid = 'search.space={"trainer.alpha"=[0.5, 1, 2]}'
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Reached):
-        patch.setattr(verdict_stage, "on_draws", stop)
+        patch.setattr(winners, "afresh", stop)
         run(grid)
     assert "Before the draws: the best trainer.alpha of plain" in caplog.text
     assert "plain is at the edge of its search in trainer.alpha." in run(grid, "verdict.runs=6")
@@ -109,15 +109,19 @@ def test_the_edge_is_warned_of_before_the_draws_and_said_with_the_verdict(run, c
 THREE = "arms={a={trainer.lead=5}, b={}, c={trainer.lead=0.01}}"
 
 
-def test_fixed_draws_give_the_paired_t_interval_with_a_shared_5_percent(run):
+def test_fixed_draws_get_one_look_with_a_shared_5_percent(run):
     printed = run(THREE, "verdict.draws=10")
     scores = cltune.load_runs("s").query("stage == 'verdict'").pivot_table("faa", "seed", "arm")
     verdicts = cltune.load_verdicts("s")
     assert scores.shape == (10, 3) and list(verdicts["verdict"]) == ["better", "better", "equivalent"]
     for row in verdicts.itertuples():
-        expected = stats.ttest_rel(scores[row.first], scores[row.second]).confidence_interval(1 - 0.05 / 3)
-        assert (row.low, row.high, row.basis) == (*map(pytest.approx, expected), "fixed draws")
-    assert "10 draws cannot rule out that an arm collapses in up to 26% of its runs" in printed
+        expected = stretched_t(scores[row.first] - scores[row.second], 0.05 / 3)
+        assert (row.low, row.high, row.basis, row.unseen_rate) == (
+            *map(pytest.approx, expected),
+            "one look",
+            39,
+        )
+    assert "10 draws), barring outliers, such as collapses, in under 39% of runs." in printed
 
 
 @pytest.mark.slow

@@ -103,11 +103,12 @@ def test_a_study_without_the_table_trains_as_before_and_then_gains_verdicts(run,
 def test_a_raised_budget_goes_on_and_ends_as_one_given_at_once(run, command):
     alone = ("--stack", "1")
     assert "(verdict.runs = " in run("verdict.runs=5", options=alone)
-    assert set(cltune.load_verdicts("s")["verdict"]) == {"undecided"}
+    assert close_pair(cltune.load_verdicts("s"))["verdict"] == "undecided"
     before, printed = len(cltune.load_runs("s")), run("verdict.runs=9", options=alone)
     assert f"{len(cltune.load_runs('s')) - before} runs trained, {before} already stored" in printed
     assert len(draws()) == 27
-    assert "weaker claim, about a typical run and not the mean: it was ahead in 9 of 9 paired runs" in printed
+    assert "9 draws), barring outliers, such as collapses, in under 42% of runs." in printed
+    assert set(cltune.load_verdicts("s")["basis"]) == {"one look"}
     assert "0 runs trained" in run("verdict.runs=9", options=alone)
     assert "(revision 1): finished" in command("status", "s")
     run("verdict.runs=9", options=(*alone, "--storage", "other"))
@@ -205,7 +206,7 @@ def test_the_ablation_is_judged_on_the_same_draws(run):
     assert run("verdict.runs=6", arms).count("Ablation:") == 3
     a, b, c, d = draws().groupby("arm")["faa"].mean()
     effects = [
-        found.estimate[0]
+        found.difference.value
         for found in StudyAnalysis(load_results("s", "storage")).comparisons
         if found.arms[2:]
     ]
@@ -237,7 +238,7 @@ def test_one_arm_has_nothing_to_judge(run):
         ("[verdict]\nmargin = 0", "verdict.margin"),
         ("[verdict]\nmargin = nan", "verdict.margin"),
         ("[verdict]\nruns = 1", "verdict.runs"),
-        ("[verdict]\nruns = 10001", "10,000"),
+        ("[verdict]\nruns = 10001", "10000"),
         ("[verdict]\nminutes = -1", "verdict.minutes"),
         ("[verdict]\nmargn = 1", "Did you mean 'margin'?"),
         ("[verdict]\nagainst = 'defualt'", "Did you mean 'default'?"),

@@ -59,7 +59,10 @@ def _possible(sd: Interval, arm: ArmRuns) -> Interval:
 
 def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     found = seeds_or_orders(analysis, arm)
-    if not (sds := [f"{interval_text(sd)} from {axis}s" for axis, sd in _sds(found).items()]):
+    sizes = {
+        axis: interval_text(sd) if sd.low >= 0 else f"{sd.value:.1f}" for axis, sd in _sds(found).items()
+    }
+    if not (sds := [f"{size} from {axis}s" for axis, size in sizes.items()]):
         return ""
     runs = counted(len(probed_scores(arm)), "fresh draw") if is_probed(analysis, arm) else crossed_text([arm])
     answer = f"{found.larger}s move it more" if found.larger else "which is larger, these runs cannot tell"
