@@ -2,6 +2,7 @@
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.questions.orders import worst_order_text
+from cltune.report.questions.rate import other_rates_text
 from cltune.report.questions.sensitivity import matters_text
 from cltune.report.questions.setting import which_text
 from cltune.report.questions.spread import spread_text
@@ -9,7 +10,7 @@ from cltune.report.questions.transfer import transfer_text
 from cltune.results.arms import ArmRuns
 
 QUESTIONS = ("Which λ?", "Does it matter?", "Does it survive?")
-SEEDS_OR_ORDERS = "Seeds or orders?"
+SEEDS_OR_ORDERS = "Seeds, orders or luck?"
 NOTE = (
     "The ranges are 95% intervals, which rare collapses can make too short. A loss is set against the chosen "
     "setting on the same runs. The runs of tuning helped to choose it, and may flatter it."
@@ -24,4 +25,5 @@ def answers(arm: ArmRuns, analysis: StudyAnalysis) -> dict[str, str]:
     said = ["", "", ". ".join(filter(None, survives))]
     if arm.keys and arm.winner is not None:
         said[:2] = which_text(analysis, arm), matters_text(analysis, arm)
+    said[1] = ". ".join(filter(None, [said[1], other_rates_text(arm)]))
     return {question: f"{text}." for question, text in zip(QUESTIONS, said, strict=True) if text}

@@ -9,8 +9,9 @@ from cltune.report.answers import SEEDS_OR_ORDERS
 from cltune.report.comparisons import Comparison
 from cltune.report.questions.coverage import guarantee
 from cltune.report.questions.probes import probed, probed_scores
+from cltune.report.questions.rate import fixed_rates_text
 from cltune.report.questions.scores import footprint_cells
-from cltune.report.questions.sensitivity import matters_in_brief
+from cltune.report.questions.sensitivity import IN_BRIEF, matters_in_brief
 from cltune.report.questions.spread import spread_in_brief
 from cltune.report.questions.verdicts import caveats
 from cltune.report.table_text import Table
@@ -69,7 +70,6 @@ def answers_table(analysis: StudyAnalysis, group: Group) -> Table:
         for arm in group.ranked
     ]
     draws = span([len(probed_scores(arm)) for arm in ready] or [0], "fresh draw")
-    note = (
-        f"In points, on {draws}. The λ shown is the one that differs most, of the default and the neighbours."
-    )
+    retuned = ", with the other keys held and then retuned" if any(arm.keys[1:] for arm in ready) else ""
+    note = f"{IN_BRIEF}{retuned}, on {draws}; and shares of the variance. {fixed_rates_text(group.ranked)}"
     return Table("Answers", ["arm", *questions], rows, ("arm", *questions), note)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cltune.report.questions.cost import trials_tried
 from cltune.report.questions.probes import unscored
+from cltune.report.questions.rate import on_better_rates
 from cltune.report.questions.scores import pooling_matters
 from cltune.report.questions.setting import edge_text
 from cltune.report.wording import condition_name, counted, key_name, listed, unlike_text, value_text
@@ -16,15 +17,15 @@ from cltune.results.table import DRAW, count_status, finished
 NEGLIGIBLE = 0.05
 
 
-def cautions(group: Group) -> list[str]:
+def cautions(group: Group, margin: float = 1.0, in_full: bool = True) -> list[str]:
     """A group's cautions. Arms that earn the same one share it."""
     named: dict[str, list[str]] = {}
     for arm in group.arms:
-        for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm)):
+        for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm), *on_better_rates(arm, margin)):
             named.setdefault(text, []).append(arm.name)
     shared = (f"{listed(names)}: {text}." for text, names in named.items())
     return [
-        *filter(None, [unlike_text(group.arms)]),
+        *filter(None, [unlike_text(group.arms, in_full)]),
         *_on_trainers(group),
         *_on_pooling(group),
         *shared,
@@ -32,11 +33,11 @@ def cautions(group: Group) -> list[str]:
     ]
 
 
-def study_cautions(groups: Sequence[Group]) -> list[str]:
+def study_cautions(groups: Sequence[Group], margin: float) -> list[str]:
     """The cautions of all groups. One that holds under several conditions is given once."""
     where: dict[str, list[str]] = {}
     for group in groups:
-        for text in cautions(group):
+        for text in cautions(group, margin):
             where.setdefault(text, []).append(condition_name(group.arms[0]))
     everywhere = {condition_name(group.arms[0]) for group in groups}
     return [
@@ -91,9 +92,9 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
             yield f"{text}; {left_out} had too few runs to take part" if left_out else text
         elif partial == len(arm.trials):
             yield "no trial has all its runs, so the choice is provisional"
-        elif partial and arm.raced:
+        elif partial and arm.raced and not arm.has_draws:
             yield "the race dropped its weaker values early, so their means rest on fewer seeds and orders"
-        elif partial:
+        elif partial and not arm.raced:
             yield f"{counted(partial, 'trial')} with runs missing took no part in the choice"
         if len(arm.ranking) > 1 and arm.ranking[validation_column(arm.objective)].isna().all():
             yield f"{score_name(arm.objective)} was not measured, so the first trial stands in for a choice"
@@ -141,7 +142,8 @@ def _on_keys(arm: ArmRuns) -> Iterator[str]:
 def _on_budgets(group: Group) -> Iterator[str]:
     budgets: dict[int, list[str]] = {}
     for arm in group.arms:
-        if trials := trials_tried(arm):
+        # An untuned arm's other rates have been tried, and are spoken of if they gain.
+        if (trials := trials_tried(arm)) and (arm.keys or not arm.rate_probed):
             budgets.setdefault(trials, []).append(arm.name)
     if len(budgets) > 1:
         spent = "; ".join(f"{listed(names)} {counted(trials, 'trial')}" for trials, names in budgets.items())

@@ -26,9 +26,12 @@ from cltune.report.questions import (
 )
 from cltune.report.questions.condition_maps import loss_maps, scores_by_condition
 from cltune.report.questions.differences import interval_plot, row_of
+from cltune.report.questions.learned_weights import worth_text
 from cltune.report.questions.probes import probed
+from cltune.report.questions.sensitivity import on_pairs
 from cltune.report.questions.tuning_curve import expected_best_plot
 from cltune.report.robustness_table import spread_table
+from cltune.report.sensitivity_tables import lambda_table, sensitivity_table
 from cltune.report.summary import MOST_ARMS
 from cltune.report.table_text import Table
 from cltune.report.wording import chosen_in, group_title, held_text, listed
@@ -128,6 +131,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     overview = [scores.overview_table(group), replace(scores.scores_table(group), title="All scores")]
     settings = [setting.plateau_table(around, results.margin)] if around else []
     settings += [setting.settings_table(tuned)] if tuned else []
+    off = sensitivity_table(analysis, group), lambda_table(analysis, group)
     importance = [*variance.variance_bars(shares), *variance.surrogate_figures(surrogates)]
     draws = [table for axis in ("order", "seed") if (table := orders.draws_table(group, axis, samples)).rows]
     compared = [row_of(found, analysis) for found in analysis.within(group)]
@@ -142,8 +146,19 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
         Section(BETTER, "Scores", overview),
         Section(BETTER, "Differences", figures=differences),
         Section(which, "Sensitivity", figures=by_key[:2], folded=bool(group.condition)),
-        Section(which, "Other keys", figures=[*by_key[2:], *on_one_scale(each_arm(curves.pair_maps))]),
+        Section(
+            which,
+            "Other keys",
+            figures=[*by_key[2:], *curves.retuned_curves(group), *on_one_scale(each_arm(curves.pair_maps))],
+        ),
         Section(which, "Trade-offs", fronts, list(pareto.pareto_plots(group))),
+        Section(
+            matters,
+            "At 4 times off",
+            [t for t in off if t.rows],
+            notes=list(on_pairs(analysis, group)),
+            folded=bool(group.condition),
+        ),
         Section(matters, "Each setting", settings),
         Section(
             matters,
@@ -179,6 +194,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     sentences = [
         *filter(None, [chosen_in(group)]),
         scores.on_arms(group),
+        *filter(None, [worth_text(analysis, group)]),
         *variance.on_keys(shares),
         *scores.on_divergence(group),
         *filter(None, [scores.basis_note(group.arms)]),

@@ -23,6 +23,7 @@ from cltune.report.questions.coverage import HOW_TO_GET_THEM, failed_runs, verdi
 from cltune.report.questions.scores import scores_table, search_scores
 from cltune.report.questions.verdicts import COLUMNS, qualifications, verdict_table
 from cltune.report.robustness_table import robustness_frame, spread_table
+from cltune.report.sensitivity_tables import lambda_frame, lambda_table, sensitivity_frame, sensitivity_table
 from cltune.report.table_text import Table, as_latex, as_markdown
 from cltune.report.wording import ABSENT, benchmark_text, choice, condition_name, number
 from cltune.results.conditions import CONDITION, condition_cells, condition_text, name_under
@@ -34,7 +35,7 @@ from cltune.results.study import ABOUT, CHOSEN, ArmInfo, StudyResults
 from cltune.results.table import count_status, finished
 
 Format = Literal["csv", "json", "markdown", "latex", "booktabs"]
-Kind = Literal["runs", "tasks", "orders", "summary", "verdicts", "robustness"]
+Kind = Literal["runs", "tasks", "orders", "summary", "verdicts", "robustness", "sensitivity", "lambda"]
 # These may be of several studies.
 FOR_A_PAPER = ("main", "hyperparameters", "methods")
 
@@ -113,6 +114,7 @@ def export_text(
         )
     results = analysis.results
     frames = {"summary": summary, "orders": _orders, "verdicts": verdicts, "robustness": robustness}
+    frames |= {"sensitivity": sensitivity_frame, "lambda": lambda_frame}
     frame = frames[table](analysis) if table in frames else finished_runs(analysis, tuning)
     if table == "tasks":
         frame = _tasks(results, frame)
@@ -162,6 +164,13 @@ def _for_a_page(analysis: StudyAnalysis, table: Kind | None, tuning: bool) -> li
         raise OptionError("--table", f"{table} is too wide for a page. Use --format csv or json.")
     if table == "robustness":
         return [spread_table(analysis, group) for group in _with_robustness(analysis)]
+    if table in ("sensitivity", "lambda"):
+        make = sensitivity_table if table == "sensitivity" else lambda_table
+        if not (tables := [own for group in analysis.groups if (own := make(analysis, group)).rows]):
+            raise OptionError(
+                "--table", f"{table} needs an arm that has chosen among values of a loss weight."
+            )
+        return tables
     if table == "verdicts":
         return [_verdicts_for_a_page(analysis)]
     return _run_tables(analysis, tuning) if table == "runs" else list(map(scores_table, analysis.groups))

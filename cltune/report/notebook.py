@@ -18,6 +18,7 @@ from cltune.report.questions.conditions import across
 from cltune.report.questions.coverage import verdict_notes
 from cltune.report.questions.scores import overview_table
 from cltune.report.questions.verdicts import COLUMNS, sentence
+from cltune.report.sensitivity_tables import sensitivity_frame
 from cltune.report.terminal import comparison_text
 from cltune.report.wording import chosen_in, group_title
 from cltune.results.conditions import CONDITION, condition_text
@@ -50,6 +51,11 @@ class Analysis:
         return export.robustness(self._analysis)
 
     @cached_property
+    def sensitivity(self) -> pd.DataFrame:
+        """The table that `export --table sensitivity` prints."""
+        return sensitivity_frame(self._analysis)
+
+    @cached_property
     def answers(self) -> pd.DataFrame:
         """Each arm's answers. Those about all conditions come last, with no benchmark or condition."""
         rows: list[tuple[str, ...]] = [
@@ -68,7 +74,7 @@ class Analysis:
 
     @cached_property
     def cautions(self) -> list[str]:
-        return study_cautions(self._analysis.groups)
+        return study_cautions(self._analysis.groups, self._analysis.margin)
 
     @cached_property
     def _figures(self) -> dict[str, Figure]:

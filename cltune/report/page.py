@@ -95,7 +95,7 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
         in_brief=summary.answers_table(analysis, summarised),
         main=main_table(columns_of([analysis])) if results.has_conditions else None,
         across=across_sentences(analysis),
-        warnings=study_cautions(groups),
+        warnings=study_cautions(groups, analysis.margin),
         methods=methods_text(analysis),
         meanings=list(MEANINGS)[:5],
         progress=_progress(results),

@@ -11,13 +11,15 @@ from cltune.report.comparisons import Comparison
 from cltune.report.questions.coverage import guarantee
 from cltune.report.questions.differences import Row, row_of
 from cltune.report.questions.probes import is_probed, probed_scores
-from cltune.report.questions.sensitivity import matters_in_brief
+from cltune.report.questions.rate import fixed_rates_text
+from cltune.report.questions.sensitivity import IN_BRIEF, matters_in_brief
 from cltune.report.questions.setting import which_in_brief
 from cltune.report.questions.spread import spread_in_brief
 from cltune.report.questions.verdicts import SETTINGS_OPEN, caveats, claim
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
+    LINKS,
     amount,
     choice,
     counted,
@@ -33,12 +35,6 @@ from cltune.results.scores import FOOTPRINT, score_of, split_name
 
 MOST_ARMS = 6
 _MOST_COMPARISONS = MOST_ARMS - 1
-_LINKS = {
-    "better": "better than",
-    "worse": "worse than",
-    "equivalent": "equivalent to",
-    "undecided": "not told apart from",
-}
 _WHAT = "what it is"
 _COST = "parameters, bytes kept, FLOPs"
 
@@ -76,7 +72,7 @@ def lead(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
             outcomes.setdefault(found.verdict_on(best), []).append(other.name)
             doubts |= dict.fromkeys(caveats(found, analysis))
     parts = [
-        f"{_LINKS[verdict]} {counted(len(names), 'arm') if len(names) > 3 else listed(names)}"
+        f"{LINKS[verdict]} {counted(len(names), 'arm') if len(names) > 3 else listed(names)}"
         for verdict, names in outcomes.items()
     ]
     text += f" It is {'; '.join(parts)}." if parts else ""
@@ -138,7 +134,8 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
     left = sum(len(group.ranked) for group in groups) - len(arms)
     note = f"Test scores in percent ± sd, over {headline_runs(arms)}."
     source = span(fresh, "fresh draw") if fresh else "the runs at hand"
-    note += f" The last two answers are in points, from {source}."
+    note += f" {IN_BRIEF}, and shares of the variance, are from {source}."
+    note += f" {rates}" if (rates := fixed_rates_text(arms)) else ""
     note += " Costs are of one run." if _COST in header else ""
     note += f" The sections below have {counted(left, 'more arm')}." if left else ""
     return Table("", header, rows, ("arm", _WHAT, *questions, _COST), note)

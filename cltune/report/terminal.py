@@ -9,7 +9,9 @@ from cltune.report.paper_columns import columns_of
 from cltune.report.paper_tables import main_table
 from cltune.report.questions.conditions import TITLE, across_sentences
 from cltune.report.questions.coverage import limits, verdict_notes
+from cltune.report.questions.learned_weights import worth_text
 from cltune.report.questions.scores import overview_table
+from cltune.report.questions.sensitivity import on_pairs
 from cltune.report.questions.verdicts import bare_sentence
 from cltune.report.table_text import as_text, paragraph
 from cltune.report.wording import chosen_in, group_title
@@ -29,7 +31,16 @@ def _in_brief(analysis: StudyAnalysis) -> Iterator[str]:
     for group in analysis.groups:
         ranking, said = brief.ranking_table(analysis, group), brief.answers_table(analysis, group)
         yield "\n".join([_heading(group), as_text(ranking), paragraph(ranking.note)])
-        yield "\n".join([as_text(said), paragraph(said.note), _bullets(cautions(group), "! ")]).rstrip()
+        findings = filter(
+            None, [worth_text(analysis, group), " ".join(on_pairs(analysis, group, weights_only=True))]
+        )
+        lines = [
+            as_text(said),
+            paragraph(said.note),
+            _bullets(findings),
+            _bullets(cautions(group, analysis.margin, in_full=False), "! "),
+        ]
+        yield "\n".join(filter(None, lines))
     yield paragraph(" ".join(limits(analysis)))
 
 
@@ -49,7 +60,8 @@ def _by_group(analysis: StudyAnalysis) -> Iterator[str]:
             if said := answers.answers(arm, analysis):
                 yield "\n".join([paragraph(arm.name), _bullets(map(" ".join, said.items()))])
                 answered |= len(said) > 1
-        yield _bullets(cautions(group), "! ")
+        yield _bullets(on_pairs(analysis, group))
+        yield _bullets(cautions(group, analysis.margin), "! ")
     if answered:
         yield paragraph(answers.NOTE)
 
@@ -60,7 +72,7 @@ def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
         verdicts = _verdicts(analysis, [group])
         yield "\n".join([_heading(group), as_text(overview_table(group)), verdicts]).rstrip()
     yield paragraph(" ".join(verdict_notes(analysis)))
-    yield _bullets(study_cautions(analysis.groups), "! ")
+    yield _bullets(study_cautions(analysis.groups, analysis.margin), "! ")
 
 
 def _across_conditions(analysis: StudyAnalysis) -> Iterator[str]:

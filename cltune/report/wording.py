@@ -17,6 +17,12 @@ from cltune.results.table import Level, count_status, finished, in_order, is_wei
 from cltune.stats.intervals import Interval
 
 ABSENT = "–"
+LINKS = {
+    "better": "better than",
+    "worse": "worse than",
+    "equivalent": "equivalent to",
+    "undecided": "not told apart from",
+}
 _CLASSES_SHOWN = 30
 _ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
 
@@ -104,12 +110,12 @@ def chosen_text(by_arm: Mapping[str, Mapping[str, Sequence[Any]]]) -> str:
     return f"Chosen by cltune: {'; '.join(parts)}." if parts else ""
 
 
-def unlike_text(arms: Sequence[ArmRuns]) -> str:
+def unlike_text(arms: Sequence[ArmRuns], in_full: bool = True) -> str:
     """What else than their methods and weights sets the arms apart. Empty if nothing does."""
     parts = []
     for key, names in unlike(arms).items():
         values = "; ".join(f"{value_text(value)} in {listed(own)}" for value, own in names.items())
-        parts.append(f"{key} ({values})")
+        parts.append(f"{key} ({values})" if in_full else key)
     return f"Not like for like: the arms differ in {listed(parts)}." if parts else ""
 
 
@@ -244,8 +250,9 @@ def duration(seconds: float) -> str:
 
 
 def weight_labels(arm: ArmRuns) -> Labels:
-    """The arm's labels, in which the only key that it searches is plain λ, if that is a loss weight."""
-    return {arm.keys[0]: "λ"} if len(arm.keys) == 1 and is_weight(arm.keys[0]) else arm.labels
+    """The arm's labels, in which a loss weight is plain λ if it searches no other."""
+    weights = list(filter(is_weight, arm.keys))
+    return {**arm.labels, weights[0]: "λ"} if len(weights) == 1 else arm.labels
 
 
 def diverged_share(rows: pd.DataFrame) -> str:

@@ -218,6 +218,10 @@ class ArmRuns:
         return finished(self.at_winner(self.headline_label))
 
     @cached_property
+    def rate_probed(self) -> bool:
+        return bool(len(self.stage("lower-rate", "higher-rate")))
+
+    @cached_property
     def headline_score(self) -> float:
         return float(self.headline[self.score].mean())
 

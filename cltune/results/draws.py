@@ -1,7 +1,7 @@
 """The one source of fresh seeds and orders: for `confirm`, for verdicts, and for [robustness]."""
 
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from cltune.spec import Order
 DRAW_BLOCK = 1_000_000
 # The fresh seeds on which each of the worst and best orders is trained again.
 SEEDS_FOR_AN_ORDER = 4
-# A repeat of a draw takes its new seed or order from a multiple of this above the draw's own number.
+# A repeat of a draw takes its new seed from a multiple of this above the draw's own number.
 _STRIDE = 100_000
 _FIRST_TO_CONFIRM = 1000
 
@@ -30,14 +30,14 @@ class Draws:
         taken = {number // DRAW_BLOCK for number in used if isinstance(number, int)}
         return cls(DRAW_BLOCK * next(n for n in itertools.count(1) if n not in taken), fixed_orders)
 
-    def at(self, place: int) -> Draw:
-        return self.first + place, self._order(place)
+    def at(self, place: int, order_of: int | None = None) -> Draw:
+        return self.first + place, self._order(place if order_of is None else order_of)
 
-    def with_other_seed(self, place: int) -> Draw:
-        return self.first + _STRIDE + place, self._order(place)
-
-    def with_other_order(self, place: int) -> Draw:
-        return self.first + place, self._order(place + (1 if self.fixed_orders else 2 * _STRIDE))
+    def crossed(self, count: int) -> Iterator[tuple[int, int]]:
+        """The places of the seed and the order of each run that crosses the first draws with each other."""
+        orders = min(count, len(self.fixed_orders) or count)
+        cells = itertools.product(range(count), range(orders))
+        return ((seed, order) for seed, order in cells if self._order(seed) != self._order(order))
 
     def repeats_of_order(self, place: int) -> list[Draw]:
         first = self.first + 3 * _STRIDE + SEEDS_FOR_AN_ORDER * place

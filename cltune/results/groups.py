@@ -50,10 +50,12 @@ class Group:
 def unlike(arms: Sequence[ArmRuns]) -> dict[str, dict[Level, list[str]]]:
     """The settings that differ but are not under study, such as epochs, with the arms for each value."""
     found: dict[str, dict[Level, list[str]]] = {}
+    # What every arm tunes, or tries at other values, is under study too, unless it is a budget.
+    tried = [{*arm.keys, *(["train.lr"] if arm.rate_probed else [])} for arm in arms]
     for arm in arms:
         for key, value in arm.resources.items():
-            # What every arm tunes is under study too, unless it is a budget.
-            if arm.info.is_budget(key) or not all(key in other.info.space for other in arms):
+            tuned = any(key in other.keys for other in arms) and all(key in own for own in tried)
+            if arm.info.is_budget(key) or not tuned:
                 found.setdefault(key, {}).setdefault(value, []).append(arm.name)
     return {key: names for key, names in found.items() if len(names) > 1}
 

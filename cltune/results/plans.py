@@ -1,7 +1,7 @@
 """What a study's [verdict] and [robustness] tables ask for."""
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, sqrt
 from typing import Annotated, Any, Literal
 
 from cltune.options import Bounds, Positive
@@ -54,3 +54,8 @@ class RobustnessPlan:
     """The keys of [robustness]."""
 
     draws: Annotated[int, Bounds(ge=FEWEST_FOR_A_SPREAD, le=MOST_DRAWS)] = 24
+
+    @property
+    def crossed(self) -> int:
+        """How many of the draws' seeds meet as many of their orders: about six runs for each draw."""
+        return min(self.draws, round(sqrt(6 * self.draws)))

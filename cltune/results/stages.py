@@ -21,9 +21,11 @@ Compare = Literal[
 # Probe: vary one thing at a time.
 Probe = Literal[
     "robustness",  # nothing: the winner on the first draws
-    "other-seed",  # each of those again, with only that changed
-    "other-order",
-    "other-setting",  # the default, and the winner's neighbours
+    "other-seed",  # the first few of those crossed: a draw's order with the seed of a later one
+    "other-order",  # and a draw's seed with the order of a later one
+    "other-setting",  # the default, and each key 4 times off, with the others held and retuned
+    "lower-rate",  # a learning rate that the study fixes, 4 times off
+    "higher-rate",
     "extreme-order",  # the worst and best of those orders, on fresh seeds
 ]
 Label = Literal[Tune, Compare, Probe]

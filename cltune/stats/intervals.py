@@ -79,14 +79,19 @@ def independent_estimate(values: np.ndarray) -> Estimate:
     return Estimate(float(values.mean()), (error,), _skew_of_mean(values), draws)
 
 
+def mean_squares(table: np.ndarray) -> tuple[float, float, float]:
+    """Those of the seeds, the orders and the rest, in a full (seeds, orders) table."""
+    (seeds, orders), by_seed, by_order = table.shape, table.mean(axis=1), table.mean(axis=0)
+    rest = ((table - by_seed[:, None] - by_order + table.mean()) ** 2).sum() / ((seeds - 1) * (orders - 1))
+    return orders * float(by_seed.var(ddof=1)), seeds * float(by_order.var(ddof=1)), float(rest)
+
+
 def crossed_estimate(table: np.ndarray) -> Estimate:
     """The mean of a full (seeds, orders) table. One order speaks for that order only; likewise one seed."""
     if 1 in table.shape:
         return independent_estimate(table.ravel())
     (seeds, orders), mean = table.shape, float(table.mean())
-    by_seed, by_order = table.mean(axis=1), table.mean(axis=0)
-    seed_square, order_square = orders * float(by_seed.var(ddof=1)), seeds * float(by_order.var(ddof=1))
-    rest = float(((table - by_seed[:, None] - by_order + mean) ** 2).sum()) / ((seeds - 1) * (orders - 1))
+    seed_square, order_square, rest = mean_squares(table)
     errors = [(seed_square / table.size, seeds - 1.0), (order_square / table.size, orders - 1.0)]
     # Satterthwaite's, in which a factor with no variance of its own drops out.
     parts = [part for part in ((seed_square, seeds - 1), (order_square, orders - 1)) if part[0] > rest]

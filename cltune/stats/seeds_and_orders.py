@@ -1,35 +1,34 @@
-"""Whether seeds or orders move a score more."""
+"""How far seeds, orders and luck move a score. Luck is what belongs to one seed with one order."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cltune.results.plans import FEWEST_FOR_A_SPREAD
-from cltune.stats.intervals import Interval
-from cltune.stats.spread import checked_draws, largest_sd, sd_difference, sd_interval
+from cltune.stats.intervals import ALPHA, Interval, independent_estimate, mean_squares
+from cltune.stats.spread import checked_draws, largest_sd, sd_interval
+
+SOURCES = ("seed", "order", "luck")
+_SIMULATED = 4000
 
 
 @dataclass(frozen=True)
 class SeedsAndOrders:
-    """The standard deviation over seeds with the order held, and over orders with the seed held.
+    """seed_sd, order_sd: with the other held, so each has the luck in it. None where only one was run.
 
-    Luck that belongs to one seed with one order is in both, since either change brings new luck. So their
-    squares do not add up to the whole variance, and differ only by what seeds or orders do by themselves.
-    Each is None where only one was run. larger: None if the runs cannot tell.
+    shares: by source, in percent of the variance. Empty unless seeds were crossed with orders.
     """
 
     seed_sd: Interval | None
     order_sd: Interval | None
-    larger: Literal["seed", "order"] | None
+    shares: dict[str, Interval] = field(default_factory=dict)
 
-
-def from_repeats(base: np.ndarray, other_seed: np.ndarray, other_order: np.ndarray) -> SeedsAndOrders:
-    """From each draw's score, and its scores with a fresh seed and with a fresh order."""
-    table = checked_draws(base, other_seed, other_order)
-    # A difference of two runs has twice the variance of one, and a mean that is known to be zero.
-    return _compared((table[1:] - table[0]) / math.sqrt(2), (len(base), len(base)))
+    @property
+    def larger(self) -> str | None:
+        """Which of seed and order is shown to have the larger share."""
+        pairs = (("seed", "order"), ("order", "seed")) if self.shares else ()
+        return next((one for one, other in pairs if self.shares[one].low > self.shares[other].high), None)
 
 
 def from_table(table: np.ndarray) -> SeedsAndOrders:
@@ -38,22 +37,53 @@ def from_table(table: np.ndarray) -> SeedsAndOrders:
         (table - table.mean(axis, keepdims=True)).ravel() * math.sqrt(count / max(count - 1, 1))
         for axis, count in enumerate(table.shape)
     ]
-    return _compared(np.array(deviations), (table.shape[0] - 1, table.shape[1] - 1))
+    seed, order = (_sd(np.array(deviations), row, count - 1) for row, count in enumerate(table.shape))
+    return SeedsAndOrders(seed, order, shares(table) if seed and order and np.ptp(table) > 1e-9 else {})
 
 
-def _compared(deviations: np.ndarray, dfs: tuple[int, int], level: float = 0.95) -> SeedsAndOrders:
+def from_repeats(base: np.ndarray, other_seed: np.ndarray, other_order: np.ndarray) -> SeedsAndOrders:
+    """From each draw with a fresh seed and with a fresh order, which is what storage format 4 has."""
+    table = checked_draws(base, other_seed, other_order)
+    # A difference of two runs has twice the variance of one, and a mean that is known to be zero.
+    changes = (table[1:] - table[0]) / math.sqrt(2)
+    return SeedsAndOrders(_sd(changes, 0, len(base)), _sd(changes, 1, len(base)))
+
+
+def _sd(deviations: np.ndarray, row: int, df: int) -> Interval | None:
     """deviations: a row for seeds and one for orders, whose mean squares are the two variances."""
+    if not df:
+        return None
+    scaled = deviations * math.sqrt(df / deviations.shape[1])
+    found = sd_interval(scaled[row], df, 1 - ALPHA, largest_sd(scaled, df))
+    return found if df + 1 >= FEWEST_FOR_A_SPREAD else Interval(found.value)
 
-    def worth(df: int) -> np.ndarray:
-        return deviations * math.sqrt(df / deviations.shape[1])
 
-    def sd(row: int, df: int) -> Interval:
-        found = sd_interval(worth(df)[row], df, level, largest_sd(worth(df), df))
-        return found if df + 1 >= FEWEST_FOR_A_SPREAD else Interval(found.value)
+def shares(table: np.ndarray) -> dict[str, Interval]:
+    """By two-way random effects. The intervals are generalised ones, from each mean square's χ².
 
-    seed, order = (sd(row, df) if df else None for row, df in enumerate(dfs))
-    # With few draws that are not ties, chance alone puts all of them on one side too often.
-    df = min(dfs)
-    untied = min(int(np.count_nonzero(~np.isclose(*np.abs(deviations)))), df)
-    sign = sd_difference(worth(df), df, level).sign if 2.0 ** (1 - untied) <= 1 - level else 0
-    return SeedsAndOrders(seed, order, None if not sign else "seed" if sign > 0 else "order")
+    A few bad orders among many good ones give heavier tails than the χ² knows. So the squares of seeds and
+    of orders count as two thirds of their degrees of freedom, which tests/analysis checks by simulation.
+    """
+    (seeds, orders), squares = table.shape, np.array(mean_squares(table))
+    dfs = np.array([(seeds - 1) * 2 / 3, (orders - 1) * 2 / 3, (seeds - 1) * (orders - 1)])
+    plausible = squares * dfs / np.random.default_rng(0).chisquare(dfs, (_SIMULATED, 3))
+
+    def split(squares: np.ndarray) -> np.ndarray:
+        seed, order, luck = squares.T
+        variances = np.array([(seed - luck) / orders, (order - luck) / seeds, luck]).clip(0)
+        return 100 * variances / variances.sum(axis=0)
+
+    lows, highs = np.quantile(split(plausible), [ALPHA / 2, 1 - ALPHA / 2], axis=1)
+    ends = zip(SOURCES, split(squares).tolist(), lows.tolist(), highs.tolist(), strict=True)
+    return {name: Interval(value, min(low, value), max(high, value)) for name, value, low, high in ends}
+
+
+def stands_out(table: np.ndarray, order: int) -> int:
+    """-1 or 1 if this column of a full (seeds, orders) table is shown to be below or above the others' mean.
+
+    It may have been picked for its scores, so all the orders share the level.
+    """
+    if table.shape[1] < 2:
+        return 0
+    gaps = (table[:, order] - np.delete(table, order, axis=1).mean(axis=1)).round(10)
+    return independent_estimate(gaps).interval(ALPHA / table.shape[1]).sign

@@ -75,10 +75,14 @@ def judged(estimate: Estimate, runs: int, rule: Rule, level: float, basis: Basis
     """The verdict that the estimate's interval at this level gives."""
     difference = estimate.interval(level) if runs >= FEWEST_FOR_A_LOOK else Interval(estimate.mean)
     difference = difference.within(-rule.bound, rule.bound)
-    verdict: Verdict = "better" if difference.sign > 0 else "worse" if difference.sign else "undecided"
-    if -rule.margin < difference.low and difference.high < rule.margin:
-        verdict = "equivalent"
+    verdict = verdict_on(difference, rule.margin)
     return Judgement(runs, basis, estimate, difference, verdict, rule.unseen_rate(estimate.draws))
+
+
+def verdict_on(difference: Interval, margin: float) -> Verdict:
+    if -margin < difference.low and difference.high < margin:
+        return "equivalent"
+    return "better" if difference.sign > 0 else "worse" if difference.sign else "undecided"
 
 
 def look_at_draws(differences: np.ndarray, rule: Rule) -> Judgement:

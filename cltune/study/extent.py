@@ -14,7 +14,7 @@ from cltune.study.references import References
 
 Span = tuple[int, int]
 # The two worst and two best orders, of an arm alone and of all arms together.
-_EXTREME_ORDERS = 4, 8
+_EXTREME_ORDERS = 8
 
 
 def checked_extents(study: Study) -> dict[str, dict[str, Span]]:
@@ -80,12 +80,25 @@ def _stages(arm: Arm, study: Study, compared: bool) -> dict[str, Span]:
         if plan.settings == "best" and tried > 1 and not retuned:
             stages["rivals"] = 0, ((tried if search.gridded else min(tried, MOST_SAMPLED + 1)) - 1) * drawn[1]
     if study.robustness:
-        draws, shuffled = study.robustness.draws, not (arm.ignores_orders or arm.fixed_orders)
-        repeats = 2 * draws if shuffled or len(arm.repeats.orders) > 1 else 0
-        others = 0 if retuned or not arm.space else (2 * len(arm.space) + 1) * draws
-        few, many = (SEEDS_FOR_AN_ORDER * orders for orders in _EXTREME_ORDERS)
+        draws, side = study.robustness.draws, study.robustness.crossed
+        orders = min(side, len(arm.repeats.orders)) if arm.ignores_orders or arm.fixed_orders else side
+        crossed = side * (orders - 1)
+        # Another arm's shuffled orders are this one's too.
+        most_crossed = 0 if arm.ignores_orders else side * (side - 1) if compared else crossed
+        extremes = _EXTREME_ORDERS * SEEDS_FOR_AN_ORDER if most_crossed else 0
         stages["robustness"] = (
-            (max(draws - drawn[1], 0) + repeats + (few if shuffled else 0)) * each,
-            (max(draws - drawn[0], 0) + repeats + (many if repeats else 0)) * each + others,
+            (max(draws - drawn[1], 0) + crossed) * each,
+            (max(draws - drawn[0], 0) + most_crossed + extremes) * each
+            + (0 if retuned else _others(arm, draws)),
         )
     return stages
+
+
+def _others(arm: Arm, draws: int) -> int:
+    """The most runs of other settings: the default, a fixed rate, and both sides of each key."""
+    keys, fixed_rate = len(arm.space), arm.default.built_in and "train.lr" not in arm.space
+    runs = (2 * keys + bool(keys) + 2 * fixed_rate) * draws
+    for axis in arm.space.values() if keys > 1 else ():
+        raced = -(-len(arm.grid) // (axis.size or 1)) if arm.search.gridded else MOST_SAMPLED
+        runs += 2 * (draws + raced * len(arm.repeats))
+    return runs

@@ -41,12 +41,15 @@ def _staying(scores: np.ndarray, draws: int, margin: float) -> np.ndarray:
     return stays
 
 
-def race(arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Label | None) -> Rounds[list[Trial]]:
-    """Races the grid, and returns the last heat's trials. Those dropped keep the runs that they had."""
-    runs = [runs_of(point) for point in arm.grid]
+def race(
+    arm: Arm, runs_of: Callable[[Point], list[RunSpec]], stage: Label | None, points: Sequence[Point] = ()
+) -> Rounds[list[Trial]]:
+    """Races the points, or else the grid. Returns the last heat's trials. Those dropped keep their runs."""
+    points = points or arm.grid
+    runs = [runs_of(point) for point in points]
     order = diagonal_order([(run.seed, run.order) for run in runs[0]])
     runs = [[own[n] for n in order] for own in runs]
-    trials = [Trial(stage, point.params, []) for point in arm.grid]
+    trials = [Trial(stage, point.params, []) for point in points]
     column = validation_column(arm.search.objective[0])
     rule = heats(len(trials), len(runs[0]), arm.margin or 0.0)
     contenders, due = next(rule)

@@ -24,8 +24,10 @@ from cltune.report.wording import (
     chosen_on,
     counted,
     key_name,
+    listed,
     number,
     setting_text,
+    span,
     tuning_runs,
 )
 from cltune.results.arms import ArmRuns
@@ -73,6 +75,39 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
         yield Figure(file_name("sensitivity", key), caption, data, scale.spec(), score_axis(group.score), 250)
 
 
+def retuned_curves(group: Group) -> Iterator[Figure]:
+    """For each loss weight on a grid: the best trial on validation data at each of its values."""
+    arms = [arm for arm in group.arms if arm.winner is not None and arm.keys[1:] and arm.info.gridded]
+    for key in dict.fromkeys(key for arm in arms for key in arm.weights):
+        curves = {arm: _retuned(arm, key) for arm in arms if key in arm.keys}
+        scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]), group.labels)
+        data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
+        others = dict.fromkeys(
+            key_name(other, group.labels) for arm in curves for other in arm.keys if other != key
+        )
+        caption = (
+            f"The {split_name(group.score)} against {scale.title}, with {listed(others)} retuned at each "
+            f"value on {chosen_on(curves)}: {_means_of(list(curves))}.{_marks_text(curves)}"
+        )
+        yield Figure(file_name("retuned", key), caption, data, scale.spec(), score_axis(group.score), 250)
+
+
+def _retuned(arm: ArmRuns, key: str) -> pd.DataFrame:
+    behind = arm.behind(arm.objective)[arm.compared.index].mask(
+        lambda gaps: gaps.index == arm.winner, -np.inf
+    )
+    return arm.trials.loc[behind.sort_values(kind="stable").index].drop_duplicates(key)
+
+
+def _marks_text(curves: dict[ArmRuns, pd.DataFrame]) -> str:
+    text = ""
+    if any(trials["diverged"].any() for trials in curves.values()):
+        text += " A cross marks a mean that includes diverged runs, at chance."
+    if not all(_full(arm, trials).all() for arm, trials in curves.items()):
+        text += " A hollow mark has fewer runs."
+    return text
+
+
 def relative_curves(group: Group) -> Iterator[Figure]:
     """Every arm's curve over its first loss weight, as a multiple of the value chosen for it."""
     keys = {arm: arm.weights[0] for arm in group.arms if arm.winner is not None and arm.weights}
@@ -94,10 +129,7 @@ def relative_curves(group: Group) -> Iterator[Figure]:
         f"The {split_name(group.score)} against λ divided by the arm's chosen λ: {_means_of(list(curves))}. "
         f"Chosen on {chosen_on(curves)}: {chosen_values}."
     )
-    if any(trials["diverged"].any() for trials in curves.values()):
-        caption += " A cross marks a mean that includes diverged runs, at chance."
-    if not all(_full(arm, trials).all() for arm, trials in curves.items()):
-        caption += " A hollow mark has fewer runs."
+    caption += _marks_text(curves)
     yield Figure("relative-sensitivity", caption, data, scale.spec(), score_axis(group.score), 250)
 
 
@@ -107,7 +139,7 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
     weights_first = sorted(arm.keys, key=lambda key: not is_weight(key))
     for across, down in islice(combinations(weights_first, 2), MOST_PAIRS):
         trials = arm.along(across, down)
-        trials = trials[_full(arm, trials)]
+        trials = trials if arm.raced else trials[_full(arm, trials)]
         if arm.winner not in trials.index:
             continue
         if min(trials[across].nunique(), trials[down].nunique()) < 2:
@@ -123,6 +155,10 @@ def pair_maps(arm: ArmRuns) -> Iterator[Figure]:
         if len(arm.keys) > 2:
             caption += f" Other keys are held as chosen: {_others(arm, across, down)}."
         caption += " The frame marks the chosen cell."
+        if arm.raced:
+            caption += (
+                f" A cell has {span(trials['runs'].tolist(), 'run')}, as poor settings were dropped early."
+            )
         chosen_row, chosen_column = (
             in_order(trials[key]).index(arm.setting(arm.winner)[key]) for key in (down, across)
         )
@@ -186,8 +222,12 @@ def _curve(arm: ArmRuns, trials: pd.DataFrame, key: str, scale: SettingAxis) -> 
         yield band(arm, whole["x"].tolist(), whole[arm.score].to_numpy(), whole["sd"].to_numpy())
     elif arm.sliceable(key):
         style["error_y"] = whiskers(whole["sd"], colour(arm))
+    if joined and arm.raced:  # few of its values have all their runs
+        yield points(trials, "lines", showlegend=False)
     if len(whole):
-        yield points(whole, "lines+markers" if joined else "markers", **style)
+        yield points(
+            whole, "lines+markers" if joined and (len(whole) < 2 or not arm.raced) else "markers", **style
+        )
     if len(partial):
         yield points(partial, "markers", marker=marker(arm, hollow=True), showlegend=whole.empty)
     if trials["diverged"].any():

@@ -11,9 +11,18 @@ import numpy as np
 import pandas as pd
 
 from cltune.report.analysis import StudyAnalysis, once
-from cltune.report.questions.probes import crossed_runs, crossed_text, probed, probed_scores, unscored
+from cltune.report.questions.probes import (
+    CROSSED,
+    crossed_runs,
+    crossed_table,
+    crossed_text,
+    full_table,
+    probed,
+    probed_scores,
+    unscored,
+)
 from cltune.report.table_text import Table
-from cltune.report.wording import ABSENT, classes_text, counted, data_name, number
+from cltune.report.wording import ABSENT, classes_text, counted, number
 from cltune.results.arms import ArmRuns
 from cltune.results.draws import SEEDS_FOR_AN_ORDER
 from cltune.results.groups import Group
@@ -22,6 +31,7 @@ from cltune.results.scores import score_of, split_name
 from cltune.results.stages import Label
 from cltune.results.table import DRAW, comparable, finished, merit
 from cltune.stats.positions import PositionFit, position_fit
+from cltune.stats.seeds_and_orders import stands_out
 from cltune.stats.verdicts import Rule, look_at_draws, weighted_sums
 from cltune.support.text import first_few
 
@@ -43,8 +53,9 @@ class OrderScore:
 
 def extreme_orders(arms: Sequence[ArmRuns]) -> tuple[list[str], list[str]]:
     """The worst and the best orders for these arms together, the most extreme first."""
-    labels: list[Label] = ["robustness", "other-seed"] if any(map(_has_probes, arms)) else ["search"]
-    tables = [pd.concat(map(arm.at_winner, labels)) for arm in arms]
+    fresh = any(map(_has_probes, arms))
+    tables = [pd.concat(map(arm.at_winner, CROSSED)) if fresh else arm.chosen_runs for arm in arms]
+    tables = [rows[rows.duplicated("order", keep=False)] if fresh else rows for rows in tables]
     if not tables or any(rows.empty or len(finished(rows)) < len(rows) for rows in tables):
         return [], []
     merits = (rows.assign(merit=merit(rows, arm.score)) for arm, rows in zip(arms, tables, strict=True))
@@ -53,6 +64,21 @@ def extreme_orders(arms: Sequence[ArmRuns]) -> tuple[list[str], list[str]]:
     )
     count = min(_AT_EACH_END, len(ranked) // 2)
     return ranked[:count], ranked[::-1][:count]
+
+
+def shown_orders(arm: ArmRuns) -> tuple[list[str], list[str]]:
+    """Those of an arm's extreme orders that are shown to be worse, and better, than the rest."""
+    fresh, sign = _has_probes(arm), score_of(arm.score).direction
+    table = crossed_table(arm, True) if fresh else full_table(comparable(arm.chosen_runs, arm.score), False)
+    worst, best = (
+        [
+            o
+            for o in orders
+            if o in table and stands_out(sign * table.to_numpy(), table.columns.get_loc(o)) == side
+        ]
+        for side, orders in zip((-1, 1), extreme_orders([arm]), strict=True)
+    )
+    return worst, best
 
 
 def _has_probes(arm: ArmRuns) -> bool:
@@ -73,7 +99,7 @@ def scored(analysis: StudyAnalysis, arm: ArmRuns, orders: Sequence[str]) -> list
 @once
 def extremes(analysis: StudyAnalysis, arm: ArmRuns) -> dict[str, list[OrderScore]]:
     """The arm's own "worst" and "best" orders. None is named while some of its probes lack a score."""
-    sides = ([], []) if unscored(arm) else extreme_orders([arm])
+    sides = ([], []) if unscored(arm) else shown_orders(arm)
     return {
         side: scored(analysis, arm, orders) for side, orders in zip(("worst", "best"), sides, strict=True)
     }
@@ -81,7 +107,11 @@ def extremes(analysis: StudyAnalysis, arm: ArmRuns) -> dict[str, list[OrderScore
 
 def worst_order_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     if not (worst := next(iter(extremes(analysis, arm)["worst"]), None)):
-        return ""
+        return (
+            "No order is shown to be worse than the rest"
+            if all(extreme_orders([arm])) and not unscored(arm)
+            else ""
+        )
     fresh, classes = _has_probes(arm), classes_text(worst.classes)
     runs = (
         counted(len(worst.runs), "fresh seed")
@@ -90,8 +120,8 @@ def worst_order_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     )
     mean = comparable(arm.at_winner("robustness" if fresh else "search"), arm.score).mean()
     return (
-        f"On {data_name(arm)} data, order {worst.order}{f' ({classes})' if classes else ''} did worst. Its "
-        f"{split_name(arm.score)} is {worst.score:.1f} on {runs}, against a mean of {mean:.1f}"
+        f"Order {worst.order}{f' ({classes})' if classes else ''} did worst, and is shown to be worse than "
+        f"the rest. Its {split_name(arm.score)} is {worst.score:.1f} on {runs}, against a mean of {mean:.1f}"
     )
 
 
@@ -108,8 +138,8 @@ def extremes_table(analysis: StudyAnalysis, group: Group) -> Table:
         for place, one in zip(("", "second "), own, strict=False)
     ]
     note = (
-        f"The orders were picked on validation data. Each score is the mean {split_name(group.score)} of "
-        f"{counted(SEEDS_FOR_AN_ORDER, 'fresh seed')}, so one that was only unlucky returns to the mean."
+        f"These orders were picked on validation data, and are shown to differ from the rest. Each score "
+        f"is the mean {split_name(group.score)} of {counted(SEEDS_FOR_AN_ORDER, 'fresh seed')}."
     )
     words = ("arm", "in the draws", "order", "classes, task by task")
     return Table.of("The worst and best orders", rows, words, note)
@@ -117,7 +147,7 @@ def extremes_table(analysis: StudyAnalysis, group: Group) -> Table:
 
 def on_ranking(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
     """Whether the arms keep their ranking in the orders that are worst, and best, for them together."""
-    for side, orders in zip(("worst", "best"), extreme_orders(group.ranked), strict=True):
+    for side, orders in zip(("lowest", "highest"), extreme_orders(group.ranked), strict=True):
         found = {arm: scored(analysis, arm, orders) for arm in group.ranked}
         if len(found) < 2 or not all(found.values()):
             continue
@@ -127,7 +157,7 @@ def on_ranking(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
         }
         means = first_few([f"{arm.name} {own.mean():.1f}" for arm, own in scores.items()], 2 * _MOST_NAMED)
         yield (
-            f"In the {counted(len(orders), f'{side} order')} for the arms together, on "
+            f"In the {counted(len(orders), 'order')} in which the arms together scored {side}, on "
             f"{counted(len(scores[group.ranked[0]]), 'fresh seed')}: {means}. {_change(scores, analysis)}."
         )
 
@@ -151,7 +181,7 @@ def _change(scores: dict[ArmRuns, np.ndarray], analysis: StudyAnalysis) -> str:
 @once
 def positions(analysis: StudyAnalysis, arm: ArmRuns) -> PositionFit | None:
     """The fit to every drawn order that the winner has. None where their classes are not known."""
-    labels: list[Label] = ["robustness", "other-order", "verdict"]
+    labels: list[Label] = [*CROSSED, "verdict"]
     rows = finished(pd.concat(map(arm.at_winner, labels))).drop_duplicates(DRAW).iloc[:_MOST_FITTED]
     orders = [record.class_order for record in analysis.samples.of(rows, len(rows))]
     if len(orders) < len(rows) or not all(orders):

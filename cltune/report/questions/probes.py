@@ -11,8 +11,10 @@ from cltune.results.arms import ArmRuns
 from cltune.results.draws import place_of
 from cltune.results.groups import Group
 from cltune.results.plans import FEWEST_FOR_A_SPREAD
-from cltune.results.stages import PROBE
-from cltune.results.table import comparable, finished
+from cltune.results.stages import PROBE, Label
+from cltune.results.table import DRAW, comparable, finished
+
+CROSSED: tuple[Label, ...] = "robustness", "other-seed", "other-order"
 
 
 @once
@@ -48,3 +50,20 @@ def crossed_text(arms: Sequence[ArmRuns]) -> str:
 
 def probed_scores(arm: ArmRuns) -> np.ndarray:
     return by_draw(arm.at_winner("robustness"), arm.score)
+
+
+def crossed_table(arm: ArmRuns, fresh: bool) -> pd.DataFrame:
+    """The chosen setting's scores, seeds by orders. Empty unless every seed has met every order."""
+    runs = pd.concat(map(arm.at_winner, CROSSED)).drop_duplicates(DRAW) if fresh else crossed_runs(arm)
+    if fresh:  # the later draws are crossed with no others
+        runs = runs[runs.duplicated("seed", keep=False) & runs.duplicated("order", keep=False)]
+    return full_table(comparable(runs, arm.score), whole=fresh)
+
+
+def full_table(scores: pd.Series, whole: bool) -> pd.DataFrame:
+    """From scores by seed and order. Unless it must be whole, the seeds with gaps are left out."""
+    scores = scores.dropna()
+    seeds, orders = (scores.index.get_level_values(axis).nunique() for axis in DRAW)
+    if len(scores) * (1 if whole else 2) < seeds * orders or scores.empty:
+        return pd.DataFrame()
+    return scores.unstack().dropna()

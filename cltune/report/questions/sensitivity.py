@@ -1,99 +1,178 @@
-"""Does λ matter? What the default and the winner's neighbours lose against it, on the same runs."""
+"""Does λ matter? The loss at 4 times off the winner, on the worse side.
+
+With the other keys held, it is what one risks by getting that key alone wrong. With them retuned on
+validation data, it is whether the key itself matters: λ is also a step length, which the rate can undo.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations
 from statistics import fmean
-from typing import Any, Literal
+from typing import Literal
 
 from cltune.report.analysis import StudyAnalysis, once
-from cltune.report.questions.probes import by_draw, is_probed, probed_scores
-from cltune.report.questions.setting import Plateau, plateaus
-from cltune.report.wording import ABSENT, capitalised, counted, loss_text, points, setting_text, weight_labels
+from cltune.report.questions.neighbours import Neighbours, Setting, Variant, is_near, neighbours
+from cltune.report.questions.rate import fixed_rate_text
+from cltune.report.wording import (
+    ABSENT,
+    capitalised,
+    counted,
+    interval_text,
+    key_name,
+    listed,
+    loss_text,
+    points,
+    setting_text,
+    value_text,
+    weight_labels,
+)
 from cltune.results.arms import ArmRuns
+from cltune.results.edges import PAPER_FACTOR
+from cltune.results.groups import Group
 from cltune.results.scores import score_of, split_name
-from cltune.results.table import Level, comparable, finished, loss_limits
+from cltune.results.table import is_weight, loss_limits
 from cltune.stats.intervals import Interval
-from cltune.stats.verdicts import Rule, Verdict, look_at_runs
+from cltune.stats.verdicts import Judgement, Rule, Verdict, look_at_runs, verdict_on
+from cltune.stats.worse_side import larger_minus_larger, larger_of
 
-Setting = dict[str, Level]
-# By seed and order, or by draw.
-Scores = Mapping[Any, float]
-
-
-@dataclass(frozen=True)
-class Loss:
-    """What another setting loses. changed: the keys in which it differs. verdict: the winner's on it."""
-
-    changed: Setting
-    default: bool
-    points: Interval
-    verdict: Verdict
+Reading = Literal["held", "retuned"]
+READINGS: tuple[Reading, ...] = "held", "retuned"
+IN_BRIEF = "Points lost at 4 times off, on the worse side"
+_MOST_COMPARED = 8  # arms, as the pairs grow with the square
 
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """An arm's losses, whose intervals hold together. untried: neighbours that the grid lacks."""
+    """An arm's losses, whose intervals hold together for each reading.
 
-    losses: list[Loss]
-    untried: list[Setting]
-    runs: str
+    losses: by key and reading, where both sides are known. judged: each neighbour, and the default.
+    source: the runs, in words.
+    """
 
-    @property
-    def matters(self) -> Literal["yes", "no", "cannot tell"] | None:
-        """Whether any other setting tried differs from the winner, or all are within the margin of it."""
-        verdicts = {loss.verdict for loss in self.losses}
-        if verdicts & {"better", "worse"}:
-            return "yes"
-        return None if not verdicts else "cannot tell" if "undecided" in verdicts else "no"
+    losses: dict[tuple[str, Reading], Interval] = field(default_factory=dict)
+    judged: dict[Variant, Judgement] = field(default_factory=dict)
+    matters: Literal["yes", "no", "cannot tell"] | None = None
+    source: str = ""
 
 
 @once
 def sensitivity(analysis: StudyAnalysis, arm: ArmRuns) -> Sensitivity:
-    if arm.winner is None or not arm.keys:
-        return Sensitivity([], [], "")
-    around, chosen, fresh = plateaus(analysis, arm), arm.setting(arm.winner), is_probed(analysis, arm)
-    (_, best), *others = _on_draws(arm, chosen) if fresh else _in_tuning(arm, around)
-    rule, sign = Rule(analysis.margin, max(len(others), 1)), score_of(arm.score).direction
-    limits, losses = loss_limits(arm.score, fmean(best.values())), []
-    for setting, scores in others:
-        found = look_at_runs([best, scores], [sign, -sign], rule)
-        changed = {key: value for key, value in setting.items() if value != chosen[key]}
-        losses.append(Loss(changed, arm.is_default(setting), found.difference.within(*limits), found.verdict))
-    lacking = ((item.key, value) for item in around for value, n in item.neighbours.items() if n is None)
-    untried: list[Setting] = [{key: float(f"{value:.6g}")} for key, value in lacking]
-    untried = [setting for setting in untried if setting not in (loss.changed for loss in losses)]
-    runs = counted(len(best), "fresh draw") if fresh else "the runs of tuning"
-    return Sensitivity([loss for loss in losses if not math.isnan(loss.points.value)], untried, runs)
+    if not (near := neighbours(analysis, arm)):
+        return Sensitivity()
+    weights = [key for key in near.sides if key in arm.weights] or list(near.sides)
+    rule, winner = Rule(analysis.margin, 2 * len(weights) + 1), near.winner
+    variants = [one for sides in near.sides.values() for side in sides for one in (side.held, side.retuned)]
+    judged = {
+        one: look_at_runs([winner.scores, one.scores], [1, -1], rule)
+        for one in dict.fromkeys([*variants, near.default])
+        if one
+    }
+    judged = {one: found for one, found in judged.items() if not math.isnan(found.difference.value)}
+    losses = {
+        (key, reading): larger_of([judged[one].difference for one in both])
+        for key in near.sides
+        for reading in READINGS
+        if all(one in judged for one in _both(near, key, reading)) and (both := _both(near, key, reading))
+    }
+    source = counted(len(winner.runs), "fresh draw") if winner.fresh else "the runs of tuning"
+    held = [side.held for key in weights for side in near.sides[key]]
+    verdicts = {judged[one].verdict if one in judged else "undecided" for one in held}
+    # Retuning can only make up for a loss, so what is lost even then matters.
+    retuned = (side.retuned for key in weights for side in near.sides[key])
+    verdicts |= {judged[one].verdict for one in retuned if one in judged} & {"better"}
+    if not (winner.fresh or arm.info.gridded) and (losses := _predicted(arm, list(near.sides))):
+        source = "a surrogate of the trials of tuning"
+        verdicts = {verdict_on(losses.get((key, "held"), Interval(math.nan)), rule.margin) for key in weights}
+    if near.default in judged and _changed(near, near.default).keys() <= set(weights or arm.keys):
+        verdicts.add(judged[near.default].verdict)
+    limits = loss_limits(arm.score, score_of(arm.score).direction * fmean(winner.scores.values()))
+    losses = {name: loss.within(*limits) for name, loss in losses.items()}
+    return Sensitivity(losses, judged, _matters(verdicts) if judged or losses else None, source)
 
 
-def _on_draws(arm: ArmRuns, chosen: Setting) -> Iterator[tuple[Setting, Scores]]:
-    """The winner first. Each draw counts as a seed of its own, even where a few fixed orders take turns."""
-    rows, best = arm.stage("other-setting"), probed_scores(arm)
-    others = (
-        (dict(zip(arm.keys, values, strict=True)), by_draw(own, arm.score))
-        for values, own in rows.groupby(arm.keys, sort=False)
-    )
-    for setting, scores in ((chosen, best), *others):
-        if len(scores) == len(best):
-            yield setting, {(place, 0): score for place, score in enumerate(scores)}
+def _both(near: Neighbours, key: str, reading: Reading) -> list[Variant]:
+    """The two sides, or nothing if one was not tried."""
+    found = [one for side in near.sides.get(key, ()) if (one := getattr(side, reading))]
+    return found if len(found) == 2 else []
 
 
-def _in_tuning(arm: ArmRuns, around: list[Plateau]) -> Iterator[tuple[Setting, Scores]]:
-    runs, neighbours = finished(arm.search), (n for item in around for n in item.neighbours.values())
-    for trial in dict.fromkeys([arm.winner, *neighbours, arm.default_trial]):
-        if trial is not None:
-            yield arm.setting(trial), comparable(runs[runs["trial"] == trial], arm.score).to_dict()
+def _changed(near: Neighbours, one: Variant) -> Setting:
+    return {key: value for key, value in one.setting.items() if value != near.winner.setting[key]}
+
+
+def _matters(verdicts: set[Verdict]) -> Literal["yes", "no", "cannot tell"]:
+    return "yes" if verdicts & {"better", "worse"} else "cannot tell" if "undecided" in verdicts else "no"
+
+
+def _predicted(arm: ArmRuns, keys: list[str]) -> dict[tuple[str, Reading], Interval]:
+    return {}
+
+
+@once
+def less_sensitive(
+    analysis: StudyAnalysis, group: Group
+) -> dict[tuple[str, Reading], list[tuple[ArmRuns, ArmRuns]]]:
+    """By key and reading, each pair whose first arm is shown to lose less, by over the margin."""
+    arms = {arm: near for arm in group.ranked[:_MOST_COMPARED] if (near := neighbours(analysis, arm))}
+    found: dict[tuple[str, Reading], list[tuple[ArmRuns, ArmRuns]]] = {}
+    for key in dict.fromkeys(key for near in arms.values() for key in near.sides):
+        for reading in READINGS:
+            sides = {arm: both for arm, near in arms.items() if (both := _both(near, key, reading))}
+            alike = [(a, b) for a, b in combinations(sides, 2) if _comparable(arms[a], arms[b], key)]
+            rule = Rule(analysis.margin, 4 * max(len(alike), 1), bound=math.inf)
+            for first, second in alike:
+                best = [arms[first].winner.scores, arms[second].winner.scores]
+                gaps = [
+                    [
+                        look_at_runs([*best, ours.scores, theirs.scores], [1, -1, -1, 1], rule).difference
+                        for theirs in sides[second]
+                    ]
+                    for ours in sides[first]
+                ]
+                gap, shown = larger_minus_larger(gaps), found.setdefault((key, reading), [])
+                shown += [(first, second)] if gap.high < -analysis.margin else []
+                shown += [(second, first)] if gap.low > analysis.margin else []
+    return found
+
+
+def _comparable(first: Neighbours, second: Neighbours, key: str) -> bool:
+    same_step = math.isclose(first.factors[key], second.factors[key], rel_tol=0.01)
+    return same_step and first.winner.fresh == second.winner.fresh
+
+
+def on_pairs(analysis: StudyAnalysis, group: Group, weights_only: bool = False) -> Iterator[str]:
+    """Which arms are less sensitive than which. The retuned reading needs a second key in some arm."""
+    for (key, reading), pairs in less_sensitive(analysis, group).items():
+        arms = [arm for arm in group.ranked if key in arm.keys]
+        if (weights_only and key not in arms[0].weights) or not pairs:
+            continue
+        if reading == "retuned" and not all(arm.keys[1:] for pair in pairs for arm in pair):
+            continue
+        calmer: dict[str, list[str]] = {}
+        for arm in dict.fromkeys(first for first, _ in pairs):
+            calmer.setdefault(listed(b.name for a, b in pairs if a is arm), []).append(arm.name)
+        name = key_name(key, weight_labels(arms[0]))
+        parts = (
+            f"{listed(names)} {'are' if names[1:] else 'is'} less sensitive to {name} than {others}"
+            for others, names in calmer.items()
+        )
+        how = f"With the other keys {reading}, " if any(arm.keys[1:] for arm in arms) else ""
+        yield f"{how}{'; '.join(parts)}."
 
 
 def matters_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
-    found = sensitivity(analysis, arm)
-    parts = [_loss_text(loss, arm) for loss in found.losses] + _untried(found, arm)
-    if arm.default_trial == arm.winner:
+    near, found = neighbours(analysis, arm), sensitivity(analysis, arm)
+    assert near
+    parts = [_key_text(near, found, key) for key in near.sides]
+    if arm.is_default(near.winner.setting):
         parts.append("the winner is the default")
-    elif not any(loss.default for loss in found.losses):
+    elif near.default in found.judged:
+        parts.append(f"the default, {_variant_text(near, near.default, found, ',')}")
+    else:
         known = arm.info.built_in or all(arm.info.settings.get(key) is not None for key in arm.keys)
         parts.append("the default was not tried" if known else "no default is known")
+    parts += filter(None, [fixed_rate_text(arm)])
     if not found.matters:
         return capitalised("; ".join(parts))
     answer = {
@@ -101,24 +180,48 @@ def matters_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         "no": f"Not by {points(analysis.margin)}",
         "cannot tell": "These runs cannot tell",
     }
-    return (
-        f"{answer[found.matters]}. In points of {split_name(arm.score)}, on {found.runs}: {'; '.join(parts)}"
-    )
+    unit = f"In points of {split_name(arm.score)}, on {found.source}"
+    return f"{answer[found.matters]}. {unit}: {'; '.join(parts)}"
+
+
+def _key_text(near: Neighbours, found: Sensitivity, key: str) -> str:
+    arm = near.winner.arm
+    if (key, "held") not in found.losses:
+        tried = (
+            _variant_text(near, side.held, found) for side in near.sides[key] if side.held in found.judged
+        )
+        return ", and ".join([*tried, _untried(near, found, key)])
+    name = key_name(key, weight_labels(arm))
+    text = f"{name} {near.factors[key]:.3g} times off {loss_text(found.losses[key, 'held'])}"
+    if arm.keys[1:] and (retuned := found.losses.get((key, "retuned"))):
+        others = listed(key_name(other, weight_labels(arm)) for other in arm.keys if other != key)
+        text += (
+            f" with {others} held, and {loss_text(retuned)} with {'them' if arm.keys[2:] else 'it'} retuned"
+        )
+    return text
+
+
+def _variant_text(near: Neighbours, one: Variant, found: Sensitivity, comma: str = "") -> str:
+    arm = one.arm
+    loss = found.judged[one].difference.within(*loss_limits(arm.score, near.winner.runs[arm.score].mean()))
+    return f"{setting_text(_changed(near, one), weight_labels(arm))}{comma} {loss_text(loss)}"
+
+
+def _untried(near: Neighbours, found: Sensitivity, key: str) -> str:
+    values = [value_text(side.value) for side in near.sides[key] if side.held not in found.judged]
+    return f"{key_name(key, weight_labels(near.winner.arm))} = {' or '.join(values)} was not tried"
 
 
 def matters_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
-    """The answer, and the setting that bears it out."""
-    if not (found := sensitivity(analysis, arm)).losses:
-        return ABSENT
-    shown = [loss for loss in found.losses if loss.verdict in ("better", "worse")] or found.losses
-    largest = max(shown, key=lambda loss: abs(loss.points.value))
-    return f"{found.matters}: {'; '.join([_loss_text(largest, arm), *_untried(found, arm)])}"
-
-
-def _loss_text(loss: Loss, arm: ArmRuns) -> str:
-    setting = setting_text(loss.changed, weight_labels(arm))
-    return f"{f'the default, {setting},' if loss.default else setting} {loss_text(loss.points)}"
-
-
-def _untried(found: Sensitivity, arm: ArmRuns) -> list[str]:
-    return [f"{setting_text(setting, weight_labels(arm))} was not tried" for setting in found.untried]
+    """The answer, and the losses of the first loss weight. `IN_BRIEF` explains them."""
+    near, found = neighbours(analysis, arm), sensitivity(analysis, arm)
+    if not (near and near.sides and found.matters):
+        return found.matters or ABSENT
+    key = next((key for key in near.sides if key in arm.weights), next(iter(near.sides)))
+    if not (held := found.losses.get((key, "held"))):
+        return f"{found.matters}: {_untried(near, found, key)}"
+    named = "" if is_weight(key) and len(arm.weights) == 1 else f"{key_name(key, arm.labels)} "
+    step = "" if is_near(near.factors[key], PAPER_FACTOR) else f" at {near.factors[key]:.3g} times off"
+    text = f"{found.matters}: {named}{interval_text(held)}{step}"
+    retuned = found.losses.get((key, "retuned")) if arm.keys[1:] else None
+    return f"{text}, retuned {interval_text(retuned)}" if retuned else text

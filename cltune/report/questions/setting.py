@@ -1,12 +1,12 @@
 """Which λ? An arm's winner, and the range of values that do about as well."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from cltune.report.analysis import StudyAnalysis, once
+from cltune.report.questions.rate import fixed_rate_text
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
@@ -26,9 +26,9 @@ from cltune.report.wording import (
     weight_labels,
 )
 from cltune.results.arms import ArmRuns
-from cltune.results.edges import PAPER_FACTOR, beyond_edge
+from cltune.results.edges import beyond_edge
 from cltune.results.scores import split_name, validation_column
-from cltune.results.table import DRAW, count_status, finished, score_limits
+from cltune.results.table import DRAW, finished, score_limits
 from cltune.stats.intervals import estimate_of
 
 MOST_TRIALS = 12
@@ -40,7 +40,6 @@ class Plateau:
 
     chosen: the winning λ. low, high: the range within the margin of it on validation data.
     open_ended: that range reaches an end of what was tried, so it may be wider.
-    factor, neighbours: k, and the trial at each of λ/k and kλ, if it was run. Only a grid has them.
     """
 
     arm: ArmRuns
@@ -49,8 +48,6 @@ class Plateau:
     low: float
     high: float
     open_ended: bool
-    factor: float
-    neighbours: dict[float, int | None]
 
 
 @once
@@ -82,34 +79,8 @@ def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) 
     elif close.any():
         # A neighbour may be poor because of another key, so it does not end the range.
         first, last = close.nonzero()[0][[0, -1]]
-    chosen = values[at]
-    factor = _factor(values, chosen) if arm.info.gridded else math.nan
-    neighbours = {
-        target: next(
-            (int(n) for n, own in zip(trials.index, values, strict=True) if _same(own, target)), None
-        )
-        for target in (() if math.isnan(factor) else (chosen / factor, chosen * factor))
-    }
     open_ended = bool(first == 0 or last == len(values) - 1)
-    return Plateau(arm, key, chosen, values[first], values[last], open_ended, factor, neighbours)
-
-
-def _factor(values: list[float], chosen: float) -> float:
-    """The k with most neighbours on the grid: LUNCH's 4 if that is one of them, or else the smallest."""
-    factors = {
-        max(value / chosen, chosen / value) for value in values if value and chosen and value != chosen
-    }
-
-    def preference(factor: float) -> tuple[int, bool, float]:
-        sides = sum(_same(value, chosen * factor) or _same(value, chosen / factor) for value in values)
-        return sides, _same(factor, PAPER_FACTOR), -factor
-
-    return max(factors, key=preference, default=math.nan)
-
-
-def _same(value: float, target: float) -> bool:
-    """Loose enough for a grid that writes a third as 0.333."""
-    return math.isclose(value, target, rel_tol=2e-3)
+    return Plateau(arm, key, values[at], values[first], values[last], open_ended)
 
 
 def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
@@ -117,6 +88,7 @@ def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     parts = [
         f"{choice(arm)}, with a {split_name(arm.score)} of {interval_text(score)} over {headline_runs([arm])}"
     ]
+    parts += filter(None, [fixed_rate_text(arm)])
     if earlier := overtaken(arm):
         parts.append(f"it overtook {earlier} during the draws")
     for item in plateaus(analysis, arm):
@@ -164,17 +136,14 @@ def in_tuning(arm: ArmRuns) -> str:
 
 
 def plateau_table(found: list[Plateau], margin: float) -> Table:
-    rows = []
-    for item in found:
-        below, above = item.neighbours.values() or (None, None)
-        around = (_with_divergence(item.arm, trial) for trial in (below, item.arm.winner, above))
-        chosen = value_text(item.chosen), number(item.factor, ".3g")
-        rows.append([item.arm.name, key_name(item.key, item.arm.labels), *chosen, *around, _range_text(item)])
-    header = ["arm", "weight", "chosen λ", "k", "λ/k", "λ", "kλ", f"within {points(margin)}"]
+    rows = [
+        [item.arm.name, key_name(item.key, item.arm.labels), value_text(item.chosen), _range_text(item)]
+        for item in found
+    ]
+    header = ["arm", "weight", "chosen λ", f"within {points(margin)}"]
     note = (
-        f"The {split_name(found[0].arm.score)} of the tuning runs, mean ± sd, with other keys as chosen; "
-        f"{ABSENT} was not run. The range is judged on {chosen_on(item.arm for item in found)}; + means "
-        "that it reaches an end of the search and may be wider."
+        f"The range is judged in tuning, on {chosen_on(item.arm for item in found)}, with other keys as "
+        "chosen; + means that it reaches an end of the search and may be wider."
     )
     return Table("Around the chosen λ", header, rows, ("arm", "weight", header[-1]), note)
 
@@ -212,9 +181,3 @@ def _range_text(item: Plateau) -> str:
         return f"only {value_text(item.low)}"
     text, more = f"{value_text(item.low)} to {value_text(item.high)}", "+" if item.open_ended else ""
     return f"{text} ({value_text(float(f'{item.high / item.low:.3g}'))}×{more})" if item.low else text
-
-
-def _with_divergence(arm: ArmRuns, trial: int | None) -> str:
-    runs = finished(arm.search[arm.search["trial"] == trial])
-    diverged = f" ({diverged_share(runs)} diverged)" if count_status(runs, "diverged") else ""
-    return mean_and_sd(runs[arm.score]) + diverged

@@ -1,5 +1,6 @@
-"""Seeds or orders? How far each moves an arm's score, and which arm is steadier."""
+"""Seeds, orders or luck? How far each moves an arm's score, and which arm is steadier."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,35 +11,34 @@ from cltune.report.figures.axes import axis, score_axis
 from cltune.report.figures.canvas import Figure
 from cltune.report.figures.marks import series
 from cltune.report.questions.probes import (
+    CROSSED,
     by_draw,
-    crossed_runs,
+    crossed_table,
     crossed_text,
     is_probed,
     probed,
     probed_scores,
 )
 from cltune.report.table_text import Table
-from cltune.report.wording import ABSENT, counted, interval_text, listed, span
+from cltune.report.wording import ABSENT, capitalised, counted, interval_text, listed, span
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import score_of, split_name
-from cltune.results.stages import Label
-from cltune.results.table import comparable, score_limits
-from cltune.stats.intervals import ALPHA, Interval, full_block
+from cltune.results.table import score_limits
+from cltune.stats.intervals import ALPHA, Interval
 from cltune.stats.seeds_and_orders import SeedsAndOrders, from_repeats, from_table
 from cltune.stats.steadiness import Spread, Steadiness, spread_of, steadiness
 
 Pair = tuple[ArmRuns, ArmRuns]
-_REPEATS: tuple[Label, ...] = "robustness", "other-seed", "other-order"
 
 
 @once
 def seeds_or_orders(analysis: StudyAnalysis, arm: ArmRuns) -> SeedsAndOrders:
-    if not is_probed(analysis, arm):
-        table = full_block(comparable(crossed_runs(arm), arm.score))
-        found = from_table(table) if table.size else SeedsAndOrders(None, None, None)
+    fresh, table = is_probed(analysis, arm), crossed_table(arm, is_probed(analysis, arm))
+    if table.size or not fresh:
+        found = from_table(table.to_numpy()) if table.size else SeedsAndOrders(None, None)
     else:
-        base, *repeats = (by_draw(arm.at_winner(label), arm.score) for label in _REPEATS)
+        base, *repeats = (by_draw(arm.at_winner(label), arm.score) for label in CROSSED)
         several_orders = all(len(own) == len(base) for own in repeats)
         found = from_repeats(base, *repeats) if several_orders else from_table(base[:, None])
     seed, order = (sd and _possible(sd, arm) for sd in (found.seed_sd, found.order_sd))
@@ -58,25 +58,43 @@ def _possible(sd: Interval, arm: ArmRuns) -> Interval:
 
 
 def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
-    found = seeds_or_orders(analysis, arm)
+    found, fresh = seeds_or_orders(analysis, arm), is_probed(analysis, arm)
+    if found.shares:
+        seeds, orders = crossed_table(arm, fresh).shape
+        runs = f"{seeds} {'fresh ' * fresh}seeds × {orders} orders"
+        unit = f"That is of the variance of {split_name(arm.score)}, on {runs}"
+        return f"{capitalised(_shares_text(found, True))}. {unit}"
     sizes = {
         axis: interval_text(sd) if sd.low >= 0 else f"{sd.value:.1f}" for axis, sd in _sds(found).items()
     }
     if not (sds := [f"{size} from {axis}s" for axis, size in sizes.items()]):
         return ""
-    runs = counted(len(probed_scores(arm)), "fresh draw") if is_probed(analysis, arm) else crossed_text([arm])
-    answer = f"{found.larger}s move it more" if found.larger else "which is larger, these runs cannot tell"
-    if not sds[1:]:
-        answer = f"there is only one {'order' if found.seed_sd else 'seed'}"
-    return (
-        f"In points of {split_name(arm.score)}, on {runs}, the standard deviation is {listed(sds)}; {answer}"
-    )
+    runs = counted(len(probed_scores(arm)), "fresh draw") if fresh else crossed_text([arm])
+    text = f"In points of {split_name(arm.score)}, on {runs}, the standard deviation is {listed(sds)}"
+    return text if sds[1:] else f"{text}; there is only one {'order' if found.seed_sd else 'seed'}"
 
 
 def spread_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
-    found = seeds_or_orders(analysis, arm)
+    if (found := seeds_or_orders(analysis, arm)).shares:
+        return _shares_text(found, False)
     sds = [f"{sd.value:.1f} by {axis}" for axis, sd in _sds(found).items()]
-    return f"{f'{found.larger}s' if found.larger else 'cannot tell'}: sd {', '.join(sds)}" if sds else ABSENT
+    return f"sd {', '.join(sds)}" if sds else ABSENT
+
+
+def _shares_text(found: SeedsAndOrders, in_full: bool) -> str:
+    """A share that is shown to be there is given, and one that is not is bounded, if that says anything."""
+    parts: list[str] = []
+    for name in ("order", "seed"):
+        share, verb = found.shares[name], " explain" if in_full and not parts else ""
+        size = interval_text(share, ".0f", "%") if in_full else f"{share.value:.0f}%"
+        if share.low >= 0.5:  # which rounds to 1%
+            parts.append(f"{name}s{verb} {size}")
+        elif share.high < 50:
+            parts.append(f"{name}s{verb} under {max(math.ceil(share.high), 1)}%")
+    mostly = [
+        f"mostly {name}{'s' * (name != 'luck')}" for name, share in found.shares.items() if share.low > 50
+    ]
+    return "; ".join([*mostly, ", ".join(parts)]).strip("; ") or "cannot tell seeds, orders and luck apart"
 
 
 def _sds(found: SeedsAndOrders) -> dict[str, Interval]:
