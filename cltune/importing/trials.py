@@ -15,6 +15,7 @@ from cltune.importing.tools import MATRICES
 from cltune.results.plans import VerdictPlan
 from cltune.results.records import Outcome, RunRecord
 from cltune.results.scores import SCORES
+from cltune.results.stages import RATES
 from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.loading import joined
@@ -89,7 +90,7 @@ def _checked(arm: str, given: Any) -> _About:
 
 
 def _arm(name: str, rows: pd.DataFrame, keys: list[str], about: _About | None) -> ArmInfo:
-    searched = varying(rows, keys)
+    searched = varying(rows[~rows["stage"].isin(RATES)], keys)
     if about and set(searched) <= about.arm.space.keys() <= set(keys):
         return about.arm
     scored = rows[rows["status"] != "failed"]

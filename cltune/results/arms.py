@@ -10,7 +10,7 @@ import pandas as pd
 from cltune.results.draws import place_of
 from cltune.results.ranking import best_first, ranking_value
 from cltune.results.scores import COLUMNS, FOOTPRINT, score_of, validation_column
-from cltune.results.stages import Label
+from cltune.results.stages import RATES, Label
 from cltune.results.study import ArmInfo
 from cltune.results.table import DRAW, Level, comparable, count_status, finished, is_weight, level, merit
 from cltune.spec import CONTENDERS_DATA_KEYS
@@ -219,7 +219,7 @@ class ArmRuns:
 
     @cached_property
     def rate_probed(self) -> bool:
-        return bool(len(self.stage("lower-rate", "higher-rate")))
+        return bool(len(self.stage(*RATES)))
 
     @cached_property
     def headline_score(self) -> float:

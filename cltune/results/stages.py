@@ -32,4 +32,5 @@ Label = Literal[Tune, Compare, Probe]
 TUNE, PROBE, LABELS = map(get_args, (Tune, Probe, Label))
 TRIED = ("search", "pruned", "tuning")  # what tuning chose among
 PARTIAL = ("pruned", "tuning")  # not on the whole sequence of the arm's own benchmark
+RATES = ("lower-rate", "higher-rate")
 DRAWN = ("verdict", "rival")  # one becomes the other when the lead changes hands

@@ -61,11 +61,11 @@ def _sd(deviations: np.ndarray, row: int, df: int) -> Interval | None:
 def shares(table: np.ndarray) -> dict[str, Interval]:
     """By two-way random effects. The intervals are generalised ones, from each mean square's χ².
 
-    A few bad orders among many good ones give heavier tails than the χ² knows. So the squares of seeds and
-    of orders count as two thirds of their degrees of freedom, which tests/analysis checks by simulation.
+    A few bad orders or runs among many good ones give heavier tails than the χ² knows. So the squares count
+    for only a part of their degrees of freedom, which is set by simulation.
     """
     (seeds, orders), squares = table.shape, np.array(mean_squares(table))
-    dfs = np.array([(seeds - 1) * 2 / 3, (orders - 1) * 2 / 3, (seeds - 1) * (orders - 1)])
+    dfs = np.array([(seeds - 1) / 2, (orders - 1) / 2, (seeds - 1) * (orders - 1) / 3])
     plausible = squares * dfs / np.random.default_rng(0).chisquare(dfs, (_SIMULATED, 3))
 
     def split(squares: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ def test_the_winner_its_plateau_and_the_losses_around_it():
     which, matters, _ = said(study(Planted("a", lambda setting: table[setting[LAMBDA]], **EXACT)))
     assert which.startswith("λ replay = 4, with a test FAA of 80.0") and "λ from 4 to 16 is within" in which
     assert "edge" not in which
-    for part in ("Yes.", "the default, λ = 1, loses 3.0", "λ = 16 loses 0.5"):
+    for part in ("Yes.", "λ 4 times off loses 3.0", "the default, λ = 1, loses 3.0"):
         assert part in matters
 
 
@@ -36,9 +36,9 @@ def test_a_winner_at_the_edge_names_the_values_to_add():
     assert "upper edge of the search: add 64 and 256" in which and "λ = 64 was not tried" in matters
 
 
-def test_a_grid_without_steps_of_four_names_its_neighbours():
+def test_a_grid_without_steps_of_four_names_its_step():
     matters = said(study(Planted("a", space={LAMBDA: [0.1, 1, 10]})))[1]
-    assert "λ = 0.1 loses" in matters and "λ = 10 loses" in matters
+    assert "λ 10 times off loses" in matters
 
 
 @pytest.mark.slow
@@ -68,10 +68,7 @@ def test_transfer_by_hand():
     assert moved(arm_of(results), "seed").value == 0
     survives = said(results)[2]
     assert "one order and used on another, it loses 3.3 points of test FAA (" in survives
-    assert (
-        "order 1 (1-0 | 1-1 | 1-2 | 1-3) did worst. Its test FAA is 75.0 on the 5 runs that picked"
-        in survives
-    )
+    assert "Order 1 (1-0 | 1-1 | 1-2 | 1-3) did worst, and is shown to be worse than the rest." in survives
 
 
 def test_transfer_chooses_on_validation_data_alone():

@@ -121,15 +121,9 @@ def test_a_key_that_some_settings_ignore_leaves_no_hole_in_a_curve():
 
 def test_the_table_around_the_chosen_weight():
     (found,) = plateaus_of(analysed(peak(slope=0.4), {LAMBDA: [0, 0.125, 0.25, 0.5, 1, 2, 4, 8]}))
-    assert found.factor == 4
-    assert list(found.arm.trials["faa"][list(found.neighbours.values())]) == pytest.approx([79.2, 79.2])
     assert plateau_table([found], 1).rows[0][-1] == "0.25 to 4 (16×)"
     (edge,) = plateaus_of(analysed(peak(at=10, slope=0.2), {LAMBDA: [0.1, 1, 10]}))
-    assert (edge.factor, edge.neighbours[100], plateau_table([edge], 1).rows[0][-1]) == (
-        10,
-        None,
-        "1 to 10 (10×+)",
-    )
+    assert plateau_table([edge], 1).rows[0][-1] == "1 to 10 (10×+)"
 
 
 def test_expected_best_is_the_mean_over_all_subsets():

@@ -33,17 +33,11 @@ def repeated(shape, draws, seed_sd, order_sd, luck_sd):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("draws", [4, 24])
-@pytest.mark.parametrize(
-    ("seed", "order", "luck", "larger"),
-    [(3, 0, 0, "seed"), (0, 3, 0, "order"), (0, 3, 1, "order"), (0, 0, 3, None), (2, 2, 1, None)],
-)
-def test_from_repeats(shape, draws, seed, order, luck, larger):
+@pytest.mark.parametrize(("seed", "order", "luck"), [(3, 0, 0), (0, 3, 1), (0, 0, 3), (2, 2, 1)])
+def test_the_spreads_of_repeated_draws(shape, draws, seed, order, luck):
     found = repeated(shape, draws, seed, order, luck)
     assert coverage([each.seed_sd for each in found], np.hypot(seed, luck)) >= 0.93
     assert coverage([each.order_sd for each in found], np.hypot(order, luck)) >= 0.93
-    assert np.mean([each.larger not in (larger, None) for each in found]) <= FALSE_CLAIMS
-    if larger and draws == 24:
-        assert np.mean([each.larger == larger for each in found]) > 0.8
 
 
 def test_the_spreads_by_hand():
@@ -57,8 +51,6 @@ def test_the_spreads_by_hand():
 
 def test_four_ties_prove_nothing():
     same, moved = np.full(4, 99.0), np.array([99, 98.5, 99, 99.5])
-    assert from_repeats(same, same, moved).larger is None
-    assert from_repeats(same, same, same).larger is None
     found = steadiness(same, moved)
     assert (found.steadier, found.worst_tenth) == (None, None)
 

@@ -77,8 +77,9 @@ def test_format_3_opens_with_its_outside_and_imported_runs(tmp_path):
     assert load_verdicts("imported", storage=tmp_path)["verdict"].tolist() == ["better"]
 
 
-# No verdict is stored, and these follow the present rule.
-WORKED_OUT = ["sentence", "low", "high", "basis"]
+# No answer is stored, and these follow the present rules.
+WORKED_OUT = ["sentence", "low", "high", "basis", "larger", "lambda_matters"]
+WORKED_OUT += [f"{side}_order{part}" for side in ("worst", "best") for part in ("", "_score", "_classes")]
 
 
 def test_the_last_release_opens_with_its_race_conditions_and_verdicts(tmp_path):

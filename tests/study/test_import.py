@@ -49,8 +49,8 @@ def test_a_table_gives_the_planted_answers_and_every_figure():
     }
     assert set(study.summary["chosen"]) == {"alpha = 1"}
     said = study.answers.set_index(["arm", "question"])["answer"]["ours"]
-    assert "alpha = 0.25 loses 4.0" in said["Does it matter?"]
-    assert "order 2 did worst" in said["Does it survive?"]
+    assert "alpha 4 times off loses 4.0" in said["Does it matter?"]
+    assert "Order 2 did worst" in said["Does it survive?"]
     assert {"sensitivity-alpha", "variance", "seeds-orders-er"} <= study.figures.keys()
     assert all(isinstance(figure, go.Figure) for figure in study.figures.values())
     assert "ours is better than er" in repr(study) and "<table" in study._repr_html_()

@@ -63,14 +63,14 @@ def test_the_bar_names_the_setting_that_the_study_chooses_and_stores(
 def test_the_dashboard_names_the_reports_worst_order():
     results = study(Planted("a", order_sd=0))
     results.runs.loc[results.runs["order"] == "1", "faa"] -= 9
-    results.runs.loc[results.runs["order"] == "2", "val_faa"] -= 9
+    results.runs.loc[results.runs["order"] == "2", ["val_faa", "faa"]] -= [9, 7]
     analysis, shown = analysing.StudyAnalysis(results), optuna.create_study()
     dashboard.annotate(shown, analysis, "a")
     texts = (
         " ".join(text.split()) for text in (get_note(shown).replace("\\", ""), comparison_text(analysis))
     )
-    note, printed = (re.search(r"order \d .{,40}did worst", text)[0] for text in texts)
-    assert note == printed and note.startswith("order 2 ")
+    note, printed = (re.search(r"Order \d .{,40}did worst", text)[0] for text in texts)
+    assert note == printed and note.startswith("Order 2 ")
 
 
 def test_uneven_tasks_get_true_headings(command, study_file):

@@ -65,21 +65,25 @@ def test_planted_effects_are_found_and_absent_ones_are_not(run, command):
     own = dict(list(runs.query("arm == 'seeds'").groupby("stage")))
     base = own["robustness"]
     assert base["faa"].std() == pytest.approx(table.at["seeds", "sd"])
-    for stage, held, changed in (("other-seed", "order", "seed"), ("other-order", "seed", "order")):
-        assert list(own[stage][held]) == list(base[held]) and not {*own[stage][changed]} & {*base[changed]}
+    crossed = pd.concat([base[:12], own["other-seed"], own["other-order"]]).pivot(
+        index="seed", columns="order", values="faa"
+    )
+    assert crossed.shape == (12, 12) and crossed.notna().all(axis=None)
+    for arm, source in {"seeds": "seed", "orders": "order", "steady": "luck"}.items():
+        assert table.at[arm, f"{source}_share_low"] > 50
+    assert table["worst_order"].notna().to_dict() == {"seeds": False, "orders": True, "steady": False}
     assert set(own["other-setting"]["trainer.alpha"]) == {
         0.5,
         1,
         8,
     }  # with the default, which is off the grid
-    again = own["extreme-order"].query(
-        "order == @order", local_dict={"order": str(table.at["seeds", "worst_order"])}
-    )
-    assert again["faa"].mean() == pytest.approx(table.at["seeds", "worst_order_score"])
+    again = runs.query("arm == 'orders' and stage == 'extreme-order'")
+    again = again[again["order"] == f"{table.at['orders', 'worst_order']:.0f}"]
+    assert again["faa"].mean() == pytest.approx(table.at["orders", "worst_order_score"])
     assert not {*again["seed"]} & {*runs.query("stage != 'extreme-order'")["seed"]}
 
     assert printed.count("\n") < 40 and "costs differ over twofold" in printed
-    assert re.search(r"seeds +yes: trainer.alpha = (8|0.5) loses (4.9|5.0|5.1) .* seeds: sd", printed)
+    assert re.search(r"seeds +yes: trainer.alpha (4.9|5.0|5.1) .* mostly seeds", printed)
     page = unescape(next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8"))
     assert "steady is steadier than seeds and orders." in page
     assert "The ranking does not hold there: steady leads orders" in page
@@ -93,7 +97,7 @@ def test_planted_effects_are_found_and_absent_ones_are_not(run, command):
 
 
 def test_a_failed_run_withholds_its_arms_answers(run):
-    run(*SMALL, "--set", "arms.seeds.trainer.breaks=1100002", "--no-report", status=1)
+    run(*SMALL, "--set", "arms.seeds.trainer.breaks=1000002", "--no-report", status=1)
     study = cltune.load_study("s")
     assert study.robustness["sd"].isna().tolist() == [True, False]
     assert any(text.startswith("seeds: its robustness is withheld") for text in study.cautions)
@@ -111,12 +115,12 @@ def test_the_first_screen_asks_the_question_that_its_cells_answer(run, tmp_path)
     run(*SMALL)
     (page,) = tmp_path.rglob("index.html")
     first = page.read_text(encoding="utf-8").partition("<main>")[2].partition("</section>")[0]
-    assert "Seeds or orders?" in first and "by seed" in first and "Does it survive?" not in first
+    assert "Seeds, orders or luck?" in first and "mostly seeds" in first and "Does it survive?" not in first
 
 
 def test_each_condition_has_its_answers_in_the_terminal(run):
     printed = run(*SMALL, "--set", 'conditions={"trainer.by_class" = [0, 12]}')
-    assert printed.count("Seeds or orders?") == 2 and "Across the conditions" in printed
+    assert printed.count("Seeds, orders or luck?") == 2 and "Across the conditions" in printed
 
 
 def test_fewer_draws_make_a_new_revision_and_none_give_no_table(run, command):
@@ -137,3 +141,42 @@ def test_fewer_draws_make_a_new_revision_and_none_give_no_table(run, command):
 )
 def test_refusals(refusal, text, message):
     assert message in refusal(text)
+
+
+@pytest.mark.slow
+def test_each_side_is_trained_held_and_retuned_and_a_fixed_rate_is_tried(command):
+    Path("s.toml").write_text("""
+        name = "s"
+        seeds = [0, 1]
+        data = { name = "digits", tasks = 2, per_class = 20 }
+        model.hidden = [16]
+        method = { name = "er", buffer = 40 }
+        train = { batch_size = 8, epochs = 4 }
+        robustness.draws = 6
+        arms.tuned.search.space = { "lambda.replay" = [0.5, 1], "train.lr" = [0.05, 0.2] }
+        arms.slow = { train.lr = 0.01 }
+    """)
+    printed = " ".join(command("run", "s.toml", "--workers", "1", "--no-report").split())
+    study = cltune.load_study("s")
+    runs, row = study.runs.query("arm == 'tuned'"), study.sensitivity.set_index("key").loc["lambda.replay"]
+    best = runs.query("stage == 'robustness'")
+    means = (
+        runs.query("stage == 'other-setting'")
+        .groupby(["lambda.replay", "train.lr"])[["val_faa", "faa"]]
+        .mean()
+    )
+    sides = [means.loc[row["chosen"] * factor] for factor in (0.25, 4)]
+    held = min(side.at[best["train.lr"].iloc[0], "faa"] for side in sides)
+    retuned = min(side.at[side["val_faa"].idxmax(), "faa"] for side in sides)
+    assert [row["held_loss"], row["retuned_loss"]] == pytest.approx(
+        best["faa"].mean() - np.array([held, retuned])
+    )
+
+    assert set(study.runs.query("stage == 'higher-rate'")[["arm", "train.lr"]].itertuples(False, None)) == {
+        ("slow", 0.04)
+    }
+    assert [
+        text for text in study.cautions if re.match(r"slow: train.lr = 0.04 gains .* search the rate", text)
+    ]
+    assert "train.lr = 0.01 for slow" in " ".join(repr(study).split()) and "runs trained" in printed
+    pd.testing.assert_frame_equal(cltune.analyse(study.runs).sensitivity, study.sensitivity)

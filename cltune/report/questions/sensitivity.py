@@ -11,6 +11,9 @@ from itertools import combinations
 from statistics import fmean
 from typing import Literal
 
+import numpy as np
+import pandas as pd
+
 from cltune.report.analysis import StudyAnalysis, once
 from cltune.report.questions.neighbours import Neighbours, Setting, Variant, is_near, neighbours
 from cltune.report.questions.rate import fixed_rate_text
@@ -30,9 +33,10 @@ from cltune.report.wording import (
 from cltune.results.arms import ArmRuns
 from cltune.results.edges import PAPER_FACTOR
 from cltune.results.groups import Group
-from cltune.results.scores import score_of, split_name
+from cltune.results.scores import score_of, split_name, validation_column
 from cltune.results.table import is_weight, loss_limits
 from cltune.stats.intervals import Interval
+from cltune.stats.surrogate_losses import surrogate_losses
 from cltune.stats.verdicts import Judgement, Rule, Verdict, look_at_runs, verdict_on
 from cltune.stats.worse_side import larger_minus_larger, larger_of
 
@@ -106,7 +110,25 @@ def _matters(verdicts: set[Verdict]) -> Literal["yes", "no", "cannot tell"]:
 
 
 def _predicted(arm: ArmRuns, keys: list[str]) -> dict[tuple[str, Reading], Interval]:
-    return {}
+    """A sampled search's losses. Empty unless a surrogate predicts its held-out trials."""
+    trials, sign = arm.ranking, score_of(arm.score).direction
+    columns = {}
+    for key in arm.keys:
+        if any(isinstance(value, str) for value in trials[key]):
+            columns |= {f"{key} = {value}": 1.0 * (trials[key] == value) for value in set(trials[key])}
+        else:
+            values = trials[key].astype(float)
+            columns[key] = np.log(values) if (values > 0).all() else values
+    x = pd.DataFrame(columns).sort_index(axis=1)
+    asked = x.columns.isin([key for key in keys if key in x and min(trials[key]) > 0])
+    validation, test = (sign * trials[own].to_numpy() for own in (validation_column(arm.score), arm.score))
+    found = surrogate_losses(
+        x.to_numpy(), validation, test, 0, np.where(asked, math.log(PAPER_FACTOR), math.nan)
+    )
+    both = {key: own for key, own in zip(x.columns, found or (), strict=False) if own}
+    return {
+        (key, reading): loss for key, own in both.items() for reading, loss in zip(READINGS, own, strict=True)
+    }
 
 
 @once

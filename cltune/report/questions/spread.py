@@ -91,10 +91,14 @@ def _shares_text(found: SeedsAndOrders, in_full: bool) -> str:
             parts.append(f"{name}s{verb} {size}")
         elif share.high < 50:
             parts.append(f"{name}s{verb} under {max(math.ceil(share.high), 1)}%")
-    mostly = [
-        f"mostly {name}{'s' * (name != 'luck')}" for name, share in found.shares.items() if share.low > 50
-    ]
-    return "; ".join([*mostly, ", ".join(parts)]).strip("; ") or "cannot tell seeds, orders and luck apart"
+    if not parts:
+        return "cannot tell seeds, orders and luck apart"
+    names = {"seed": "seeds", "order": "orders", "luck": "luck"}
+    mostly = (f"mostly {names[source]}" for source, share in found.shares.items() if share.low > 50)
+    luck = (
+        interval_text(found.shares["luck"], ".0f", "%") if in_full else f"{found.shares['luck'].value:.0f}%"
+    )
+    return f"{next(mostly, f'luck {luck}')}; {', '.join(parts)}"
 
 
 def _sds(found: SeedsAndOrders) -> dict[str, Interval]:
