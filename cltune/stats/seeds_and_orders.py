@@ -65,7 +65,7 @@ def shares(table: np.ndarray) -> dict[str, Interval]:
     for only a part of their degrees of freedom, which is set by simulation.
     """
     (seeds, orders), squares = table.shape, np.array(mean_squares(table))
-    dfs = np.array([(seeds - 1) / 2, (orders - 1) / 2, (seeds - 1) * (orders - 1) / 3])
+    dfs = np.array([0.4 * (seeds - 1), 0.4 * (orders - 1), (seeds - 1) * (orders - 1) / 3])
     plausible = squares * dfs / np.random.default_rng(0).chisquare(dfs, (_SIMULATED, 3))
 
     def split(squares: np.ndarray) -> np.ndarray:

@@ -124,10 +124,11 @@ def crossed(random, shape, planted, side=12):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 @pytest.mark.parametrize("planted", [(0, 0, 100), (0, 20, 80), (30, 30, 40), (5, 85, 10)])
 def test_the_intervals_of_the_shares_cover_them(shape, planted):
     random = np.random.default_rng(0)
-    found = [shares(crossed(random, shape, planted)) for _ in range(300)]
+    found = [shares(crossed(random, shape, planted)) for _ in range(600)]
     truths = dict(zip(SOURCES, planted, strict=True))
     covered = [
         np.mean([one[name].low <= truth <= one[name].high for one in found]) for name, truth in truths.items()

@@ -246,4 +246,6 @@ def matters_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     step = "" if is_near(near.factors[key], PAPER_FACTOR) else f" at {near.factors[key]:.3g} times off"
     text = f"{found.matters}: {named}{interval_text(held)}{step}"
     retuned = found.losses.get((key, "retuned")) if arm.keys[1:] else None
-    return f"{text}, retuned {interval_text(retuned)}" if retuned else text
+    if not retuned:
+        return text
+    return f"{text}, held or retuned" if retuned == held else f"{text}, retuned {interval_text(retuned)}"

@@ -83,14 +83,14 @@ def spread_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
 
 def _shares_text(found: SeedsAndOrders, in_full: bool) -> str:
     """A share that is shown to be there is given, and one that is not is bounded, if that says anything."""
-    parts: list[str] = []
+    parts, under = list[str](), "under" if in_full else "<"
     for name in ("order", "seed"):
         share, verb = found.shares[name], " explain" if in_full and not parts else ""
         size = interval_text(share, ".0f", "%") if in_full else f"{share.value:.0f}%"
         if share.low >= 0.5:  # which rounds to 1%
             parts.append(f"{name}s{verb} {size}")
         elif share.high < 50:
-            parts.append(f"{name}s{verb} under {max(math.ceil(share.high), 1)}%")
+            parts.append(f"{name}s{verb} {under} {max(math.ceil(share.high), 1)}%")
     if not parts:
         return "cannot tell seeds, orders and luck apart"
     names = {"seed": "seeds", "order": "orders", "luck": "luck"}
