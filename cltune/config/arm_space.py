@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from cltune.config.arm import Arm
+from cltune.config.defaults import RATE_GRIDS
 from cltune.config.outline import Outline
 from cltune.config.settings import Configuration, Reader, sets_its_own
 from cltune.config.space import Axis, combinations
@@ -45,6 +46,8 @@ def make_arm(name: str, condition: Condition, outline: Outline, reader: Reader) 
     if outline.wants_grid and not space and not wanted:
         wanted = [key for key in grids if key not in outline.settings]
     space |= {key: grids[key] for key in wanted}
+    if outline.wants_default and weighed:
+        outline, space = _with_rate(outline, space, weighed[0].spec)
     search = outline.search
     if not space:  # a baseline beside arms that search
         idle = ["search.protocol"] if search.protocol != "whole" else []
@@ -52,9 +55,21 @@ def make_arm(name: str, condition: Condition, outline: Outline, reader: Reader) 
         unused |= dict.fromkeys(idle, "search.space is empty, so there is nothing to choose.")
         sampler = "grid" if search.gridded else search.sampler
         search = replace(search, protocol="whole", prune=False, sampler=sampler)
-        outline = replace(outline, search=search, tune_on={}, margin=None)
-    settled = replace(outline, space=space, unused=unused | outline.unused)
+        outline = replace(outline, search=search, tune_on={})
+    margin = outline.margin if search.sampler == "race" else None
+    settled = replace(outline, space=space, margin=margin, unused=unused | outline.unused)
     return Arm(**vars(settled), name=name, condition=condition, reader=reader)
+
+
+def _with_rate(outline: Outline, grids: dict[str, Axis], spec: RunSpec) -> tuple[Outline, dict[str, Axis]]:
+    """The default search: the rate beside λ, which also scales the step, and a race to pay for that."""
+    if outline.may_race:
+        outline = replace(outline, search=replace(outline.search, sampler="race"))
+    if "train.lr" in outline.settings or not spec.method.build().updates_per_batch:
+        return outline, grids
+    if "train.first_optimizer" in outline.settings:  # which would take the rates meant for the other
+        outline = replace(outline, settings={"train.first_lr": spec.during(0).train.lr} | outline.settings)
+    return outline, grids | {"train.lr": Axis(RATE_GRIDS[spec.train.optimizer])}
 
 
 def _for_outside(outline: Outline, spec: RunSpec, unused: dict[str, str]) -> Outline:

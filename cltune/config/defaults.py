@@ -24,6 +24,9 @@ from cltune.spec import Component, Order, RunSpec, Split, Train
 from cltune.support.coercion import coerce
 
 RATES = {"sgd": Train.lr, "adam": 0.001, "adamw": 0.001}
+# The rates of a default search. SGD's usual one is near the most that it bears, so its others lie lower.
+_FOR_SGD, _FOR_ADAM = (0.0015625, 0.00625, 0.025, 0.1, 0.4), (0.0000625, 0.00025, 0.001, 0.004, 0.016)
+RATE_GRIDS = {"sgd": _FOR_SGD, "adam": _FOR_ADAM, "adamw": _FOR_ADAM}
 _HIGHEST_FOR_ADAM = 0.01
 # With fewer examples than this, a run gets as many passes as come nearest to so many updates.
 _ENOUGH_EXAMPLES, _ENOUGH_UPDATES = 10_000, 450

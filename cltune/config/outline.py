@@ -47,6 +47,8 @@ class Outline:
 
     tune_on: the [data] keys to tune with under "transfer". unused: [search] keys without effect.
     wants_grid: it has no searched key of its own choosing, so it takes its method's λ grid if none is left.
+    wants_default: the file lists no space for it at all, so it also searches the rate.
+    may_race: the file leaves the sampler open, and asks for nothing that a race cannot do.
     fixed_orders: the file names its orders itself, with no shuffle seed. margin: for a race.
     timeout: the seconds that one run may take.
     """
@@ -55,6 +57,8 @@ class Outline:
     space: dict[str, Axis]
     default_axes: tuple[str, ...]
     wants_grid: bool
+    wants_default: bool
+    may_race: bool
     search: Search
     tune_on: dict[str, Any]
     repeats: Repeats
@@ -96,12 +100,14 @@ def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
         read_orders(values.get("orders", ["natural"]), "orders"),
     )
     cleared = arm.clears or top.clears or any(key.startswith("lambda.") for key in arm.values)
-    no_space = not (top.space or top.pinned or arm.pinned)
+    no_space = (top.searches or arm.searches) and not (space or top.space or top.pinned or arm.pinned)
     outline = Outline(
         settings={key: value for key, value in values.items() if key.partition(".")[0] in SECTIONS},
         space={key: read_axis(key, axis) for key, axis in space.items() if key not in defaults},
         default_axes=defaults,
-        wants_grid=not cleared and (bool(space) or ((top.searches or arm.searches) and no_space)),
+        wants_grid=not cleared and (bool(space) or no_space),
+        wants_default=not cleared and no_space,
+        may_race="sampler" not in given and search.can_race and search.protocol != "per-task",
         search=search,
         tune_on={f"data.{key}": value for key, value in tune_on.items()},
         repeats=repeats,
@@ -110,7 +116,7 @@ def read_outline(top: Layer, arm: Layer, margin: float = 1.0) -> Outline:
         keep_models=coerce(values.get("keep_models", False), bool, "keep_models"),
         unused=unused,
         fixed_orders="orders" in values and not any(isinstance(order, int) for order in repeats.orders),
-        margin=margin if search.sampler == "race" else None,
+        margin=margin,
         timeout=coerce(values.get("timeout", "none"), Positive | None, "timeout"),
         budgets=read_budgets(values),
     )

@@ -38,7 +38,7 @@ class Search:
             raise OptionError("search.objective", "needs one or more different scores.")
         if self.prune and len(self.objective) > 1:
             raise OptionError("search.prune", "pruning needs a single objective.")
-        if self.sampler == "race" and (self.prune or self.objective[1:] or self.objective[0] in COSTS):
+        if self.sampler == "race" and not self.can_race:
             raise OptionError("search.sampler", '"race" needs one objective that is no cost, and no pruning.')
         if self.protocol == "per-task" and (self.sampler != "grid" or self.prune):
             raise OptionError("search.protocol", '"per-task" needs the grid sampler and no pruning.')
@@ -51,6 +51,10 @@ class Search:
         if not self.sequential:
             ignored["batch"] = "this search tries everything at once."
         return ignored
+
+    @property
+    def can_race(self) -> bool:
+        return not (self.prune or self.objective[1:] or self.objective[0] in COSTS)
 
     @property
     def gridded(self) -> bool:

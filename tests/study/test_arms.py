@@ -6,6 +6,7 @@ import pytest
 import cltune
 
 REPLAY = '[search.space]\n"lambda.replay" = [0.5, 2]\n'
+SGD_RATES = [0.0015625, 0.00625, 0.025, 0.1, 0.4]
 ER_GRID = [0.0625, 0.25, 1, 4, 16]
 EWC_GRID = [0.1, 1, 10, 100, 1000]
 
@@ -82,8 +83,8 @@ def test_set_stops_a_search_in_every_arm_and_starts_none(arms_of):
     ("tables", "expected"),
     [
         ("", {}),
-        ("[search]", {"lambda.replay": ER_GRID}),
-        ("[search]\n[lambda]\nreplay = 3", {}),
+        ("[search]", {"lambda.replay": ER_GRID, "train.lr": SGD_RATES}),
+        ("[search]\n[lambda]\nreplay = 3", {"train.lr": SGD_RATES}),
         ("[search.space]", {}),
         ('[search.space]\n"train.lr" = [1]', {"train.lr": [1]}),
         (
@@ -153,7 +154,7 @@ def test_standard_sets_share_a_root(refusal, tmp_path):
 
 def test_a_baseline_does_not_inherit_a_protocol(arms_of):
     tables = '[search]\nprotocol = "first-k"\n[arms.er]\n[arms.floor]\nmethod.name = "finetune"'
-    arms = arms_of(tables, "data.tasks=3")
+    arms = arms_of(tables, "data.tasks=3", "train.lr=0.1")
     assert [arm.search.protocol for arm in arms.values()] == ["first-k", "whole"]
 
 

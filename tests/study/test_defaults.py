@@ -36,6 +36,36 @@ def score(command):
     return score
 
 
+@pytest.mark.parametrize(
+    ("overrides", "keys", "sampler"),
+    [
+        ((), ["lambda.replay", "train.lr"], "race"),
+        (("train.lr=0.05",), ["lambda.replay"], "race"),
+        (("method.name=finetune",), ["train.lr"], "race"),
+        (("method.name=simplecil",), [], "grid"),
+        (("weighting.name=auto",), [], "grid"),
+        (("search.sampler=grid",), ["lambda.replay", "train.lr"], "grid"),
+        (("search.prune=true",), ["lambda.replay", "train.lr"], "grid"),
+        (("search.objective=seconds",), ["lambda.replay", "train.lr"], "grid"),
+        (("search.protocol=per-task",), ["lambda.replay", "train.lr"], "grid"),
+        (("search.space.lambda.replay=default",), ["lambda.replay"], "grid"),
+        (("search.space.lambda.replay=[1,4]",), ["lambda.replay"], "grid"),
+    ],
+)
+def test_the_default_search_races_the_rate_beside_the_weights(arms_of, overrides, keys, sampler):
+    arm = arms_of("", "search.objective=faa", *overrides, base=DIGITS)["default"]
+    assert (list(arm.space), arm.search.sampler, arm.margin is None) == (keys, sampler, sampler == "grid")
+
+
+def test_each_optimiser_keeps_its_own_rates_in_the_default_search(arms_of):
+    def arm(*overrides):
+        return arms_of("[search]", *overrides, base=DIGITS)["default"]
+
+    assert arm().values("train.lr")[1:4] == [0.00625, 0.025, 0.1]
+    assert arm("method.name=hnet").values("train.lr")[1:4] == [0.00025, 0.001, 0.004]
+    assert {point.spec.during(0).train.lr for point in arm("train.first_optimizer=adam").grid} == {0.001}
+
+
 @pytest.mark.parametrize("method", ["er", "derpp", "joint"])
 def test_the_usual_methods_reach_about_90_on_digits(score, method):
     assert score(method) > 86
