@@ -108,7 +108,8 @@ _EXPORT = {
     "name": _option("NAME", "the study's name, or several for the last three tables", nargs="+"),
     "--format": _one_of("csv json markdown latex", "how to write the table", "csv"),
     "--table": _one_of(
-        "runs tasks orders summary verdicts robustness sensitivity lambda main hyperparameters methods",
+        "runs tasks orders summary verdicts robustness sensitivity lambda tuning-curve "
+        "main hyperparameters methods",
         "default: runs for csv and json, else summary",
     ),
     "--booktabs": _option(None, "with LaTeX, use the rules of the booktabs package", action="store_true"),

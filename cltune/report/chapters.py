@@ -29,7 +29,7 @@ from cltune.report.questions.differences import interval_plot, row_of
 from cltune.report.questions.learned_weights import worth_text
 from cltune.report.questions.probes import probed
 from cltune.report.questions.sensitivity import on_pairs
-from cltune.report.questions.tuning_curve import expected_best_plot
+from cltune.report.questions.tuning_curve import on_tuning, tuning_plot, tuning_tables
 from cltune.report.robustness_table import spread_table
 from cltune.report.sensitivity_tables import lambda_table, sensitivity_table
 from cltune.report.summary import MOST_ARMS
@@ -136,7 +136,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     draws = [table for axis in ("order", "seed") if (table := orders.draws_table(group, axis, samples)).rows]
     compared = [row_of(found, analysis) for found in analysis.within(group)]
     withheld = list(variance.on_withheld(surrogates))
-    prices = [*cost.total_cost_plot(group), *expected_best_plot(group), *cost.time_overhead(group)]
+    prices = [*cost.total_cost_plot(group), *cost.time_overhead(group)]
     absolute = each_arm(
         lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
     )
@@ -181,6 +181,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
             draws[1:],
             on_one_scale(each_arm(curves.draw_map)),
         ),
+        _tuning(group, analysis),
         Section(COST, "Updates and time", [cost.cost_table(group)], prices, list(_on_cost(group))),
         Section(
             TRAINING,
@@ -221,6 +222,11 @@ def _robustness(group: Group, analysis: StudyAnalysis) -> Iterator[Section]:
     shuffled = (arm for arm in arms if spread.seeds_or_orders(analysis, arm).order_sd)
     why = [f"{arm.name}: {orders.positions_text(analysis, arm)}." for arm in shuffled]
     yield Section(survives, "Which classes hurt, first or last?", notes=why)
+
+
+def _tuning(group: Group, analysis: StudyAnalysis) -> Section:
+    tables, figures = list(tuning_tables(analysis, group)), list(tuning_plot(analysis, group))
+    return Section(COST, "What does tuning buy?", tables, figures, list(on_tuning(analysis, group)))
 
 
 def _on_cost(group: Group) -> Iterator[str]:

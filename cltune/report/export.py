@@ -21,6 +21,7 @@ from cltune.report.paper_tables import hyperparameter_frame, hyperparameter_tabl
 from cltune.report.questions.cost import total_cost
 from cltune.report.questions.coverage import HOW_TO_GET_THEM, failed_runs, verdict_notes
 from cltune.report.questions.scores import scores_table, search_scores
+from cltune.report.questions.tuning_curve import tuning_frame, tuning_tables
 from cltune.report.questions.verdicts import COLUMNS, qualifications, verdict_table
 from cltune.report.robustness_table import robustness_frame, spread_table
 from cltune.report.sensitivity_tables import lambda_frame, lambda_table, sensitivity_frame, sensitivity_table
@@ -35,7 +36,9 @@ from cltune.results.study import ABOUT, CHOSEN, ArmInfo, StudyResults
 from cltune.results.table import count_status, finished
 
 Format = Literal["csv", "json", "markdown", "latex", "booktabs"]
-Kind = Literal["runs", "tasks", "orders", "summary", "verdicts", "robustness", "sensitivity", "lambda"]
+Kind = Literal[
+    "runs", "tasks", "orders", "summary", "verdicts", "robustness", "sensitivity", "lambda", "tuning-curve"
+]
 # These may be of several studies.
 FOR_A_PAPER = ("main", "hyperparameters", "methods")
 
@@ -104,6 +107,14 @@ def _with_robustness(analysis: StudyAnalysis) -> list[Group]:
     return groups
 
 
+def tuning_curve(analysis: StudyAnalysis) -> pd.DataFrame:
+    if (frame := tuning_frame(analysis)).empty:
+        raise CltuneError(
+            "This study has no tuning curve. It needs the runs of a search on the whole sequence."
+        )
+    return frame
+
+
 def export_text(
     analysis: StudyAnalysis, format: Format, table: Kind | None = None, tuning: bool = False
 ) -> str:
@@ -114,7 +125,7 @@ def export_text(
         )
     results = analysis.results
     frames = {"summary": summary, "orders": _orders, "verdicts": verdicts, "robustness": robustness}
-    frames |= {"sensitivity": sensitivity_frame, "lambda": lambda_frame}
+    frames |= {"sensitivity": sensitivity_frame, "lambda": lambda_frame, "tuning-curve": tuning_curve}
     frame = frames[table](analysis) if table in frames else finished_runs(analysis, tuning)
     if table == "tasks":
         frame = _tasks(results, frame)
@@ -171,6 +182,9 @@ def _for_a_page(analysis: StudyAnalysis, table: Kind | None, tuning: bool) -> li
                 "--table", f"{table} needs an arm that has chosen among values of a loss weight."
             )
         return tables
+    if table == "tuning-curve":
+        tuning_curve(analysis)  # refuses a study that has none
+        return [one for group in analysis.groups for one in tuning_tables(analysis, group)]
     if table == "verdicts":
         return [_verdicts_for_a_page(analysis)]
     return _run_tables(analysis, tuning) if table == "runs" else list(map(scores_table, analysis.groups))

@@ -17,6 +17,7 @@ from cltune.report.page import write_report
 from cltune.report.questions.conditions import across
 from cltune.report.questions.coverage import verdict_notes
 from cltune.report.questions.scores import overview_table
+from cltune.report.questions.tuning_curve import tuning_frame
 from cltune.report.questions.verdicts import COLUMNS, sentence
 from cltune.report.sensitivity_tables import sensitivity_frame
 from cltune.report.terminal import comparison_text
@@ -54,6 +55,11 @@ class Analysis:
     def sensitivity(self) -> pd.DataFrame:
         """The table that `export --table sensitivity` prints."""
         return sensitivity_frame(self._analysis)
+
+    @cached_property
+    def tuning_curve(self) -> pd.DataFrame:
+        """The table that `export --table tuning-curve` prints. Empty for a study that searches nothing."""
+        return tuning_frame(self._analysis)
 
     @cached_property
     def answers(self) -> pd.DataFrame:

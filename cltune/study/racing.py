@@ -20,7 +20,8 @@ def heats(values: int, draws: int, margin: float) -> Generator[tuple[list[int], 
     """Yields the contenders and how many draws they need, and is sent their scores. More is better."""
     contenders, had = np.arange(values), 0
     while True:
-        had = min(draws, max(had + 1, had * 3 // 2))
+        # Every value gets two draws, so that the tuning curve can choose on one and score on the other.
+        had = min(draws, max(2, had + 1, had * 3 // 2))
         scores = yield contenders.tolist(), had
         stays = _staying(scores, draws, margin)
         if had == draws or stays.sum() <= 1:

@@ -1,7 +1,6 @@
 """What is chosen for an arm, which runs speak for it, and what is said about it."""
 
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from cltune.report.questions.cost import total_cost
 from cltune.report.questions.pareto import pareto_front
 from cltune.report.questions.scores import search_scores
 from cltune.report.questions.setting import plateau_table, plateaus
-from cltune.report.questions.tuning_curve import expected_best
 from cltune.report.questions.variance import variance_shares
 from cltune.report.terminal import comparison_text
 from cltune.report.wording import choice
@@ -126,26 +124,10 @@ def test_the_table_around_the_chosen_weight():
     assert plateau_table([edge], 1).rows[0][-1] == "1 to 10 (10×+)"
 
 
-def test_expected_best_is_the_mean_over_all_subsets():
-    arm = analysed(peak(at=3), validation=peak(at=0.4))
-    trials = arm.trials
-    for size, steps, score in expected_best(arm).to_numpy():
-        winners = [trials.loc[list(s), "val_faa"].idxmax() for s in combinations(trials.index, int(size))]
-        assert score == pytest.approx(trials.loc[winners, "faa"].mean())
-        assert steps == size * 200
-
-
-def test_tpe_reports_its_best_so_far():
-    arm = analysed(space={LAMBDA: {"low": 0.1, "high": 10, "log": True}}, sampler="tpe", trials=8)
-    np.testing.assert_allclose(expected_best(arm)["score"], arm.trials["faa"].cummax())
-    np.testing.assert_allclose(expected_best(arm)["steps"], 200 * np.arange(1, 9))
-
-
 def test_divergence_does_not_make_a_search_look_cheap():
     arm = analysed(status=at(16, "diverged"))
     cost = total_cost(arm)
     assert (cost.steps, cost.undiverged_steps) == (9 * (4 * 200 + 50), 9 * 5 * 200)
-    assert expected_best(arm)["steps"].iloc[-1] == 5 * 200
 
 
 def test_the_pareto_front():
