@@ -50,7 +50,7 @@ def test_the_starter_runs(command):
         "--unset",
         "robustness",
     )
-    assert "my-study: 16 runs trained, 0 already stored." in printed
+    assert "my-study: 46 runs trained, 0 already stored." in printed
     assert {"[verdict]", "[robustness]"} <= set(Path("study.toml").read_text(encoding="utf-8").split())
     assert "Verdicts\n- fixed is" in printed
     assert Path(printed.partition("Report:")[2].splitlines()[0].strip()).is_file()
