@@ -7,7 +7,7 @@ draws. Its pick is right if its true mean is within the margin of the best in th
 
 import argparse
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -17,19 +17,21 @@ import numpy as np
 import optuna
 import pandas as pd
 from optuna import samplers
+from optuna.distributions import BaseDistribution, FloatDistribution
 from racing import MARGIN, race
 from scipy.special import expit
 
 DRAWS = 16
 BUDGETS = (16, 32, 64, 128, 256)
 DIVERGED, CHANCE = -1.0, 10.0
+# As cltune sets them up.
 SAMPLERS: dict[str, Callable[..., samplers.BaseSampler]] = {
     "random": samplers.RandomSampler,
     "qmc": partial(samplers.QMCSampler, scramble=True),
     "tpe": partial(samplers.TPESampler, n_startup_trials=5),
     "gp": partial(samplers.GPSampler, n_startup_trials=5),
     "cmaes": samplers.CmaEsSampler,
-    "nsga2": samplers.NSGAIISampler,
+    "nsga2": partial(samplers.NSGAIISampler, population_size=10),
 }
 
 
@@ -66,10 +68,10 @@ def real(rows: pd.DataFrame, random: np.random.Generator) -> Space:
 def made_up(random: np.random.Generator) -> Space:
     """Like a fixed λ on digits: a ridge along rate × λ, with collapses beyond it, and an sd of 1.5.
 
-    Of three more keys, one matters, one matters a little and one does nothing. The peak lies anywhere in the
-    middle of the ranges, so that no grid is made for it.
+    Of three more keys, one matters, one matters a little and one does nothing. The peak lies almost
+    anywhere, which favours neither a grid nor a sampler that starts in the middle.
     """
-    peak, shared = random.uniform(0.25, 0.75, 5), random.normal(0, 0.7, DRAWS)
+    peak, shared = random.uniform(0.1, 0.9, 5), random.normal(0, 0.7, DRAWS)
 
     def healthy_and_risk(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rate, weight, strong, weak, _ = (points - peak).T
@@ -93,7 +95,7 @@ def made_up(random: np.random.Generator) -> Space:
 def sampled(space: Space, sampler: samplers.BaseSampler, each: int, trials: int) -> dict[int, float]:
     """By number of runs, the regret of the trial that then leads."""
     study, regrets = optuna.create_study(direction="maximize", sampler=sampler), {}
-    keys = {str(key): optuna.distributions.FloatDistribution(0, 1) for key in range(space.grid.shape[1])}
+    keys: dict[str, BaseDistribution] = {str(n): FloatDistribution(0, 1) for n in range(space.grid.shape[1])}
     for count in range(1, trials + 1):
         trial = study.ask(keys)
         study.tell(trial, space.runs(np.array([trial.params[key] for key in keys]))[:each].mean())
@@ -117,7 +119,7 @@ def right(regrets: pd.Series) -> str:
     return f"{(regrets <= MARGIN).mean():.0%} ({regrets.mean():.1f})"
 
 
-def measure(makers: list[Callable[[np.random.Generator], Space]], arguments: argparse.Namespace) -> None:
+def measure(makers: Sequence[Callable[[np.random.Generator], Space]], arguments: argparse.Namespace) -> None:
     def spaces(count: int) -> Iterator[tuple[int, Space]]:
         return ((seed, makers[seed % len(makers)](np.random.default_rng(seed))) for seed in range(count))
 

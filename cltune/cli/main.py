@@ -116,8 +116,9 @@ _EXPORT = {
 }
 _NAMES = {"type": _names, "action": "extend"}
 _IMPORT = {
-    "file": _option("FILE", "a CSV or Parquet table, or Mammoth's logs.pyd", type=Path),
-    "--name": _option("NAME", "of the study (default: the file's)"),
+    "file": _option("FILE_OR_URL", "a CSV or Parquet table, Mammoth's logs.pyd, or an Optuna storage"),
+    "--study": _option("NAME", "in an Optuna storage; repeat it to compare several", [], action="append"),
+    "--name": _option("NAME", "of the study (default: the file's, or the Optuna study's)"),
     "--column": _option("ROLE=COLUMN", "as in faa=test/acc or arm=model", [], type=_pair, action="append"),
     "--hyperparameters": _option(
         "A,B", "only these columns (default: all that vary within an arm)", **_NAMES
@@ -125,7 +126,7 @@ _IMPORT = {
     "--ignore": _option("A,B", "columns to leave out", [], **_NAMES),
     "--unit": _one_of("percent fraction", "of the scores, if any run's is at most 1"),
     "--chance": _option("SCORE", "the final accuracy of guessing, at which diverged runs count"),
-    "--margin": _option("POINTS", "within which two arms are equivalent (default: 1)"),
+    "--margin": _option("POINTS", "within which two arms are equivalent (default: 1, and none for Optuna)"),
     "--against": _option("ARM", "compare the others with this arm only"),
 }
 _ADDRESS = {"--host": {"default": "127.0.0.1"}, "--port": {"default": 8080, "type": _count}}

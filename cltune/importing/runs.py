@@ -2,8 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -19,8 +19,9 @@ from cltune.importing.scores import read_scores, refuse_fractions, with_matrices
 from cltune.importing.tools import MATRICES, flattened
 from cltune.report.wording import counted, listed
 from cltune.results.conditions import condition_text, contender_of
+from cltune.results.scores import is_objective
 from cltune.results.stages import LABELS
-from cltune.results.study import ABOUT, NUMBERS
+from cltune.results.study import ABOUT, NUMBERS, ArmInfo
 
 _NAMING = ["arm", "benchmark", "task_identity", "stage", "trial", "seed", "order"]
 
@@ -30,7 +31,7 @@ class Runs:
     """A checked table.
 
     rows: by the user's row number. keys: its settings. about: by arm, from cltune's own export.
-    conditions: by arm, whose name includes it.
+    conditions: by arm, whose name includes it. arms: by name, if their source describes them.
     """
 
     rows: pd.DataFrame
@@ -38,11 +39,16 @@ class Runs:
     about: dict[str, dict[str, Any]]
     notes: list[str]
     conditions: dict[str, dict[str, Any]]
+    arms: dict[str, ArmInfo] = field(default_factory=dict)
 
 
 def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
     check_size(*frame.shape)
     described = json.loads(frame.attrs.get(ABOUT, "{}"))
+    if any(is_objective(str(name)) for name in frame.columns):
+        raise CltuneError(
+            "is the export of an Optuna study. Import that study, or share it with `cltune pack`."
+        )
     frame = flattened(frame)
     columns = Columns([plain_text(str(name)) for name in frame.columns], layout)
     cells = {name: list(map(cleaned, frame.iloc[:, at].tolist())) for at, name in enumerate(columns.names)}
@@ -95,8 +101,7 @@ def read_runs(frame: pd.DataFrame, layout: Layout) -> Runs:
     counts["Left out, as failed or without a score", "run"] = failed
     counts["Stopped early, and so not chosen", "run"] = pruned
     counts["Read as scoring at most 1%", "run"] = int(tiny.sum())
-    notes = [*_notes(rows, conditions, columns, searched, unused), *at_chance]
-    notes += [f"{what}: {counted(count, noun)}." for (what, noun), count in counts.items() if count]
+    notes = [*_notes(rows, conditions, columns, searched, unused), *at_chance, *counts_text(counts)]
     return Runs(rows.drop(columns=["condition", "after", "task"]), list(keys), about, notes, conditions)
 
 
@@ -225,6 +230,21 @@ def _one_row_each(rows: pd.DataFrame, runs: pd.Series, keys: list[str], columns:
     return rows.assign(status=rows["status"].mask(unscored, "failed"))
 
 
+def counts_text(counts: Mapping[tuple[str, str], int]) -> list[str]:
+    return [f"{what}: {counted(count, noun)}." for (what, noun), count in counts.items() if count]
+
+
+def imported_text(
+    rows: pd.DataFrame, conditions: dict[str, dict[str, Any]], tool: str, searched: list[str]
+) -> Iterator[str]:
+    arms = {contender_of(name, conditions.get(name, {})) for name in rows["arm"].unique()}
+    under = len(set(map(condition_text, conditions.values())))
+    within = f" in {counted(under, 'condition')}" if under else ""
+    source = f", from {tool}" if tool else ""
+    yield f"Imported: {counted(len(rows), 'run')} of {counted(len(arms), 'arm')}{within}{source}."
+    yield f"Hyperparameters: {listed(searched) if searched else 'none'}."
+
+
 def _notes(
     rows: pd.DataFrame,
     conditions: dict[str, dict[str, Any]],
@@ -232,12 +252,7 @@ def _notes(
     searched: list[str],
     unused: list[str],
 ) -> Iterator[str]:
-    arms = {contender_of(name, conditions.get(name, {})) for name in rows["arm"].unique()}
-    under = len(set(map(condition_text, conditions.values())))
-    within = f" in {counted(under, 'condition')}" if under else ""
-    source = f", from {columns.tool.name}" if columns.tool.name else ""
-    yield f"Imported: {counted(len(rows), 'run')} of {counted(len(arms), 'arm')}{within}{source}."
-    yield f"Hyperparameters: {listed(searched) if searched else 'none'}."
+    yield from imported_text(rows, conditions, columns.tool.name, searched)
     if renamed := [
         f"{name} as {role}"
         for role, name in columns.roles.items()

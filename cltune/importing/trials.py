@@ -54,7 +54,7 @@ def imported(runs: Runs, name: str, margin: float | None, against: str | None) -
     by_arm = dict(list(runs.rows.groupby("arm", sort=False)))
     arms = [
         replace(
-            _arm(arm, rows, runs.keys, about.get(arm)),
+            runs.arms.get(arm) or _arm(arm, rows, runs.keys, about.get(arm)),
             optuna_study=f"{name}/{arm}",
             condition=runs.conditions.get(arm, {}),
         )
@@ -63,7 +63,9 @@ def imported(runs: Runs, name: str, margin: float | None, against: str | None) -
     against = against and plain_text(against)
     if against is not None and against not in (known := {arm.contender for arm in arms}):
         raise CltuneError(f"--against: there is no arm {against!r}. {suggest(against, known)}")
-    whole = next(iter(about.values()), _About(arms[0], VerdictPlan(), {}, True))
+    # A margin of one point means nothing on an objective's unknown scale.
+    usual = VerdictPlan(margin=0) if arms[0].own_columns else VerdictPlan()
+    whole = next(iter(about.values()), _About(arms[0], usual, {}, True))
     plan = whole.verdict
     if given := {
         key: value for key, value in (("margin", margin), ("against", against)) if value is not None
@@ -124,6 +126,7 @@ def _trials(
     trials: dict[tuple[Any, ...], TrialRow] = {}
     numbers: set[int] = set()
     columns = {name: rows[name].tolist() for name in rows.columns}
+    measured = [name for name in (*NUMBERS, *filter(is_objective, columns)) if name in columns]
     for cells in zip(*columns.values(), strict=True):
         run = dict(zip(columns, cells, strict=True))
         values, place = {key: run[key] for key in keys}, (run["benchmark"], "", run["task_identity"])
@@ -134,12 +137,12 @@ def _trials(
             numbers.add(number)
             guessing = chance.get(run["benchmark"], 0.0)
             trials[setting] = TrialRow(run["arm"], number, run["stage"], values, *place, 0, [], guessing)
-        scores = {name: run[name] for name in NUMBERS if not math.isnan(run[name])}
-        matrices = {name: run[name] for name in MATRICES if run[name] and run["status"] != "failed"}
+        scores = {name: run[name] for name in measured if not math.isnan(run[name])}
+        matrices = {name: run[name] for name in MATRICES if run.get(name) and run["status"] != "failed"}
         results = run["status"], scores | matrices
         key = digest(["imported", run["arm"], setting, run["seed"], run["order"], *results])
         error = (
-            "The table has no score for this run, or marks it as failed or stopped early."
+            "This run came without a score, or marked as failed or stopped early."
             if run["status"] == "failed"
             else None
         )

@@ -7,10 +7,18 @@ from cltune.report.questions.probes import unscored
 from cltune.report.questions.rate import on_better_rates
 from cltune.report.questions.scores import pooling_matters
 from cltune.report.questions.setting import edge_text
-from cltune.report.wording import condition_name, counted, key_name, listed, unlike_text, value_text
+from cltune.report.wording import (
+    condition_name,
+    counted,
+    key_name,
+    listed,
+    on_test_data,
+    unlike_text,
+    value_text,
+)
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
-from cltune.results.scores import score_name, validation_column
+from cltune.results.scores import is_objective, score_name, validation_column
 from cltune.results.table import DRAW, count_status, finished
 
 # In points of accuracy, between the best and worst trial along one key.
@@ -67,8 +75,10 @@ def _on_pooling(group: Group) -> Iterator[str]:
 
 def _on_runs(arm: ArmRuns) -> Iterator[str]:
     if arm.on_test and arm.keys:
-        yield "there are no validation scores, so the choice was made on test data, which flatters the result"
-    elif (lacking := int(finished(arm.search)["val_faa"].isna().sum())) > 0:
+        cause = "there are no validation scores, so the choice was made on test data"
+        cause = cause if on_test_data(arm) else "one number both chose the setting and scores it"
+        yield f"{cause}, which flatters its mean"
+    elif not arm.on_test and (lacking := int(finished(arm.search)["val_faa"].isna().sum())) > 0:
         yield f"{counted(lacking, 'run')} without a validation score took no part in the choice"
     if pending := count_status(arm.rows, "pending"):
         yield f"{counted(pending, 'run')} still to come, so the figures may change"
@@ -133,7 +143,7 @@ def _on_keys(arm: ArmRuns) -> Iterator[str]:
         if arm.info.is_budget(key):
             how = f"import it with --column condition={key}" if arm.has_gaps else "move it to [conditions]"
             yield f"{name} was tuned; to compare the arms at each value, {how}"
-        elif trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
+        elif not is_objective(arm.score) and trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
             yield f"{name} changed nothing (under {NEGLIGIBLE} points)"
         elif edge := edge_text(arm, key):
             yield f"the best {name}, {value_text(chosen)}, {edge}"

@@ -38,7 +38,7 @@ from cltune.report.wording import chosen_in, group_title, held_text, listed
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import Condition, level_text
 from cltune.results.groups import Group
-from cltune.results.scores import score_name
+from cltune.results.scores import is_objective
 
 BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
 PARTS = (BETTER, *QUESTIONS, COST, TRAINING)
@@ -100,7 +100,7 @@ def _across(analysis: StudyAnalysis) -> Chapter:
     sections = [
         Section(BETTER, "Scores", figures=list(scores_by_condition(groups)), folded=False),
         Section(QUESTIONS[0], "Chosen settings", [chosen] if chosen.rows else [], folded=False),
-        Section(QUESTIONS[1], "Points lost", figures=on_one_scale(loss_maps(groups)), folded=False),
+        Section(QUESTIONS[1], "What each value loses", figures=on_one_scale(loss_maps(groups)), folded=False),
     ]
     return Chapter(conditions.TITLE, [], [s for s in sections if s.tables or s.figures], {}, {})
 
@@ -129,7 +129,8 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
     tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
     fronts = [pareto.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
     overview = [scores.overview_table(group), replace(scores.scores_table(group), title="All scores")]
-    settings = [setting.plateau_table(around, results.margin)] if around else []
+    overview = overview[:1] if is_objective(group.score) else overview
+    settings = [setting.plateau_table(around, results.margin)] if around and results.margin else []
     settings += [setting.settings_table(tuned)] if tuned else []
     off = sensitivity_table(analysis, group), lambda_table(analysis, group)
     importance = [*variance.variance_bars(shares), *variance.surrogate_figures(surrogates)]
@@ -141,7 +142,7 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
         lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
     )
     which, matters, survives = QUESTIONS
-    differences = list(interval_plot(compared, results.margin, score_name(group.score)))
+    differences = list(interval_plot(compared, results.margin, group.score))
     sections = [
         Section(BETTER, "Scores", overview),
         Section(BETTER, "Differences", figures=differences),
@@ -190,6 +191,8 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
         ),
         Section(TRAINING, "Task embeddings", figures=list(embeddings.hypernet_maps(records))),
     ]
+    if is_objective(group.score):  # Optuna keeps neither updates nor tasks
+        sections = [section for section in sections if section.question not in (COST, TRAINING)]
     sections = [replace(s, figures=[told(figure, group.arms) for figure in s.figures]) for s in sections]
     sentences = [
         *filter(None, [chosen_in(group)]),

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 from cltune.report.ablation import Planned, ablation_effects
 from cltune.results.arms import ArmRuns
@@ -16,7 +17,8 @@ from cltune.results.groups import Group
 from cltune.results.scores import score_of
 from cltune.results.stages import Label
 from cltune.results.study import StudyResults
-from cltune.results.table import all_diverged, comparable, count_status, finished
+from cltune.results.table import DRAW, all_diverged, comparable, count_status, finished, merit, score_limits
+from cltune.stats.in_turn import leaders
 from cltune.stats.intervals import Interval
 from cltune.stats.sequential import judge
 from cltune.stats.verdicts import (
@@ -39,6 +41,7 @@ class Evidence:
     without a score.
     training: equal for arms that differ only in their EMA, and so collapse together.
     collapse: how far the score falls in a collapse, and the lowest rate to allow for.
+    choosing: if its seeds, or orders, took turns to choose and score, which of the two; see `_in_turn`.
     """
 
     scores: dict[tuple[int, str], float]
@@ -46,6 +49,7 @@ class Evidence:
     failed: int
     training: str
     collapse: Collapse
+    choosing: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +93,20 @@ class Comparison:
         judged = self.judgement
         if self.stage == "verdict" or not judged.paired or math.isnan(judged.difference.value):
             return {}
-        counts = (int(np.isfinite(list(own.scores.values())).sum()) - judged.runs for own in self.evidence)
+        only_chose = {
+            draw
+            for arm, own in zip(self.arms, self.evidence, strict=True)
+            if own.choosing
+            for draw in set(arm.search[DRAW].itertuples(False, None)) - own.scores.keys()
+        }
+        scores = ([v for draw, v in own.scores.items() if draw not in only_chose] for own in self.evidence)
+        counts = (int(np.isfinite(own).sum()) - judged.runs for own in scores)
         return {arm: count for arm, count in zip(self.arms, counts, strict=True) if count}
+
+    @property
+    def in_turn(self) -> dict[ArmRuns, str]:
+        """The arms that one number both chose and scored, with the axis that took turns."""
+        return {arm: own.choosing for arm, own in zip(self.arms, self.evidence, strict=True) if own.choosing}
 
     def verdict_on(self, arm: ArmRuns) -> Verdict:
         """The verdict on a pair, as seen from one of its arms."""
@@ -109,7 +125,8 @@ def compare(results: StudyResults, groups: Sequence[Group]) -> list[Comparison]:
     for group, (label, arms, weights) in planned:
         stage: Label = "verdict" if drawing else "confirm" if all(a.confirmed for a in arms) else "search"
         evidence = tuple(evidence_of(arm, stage, results.chance.get(group.benchmark, 0.0)) for arm in arms)
-        bound = sum(map(abs, weights)) * (50 if score_of(group.score).kind == "accuracy" else 100)
+        lowest, highest = score_limits(group.score)
+        bound = sum(map(abs, weights)) * (highest - lowest) / 2
         rule = Rule(
             results.margin, family[condition_text(group.condition)], _collapses(evidence, weights), bound
         )
@@ -156,6 +173,11 @@ def _planned(group: Group, results: StudyResults) -> Iterator[Planned]:
 def _evidence(arm: ArmRuns, stage: Label, chance: float) -> Evidence:
     score, tuned = score_of(arm.score), arm.chosen_runs
     asked = arm.at_winner(arm.headline_label if stage == "confirm" else stage)
+    choosing = ""
+    # Under "transfer", another benchmark made the choice.
+    if stage == "search" and arm.on_test and arm.keys and arm.info.protocol != "transfer":
+        choosing = max(DRAW, key=lambda axis: arm.rows[axis].nunique())
+        asked = _in_turn(arm, choosing)
     rows = arm.draws if stage == "verdict" else finished(asked)
     healthy = tuned.loc[tuned["status"] == "complete", arm.score].mean()
     fall = healthy - chance if score.kind == "accuracy" else 100 + score.direction * healthy
@@ -163,7 +185,21 @@ def _evidence(arm: ArmRuns, stage: Label, chance: float) -> Evidence:
     chosen = {"arm": arm.name} if arm.winner is None else arm.setting(arm.winner)
     training = repr(sorted((arm.info.settings | chosen | {"train.ema": None}).items()))
     scores = (score.direction * comparable(rows, arm.score)).to_dict()
-    return Evidence(scores, all_diverged(rows), count_status(asked, "failed"), training, collapse)
+    return Evidence(scores, all_diverged(rows), count_status(asked, "failed"), training, collapse, choosing)
+
+
+def _in_turn(arm: ArmRuns, axis: str) -> pd.DataFrame:
+    """For each seed (or order) but the first, the runs of the setting that led on those before it."""
+    runs, scored = arm.search, finished(arm.search)
+    if scored.empty:
+        return scored
+    # Where only the best went on to more seeds, the seeds that picked them must come first.
+    tried = arm.stage("search", "pruned").groupby(axis)["trial"].nunique()
+    turns = tried.sort_values(ascending=False, kind="stable").index
+    table = scored.assign(merit=merit(scored, arm.objective)).pivot_table("merit", "trial", DRAW)
+    leading = leaders(table.to_numpy(), turns.get_indexer(table.columns.get_level_values(axis)))
+    due = {turns[turn]: table.index[row] for turn, row in leading.items()}
+    return runs[runs["trial"] == runs[axis].map(due)]
 
 
 def _collapses(evidence: Sequence[Evidence], weights: tuple[float, ...]) -> tuple[Collapse, ...]:

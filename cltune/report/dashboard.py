@@ -24,7 +24,7 @@ from cltune.report.questions.scores import on_divergence
 from cltune.report.questions.setting import in_tuning, plateau_table, plateaus
 from cltune.report.questions.verdicts import sentence
 from cltune.report.table_text import Table, as_markdown
-from cltune.report.wording import data_name, group_title
+from cltune.report.wording import data_name, group_title, unit
 from cltune.results.groups import Group
 from cltune.results.scores import validation_column
 
@@ -77,7 +77,8 @@ def _verdicts(analysis: StudyAnalysis, name: str) -> str:
     if not (own and analysis.results.verdict):
         return ""
     sentences = _bullets(sentence(found, analysis) for found in own)
-    return f"## Verdicts, on test data\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
+    title = "Verdicts" + unit(analysis.score, ", on test data")
+    return f"## {title}\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
 
 
 def _figures(group: Group) -> list[Figure]:
@@ -106,7 +107,7 @@ def _tuning(group: Group, analysis: StudyAnalysis) -> str:
         sentences.append(f"{worst}.")
     sentences += cautions(group) if analysis.results.finished else []
     around = plateaus(analysis, arm)
-    shown = [plateau_table(around, analysis.margin)] if around else []
+    shown = [plateau_table(around, analysis.margin)] if around and analysis.margin else []
     heading = for_markdown(f"Tuning, on {data_name(arm)} data: {group_title(group)}")
     return "\n\n".join([f"## {heading}", _bullets(sentences), *map(_spaced, shown)])
 

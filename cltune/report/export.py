@@ -25,13 +25,13 @@ from cltune.report.questions.verdicts import COLUMNS, qualifications, verdict_ta
 from cltune.report.robustness_table import robustness_frame, spread_table
 from cltune.report.sensitivity_tables import lambda_frame, lambda_table, sensitivity_frame, sensitivity_table
 from cltune.report.table_text import Table, as_latex, as_markdown
-from cltune.report.wording import ABSENT, benchmark_text, choice, condition_name, number
+from cltune.report.wording import ABSENT, benchmark_text, choice, condition_name, gap_digits, number, unit
 from cltune.results.conditions import CONDITION, condition_cells, condition_text, name_under
 from cltune.results.groups import Group, unlike
 from cltune.results.records import RunRecord, TaskTrace
-from cltune.results.scores import FOOTPRINT, TESTED, score_of
+from cltune.results.scores import FOOTPRINT, TESTED, is_objective, score_of
 from cltune.results.stages import LABELS, PARTIAL, TUNE
-from cltune.results.study import ABOUT, CHOSEN, ArmInfo, StudyResults
+from cltune.results.study import ABOUT, CHOSEN, NUMBERS, ArmInfo, StudyResults
 from cltune.results.table import count_status, finished
 
 Format = Literal["csv", "json", "markdown", "latex", "booktabs"]
@@ -53,6 +53,8 @@ def finished_runs(analysis: StudyAnalysis, tuning: bool = False) -> pd.DataFrame
     results = analysis.results
     rows = results.runs[results.runs["status"] != "pending"]
     rows = (rows if tuning else rows[~rows["stage"].isin(PARTIAL)]).reset_index(drop=True)
+    if is_objective(analysis.score):
+        rows = rows.drop(columns=list(NUMBERS))
     rows.insert(rows.columns.get_loc("stage") + 1, CHOSEN, _chosen(analysis, rows))
     rows.attrs[ABOUT] = json.dumps({arm.name: _about(arm, results) for arm in results.arms})
     return rows
@@ -190,17 +192,18 @@ def _need_verdicts(analysis: StudyAnalysis) -> None:
 
 def _verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
     _need_verdicts(analysis)
-    rows, notes = [], dict[str, None]()
+    rows, notes, form = [], dict[str, None](), gap_digits(analysis.score)
     several = len({(found.group.benchmark) for found in analysis.comparisons}) > 1
     for found in (found for found in analysis.comparisons if len(found.arms) == 2):
-        row = [*(arm.name for arm in found.arms), *map(number, astuple(found.difference))]
+        row = [*(arm.name for arm in found.arms), *(number(end, form) for end in astuple(found.difference))]
         row += [str(found.judgement.runs), found.judgement.verdict]
         where = {CONDITION: condition_name(found.arms[0])} if analysis.results.has_conditions else {}
         where |= {"benchmark": found.group.benchmark} if several and not where else {}
         said = dict.fromkeys(qualifications(found, analysis))
         notes |= {f"{name_under(found.label, found.group.condition)}: {' '.join(said)}": None} if said else {}
         rows.append(where | dict(zip(COLUMNS, row, strict=False)))
-    title = f"Verdicts: first minus second, in points of {score_of(analysis.score).full_name}"
+    score = unit(analysis.score, "points of ") + score_of(analysis.score).full_name
+    title = f"Verdicts: first minus second, in {score}"
     words = (CONDITION, "benchmark", "first", "second", "verdict")
     return Table.of(title, rows, words, " ".join([*notes, *verdict_notes(analysis)]))
 
@@ -227,7 +230,7 @@ def summary(analysis: StudyAnalysis) -> pd.DataFrame:
                 "chosen": choice(arm),
             }
             row |= {"confirmed": arm.confirmed, "runs": len(runs), "diverged": count_status(runs, "diverged")}
-            for score in TESTED:
+            for score in arm.info.own_columns or TESTED:
                 row |= {f"{score}_mean": runs[score].mean(), f"{score}_sd": runs[score].std()}
             row |= {f"{name}_{group.score}": score for name, score in search_scores(arm).items()}
             row["all_runs"] = len(finished(arm.rows))
@@ -285,7 +288,8 @@ def _run_tables(analysis: StudyAnalysis, tuning: bool) -> list[Table]:
     tables = []
     places = ["benchmark", "task_identity", *([CONDITION] if results.has_conditions else [])]
     for (benchmark, given, *condition), rows in runs.groupby(places, sort=False, dropna=False):
-        header = [*words, *(score for score in ("val_faa", *TESTED) if score in rows and rows[score].count())]
+        scores = dict.fromkeys(["val_faa", *TESTED, analysis.score])
+        header = [*words, *(score for score in scores if score in rows and rows[score].count())]
         cells = [[ABSENT if pd.isna(cell) else str(cell) for cell in row] for row in rows[header].to_numpy()]
         title = ": ".join([*condition, benchmark_text(benchmark, None if pd.isna(given) else given)])
         tables.append(Table(title, header, cells, tuple(words)))

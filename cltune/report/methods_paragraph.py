@@ -21,6 +21,7 @@ from cltune.report.wording import (
     points,
     setting_text,
     span,
+    unit,
     value_text,
 )
 from cltune.results.arms import ArmRuns
@@ -182,8 +183,8 @@ def _scoring(analysis: StudyAnalysis, arms: Sequence[ArmRuns]) -> Iterator[str]:
 
     bases = list(_by(arms, basis))
     over = "; ".join(f"{said} for {who}" if bases[1:] else said for said, who in bases)
-    score = score_of(analysis.score).full_name
-    yield f"We report the mean and standard deviation of the test {score} over {over}."
+    score = unit(analysis.score, "test ") + score_of(analysis.score).full_name
+    yield f"We report the mean and standard deviation of the {score} over {over}."
     if diverged := sum(count_status(arm.headline, "diverged") for arm in arms):
         yield f"Of these runs, {diverged:,} diverged and count at chance."
     if len({arm.name for arm in arms}) > 1:
@@ -195,6 +196,8 @@ def _scoring(analysis: StudyAnalysis, arms: Sequence[ArmRuns]) -> Iterator[str]:
             f"at a level of 5% for all pairs {family} (Bonferroni){f', {barring(rates)}' if rates else ''}"
         )
         yield f"Methods are compared {_test(results, bool(drawn))}, {level}."
+        for axis in dict.fromkeys(axis for one in analysis.comparisons for axis in one.in_turn.values()):
+            yield f"There, each {axis} but the first scores the setting chosen by the {axis}s before it."
     if results.looks:
         yield looks_text(results)
     yield from failed_runs(analysis)

@@ -27,7 +27,8 @@ from cltune.report.questions.coverage import verdict_notes
 from cltune.report.questions.differences import Row
 from cltune.report.questions.verdicts import sentence
 from cltune.report.table_text import Table
-from cltune.report.wording import ABSENT, counted
+from cltune.report.wording import ABSENT, counted, gap_digits, unit
+from cltune.results.scores import is_objective
 from cltune.results.study import StudyResults, override_flags
 from cltune.spec import digest
 from cltune.support.files import write_atomically
@@ -85,7 +86,9 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
     page = templates.get_template("report.html").render(
         results=results,
         identity=_identity(results),
-        parts=PARTS,
+        parts=PARTS[:-2] if is_objective(analysis.score) else PARTS,
+        in_points=unit(analysis.score, " in points"),
+        gap=lambda value: format(value, gap_digits(analysis.score, "+.2f")),
         foremost=foremost,
         hidden=len(analysis.comparisons) - len(foremost),
         place=_scale(foremost, results.margin),
@@ -115,7 +118,7 @@ def _scale(rows: Sequence[Row], margin: float) -> Callable[[float], str]:
     """A function from a difference to its place in the picture, as a percentage of the width."""
     ends = [value for row in rows for value in astuple(row.difference) if math.isfinite(value)]
     low, high = min([*ends, -1.5 * margin]), max([*ends, 1.5 * margin])
-    return lambda value: f"{3 + 94 * (value - low) / (high - low):.2f}%"
+    return lambda value: f"{3 + 94 * (value - low) / (high - low or 1):.2f}%"
 
 
 def _progress(results: StudyResults) -> str:

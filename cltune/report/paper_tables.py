@@ -27,7 +27,7 @@ from cltune.results.arms import ArmRuns
 from cltune.results.conditions import CONDITION, condition_cells, level_text
 from cltune.results.edges import beyond_edge
 from cltune.results.groups import unlike
-from cltune.results.scores import score_of
+from cltune.results.scores import is_objective, score_of
 from cltune.results.table import comparable, count_status, in_order
 
 _UNDECIDED, _SURVIVORS, _DIVERGED, _INCOMPLETE, _EDGE = "°", "†", "‡", "§", "†"
@@ -97,7 +97,7 @@ def main_table(columns: Sequence[Column], emphasis: str = "Bold") -> Table:
         rows[row][column] = mean_and_sd(cell.scores, ".1f") + cell.marks
         bold |= {(row, column)} if cell.bold else set()
     score = score_of(columns[0].group.score).full_name if columns else "score"
-    title = f"Test {score} (%)"
+    title = score if columns and is_objective(columns[0].group.score) else f"Test {score} (%)"
     return _table(title, ["method"], columns, rows, " ".join(_notes(cells, emphasis)), frozenset(bold))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from cltune.results.arms import ArmRuns
 from cltune.results.edges import beyond_edge
 from cltune.results.plans import MOST_SAMPLED
-from cltune.results.scores import COSTS
+from cltune.results.scores import COSTS, is_objective
 from cltune.results.stages import DRAWN
 from cltune.results.table import DRAW, count_status, finished, merit
 from cltune.stats.dropping import leading, not_ruled_out
@@ -33,7 +33,7 @@ def rivals_of(arm: ArmRuns, margin: float) -> Rivals:
     if arm.winner is None or not arm.keys:
         return Rivals(arm.winner)
     edges = tuple(key for key in arm.keys if not arm.info.is_budget(key) and beyond_edge(arm, key))
-    if arm.objective in COSTS:  # the margin is in points
+    if arm.objective in COSTS or is_objective(arm.objective):  # the rule for dropping is in points
         return Rivals(arm.winner, edges=edges)
     numbers = {tuple(arm.setting(n).values()): n for n in arm.trials.index}
     runs = arm.stage("search", *DRAWN)

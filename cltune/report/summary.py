@@ -23,11 +23,13 @@ from cltune.report.wording import (
     amount,
     choice,
     counted,
+    digits,
     headline_runs,
     listed,
     looks_text,
     mean_and_sd,
     span,
+    unit,
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
@@ -65,7 +67,9 @@ def lead(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
         return ""
     best, *others = groups[0].ranked
     name, outcomes, doubts = score_of(best.score).full_name, dict[str, list[str]](), dict[str, None]()
-    text = f"{best.name} ({choice(best)}) has the best {name}: {best.headline_score:.1f}"
+    text = (
+        f"{best.name} ({choice(best)}) has the best {name}: {best.headline_score:{digits(best.score, '.1f')}}"
+    )
     text += f" over {headline_runs([best])}."
     for other in others if analysis.has_verdicts else ():
         if found := analysis.between(best, other):
@@ -132,7 +136,7 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
     ]
     header, *rows = ([row[at] for at in shown] for row in (header, *rows))
     left = sum(len(group.ranked) for group in groups) - len(arms)
-    note = f"Test scores in percent ± sd, over {headline_runs(arms)}."
+    note = f"{unit(analysis.score, 'Test scores in percent') or 'Mean'} ± sd, over {headline_runs(arms)}."
     source = span(fresh, "fresh draw") if fresh else "the runs at hand"
     note += f" {IN_BRIEF}, and shares of the variance, are from {source}."
     note += f" {rates}" if (rates := fixed_rates_text(arms)) else ""

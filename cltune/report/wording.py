@@ -11,7 +11,7 @@ from cltune.results.arms import ArmRuns
 from cltune.results.conditions import level_text
 from cltune.results.groups import Group, unlike
 from cltune.results.samples import MOST_HEADLINE_RUNS
-from cltune.results.scores import score_of
+from cltune.results.scores import is_objective, score_of, split_name
 from cltune.results.study import StudyResults
 from cltune.results.table import Level, count_status, finished, in_order, is_weight, level
 from cltune.stats.intervals import Interval
@@ -54,16 +54,23 @@ def choice(arm: ArmRuns) -> str:
     if arm.info.protocol == "per-task":
         return "anew at each task"
     chosen = {key: " or ".join(map(value_text, in_order(arm.headline[key]))) for key in arm.keys}
-    return setting_text(chosen, arm.labels) + (", chosen on test data" if arm.on_test else "")
+    return setting_text(chosen, arm.labels) + (", chosen on test data" if on_test_data(arm) else "")
+
+
+def on_test_data(arm: ArmRuns) -> bool:
+    """Whether it is known to have chosen on test data. Of an objective, Optuna does not say."""
+    return arm.on_test and not is_objective(arm.score)
 
 
 def data_name(arm: ArmRuns) -> str:
-    return "test" if arm.on_test else "validation"
+    return "test" if on_test_data(arm) else "these" if arm.on_test else "validation"
 
 
 def chosen_on(arms: Iterable[ArmRuns]) -> str:
     """The data on which these arms' settings were chosen."""
     tuned = [arm for arm in arms if arm.keys]
+    if any(is_objective(arm.score) for arm in tuned):
+        return "the trials' values"
     without = [arm.name for arm in tuned if arm.on_test]
     if without and len(without) < len(tuned):
         return f"validation data, but for {listed(without)} on test data"
@@ -134,18 +141,39 @@ def diverged_as(score: str) -> str:
     return "at chance" if score_of(score).kind == "accuracy" else "as 100 points lost"
 
 
+def digits(score: str, form: str = ".2f", significant: int = 5) -> str:
+    """The format for a score. An objective has no known scale, so it gets significant digits."""
+    return f"{form.partition('.')[0]}.{significant}g" if is_objective(score) else form
+
+
+def gap_digits(score: str, form: str = ".2f") -> str:
+    """The same for a difference of scores, or their standard deviation."""
+    return digits(score, form, 3)
+
+
+def unit(score: str, words: str) -> str:
+    """Words that name a score's unit, such as " in percent" or "points of ". An objective has none."""
+    return "" if is_objective(score) else words
+
+
+def a_score(score: str) -> str:
+    """As in "has a test FAA of 90". No article suits every objective's name."""
+    return f"a {'mean ' if is_objective(score) else ''}{split_name(score)}"
+
+
 def number(value: float, form: str = ".2f") -> str:
     return format(value, form) if math.isfinite(value) else ABSENT
 
 
 def mean_and_sd(values: pd.Series, form: str = ".2f") -> str:
-    if values.count() < 2:
-        return number(values.mean(), form)
-    return f"{values.mean():{form}} ± {values.std():{form}}"
+    """values: a score's column, under its name."""
+    score = str(values.name)
+    mean = number(values.mean(), digits(score, form))
+    return mean if values.count() < 2 else f"{mean} ± {values.std():{gap_digits(score, form)}}"
 
 
-def points(count: float) -> str:
-    return f"{count:g} point{'' if count == 1 else 's'}"
+def points(count: float, score: str = "faa") -> str:
+    return f"{count:g}" + unit(score, " point" if count == 1 else " points")
 
 
 def counted(count: float, noun: str) -> str:
@@ -203,14 +231,15 @@ def interval_text(found: Interval, form: str = "z.1f", unit: str = "") -> str:
     ends = f"{found.low:{form}} to {found.high:{form}}"
     if math.isnan(found.low):
         ends = "too few runs for an interval"
-    elif found.high - found.low < 1e-9:  # (0.0 to 0.0) would promise too much
+    elif found.high - found.low <= 1e-9 * min(abs(found.value), 1):  # (0.0 to 0.0) would promise too much
         ends = "in every case seen"
     return f"{found.value:{form}}{unit} ({ends})"
 
 
-def loss_text(loss: Interval, unit: str = "") -> str:
-    gains = round(loss.value, 1) < 0
-    return f"{'gains' if gains else 'loses'} {interval_text(loss.negated() if gains else loss, unit=unit)}"
+def loss_text(loss: Interval, unit: str = "", score: str = "faa") -> str:
+    form = gap_digits(score, "z.1f")
+    gains = float(format(loss.value, form)) < 0
+    return f"{'gains' if gains else 'loses'} {interval_text(loss.negated() if gains else loss, form, unit)}"
 
 
 def barring(rates: Iterable[int]) -> str:

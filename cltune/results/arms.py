@@ -97,7 +97,9 @@ class ArmRuns:
         """
         rows = finished(self.search)
         by_trial = rows.groupby("trial")
-        trials = by_trial[list(COLUMNS)].mean().assign(**{key: by_trial[key].first() for key in self.keys})
+        own = self.info.own_columns
+        scores = [*COLUMNS, *own, *map(validation_column, own)]
+        trials = by_trial[scores].mean().assign(**{key: by_trial[key].first() for key in self.keys})
         diverged = (rows["status"] == "diverged").groupby(rows["trial"]).sum()
         whole = by_trial.size() == len(self.search.drop_duplicates(DRAW))
         return trials.assign(

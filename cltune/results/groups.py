@@ -13,7 +13,7 @@ from cltune.results.conditions import (
     condition_text,
 )
 from cltune.results.ranking import best_first
-from cltune.results.scores import TESTED, VALIDATED
+from cltune.results.scores import TESTED, VALIDATED, is_objective
 from cltune.results.stages import PARTIAL
 from cltune.results.study import NUMBERS, StudyResults
 from cltune.results.table import Level, all_diverged, comparable, level
@@ -61,9 +61,9 @@ def unlike(arms: Sequence[ArmRuns]) -> dict[str, dict[Level, list[str]]]:
 
 
 def reported_score(results: StudyResults) -> str:
-    """The first objective, if the arms agree on it and it is an accuracy; otherwise FAA."""
+    """The first objective, if the arms agree on it and it is no cost; otherwise FAA."""
     first, *others = {arm.objectives[0] for arm in results.arms} or {"faa"}
-    return first if not others and first in TESTED else "faa"
+    return first if not others and (first in TESTED or is_objective(first)) else "faa"
 
 
 def group_arms(results: StudyResults, labels: Mapping[str, str] | None = None) -> list[Group]:
@@ -75,8 +75,8 @@ def group_arms(results: StudyResults, labels: Mapping[str, str] | None = None) -
         index, condition = contenders.index(info.contender), condition_text(info.condition)
         rows = runs[runs["arm"] == info.contender]
         rows = _typed(rows[rows[CONDITION] == condition] if condition else rows, list(info.space))
-        if on_test := bool(rows["faa"].count() and not rows["val_faa"].count()):
-            rows = rows.assign(**{f"val_{name}": rows[name] for name in VALIDATED})
+        if on_test := bool(info.own_columns or (rows["faa"].count() and not rows["val_faa"].count())):
+            rows = rows.assign(**{f"val_{name}": rows[name] for name in (*VALIDATED, *info.own_columns)})
         facts = (
             on_test,
             info.name in results.with_gaps,

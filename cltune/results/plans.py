@@ -21,6 +21,7 @@ Draws = Annotated[int, Bounds(ge=2, le=MOST_DRAWS)]
 class VerdictPlan:
     """The keys of [verdict].
 
+    margin: 0 where none is known, as for an Optuna study's objective. Then nothing is equivalent.
     runs, minutes: the most paired draws and training time for the sequential test.
     draws: instead, so many draws and a single look.
     settings: "best" lets tuning go on during the draws, and "chosen" keeps each arm at tuning's choice.

@@ -8,7 +8,8 @@ from typing import Literal
 @dataclass(frozen=True)
 class Score:
     """function: of the accuracy matrix, named as text so that reading a study file needs no NumPy.
-    kind: a "change" is a difference of accuracies, and needs two tasks. direction: 1 if more is better.
+    kind: a "change" is a difference of accuracies, and needs two tasks. An "objective" is any number,
+        from someone's Optuna study. direction: 1 if more is better.
     per_step: the function also takes the evaluations of `train.eval_every`.
     pooled: it weighs tasks by their numbers of examples, so the trainer works it out.
     beyond: a size that no run's change or cost reaches, with which a diverged run is ranked.
@@ -17,7 +18,7 @@ class Score:
     label: str
     full_name: str
     function: str | None = None
-    kind: Literal["accuracy", "change", "cost"] = "accuracy"
+    kind: Literal["accuracy", "change", "cost", "objective"] = "accuracy"
     direction: int = 1
     per_step: bool = False
     pooled: bool = False
@@ -54,8 +55,20 @@ VALIDATED = tuple(name for name, score in SCORES.items() if score.function or sc
 COLUMNS = (*(f"val_{name}" for name in VALIDATED), *TESTED, *COSTS)
 
 
+def objective_column(direction: str, name: str) -> str:
+    """An Optuna study's objective is in no table. Its column, such as "minimize:loss", says all about it."""
+    return f"{direction}:{name}"
+
+
+def is_objective(column: str) -> bool:
+    return column.removeprefix("val_").startswith(("minimize:", "maximize:"))
+
+
 def score_of(column: str) -> Score:
-    return SCORES[column.removeprefix("val_")]
+    if not is_objective(column):
+        return SCORES[column.removeprefix("val_")]
+    direction, _, name = column.removeprefix("val_").partition(":")
+    return Score(name, name, kind="objective", direction=1 if direction == "maximize" else -1)
 
 
 def validation_column(column: str) -> str:
@@ -68,10 +81,12 @@ def score_name(score: str) -> str:
 
 def split_name(score: str) -> str:
     """The name with the data that it is measured on, such as "test FAA"."""
+    if is_objective(score):  # Optuna does not say
+        return score_name(score)
     data = "validation " if score.startswith("val_") else "" if score in COSTS else "test "
     return data + score_name(score)
 
 
 def directions(objectives: Sequence[str]) -> list[Literal["minimize", "maximize"]]:
     """Their directions, as Optuna names them."""
-    return ["maximize" if SCORES[name].direction > 0 else "minimize" for name in objectives]
+    return ["maximize" if score_of(name).direction > 0 else "minimize" for name in objectives]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cltune.results.conditions import contender_of, is_budget
 from cltune.results.plans import VerdictPlan
 from cltune.results.records import RunRecord
-from cltune.results.scores import COLUMNS
+from cltune.results.scores import COLUMNS, is_objective
 from cltune.spec import is_built_in
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class ArmInfo:
         in the file if there is one, or else the method's, or else None. A built-in one has "method.name",
         "weighting.name", "train.ema" and "lambda.TERM" for each term of a method with several.
     space: by searched key, a list of values or a range {"low", "high", "log", "integer"}.
-    sampler: "grid", "race", "tpe", "random" or "qmc".
+    sampler: "grid", "race", "tpe", "random" or "qmc"; "Optuna" if an imported study does not say.
     protocol: "whole", "first-k", "transfer" or "per-task".
     objectives: names from `RunRecord.scores`, without `val_`. The first one picks the winner.
     optuna_study: the name of its Optuna study.
@@ -91,6 +91,11 @@ class ArmInfo:
     @property
     def built_in(self) -> bool:
         return is_built_in(self.settings)
+
+    @property
+    def own_columns(self) -> list[str]:
+        """The scores that it has beyond `NUMBERS`."""
+        return list(filter(is_objective, self.objectives))
 
     def is_budget(self, key: str) -> bool:
         return is_budget(key, self.budgets)

@@ -1,5 +1,6 @@
 """Small operations on the table of runs, and on the settings in it."""
 
+import math
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -68,7 +69,8 @@ def merit(rows: pd.DataFrame, score: str) -> list[float]:
 
 
 def score_limits(column: str) -> tuple[float, float]:
-    return (0.0, 100.0) if score_of(column).kind == "accuracy" else (-100.0, 100.0)
+    limits = {"accuracy": (0.0, 100.0), "objective": (-math.inf, math.inf)}
+    return limits.get(score_of(column).kind, (-100.0, 100.0))
 
 
 def loss_limits(column: str, score: float) -> tuple[float, float]:

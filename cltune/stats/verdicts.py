@@ -105,4 +105,6 @@ def look_at_runs(arms: Sequence[Mapping[Any, float]], weights: Sequence[float], 
 
 def weighted_sums(scores: Sequence[Sequence[float] | np.ndarray], weights: Sequence[float]) -> np.ndarray:
     """By draw. Rounding keeps the arithmetic's own error from being taken for a consistent effect."""
-    return np.dot(weights, np.array(scores, dtype=float)).round(10)
+    table = np.array(scores, dtype=float)
+    largest = np.nanmax(np.abs(table), initial=0) or 1
+    return np.dot(weights, table).round(min(11 - math.floor(math.log10(largest)), 300))

@@ -52,7 +52,8 @@ def joined(
     columns = list(dict.fromkeys(column for naming in named.values() for column in naming)) or ["arm"]
     columns += ["trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
     rows = [row for trial in trials for row in _rows(named[trial.arm], trial, outcomes, matrices)]
-    runs = pd.DataFrame(rows, columns=[*columns, *NUMBERS, "run"]).astype(dict.fromkeys(NUMBERS, float))
+    numbers = dict.fromkeys([*(name for arm in arms for name in arm.own_columns), *NUMBERS], float)
+    runs = pd.DataFrame(rows, columns=[*columns, *numbers, "run"]).astype(numbers)
     winners: dict[str, list[int]] = {}
     for trial in (trial for trial in trials if trial.chosen):
         winners.setdefault(trial.arm, []).append(trial.number)

@@ -26,6 +26,8 @@ from cltune.store.stored_code import earlier_origins
 from cltune.support.coercion import coerce
 
 if TYPE_CHECKING:
+    import optuna
+
     from cltune.engine.final_model import FinalModel
     from cltune.report.notebook import Analysis
 
@@ -94,9 +96,9 @@ def load_study(name: str, *, storage: str | Path = "storage", revision: int | No
 
 
 def analyse(
-    frame: pd.DataFrame,
+    frame: "pd.DataFrame | optuna.Study | Sequence[optuna.Study]",
     *,
-    name: str = "runs",
+    name: str | None = None,
     columns: Mapping[str, str] | None = None,
     hyperparameters: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
@@ -105,22 +107,35 @@ def analyse(
     against: str | None = None,
     chance: float | None = None,
 ) -> "Analysis":
-    """The verdicts, answers and figures of a table of runs. The arguments are the flags of `import`."""
+    """The verdicts, answers and figures of a table of runs, of an Optuna study, or of a list of such studies.
+
+    The other arguments are the flags of `import`.
+    """
+    import optuna
+
     from cltune.importing.columns import Layout
+    from cltune.importing.optuna_studies import read_studies
     from cltune.importing.reader import numbered
     from cltune.importing.runs import read_runs
     from cltune.importing.trials import imported
     from cltune.report.notebook import Analysis
 
-    if not isinstance(frame, pd.DataFrame):
-        raise CltuneError(f"analyse takes a pandas DataFrame, not {type(frame).__name__}.")
     hyperparameters = None if hyperparameters is None else _names(hyperparameters)
     unit = unit and coerce(unit, Literal["percent", "fraction"], "unit")
     margin = None if margin is None else coerce(margin, Positive, "margin")
     chance = None if chance is None else coerce(chance, NonNegative, "chance")
     layout = Layout(columns or {}, hyperparameters, _names(ignore), unit, chance)
-    labelled = frame if frame.index.is_unique and not any(frame.index.names) else numbered(frame)
-    return Analysis(StudyAnalysis(imported(read_runs(labelled, layout), name, margin, against).results()))
+    studies: Any = frame if isinstance(frame, list | tuple) else [frame]
+    if isinstance(frame, pd.DataFrame):
+        labelled = frame if frame.index.is_unique and not any(frame.index.names) else numbered(frame)
+        runs = read_runs(labelled, layout)
+    elif studies and all(isinstance(study, optuna.Study) for study in studies):
+        runs = read_studies(studies, layout)
+        name = name or (None if studies[1:] else studies[0].study_name)
+    else:
+        kinds = "a pandas DataFrame, an optuna.Study or a list of studies"
+        raise CltuneError(f"analyse takes {kinds}, not {type(frame).__name__}.")
+    return Analysis(StudyAnalysis(imported(runs, name or "runs", margin, against).results()))
 
 
 def load_model(

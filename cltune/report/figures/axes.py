@@ -8,7 +8,8 @@ import numpy as np
 
 from cltune.report.escaping import for_plotly
 from cltune.report.figures.canvas import LEVELS, Spec, label
-from cltune.report.wording import Labels, key_name, value_text
+from cltune.report.wording import Labels, key_name, unit, value_text
+from cltune.results.arms import ArmRuns
 from cltune.results.scores import COSTS, score_of, split_name
 from cltune.results.table import Level, in_order, is_weight
 
@@ -16,21 +17,33 @@ MOST_TICKS = 9
 
 
 class SettingAxis:
-    """Positions for a key's values: logarithmic for weights and wide ranges, with a slot for zero."""
+    """Positions for a key's values: logarithmic for weights and wide ranges, with a slot for zero.
 
-    def __init__(self, key: str, values: Iterable[Level], labels: Labels) -> None:
+    arms: those that search it. If they all gave it a range, that says which scale it has.
+    """
+
+    def __init__(
+        self, key: str, values: Iterable[Level], labels: Labels, arms: Iterable[ArmRuns] = ()
+    ) -> None:
         self.title = key_name(key, labels)
         self.levels = in_order(values)
         numbers = [value for value in self.levels if not isinstance(value, str)]
         positive = [value for value in numbers if value > 0]
         self.ordered = len(numbers) == len(self.levels)
         wide = bool(positive) and (is_weight(key) or positive[-1] >= 10 * positive[0])
-        self.logarithmic = self.ordered and wide and min(numbers) >= 0
+        spaces = [arm.info.space[key] for arm in arms]
+        ranged = bool(spaces and numbers) and all(isinstance(space, dict) for space in spaces)
+        wide = any(space.get("log") for space in spaces) if ranged else wide
+        self._scaled = self.ordered or ranged
+        self.logarithmic = self._scaled and wide and min(numbers) >= 0
         if self.logarithmic:
             gap = max(math.log10(positive[-1] / positive[0]) / 4, 0.3)
             places = [math.log10(value) if value else math.log10(positive[0]) - gap for value in numbers]
         else:
-            places = numbers if self.ordered else list(map(float, range(len(self.levels))))
+            places = numbers if self._scaled else list(map(float, range(len(self.levels))))
+        # Trials that lack a conditional key have a slot before its range.
+        slots = range(len(self.levels) - len(places), 0, -1)
+        places = [*(places[0] - slot * ((places[-1] - places[0]) / 4 or 1) for slot in slots), *places]
         self._place = dict(zip(self.levels, places, strict=True))
 
     def at(self, values: Iterable[Level]) -> list[float]:
@@ -44,15 +57,18 @@ class SettingAxis:
         return self._ticked() | {LEVELS: {place: level for level, place in self._place.items()}}
 
     def _ticked(self) -> Spec:
-        if len(self.levels) <= MOST_TICKS or not self.ordered:
+        if len(self.levels) <= MOST_TICKS or not self._scaled:
             return axis(self.title, **ticks(self.at(self.levels), tick_labels(self.levels)))
-        if not self.logarithmic:
+        if self.ordered and not self.logarithmic:
             return axis(self.title)
-        zero = self.levels[:1] if self.levels[0] == 0 else []
-        low, high = self.at([self.levels[len(zero)], self.levels[-1]])
-        marks = round_numbers(10**low, 10**high)
-        labels = [*map(value_text, zero), *map(_short, marks)]
-        return axis(self.title, **ticks([*self.at(zero), *np.log10(marks)], labels))
+        slots = [own for own in self.levels if isinstance(own, str) or (self.logarithmic and own == 0)]
+        low, high = self.at([self.levels[len(slots)], self.levels[-1]])
+        if self.logarithmic:
+            places = np.log10(marks := round_numbers(10**low, 10**high))
+        else:
+            places = np.array(marks := [float(f"{mark:.3g}") for mark in np.linspace(low, high, 4)])
+        labels = [*map(value_text, slots), *map(_short, marks)]
+        return axis(self.title, **ticks([*self.at(slots), *places], labels))
 
 
 def tick_labels(levels: Sequence[Level]) -> list[str]:
@@ -118,13 +134,13 @@ def ticks(places: Iterable[float], labels: Iterable[str]) -> Spec:
 
 
 def score_title(score: str) -> str:
-    return split_name(score) if score in COSTS else f"{split_name(score)} (%)"
+    return split_name(score) if score in COSTS else split_name(score) + unit(score, " (%)")
 
 
 def _short(mark: float) -> str:
-    for unit, suffix in ((1e6, "M"), (1e3, "k")):
-        if unit <= mark < 1000 * unit:
-            return f"{mark / unit:.3g}{suffix}"
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if size <= mark < 1000 * size:
+            return f"{mark / size:.3g}{suffix}"
     return f"{mark:.3g}"
 
 

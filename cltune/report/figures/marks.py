@@ -100,7 +100,7 @@ def heat_map(
     rows, columns = table.shape
     values = table.to_numpy(dtype=float)
     largest = np.nanmax(np.abs(values), initial=0)
-    form = "z.1f" if largest >= 10 else "z.2f" if largest >= 0.1 else "z.3f"
+    form = "z.1f" if largest >= 10 else "z.2f" if largest >= 0.1 else "z.3f" if largest >= 0.01 else "z.3g"
     crosses = np.where(np.zeros(table.shape) if marked is None else marked, " ×", "")
     numbers = np.array([["" if math.isnan(v) else format(v, form) for v in row] for row in values])
     text = np.char.add(numbers, crosses) if columns <= 7 and rows <= 12 else crosses

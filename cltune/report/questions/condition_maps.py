@@ -9,7 +9,7 @@ from cltune.report.figures.axes import axis, row_axis, score_title
 from cltune.report.figures.canvas import LEVELS, Figure, file_name
 from cltune.report.figures.marks import colour, heat_map, series, whiskers
 from cltune.report.questions.conditions import Family, families, shared_keys
-from cltune.report.wording import headline_runs, key_name, level_name
+from cltune.report.wording import headline_runs, key_name, level_name, unit
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import split_name
@@ -65,14 +65,15 @@ def _loss_map(family: Family, key: str) -> Figure:
     rows = pd.Index([_short(arm) for arm in family], name=_axes(family[0]))
     table = pd.DataFrame(losses, rows, pd.Index(levels, object, name=key_name(key, family[0].labels)))
     chosen = [(row, levels.index(arm.trials.at[arm.winner, key])) for row, arm in enumerate(family)]
+    score, points = split_name(family[0].score), unit(family[0].score, "points")
     caption = (
-        f"{family[0].name}: the points of {split_name(family[0].score)} that each {table.columns.name} loses "
+        f"{family[0].name}: the {points and 'points of '}{score} that each {table.columns.name} loses "
         "in tuning against the one chosen in that condition, which is framed."
     )
     caption += " Other keys are held as chosen there." if family[0].keys[1:] else ""
     caption += " A cross marks diverged runs." if (diverged > 0).any() else ""
     name = file_name("conditions", family[0].name, key)
-    return heat_map(name, caption, table, "points lost", diverged > 0, chosen, reversescale=True)
+    return heat_map(name, caption, table, f"{points or score} lost", diverged > 0, chosen, reversescale=True)
 
 
 def _along(arm: ArmRuns, key: str) -> pd.DataFrame:

@@ -9,7 +9,16 @@ import pandas as pd
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.comparisons import Comparison
-from cltune.report.wording import condition_name, counted, key_name, listed, loss_text, setting_text
+from cltune.report.wording import (
+    condition_name,
+    counted,
+    gap_digits,
+    key_name,
+    listed,
+    loss_text,
+    setting_text,
+    unit,
+)
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import condition_text
 from cltune.results.groups import Group
@@ -162,10 +171,12 @@ def _one_for_all(family: Family, shared: SharedSetting) -> str:
     others = [key_name(key, worst.labels) for key in family[0].keys if key not in shared.setting]
     tuned = f", with {listed(others)} still tuned for each," if others else ""
     lowest, highest = score_limits(worst.score)
-    lost = loss_text(shared.loss.interval().within(lowest - highest, highest - lowest), " points")
-    most = f" It loses most, {shared.losses[worst]:.1f}, with {condition_name(worst)}."
+    loss = shared.loss.interval().within(lowest - highest, highest - lowest)
+    lost = loss_text(loss, unit(worst.score, " points"), worst.score)
+    largest = format(shared.losses[worst], gap_digits(worst.score, "z.1f"))
+    most = f" It loses most, {largest}, with {condition_name(worst)}."
     return (f"Using {setting} in {everywhere}{tuned} {lost} against a choice for each.") + (
-        most if shared.losses[worst] >= 0.05 else ""
+        most if float(largest) > 0 else ""
     )
 
 

@@ -37,7 +37,9 @@ def verdict_notes(analysis: StudyAnalysis) -> list[str]:
             f"There is nothing to judge: verdicts need two arms with one benchmark and task identity{one}."
         ]
     within = " within each condition" if results.has_conditions else ""
-    equivalent = f"Equivalent means within {points(results.margin)} either way."
+    equivalent = f"Equivalent means within {points(results.margin, analysis.score)} either way."
+    if not results.margin:
+        equivalent = "No arms are called equivalent unless you give a margin, with --margin."
     notes = list(filter(None, [equivalent, guarantee(judged, within)]))
     if not (results.verdict and rests_on_draws(results)):
         notes.append(
@@ -76,6 +78,9 @@ def limits(analysis: StudyAnalysis) -> list[str]:
 
 def _on_settings(analysis: StudyAnalysis) -> Iterator[str]:
     arms = dict.fromkeys(arm for found in analysis.comparisons for arm in found.arms if arm.keys)
+    if in_turn := {arm for found in analysis.comparisons for arm in found.in_turn}:
+        yield "Seeds that take turns judge an arm with its tuning, whose early choices rest on few runs."
+        arms = {arm: None for arm in arms if arm not in in_turn}
     anew = [arm for arm in arms if arm.has_draws and arm.info.protocol in ("first-k", "per-task")]
     continued = [arm for arm in arms if analysis.tuned_on_draws and analysis.rivals(arm).continued]
     if continued:
@@ -84,7 +89,7 @@ def _on_settings(analysis: StudyAnalysis) -> Iterator[str]:
             "among them."
         )
     if kept := dict.fromkeys(arm.name for arm in arms if arm not in (*anew, *continued)):
-        whose = listed(kept) if anew or continued else "each arm"
+        whose = listed(kept) if anew or continued or in_turn else "each arm"
         yield f"The verdicts are about the setting that tuning chose for {whose}; another may do better."
 
 

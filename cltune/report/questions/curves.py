@@ -23,6 +23,8 @@ from cltune.report.wording import (
     choice,
     chosen_on,
     counted,
+    digits,
+    gap_digits,
     key_name,
     listed,
     number,
@@ -45,7 +47,8 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
     searched = dict.fromkeys(key for arm in group.arms if arm.winner is not None for key in arm.keys)
     for key in sorted(searched, key=lambda key: not is_weight(key)):
         curves = {arm: arm.along(key) for arm in group.arms if key in arm.keys and arm.winner is not None}
-        scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]), group.labels)
+        values = (value for trials in curves.values() for value in trials[key])
+        scale = SettingAxis(key, values, group.labels, curves)
         data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
         caption = (
             f"The {split_name(group.score)} against {scale.title}: {_means_of(list(curves))}. The mark "
@@ -238,8 +241,9 @@ def _curve(arm: ArmRuns, trials: pd.DataFrame, key: str, scale: SettingAxis) -> 
 def _describe(arm: ArmRuns, trials: pd.DataFrame) -> list[str]:
     return [
         hover(
-            f"{arm.name}, {setting_text(arm.setting(n), arm.labels)}: {number(trial[arm.score])} "
-            f"± {number(trial['sd'])} over {counted(trial['runs'], 'run')}, {trial['diverged']} diverged"
+            f"{arm.name}, {setting_text(arm.setting(n), arm.labels)}: "
+            f"{number(trial[arm.score], digits(arm.score))} ± {number(trial['sd'], gap_digits(arm.score))} "
+            f"over {counted(trial['runs'], 'run')}, {trial['diverged']} diverged"
         )
         for n, trial in trials.to_dict("index").items()
     ]
@@ -255,7 +259,7 @@ def _pivot(arm: ArmRuns, rows: pd.DataFrame, down: str, across: str, column: str
 def _sampled_pair(
     arm: ArmRuns, trials: pd.DataFrame, across: str, down: str, name: str, caption: str
 ) -> Figure:
-    x, y = (SettingAxis(key, trials[key], arm.labels) for key in (across, down))
+    x, y = (SettingAxis(key, trials[key], arm.labels, [arm]) for key in (across, down))
     symbols = np.where(trials["diverged"] > 0, "x", "circle")
     dots = colour_scale(score_title(arm.score)) | {"color": trials[arm.score], "symbol": symbols, "size": 8}
     options = {"marker": dots, "hovertext": _describe(arm, trials), "showlegend": False}

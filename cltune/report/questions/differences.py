@@ -10,7 +10,8 @@ from cltune.report.figures.axes import axis, row_axis
 from cltune.report.figures.canvas import Figure, Spec, hover, label
 from cltune.report.figures.marks import COLOURS, GREY, whiskers
 from cltune.report.questions.verdicts import caveats, claim
-from cltune.report.wording import points
+from cltune.report.wording import points, unit
+from cltune.results.scores import score_name
 from cltune.stats.intervals import Interval
 
 MOST_ROWS = 30
@@ -58,12 +59,11 @@ def interval_plot(rows: Sequence[Row], margin: float, score: str) -> Iterator[Fi
     tall = {"yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     band = {"type": "rect", "x0": -margin, "x1": margin, "fillcolor": "#ddd", "line": {"width": 0}} | tall
     zero = {"type": "line", "x0": 0, "x1": 0, "line": {"color": GREY, "width": 1}} | tall
-    caption = (
-        f"Each difference in points, with its interval. The band is {points(margin)} either way, and hollow "
-        "marks are undecided."
-    )
+    caption = f"Each difference{unit(score, ' in points')}, with its interval. "
+    caption += f"The band is {points(margin, score)} either way, and hollow" if margin else "Hollow"
+    caption += " marks are undecided."
     caption += f" These are the first {MOST_ROWS}." if len(rows) > MOST_ROWS else ""
-    x, y = axis(f"{score} difference"), row_axis([row.label for row in shown])
+    x, y = axis(f"{score_name(score)} difference"), row_axis([row.label for row in shown])
     # Each arm's name is shortened by itself, so that both can be made out.
     y["ticktext"] = [
         " − ".join(label(side, 26 if len(row.label) <= 30 else 14) for side in row.label.split(" − "))

@@ -119,6 +119,7 @@ def worst_order_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         else f"the {counted(len(worst.runs), 'run')} that picked it"
     )
     mean = comparable(arm.at_winner("robustness" if fresh else "search"), arm.score).mean()
+    form = digits(arm.score, ".1f")
     return (
         f"Order {worst.order}{f' ({classes})' if classes else ''} did worst, and is shown to be worse than "
         f"the rest. Its {split_name(arm.score)} is {worst.score:.1f} on {runs}, against a mean of {mean:.1f}"
@@ -210,7 +211,7 @@ def draws_table(group: Group, axis: str, samples: Samples) -> Table:
     worst_first = (score_of(group.score).direction * means.mean(axis=1)).sort_values(kind="stable").index
     header, rows = [axis, *means.columns, *(["classes, task by task"] if axis == "order" else [])], []
     for value in worst_first[:MOST_DRAWS_SHOWN] if len(means) > 1 else ():
-        rows.append([str(value), *map(number, means.loc[value])])
+        rows.append([str(value), *(number(mean, digits(group.score)) for mean in means.loc[value])])
         if axis == "order":
             runs = next(
                 own for arm in arms if len(own := crossed_runs(arm)[crossed_runs(arm)[axis] == value])

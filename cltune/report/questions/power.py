@@ -11,6 +11,7 @@ from cltune.report.table_text import Table, as_text, paragraph
 from cltune.report.wording import duration, points
 from cltune.results.conditions import name_under
 from cltune.results.plans import MOST_DRAWS
+from cltune.results.scores import is_objective
 from cltune.results.table import comparable, finished
 from cltune.stats.power import POWER, draws_to_detect
 
@@ -41,7 +42,7 @@ def power_text(analysis: StudyAnalysis) -> list[str]:
     """A table and its note, or nothing for a study without paired runs."""
     pairs = [found for group in analysis.groups for found in analysis.foremost(group)]
     known = sorted(filter(None, map(noise, pairs)), key=lambda one: one.sd)
-    if not known:
+    if not known or is_objective(analysis.score):  # the sizes are in points
         return []
     half, cut = _MOST_ROWS // 2, len(known) > _MOST_ROWS
     rows = [

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -9,9 +10,11 @@ from cltune.report.questions.cost import total_cost
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
+    a_score,
     amount,
     choice,
     chosen_on,
+    digits,
     diverged_share,
     group_title,
     headline_runs,
@@ -23,11 +26,12 @@ from cltune.report.wording import (
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
-from cltune.results.scores import FOOTPRINT, TESTED, score_name, score_of, split_name
+from cltune.results.scores import FOOTPRINT, TESTED, is_objective, score_name, score_of, split_name
 from cltune.results.stages import TUNE
 from cltune.results.table import count_status, finished
 
 POOLING_GAP = 0.5  # in points
+_NOT_IN_OPTUNA = ("default", "diverged", "updates")
 
 
 def basis_note(arms: Sequence[ArmRuns]) -> str:
@@ -58,7 +62,7 @@ def overview_table(group: Group) -> Table:
     rows = [
         {"arm": arm.name, "chosen": choice(arm)}
         | {split_name(group.score): mean_and_sd(arm.headline[group.score]), "runs": str(len(arm.headline))}
-        | {name: number(score) for name, score in search_scores(arm).items()}
+        | {name: number(score, digits(group.score)) for name, score in search_scores(arm).items()}
         | {"diverged": diverged_share(_without_draws(arm)), "updates": number(total_cost(arm).steps, ",.0f")}
         for arm in _best_first(group)
     ]
@@ -68,7 +72,13 @@ def overview_table(group: Group) -> Table:
         f"the tuning runs' {score_name(group.score)} at the default setting, on average, and at its worst "
         f"point. Diverged runs count at chance. {basis_note(group.arms)}"
     )
-    if all(row["updates"] == ABSENT for row in rows):
+    if is_objective(group.score):
+        note = (
+            f"Mean ± sd of {headline_runs(group.arms)}; then the mean over all settings, and the worst. "
+            + basis_note(group.arms)
+        )
+        rows = [{name: cell for name, cell in row.items() if name not in _NOT_IN_OPTUNA} for row in rows]
+    elif all(row["updates"] == ABSENT for row in rows):
         rows = [{heading: cell for heading, cell in row.items() if heading != "updates"} for row in rows]
     return Table.of("Arms", rows, ("arm", "chosen"), note)
 
@@ -83,6 +93,8 @@ def footprint_cells(arm: ArmRuns, group: Group) -> dict[str, str]:
 
 def scores_table(group: Group) -> Table:
     """Every measured test score at each arm's chosen setting."""
+    if is_objective(group.score):  # the only one
+        return replace(overview_table(group), title=group_title(group))
     arms = _best_first(group)
     scores = [s for s in TESTED if s == group.score or any(arm.headline[s].count() for arm in arms)]
     if not any(pooling_matters(arm) for arm in arms):
@@ -132,7 +144,7 @@ def headline(arm: ArmRuns) -> str:
     if diverged := count_status(arm.headline, "diverged"):
         runs += f", of which {diverged} diverged"
     scores = mean_and_sd(arm.headline[arm.score])
-    return f"{arm.name} ({choice(arm)}) has a {split_name(arm.score)} of {scores} over {runs}."
+    return f"{arm.name} ({choice(arm)}) has {a_score(arm.score)} of {scores} over {runs}."
 
 
 def on_arms(group: Group) -> str:
@@ -149,5 +161,5 @@ def on_divergence(group: Group) -> Iterator[str]:
             parts.append(f"{diverged} of {runs} in {arm.name} ({diverged / runs:.0%})")
     if parts:
         yield f"Runs diverged{when}, and are scored at chance: {listed(parts)}."
-    elif group.ranked:
+    elif group.ranked and not is_objective(group.score):
         yield f"No run diverged{when}."

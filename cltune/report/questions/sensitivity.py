@@ -199,7 +199,7 @@ def matters_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         return capitalised("; ".join(parts))
     answer = {
         "yes": "Yes",
-        "no": f"Not by {points(analysis.margin)}",
+        "no": f"Not by {points(analysis.margin, arm.score)}",
         "cannot tell": "These runs cannot tell",
     }
     unit = f"In points of {split_name(arm.score)}, on {found.source}"

@@ -10,8 +10,10 @@ from cltune.report.questions.rate import fixed_rate_text
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
+    a_score,
     choice,
     chosen_on,
+    digits,
     diverged_share,
     headline_runs,
     interval_text,
@@ -19,6 +21,7 @@ from cltune.report.wording import (
     listed,
     mean_and_sd,
     number,
+    on_test_data,
     points,
     setting_text,
     tuning_runs,
@@ -95,7 +98,9 @@ def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         name = key_name(item.key, weight_labels(arm))
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"
         near = near if item.low < item.high else f"no other {name} tried"
-        parts.append(f"{near} is within {points(analysis.margin)} of it in tuning, on {chosen_on([arm])}")
+        if analysis.margin:
+            margin = points(analysis.margin, arm.score)
+            parts.append(f"{near} is within {margin} of it in tuning, on {chosen_on([arm])}")
         parts += [f"the best {name} {edge}"] if (edge := edge_text(arm, item.key)) else []
     return "; ".join(parts)
 
@@ -128,8 +133,8 @@ def in_tuning(arm: ArmRuns) -> str:
     """The chosen setting on the runs of tuning, which is what the dashboard's trials show."""
     if (runs := finished(arm.chosen_runs)).empty:
         return f"{arm.name} has no score yet."
-    scores = f"{split_name(arm.score)} of {mean_and_sd(runs[arm.score])}"
-    text = f"{arm.name} ({choice(arm)}) has a {scores} over {tuning_runs([arm])}."
+    scores = f"{a_score(arm.score)} of {mean_and_sd(runs[arm.score])}"
+    text = f"{arm.name} ({choice(arm)}) has {scores} over {tuning_runs([arm])}."
     if earlier := overtaken(arm):
         text += f" It overtook {earlier} during the draws, so it is not the best trial here."
     return text
@@ -157,7 +162,7 @@ def settings_table(arms: Sequence[ArmRuns]) -> Table:
         for n, trial in shown.iterrows():
             remark = "" if trial["whole"] else "runs missing"
             if n == arm.winner:
-                remark = "chosen on test data" if arm.on_test else "chosen"
+                remark = "chosen on test data" if on_test_data(arm) else "chosen"
             validated = ABSENT if arm.on_test else number(trial[validation_column(score)])
             scores = validated, mean_and_sd(runs.loc[runs["trial"] == n, score])
             rows.append(
@@ -173,6 +178,8 @@ def settings_table(arms: Sequence[ArmRuns]) -> Table:
     cut = any(len(arm.trials) > MOST_TRIALS for arm in arms)
     note = "From the runs of tuning."
     note += f" Of a longer search, the {MOST_TRIALS} best on {chosen_on(arms)}." if cut else ""
+    if is_objective(score):  # it has one value, and no run is known to have diverged
+        header, *rows = ([*row[:2], row[3], row[5]] for row in (header, *rows))
     return Table("Each setting", header, rows, ("arm", "setting", ""), note)
 
 

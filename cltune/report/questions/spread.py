@@ -65,7 +65,8 @@ def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         unit = f"That is of the variance of {split_name(arm.score)}, on {runs}"
         return f"{capitalised(_shares_text(found, True))}. {unit}"
     sizes = {
-        axis: interval_text(sd) if sd.low >= 0 else f"{sd.value:.1f}" for axis, sd in _sds(found).items()
+        axis: interval_text(sd, form) if sd.low >= 0 else f"{sd.value:{form}}"
+        for axis, sd in _sds(found).items()
     }
     if not (sds := [f"{size} from {axis}s" for axis, size in sizes.items()]):
         return ""

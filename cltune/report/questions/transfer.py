@@ -1,6 +1,6 @@
 """Does the choice survive? What it loses when it is made on one order, or seed, and used on another."""
 
-from cltune.report.wording import capitalised, loss_text
+from cltune.report.wording import capitalised, loss_text, unit
 from cltune.results.arms import ArmRuns
 from cltune.results.scores import score_of, split_name
 from cltune.results.table import comparable, finished, loss_limits, merit
@@ -26,9 +26,9 @@ def moved(arm: ArmRuns, axis: str) -> Interval | None:
 
 def transfer_text(arm: ArmRuns) -> str:
     losses = {axis: moved(arm, axis) for axis in ("order", "seed") if arm.winner is not None}
-    unit = f" points of {split_name(arm.score)}"
+    score = f" {unit(arm.score, 'points of') or 'in'} {split_name(arm.score)}"
     parts = (
-        f"tuned on one {axis} and used on another, it {loss_text(loss, unit)}"
+        f"tuned on one {axis} and used on another, it {loss_text(loss, score, arm.score)}"
         for axis, loss in losses.items()
         if loss
     )

@@ -11,9 +11,9 @@ from cltune.report.figures.axes import SettingAxis, axis, row_axis, score_title
 from cltune.report.figures.canvas import Figure, file_name, label
 from cltune.report.figures.marks import bars, colour, series
 from cltune.report.table_text import Table
-from cltune.report.wording import counted, diverged_share, key_name, listed, number
+from cltune.report.wording import counted, diverged_share, gap_digits, key_name, listed, number, unit
 from cltune.results.arms import ArmRuns
-from cltune.results.scores import score_name
+from cltune.results.scores import split_name
 from cltune.results.table import DRAW, finished, in_order
 from cltune.stats.intervals import full_block
 from cltune.stats.surrogate import Surrogate, fit_surrogate
@@ -47,6 +47,8 @@ def variance_shares(arm: ArmRuns) -> VarianceShares | None:
     if table.size < 2 or np.ptp(table) == 0:
         return None
     names = [name for name, size in zip([*factors.values(), *DRAW], table.shape, strict=True) if size > 1]
+    if names == [SETTINGS]:  # that they have all of it says nothing
+        return None
     several_keys = len(set(names) - set(DRAW)) > 1
     shares: dict[str, float] = {}
     for axes, share in decompose(table.squeeze()).items():
@@ -73,7 +75,8 @@ def surrogate_of(arm: ArmRuns) -> Surrogate | None:
 
 
 def _scored(arm: ArmRuns) -> pd.DataFrame:
-    return arm.ranking.dropna(subset=[arm.score]).sort_index()
+    # Where the best few were run on more seeds, only those can win, but all tell which keys matter.
+    return (arm.trials if arm.has_gaps else arm.ranking).dropna(subset=[arm.score]).sort_index()
 
 
 def _levels(arm: ArmRuns, key: str) -> pd.Index:
@@ -102,13 +105,14 @@ def on_withheld(surrogates: dict[ArmRuns, Surrogate]) -> Iterator[str]:
 
 
 def variance_table(found: list[VarianceShares]) -> Table:
+    score = found[0].arm.score
     rows = [
         [key_name(source, found[0].arm.labels)]
         + [number(100 * item.shares.get(source, math.nan), ".1f") for item in found]
         for source in variance_sources(found)
     ]
     rows += [
-        ["sd of all runs, points", *(number(item.sd) for item in found)],
+        ["sd of all runs" + unit(score, ", points"), *(number(item.sd, gap_digits(score)) for item in found)],
         ["runs used", *(f"{item.runs} of {len(item.arm.search)}" for item in found)],
         ["diverged", *(diverged_share(item.arm.search) for item in found)],
     ]
@@ -126,7 +130,7 @@ def variance_bars(found: list[VarianceShares]) -> Iterator[Figure]:
     if found:
         shares = {item.arm: item.shares for item in found}
         caption = (
-            f"Where the variance of each arm's test {score_name(found[0].arm.score)} comes from, over every "
+            f"Where the variance of each arm's {split_name(found[0].arm.score)} comes from, over every "
             "run of its tuning."
         )
         sources = variance_sources(found)
@@ -152,7 +156,8 @@ def surrogate_figures(surrogates: dict[ArmRuns, Surrogate]) -> Iterator[Figure]:
         for arm in (arm for arm in trusted if key in arm.keys):
             ranks, scores = trusted[arm].dependence[arm.keys.index(key)]
             curves[arm] = pd.Series(scores, _levels(arm, key)[ranks])
-        scale = SettingAxis(key, (value for curve in curves.values() for value in curve.index), first.labels)
+        values = (value for curve in curves.values() for value in curve.index)
+        scale = SettingAxis(key, values, first.labels, curves)
         mode = "lines+markers" if scale.ordered else "markers"
         data = [series(arm, scale.at(curve.index), curve, mode) for arm, curve in curves.items()]
         y = axis(f"predicted {score_title(first.score)}")

@@ -18,10 +18,12 @@ from cltune.report.wording import (
     condition_name,
     counted,
     data_name,
+    gap_digits,
     key_name,
     listed,
     looks_text,
     setting_text,
+    unit,
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import CONDITION, condition_text
@@ -31,6 +33,7 @@ from cltune.results.scores import score_name, score_of
 from cltune.results.study import UNNAMED_BENCHMARK, StudyResults
 from cltune.results.table import finished
 from cltune.stats.sequential import draws_to_decide
+from cltune.stats.verdicts import FEWEST_FOR_A_LOOK
 from cltune.support.text import first_few
 
 COLUMNS = ["first", "second", "difference", "low", "high", "runs", "verdict", "score", "basis", "sentence"]
@@ -54,10 +57,13 @@ def _outcome(found: Comparison, results: StudyResults) -> str:
     judged, difference = found.judgement, found.difference
     if math.isnan(difference.value):
         return f"{claim(found)}: {_what_is_missing(found, results)}."
-    ends = f"{difference.low:+z.2f} to {difference.high:+z.2f}"
-    unit = "draw" if found.stage == "verdict" else "paired run" if judged.paired else "unpaired run"
-    text = f"{claim(found)}: {difference.value:+z.2f} points of {score_of(found.group.score).full_name}"
-    text += f" ({ends if math.isfinite(difference.low) else 'no interval yet'}; {counted(judged.runs, unit)})"
+    score = found.group.score
+    form = gap_digits(score, "+z.2f")
+    ends = f"{difference.low:{form}} to {difference.high:{form}}"
+    noun = "draw" if found.stage == "verdict" else "paired run" if judged.paired else "unpaired run"
+    text = f"{claim(found)}: {difference.value:{form}} {unit(score, 'points of') or 'in'} "
+    text += score_of(score).full_name
+    text += f" ({ends if math.isfinite(difference.low) else 'no interval yet'}; {counted(judged.runs, noun)})"
     if found.decided:
         return f"{text}, {barring([judged.unseen_rate])}."
     return f"{text}. {capitalised(_what_is_missing(found, results))}."
@@ -72,6 +78,13 @@ def _what_is_missing(found: Comparison, results: StudyResults) -> str:
         )
     if scored and found.flattered:
         return "diverged runs flatter this score"
+    if blind := [arm.name for arm in found.in_turn if arm.info.protocol != "whole"]:
+        return f"{listed(blind)} chose by the test scores of these very seeds, and needs validation scores"
+    if found.in_turn and runs < FEWEST_FOR_A_LOOK:
+        return (
+            f"with one number to choose and to score by, a verdict needs the best settings on "
+            f"{FEWEST_FOR_A_LOOK + 1} or more seeds, the same for each"
+        )
     if found.stage != "verdict":
         return (
             "more seeds and orders, the same for both, would narrow it"
@@ -91,8 +104,13 @@ def _what_is_missing(found: Comparison, results: StudyResults) -> str:
 def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
     """What a reader must know beside a verdict: its settings, and what could make it mislead."""
     results = analysis.results
-    if settings := [f"{arm.name} at {text}" for arm in found.arms if (text := setting_of(arm))]:
+    fixed = [arm for arm in found.arms if arm not in found.in_turn]
+    if settings := [f"{arm.name} at {text}" for arm in fixed if (text := setting_of(arm))]:
         yield f"This compares {'; '.join(settings)}."
+    for axis in dict.fromkeys(found.in_turn.values()) if found.judgement.runs else ():
+        names = listed(arm.name for arm, own in found.in_turn.items() if own == axis)
+        how = "chosen" + unit(found.group.score, " on test data")
+        yield f"For {names}, each {axis} but the first scores the setting {how} by the {axis}s before it."
     for arm in found.arms:
         yield from on_tuning(arm, analysis)
     if results.looks:
@@ -102,13 +120,14 @@ def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
     if spare := [f"{counted(count, 'run')} of {arm.name}" for arm, count in found.spare.items()]:
         means = [np.nanmean(list(own.scores.values())) for own in found.evidence]
         whole = score_of(found.group.score).direction * np.dot(means, found.weights)
-        yield f"It leaves out {listed(spare)} with no partner; over all runs the difference is {whole:+z.2f}."
+        shown = format(whole, gap_digits(found.group.score, "+z.2f"))
+        yield f"It leaves out {listed(spare)} with no partner; over all runs the difference is {shown}."
     if found.stage == "search" and any(arm.confirmed for arm in found.arms):
         yield "This is from the runs of the search."
     from_a_table = results.imported is not None and found.group.benchmark != UNNAMED_BENCHMARK
     if (from_a_table and not found.arms[0].info.built_in) or any(arm.benchmark_keys for arm in found.arms):
         yield f"This is on {found.group.benchmark}."
-    if on_test := [arm.name for arm in found.arms if arm.on_test and arm.keys]:
+    if on_test := [arm.name for arm in fixed if arm.on_test and arm.keys]:
         yield f"The setting of {listed(on_test)} was chosen on test data."
     if keys := unlike(found.arms):
         yield f"They also differ in {listed(keys)}."
@@ -150,8 +169,8 @@ def on_tuning(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
 
 
 def failures(found: Comparison) -> str:
-    unit = "failed draw" if found.stage == "verdict" else "failed run"
-    return listed(f"{counted(count, unit)} of {arm.name}" for arm, count in found.failed.items())
+    noun = "failed draw" if found.stage == "verdict" else "failed run"
+    return listed(f"{counted(count, noun)} of {arm.name}" for arm, count in found.failed.items())
 
 
 def verdict_table(analysis: StudyAnalysis) -> pd.DataFrame:
@@ -199,7 +218,9 @@ def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
         "some runs have no partner": found.spare,
         SETTINGS_OPEN: any(analysis.rivals(arm).open for arm in found.arms),
         "a grid's edge": any(analysis.rivals(arm).edges for arm in found.arms),
-        "tuned on test data": any(arm.on_test and arm.keys for arm in found.arms),
+        "tuned on test data": any(
+            arm.on_test and arm.keys and arm not in found.in_turn for arm in found.arms
+        ),
         "not like for like": unlike(found.arms),
         "costs differ over twofold": any(unequal_costs(found)),
     }

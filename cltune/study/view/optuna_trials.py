@@ -15,7 +15,7 @@ from optuna.trial import FrozenTrial, TrialState
 from cltune.config.space import Range
 from cltune.results.ranking import ranking_value
 from cltune.results.records import Outcome
-from cltune.results.scores import COSTS, split_name, validation_column
+from cltune.results.scores import COSTS, is_objective, split_name, validation_column
 from cltune.spec import digest
 from cltune.study.trial import Trial
 
@@ -49,6 +49,7 @@ def name_objectives(study: optuna.Study, objectives: Sequence[str], on_test: boo
     columns = [name if on_test else validation_column(name) for name in objectives]
     penalties = (f"{ranking_value(column, [('diverged', 0)]):g}".replace("-", "−") for column in columns)
     names = [f"{split_name(c)}, {value} if diverged" for c, value in zip(columns, penalties, strict=True)]
+    names = list(map(split_name, columns)) if is_objective(objectives[0]) else names  # it has no divergence
     if study.metric_names != names:
         with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental
             study.set_metric_names(names)
