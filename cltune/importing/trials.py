@@ -14,7 +14,7 @@ from cltune.importing.runs import Runs, varying
 from cltune.importing.tools import MATRICES
 from cltune.results.plans import VerdictPlan
 from cltune.results.records import Outcome, RunRecord
-from cltune.results.scores import SCORES
+from cltune.results.scores import SCORES, is_objective
 from cltune.results.stages import RATES
 from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults
 from cltune.spec import CORRECTIONS, digest

@@ -16,17 +16,19 @@ from cltune.report.wording import (
     ABSENT,
     chosen_on,
     diverged_share,
+    gap_digits,
     group_title,
     interval_text,
     key_name,
     mean_and_sd,
+    unit,
     value_text,
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import condition_cells
 from cltune.results.edges import PAPER_FACTOR
 from cltune.results.groups import Group
-from cltune.results.scores import score_name, split_name
+from cltune.results.scores import is_objective, score_name, split_name
 from cltune.results.table import count_status
 from cltune.stats.intervals import Interval
 
@@ -74,11 +76,13 @@ def sensitivity_table(analysis: StudyAnalysis, group: Group) -> Table:
     rows, sources = [], dict[str, None]()
     for _, arm, key, near in _keys(analysis, [group]):
         losses = (_loss(analysis, near, key, reading) for reading in READINGS[: len(arm.keys)])
-        cells = [*(interval_text(loss) if loss else ABSENT for loss in losses), ABSENT][:2]
+        form = gap_digits(group.score, "z.1f")
+        cells = [*(interval_text(loss, form) if loss else ABSENT for loss in losses), ABSENT][:2]
         rows.append([arm.name, key_name(key, arm.labels), value_text(near.winner.setting[key]), *cells])
         sources[sensitivity(analysis, arm).source] = None
     note = (
-        f"Points of {split_name(group.score)} lost on the worse side, with 95% intervals, on "
+        f"{unit(group.score, 'Points of') or 'The'} {split_name(group.score)} lost on the worse side, "
+        "with 95% intervals, on "
         f"{' or '.join(sources)}. The other searched keys are held as chosen, or retuned on "
         f"{chosen_on(group.ranked)}. {ABSENT}: a side was not tried, or there is no other key. "
         f"{fixed_rates_text([arm for arm in group.ranked if arm.keys])}"
@@ -90,7 +94,7 @@ def sensitivity_table(analysis: StudyAnalysis, group: Group) -> Table:
 def _around(analysis: StudyAnalysis, groups: Sequence[Group]) -> Iterator[tuple[dict[str, Any], Variant]]:
     """Each loss weight at λ/4, λ and 4λ, where that was tried."""
     for group, arm, key, near in _keys(analysis, groups):
-        if key in arm.weights and key in near.sides:
+        if key in arm.weights and key in near.sides and not is_objective(arm.score):  # it lacks `_SCORES`
             at_four = is_near(near.factors[key], PAPER_FACTOR)
             below, above = (side.held if at_four else None for side in near.sides[key])
             for multiple, one in zip(_MULTIPLES, (below, near.winner, above), strict=True):

@@ -138,7 +138,8 @@ def answers_table(analysis: StudyAnalysis, groups: Sequence[Group]) -> Table:
     left = sum(len(group.ranked) for group in groups) - len(arms)
     note = f"{unit(analysis.score, 'Test scores in percent') or 'Mean'} ± sd, over {headline_runs(arms)}."
     source = span(fresh, "fresh draw") if fresh else "the runs at hand"
-    note += f" {IN_BRIEF}, and shares of the variance, are from {source}."
+    losses = unit(analysis.score, IN_BRIEF) or "Losses at 4 times off, on the worse side"
+    note += f" {losses}, and shares of the variance, are from {source}."
     note += f" {rates}" if (rates := fixed_rates_text(arms)) else ""
     note += " Costs are of one run." if _COST in header else ""
     note += f" The sections below have {counted(left, 'more arm')}." if left else ""

@@ -38,7 +38,9 @@ def from_table(table: np.ndarray) -> SeedsAndOrders:
         for axis, count in enumerate(table.shape)
     ]
     seed, order = (_sd(np.array(deviations), row, count - 1) for row, count in enumerate(table.shape))
-    return SeedsAndOrders(seed, order, shares(table) if seed and order and np.ptp(table) > 1e-9 else {})
+    return SeedsAndOrders(
+        seed, order, shares(table) if seed and order and np.ptp(table) > 1e-11 * np.abs(table).max() else {}
+    )
 
 
 def from_repeats(base: np.ndarray, other_seed: np.ndarray, other_order: np.ndarray) -> SeedsAndOrders:

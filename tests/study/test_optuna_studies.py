@@ -84,9 +84,9 @@ def test_an_objective_keeps_its_name_scale_and_direction(best, step, direction, 
     words = words_of(analysis, tmp_path)
     assert f"{verdict['difference']:+.3g} in val_outcome" in words
     assert not re.findall(
-        r"FAA|accuracy|in percent|\bpoints?\b|test (?:data|val)|outcome \(%|\b0\.00 ", words
+        r"FAA|accuracy|in percent|\b[Pp]oints?\b|test (?:data|val)|outcome \(%|\b0\.00 ", words
     )
-    losses = re.findall(r"lr = 0.0025 loses (\S+) \((\S+) to ([^)]+)\)", words)
+    losses = re.findall(r"lr 4 times off loses (\S+) \((\S+) to ([^)]+)\)", words)
     assert losses and all(0.5 < float(end) / abs(step) < 2 for loss in losses for end in loss)
 
 

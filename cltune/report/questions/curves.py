@@ -83,7 +83,8 @@ def retuned_curves(group: Group) -> Iterator[Figure]:
     arms = [arm for arm in group.arms if arm.winner is not None and arm.keys[1:] and arm.info.gridded]
     for key in dict.fromkeys(key for arm in arms for key in arm.weights):
         curves = {arm: _retuned(arm, key) for arm in arms if key in arm.keys}
-        scale = SettingAxis(key, (value for trials in curves.values() for value in trials[key]), group.labels)
+        values = (value for trials in curves.values() for value in trials[key])
+        scale = SettingAxis(key, values, group.labels, curves)
         data = [trace for arm, trials in curves.items() for trace in _curve(arm, trials, key, scale)]
         others = dict.fromkeys(
             key_name(other, group.labels) for arm in curves for other in arm.keys if other != key

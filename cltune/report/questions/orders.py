@@ -22,7 +22,7 @@ from cltune.report.questions.probes import (
     unscored,
 )
 from cltune.report.table_text import Table
-from cltune.report.wording import ABSENT, classes_text, counted, number
+from cltune.report.wording import ABSENT, classes_text, counted, digits, number
 from cltune.results.arms import ArmRuns
 from cltune.results.draws import SEEDS_FOR_AN_ORDER
 from cltune.results.groups import Group
@@ -122,7 +122,8 @@ def worst_order_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     form = digits(arm.score, ".1f")
     return (
         f"Order {worst.order}{f' ({classes})' if classes else ''} did worst, and is shown to be worse than "
-        f"the rest. Its {split_name(arm.score)} is {worst.score:.1f} on {runs}, against a mean of {mean:.1f}"
+        f"the rest. Its {split_name(arm.score)} is {worst.score:{form}} on {runs}, "
+        f"against a mean of {mean:{form}}"
     )
 
 

@@ -21,12 +21,14 @@ from cltune.report.wording import (
     ABSENT,
     capitalised,
     counted,
+    gap_digits,
     interval_text,
     key_name,
     listed,
     loss_text,
     points,
     setting_text,
+    unit,
     value_text,
     weight_labels,
 )
@@ -65,7 +67,7 @@ def sensitivity(analysis: StudyAnalysis, arm: ArmRuns) -> Sensitivity:
     if not (near := neighbours(analysis, arm)):
         return Sensitivity()
     weights = [key for key in near.sides if key in arm.weights] or list(near.sides)
-    rule, winner = Rule(analysis.margin, 2 * len(weights) + 1), near.winner
+    rule, winner = Rule(analysis.margin, 2 * len(weights) + 1, bound=math.inf), near.winner
     variants = [one for sides in near.sides.values() for side in sides for one in (side.held, side.retuned)]
     judged = {
         one: look_at_runs([winner.scores, one.scores], [1, -1], rule)
@@ -202,8 +204,8 @@ def matters_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         "no": f"Not by {points(analysis.margin, arm.score)}",
         "cannot tell": "These runs cannot tell",
     }
-    unit = f"In points of {split_name(arm.score)}, on {found.source}"
-    return f"{answer[found.matters]}. {unit}: {'; '.join(parts)}"
+    score = unit(arm.score, "points of ") + split_name(arm.score)
+    return f"{answer[found.matters]}. In {score}, on {found.source}: {'; '.join(parts)}"
 
 
 def _key_text(near: Neighbours, found: Sensitivity, key: str) -> str:
@@ -214,19 +216,20 @@ def _key_text(near: Neighbours, found: Sensitivity, key: str) -> str:
         )
         return ", and ".join([*tried, _untried(near, found, key)])
     name = key_name(key, weight_labels(arm))
-    text = f"{name} {near.factors[key]:.3g} times off {loss_text(found.losses[key, 'held'])}"
+    text = f"{name} {near.factors[key]:.3g} times off {loss_text(found.losses[key, 'held'], score=arm.score)}"
     if arm.keys[1:] and (retuned := found.losses.get((key, "retuned"))):
         others = listed(key_name(other, weight_labels(arm)) for other in arm.keys if other != key)
-        text += (
-            f" with {others} held, and {loss_text(retuned)} with {'them' if arm.keys[2:] else 'it'} retuned"
-        )
+        lost = loss_text(retuned, score=arm.score)
+        text += f" with {others} held, and {lost} with {'them' if arm.keys[2:] else 'it'} retuned"
     return text
 
 
 def _variant_text(near: Neighbours, one: Variant, found: Sensitivity, comma: str = "") -> str:
     arm = one.arm
     loss = found.judged[one].difference.within(*loss_limits(arm.score, near.winner.runs[arm.score].mean()))
-    return f"{setting_text(_changed(near, one), weight_labels(arm))}{comma} {loss_text(loss)}"
+    return (
+        f"{setting_text(_changed(near, one), weight_labels(arm))}{comma} {loss_text(loss, score=arm.score)}"
+    )
 
 
 def _untried(near: Neighbours, found: Sensitivity, key: str) -> str:
@@ -244,8 +247,11 @@ def matters_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         return f"{found.matters}: {_untried(near, found, key)}"
     named = "" if is_weight(key) and len(arm.weights) == 1 else f"{key_name(key, arm.labels)} "
     step = "" if is_near(near.factors[key], PAPER_FACTOR) else f" at {near.factors[key]:.3g} times off"
-    text = f"{found.matters}: {named}{interval_text(held)}{step}"
+    form = gap_digits(arm.score, "z.1f")
+    text = f"{found.matters}: {named}{interval_text(held, form)}{step}"
     retuned = found.losses.get((key, "retuned")) if arm.keys[1:] else None
     if not retuned:
         return text
-    return f"{text}, held or retuned" if retuned == held else f"{text}, retuned {interval_text(retuned)}"
+    return (
+        f"{text}, held or retuned" if retuned == held else f"{text}, retuned {interval_text(retuned, form)}"
+    )

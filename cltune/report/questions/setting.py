@@ -30,7 +30,7 @@ from cltune.report.wording import (
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.edges import beyond_edge
-from cltune.results.scores import split_name, validation_column
+from cltune.results.scores import is_objective, split_name, validation_column
 from cltune.results.table import DRAW, finished, score_limits
 from cltune.stats.intervals import estimate_of
 
@@ -88,9 +88,8 @@ def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) 
 
 def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     score = estimate_of(arm.headline.set_index(DRAW)[arm.score]).interval().within(*score_limits(arm.score))
-    parts = [
-        f"{choice(arm)}, with a {split_name(arm.score)} of {interval_text(score)} over {headline_runs([arm])}"
-    ]
+    shown = interval_text(score, digits(arm.score, "z.1f"))
+    parts = [f"{choice(arm)}, with {a_score(arm.score)} of {shown} over {headline_runs([arm])}"]
     parts += filter(None, [fixed_rate_text(arm)])
     if earlier := overtaken(arm):
         parts.append(f"it overtook {earlier} during the draws")
@@ -145,7 +144,7 @@ def plateau_table(found: list[Plateau], margin: float) -> Table:
         [item.arm.name, key_name(item.key, item.arm.labels), value_text(item.chosen), _range_text(item)]
         for item in found
     ]
-    header = ["arm", "weight", "chosen λ", f"within {points(margin)}"]
+    header = ["arm", "weight", "chosen λ", f"within {points(margin, found[0].arm.score)}"]
     note = (
         f"The range is judged in tuning, on {chosen_on(item.arm for item in found)}, with other keys as "
         "chosen; + means that it reaches an end of the search and may be wider."

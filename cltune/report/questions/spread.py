@@ -20,7 +20,7 @@ from cltune.report.questions.probes import (
     probed_scores,
 )
 from cltune.report.table_text import Table
-from cltune.report.wording import ABSENT, capitalised, counted, interval_text, listed, span
+from cltune.report.wording import ABSENT, capitalised, counted, gap_digits, interval_text, listed, span, unit
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import score_of, split_name
@@ -62,8 +62,9 @@ def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     if found.shares:
         seeds, orders = crossed_table(arm, fresh).shape
         runs = f"{seeds} {'fresh ' * fresh}seeds × {orders} orders"
-        unit = f"That is of the variance of {split_name(arm.score)}, on {runs}"
-        return f"{capitalised(_shares_text(found, True))}. {unit}"
+        whole = f"That is of the variance of {split_name(arm.score)}, on {runs}"
+        return f"{capitalised(_shares_text(found, True))}. {whole}"
+    form, score = gap_digits(arm.score, "z.1f"), unit(arm.score, "points of ") + split_name(arm.score)
     sizes = {
         axis: interval_text(sd, form) if sd.low >= 0 else f"{sd.value:{form}}"
         for axis, sd in _sds(found).items()
@@ -71,14 +72,14 @@ def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     if not (sds := [f"{size} from {axis}s" for axis, size in sizes.items()]):
         return ""
     runs = counted(len(probed_scores(arm)), "fresh draw") if fresh else crossed_text([arm])
-    text = f"In points of {split_name(arm.score)}, on {runs}, the standard deviation is {listed(sds)}"
+    text = f"In {score}, on {runs}, the standard deviation is {listed(sds)}"
     return text if sds[1:] else f"{text}; there is only one {'order' if found.seed_sd else 'seed'}"
 
 
 def spread_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     if (found := seeds_or_orders(analysis, arm)).shares:
         return _shares_text(found, False)
-    sds = [f"{sd.value:.1f} by {axis}" for axis, sd in _sds(found).items()]
+    sds = [f"{sd.value:{gap_digits(arm.score, '.1f')}} by {axis}" for axis, sd in _sds(found).items()]
     return f"sd {', '.join(sds)}" if sds else ABSENT
 
 
