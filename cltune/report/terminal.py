@@ -12,6 +12,7 @@ from cltune.report.questions.coverage import limits, verdict_notes
 from cltune.report.questions.learned_weights import worth_text
 from cltune.report.questions.scores import overview_table
 from cltune.report.questions.sensitivity import on_pairs
+from cltune.report.questions.tuning_curve import tuning_in_brief
 from cltune.report.questions.verdicts import bare_sentence
 from cltune.report.table_text import as_text, paragraph
 from cltune.report.wording import chosen_in, group_title
@@ -31,9 +32,8 @@ def _in_brief(analysis: StudyAnalysis) -> Iterator[str]:
     for group in analysis.groups:
         ranking, said = brief.ranking_table(analysis, group), brief.answers_table(analysis, group)
         yield "\n".join([_heading(group), as_text(ranking), paragraph(ranking.note)])
-        findings = filter(
-            None, [worth_text(analysis, group), " ".join(on_pairs(analysis, group, weights_only=True))]
-        )
+        pairs = " ".join(on_pairs(analysis, group, weights_only=True))
+        findings = filter(None, [worth_text(analysis, group), tuning_in_brief(analysis, group), pairs])
         lines = [
             as_text(said),
             paragraph(said.note),

@@ -114,7 +114,7 @@ def _matters(verdicts: set[Verdict]) -> Literal["yes", "no", "cannot tell"]:
 def _predicted(arm: ArmRuns, keys: list[str]) -> dict[tuple[str, Reading], Interval]:
     """A sampled search's losses. Empty unless a surrogate predicts its held-out trials."""
     trials, sign = arm.ranking, score_of(arm.score).direction
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for key in arm.keys:
         if any(isinstance(value, str) for value in trials[key]):
             columns |= {f"{key} = {value}": 1.0 * (trials[key] == value) for value in set(trials[key])}
