@@ -100,7 +100,7 @@ def test_a_function_a_command_and_a_built_in_arm_get_verdicts_and_a_report(lab):
         "trainer.alpha = 2, chosen on test data",
         "untuned",
     ]
-    by_arm = study.runs.groupby("arm")["faa"].apply(list)
+    by_arm = study.runs.query("stage != 'rival'").groupby("arm")["faa"].apply(list)
     assert by_arm["function"] == by_arm["command"] == by_arm["bare"]  # so no run met another's globals
     assert study.verdicts.set_index(["first", "second"])["verdict"]["function", "ours"] == "better"
     assert study.runs.query("arm == 'bare'")[["val_faa", "aaa", "steps"]].isna().all(axis=None)
