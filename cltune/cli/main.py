@@ -109,7 +109,7 @@ _EXPORT = {
     "--format": _one_of("csv json markdown latex", "how to write the table", "csv"),
     "--table": _one_of(
         "runs tasks orders summary verdicts robustness sensitivity lambda tuning-curve "
-        "main hyperparameters methods",
+        "main hyperparameters methods mean-verdicts transfer",
         "default: runs for csv and json, else summary",
     ),
     "--booktabs": _option(None, "with LaTeX, use the rules of the booktabs package", action="store_true"),

@@ -1,6 +1,6 @@
 """One contender, with every configuration that it may try checked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from cltune.config.trainer import takes_orders
 from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
 from cltune.results.conditions import Condition, contender_of
-from cltune.results.scores import SCORES
+from cltune.results.scores import SCORES, TASK_GIVEN
 from cltune.spec import RunSpec, digest
 
 _FIXED_FOR_A_RUN = ("train.ema", "train.precision", "train.eval_every", "train.eval_ahead")
@@ -122,7 +122,7 @@ class Arm(Outline):
         draws = [listing(map(str, repeats.draws)) for repeats in (self.repeats, self.confirm) if repeats]
         return digest([keys, draws, ranges, astuple(self.search), self.fwt, self.margin])
 
-    def check(self) -> None:
+    def check(self, further_scores: Sequence[str] = ()) -> None:
         """Builds all that can be built now, so that nothing is refused once training has begun."""
         search = self.search
         for key, axis in self.space.items():
@@ -134,6 +134,10 @@ class Arm(Outline):
                 raise OptionError(
                     "search.objective", "this score needs cltune's trainer, with train.eval_every."
                 )
+            for name in further_scores if spec.built_in else ():
+                _check_score("verdict.scores", name, spec, self.fwt)
+            if spec.built_in and TASK_GIVEN in search.objective:
+                _check_score("search.objective", TASK_GIVEN, spec, self.fwt)
             if self.tune_on and self.point(point.params, tuning=True).spec.fingerprint == spec.fingerprint:
                 raise OptionError("search.tune_on", "must name other data than [data] does.")
             seen = search.k if search.protocol == "first-k" else spec.split.tasks
@@ -154,6 +158,20 @@ class Arm(Outline):
                 raise OptionError(
                     f"search.space.{key}", 'cannot change between tasks, as "per-task" would need.'
                 )
+
+
+def _check_score(key: str, name: str, spec: RunSpec, fwt: bool) -> None:
+    """Refuses a score that cltune's own trainer would not give this run."""
+    score = SCORES[name]
+    lacking = {
+        "two tasks or more": (score.per_step or score.kind == "change") and spec.split.tasks < 2,
+        "fwt = true": name == "fwt" and not fwt,
+        "train.eval_ahead = true": name == "fwt_untrained" and not spec.train.eval_ahead,
+        "train.eval_every": score.per_step and not spec.train.eval_every,
+        'data.scenario = "class"': name == TASK_GIVEN and spec.split.scenario != "class",
+    }
+    for need in (need for need, lacks in lacking.items() if lacks):
+        raise OptionError(key, f"{name} needs {need}, in every arm.")
 
 
 def _check_first_k(spec: RunSpec, params: Mapping[str, Any], k: int) -> None:

@@ -135,7 +135,7 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
     check_size(arms)  # now with the default grids
     for entry, arm in zip(entries, arms, strict=True):
         with _within(entry, len(layers)):
-            arm.check()
+            arm.check(verdict.scores if verdict else ())
     budgeted = tuple(
         arm
         for start in range(0, len(arms), len(layers))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from cltune.engine.update.hooks import hook
 from cltune.errors import OptionError
 from cltune.methods.base import Method, State
 from cltune.models.network import Net
+from cltune.results.scores import TASK_GIVEN
 
 
 @torch.no_grad()
@@ -25,17 +27,21 @@ def evaluate(run: Run, state: State, test: bool = True) -> Accuracies | None:
     separately = run.method.needs_task_identity and not run.infers_task
     validation: list[float] = []
     tested: list[float] = []
+    task_given: dict[str, float] = {}
     for first, last in [(task, task) for task in range(trained + 1)] if separately else [(0, trained)]:
         predict = (
             _inferring(run, state) if run.infers_task else predictor(run.method, run.net(last, state), state)
         )
-        scores, finite = _accuracy(run, predict, sequence.validation, first, last)
+        scores, given, finite = _accuracy(run, predict, sequence.validation, first, last)
         if not finite:
             return None
         validation += scores
+        task_given |= {f"val_{TASK_GIVEN}": fmean(given)} if given else {}
         if test:
-            tested += _accuracy(run, predict, sequence.test, first, last)[0]
-    return validation, tested
+            scores, given, _ = _accuracy(run, predict, sequence.test, first, last)
+            tested += scores
+            task_given |= {TASK_GIVEN: fmean(given)} if given else {}
+    return Accuracies(validation, tested, task_given)
 
 
 @torch.no_grad()
@@ -76,20 +82,27 @@ def predictor(method: Method, net: Net, state: State) -> Callable[[Tensor], Tens
 
 
 def _inferring(run: Run, state: State) -> Callable[[Tensor], Tensor]:
-    """A predictor that asks the network of every task so far."""
+    """Asks the network of every task so far. It gives the inferred scores, and each one's on its own head."""
     heads = state.task.heads
     predictors = [predictor(run.method, run.net(task, state), state) for task in range(len(heads))]
 
     def scores(x: Tensor) -> Tensor:
         logits = [predict(x)[:, slice(*head)] for predict, head in zip(predictors, heads, strict=True)]
-        return F.pad(least_entropy(logits), (0, run.data.sequence.outputs - heads[-1][1]))
+        both = torch.stack([least_entropy(logits), torch.cat(logits, 1)], 1)
+        return F.pad(both, (0, run.data.sequence.outputs - heads[-1][1]))
 
     return scores
 
 
 def at_chance(run: Run) -> Accuracies:
     chance = run.data.sequence.chance(run.state.task.index)
-    return chance, chance
+    return Accuracies(chance, chance, {})
+
+
+def task_given_at_chance(sequence: TaskSequence, tasks: int) -> dict[str, float]:
+    chance = fmean(100 / (stop - start) for start, stop in sequence.heads[:tasks])
+    names = (f"val_{TASK_GIVEN}", TASK_GIVEN) if sequence.split.scenario == "class" else ()
+    return dict.fromkeys(names, chance)
 
 
 def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: list[float]) -> bool:
@@ -104,29 +117,36 @@ def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: 
 
 def _accuracy(
     run: Run, predict: Callable[[Tensor], Tensor], examples: Examples, first: int, last: int
-) -> tuple[list[float], bool]:
-    rows = examples.rows(first, last)
-    logits = _logits(run, predict, examples, rows)
-    scores = []
-    for task in range(first, last + 1):
-        own, outputs = (
-            examples.rows(task, task),
-            run.data.sequence.candidates(max(run.state.task.index, task), task),
-        )
-        predicted = logits[own - rows[0], outputs].argmax(axis=1) + outputs.start
-        scores.append(100 * int(np.count_nonzero(predicted == examples.label[own])) / len(own))
-    return scores, bool(np.isfinite(logits).all())
+) -> tuple[list[float], list[float], bool]:
+    """Percent by task; in the class scenario, the same with the task given; and whether all is finite."""
+    sequence, rows = run.data.sequence, examples.rows(first, last)
+    logits, tasks = _logits(run, predict, examples, rows), range(first, last + 1)
+
+    def percent(task: int, table: np.ndarray, outputs: slice) -> float:
+        own = examples.rows(task, task)
+        predicted = table[own - rows[0], outputs].argmax(axis=1) + outputs.start
+        return 100 * int(np.count_nonzero(predicted == examples.label[own])) / len(own)
+
+    scores = [
+        percent(task, logits[:, 0], sequence.candidates(max(run.state.task.index, task), task))
+        for task in tasks
+    ]
+    untold = tasks if sequence.split.scenario == "class" else ()
+    given = [percent(task, logits[:, -1], slice(*sequence.heads[task])) for task in untold]
+    return scores, given, bool(np.isfinite(logits).all())
 
 
 def _logits(
     run: Run, predict: Callable[[Tensor], Tensor], examples: Examples, rows: np.ndarray
 ) -> np.ndarray:
+    """(rows, answers, outputs). Only a run that infers the task has a second answer; see `_inferring`."""
+    shape = 2 if run.infers_task else 1, run.data.sequence.outputs
     # Made first: small results kept between large inputs fragment the heap, by gigabytes on big images.
-    table = torch.empty(len(rows), run.data.sequence.outputs, dtype=run.dtype, device=run.device)
+    table = torch.empty(len(rows), *shape, dtype=run.dtype, device=run.device)
     done = 0
     while len(part := rows[done : done + run.rows_at_once]):
         try:
-            table[done : done + len(part)] = predict(run.inputs(examples, part))
+            table[done : done + len(part)] = predict(run.inputs(examples, part)).reshape(len(part), *shape)
             done += len(part)
         except torch.OutOfMemoryError:
             if len(part) == 1:

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,10 +26,17 @@ from cltune.models.network import Net, Tensors
 from cltune.results.records import Status, TaskTrace
 from cltune.support.randomness import shuffled
 
-Accuracies = tuple[list[float], list[float]]  # validation, test
 # In one task of a job. With fewer, a study is over before the kernels would have been compiled.
 _UPDATES_WORTH_COMPILING = 1000
 _CARRIED = ("params", "buffers", "kept", "auxiliary", "running")
+
+
+class Accuracies(NamedTuple):
+    """Percent by task. task_given: by their names, the scores with the task given, in the class scenario."""
+
+    validation: list[float]
+    test: list[float]
+    task_given: dict[str, float]
 
 
 class Run:
@@ -138,8 +145,15 @@ class Run:
         outcomes: dict[str, dict[str, Any]] = {}
         for ema, scores in accuracies.items():
             during = self.evaluations[ema]
-            evaluations = {"eval_validation": [v for v, _ in during], "eval_test": [t for _, t in during]}
-            outcomes[ema] = {"trace": vars(self.trace) | evaluations, "accuracies": scores and list(scores)}
+            evaluations = {
+                "eval_validation": [own.validation for own in during],
+                "eval_test": [own.test for own in during],
+            }
+            outcomes[ema] = {
+                "trace": vars(self.trace) | evaluations,
+                "accuracies": scores and [scores.validation, scores.test],
+                "task_given": scores.task_given if scores else {},
+            }
             outcomes[ema] |= {"lead": leads[ema]} if ema in leads else {}
             outcomes[ema] |= {
                 "parameters": self.parameters,

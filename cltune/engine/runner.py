@@ -18,7 +18,7 @@ from cltune import __version__
 from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured, device_name, release_memory
-from cltune.engine.evaluate import pooled_scores
+from cltune.engine.evaluate import pooled_scores, task_given_at_chance
 from cltune.engine.fast.tape import Tape
 from cltune.engine.final_model import export_model
 from cltune.engine.job import Job, JobResult
@@ -146,6 +146,10 @@ def _record(run: Run, spec: RunSpec, threads: int) -> RunRecord:
     rows = [accuracies or [sequence.chance(task)] * 2 for task, accuracies in enumerate(scored)]
     validation, test = [row[0] for row in rows], [row[1] for row in rows]
     reported = pooled_scores(sequence, validation, test) | _costs(outcomes)
+    if scored and scored[-1]:  # a checkpoint from before this was scored has none
+        reported |= outcomes[-1].get("task_given", {})
+    elif scored:
+        reported |= task_given_at_chance(sequence, spec.tasks)
     leads = [outcome["lead"] for outcome in outcomes[: spec.tasks - 1] if "lead" in outcome]
     reported |= {"fwt_untrained": fmean(leads)} if 0 < len(leads) == spec.tasks - 1 else {}
     return RunRecord.of(

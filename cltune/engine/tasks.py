@@ -82,7 +82,9 @@ def _close(run: Run) -> None:
                 own = evaluate(run, state) if ema else raw
                 if own and run.train.eval_ahead and not state.task.last:
                     leads[str(ema)] = lead_on_next_task(run, state)
-                scores[str(ema)] = None if own and collapsed(run.data.sequence, losses, own[0]) else own
+                scores[str(ema)] = (
+                    None if own and collapsed(run.data.sequence, losses, own.validation) else own
+                )
     if run.status != "failed":
         run.prune_averages()
         # A diverged run's memory fills further in a stack than alone, so it has no one size.

@@ -12,7 +12,7 @@ from cltune.importing.columns import words_of
 from cltune.outside.matrices import at_chance
 from cltune.outside.statuses import MOST_CHANCE, status_of
 from cltune.report.wording import counted
-from cltune.results.scores import COLUMNS, COSTS, score_of
+from cltune.results.scores import COLUMNS, COSTS, TASK_GIVEN, score_of
 
 # Settings by which one whole run is longer than another.
 _LENGTH = re.compile(r".*\b(epochs?|iters?|iterations?|steps?|rounds?)\b.*")
@@ -103,6 +103,9 @@ def diverged_at_chance(
             if name in ("test", "validation"):
                 tasks = max(map(len, peers[name]), default=0)
                 cells |= {row: at_chance([], tasks, guessing[row]) for row in own.index}
+            elif name.removeprefix("val_") == TASK_GIVEN:
+                # It has a chance of its own, which only a row that is at chance already can give.
+                cells |= {row: math.nan for row in own.index if own.at[row, "faa"] != guessing[row]}
             elif name == "faa" or peers[name].count():
                 cells |= {
                     row: guessing[row] if score_of(name).kind == "accuracy" else 0.0 for row in own.index

@@ -73,7 +73,7 @@ def imported(runs: Runs, name: str, margin: float | None, against: str | None) -
         plan = replace(plan or VerdictPlan(), **given)  # type: ignore[arg-type]
     stored = [vars(arm) for arm in arms]
     study = StudyRow(
-        name, 1, "", [], stored, whole.finished, CORRECTIONS, vars(plan) if plan else None, runs.notes
+        name, 1, "", [], stored, whole.finished, CORRECTIONS, plan.to_store() if plan else None, runs.notes
     )
     keys = [key for key in runs.keys if any(key in arm.space for arm in arms)]
     records: dict[str, RunRecord] = {}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cltune.outside.matrices import at_chance
 from cltune.results.records import RunRecord
-from cltune.results.scores import COSTS, score_of
+from cltune.results.scores import COSTS, TASK_GIVEN, score_of
 
 
 def reconciled(arms: Sequence[Sequence[RunRecord]]) -> dict[str, RunRecord]:
@@ -59,6 +59,9 @@ def _like(model: RunRecord, run: RunRecord, tasks: int) -> RunRecord:
     )
     reported = {name: value for name, value in run.reported.items() if name in COSTS}
     for name in (name for name in model.reported if name not in COSTS):
-        # Guessing changes no accuracy. The ranking and the verdicts count such a run as worst all the same.
-        reported[name] = chance if score_of(name).kind == "accuracy" else 0.0
+        if name.removeprefix("val_") != TASK_GIVEN:
+            # Guessing changes no accuracy. The ranking and verdicts count such a run as worst all the same.
+            reported[name] = chance if score_of(name).kind == "accuracy" else 0.0
+        elif TASK_GIVEN in run.reported:  # guessing scores more with the task given, by how much is not known
+            reported[name] = run.reported[TASK_GIVEN]
     return replace(run, validation=validation, test=test, reported=reported)

@@ -10,7 +10,7 @@ from cltune.errors import CltuneError
 from cltune.metrics import faa
 from cltune.outside.matrices import Matrix, at_chance, looks_transposed, rows_filled
 from cltune.outside.statuses import MOST_CHANCE, status_of
-from cltune.results.scores import COLUMNS, COSTS, FOOTPRINT, score_of
+from cltune.results.scores import COLUMNS, COSTS, FOOTPRINT, TASK_GIVEN, score_of
 
 EXPECTED = 'Return {"val": matrix, "test": matrix} or {"val_faa": number, "faa": number}, in percent.'
 _IF_DIVERGED = (
@@ -48,6 +48,8 @@ def checked_results(returned: Any, tasks: int | None) -> dict[str, Any]:
                 "Return only the one that you mean."
             )
         _check_unit(name, max(map(max, matrix)) if matrix else reported.get(name, 0), given)
+    for name in (f"val_{TASK_GIVEN}", TASK_GIVEN):
+        _check_unit(name, reported.get(name, 0), given)
     return {"status": "complete", "validation": validation, "test": test, "reported": reported}
 
 
@@ -79,6 +81,8 @@ def _diverged(given: dict[str, Any], tasks: int | None) -> dict[str, Any]:
         _check_unit(name, max(map(max, rows), default=0), given)
         matrices[name] = at_chance(rows, tasks or len(rows) + 1, chance) if rows else []
     reported = {"faa": chance} | {name: _score(given[name], name) for name in COSTS if name in given}
+    if "chance_task_given" in given:
+        reported[TASK_GIVEN] = _number(given["chance_task_given"], "'chance_task_given'", chance, 100)
     return {"validation": matrices["val"], "test": matrices["test"], "reported": reported}
 
 

@@ -6,10 +6,11 @@ from functools import cache, cached_property, partial, wraps
 from typing import Any, TypeVar
 
 from cltune.report.comparisons import Comparison, compare
+from cltune.report.mean_comparisons import MeanComparison, compare_means
 from cltune.report.rivals import rivals_of
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import name_under
-from cltune.results.groups import Group, group_arms, reported_score
+from cltune.results.groups import Group, group_arms, judged_scores, reported_score
 from cltune.results.samples import Samples
 from cltune.results.study import StudyResults
 
@@ -19,21 +20,51 @@ Answer = TypeVar("Answer")
 
 
 class StudyAnalysis:
-    """A study's groups, comparisons and rivals. Each is worked out once, when first asked for."""
+    """A study's groups, comparisons and rivals. Each is worked out once, when first asked for.
 
-    def __init__(self, results: StudyResults, labels: Mapping[str, str] | None = None) -> None:
-        self.results, self.labels = results, labels
-        self.score, self.margin, self.samples = reported_score(results), results.margin, Samples(results)
+    All of it is about one score, by default the one that was tuned. `by_score` leads to the others.
+    """
+
+    def __init__(
+        self, results: StudyResults, labels: Mapping[str, str] | None = None, score: str = ""
+    ) -> None:
+        self.results, self.labels, self.score = results, labels, score or reported_score(results)
+        self.margin, self.samples = results.margin, Samples(results)
         self.rivals = cache(partial(rivals_of, margin=results.margin))
         self.answered: dict[tuple[object, object], Any] = {}  # see `once`
 
     @cached_property
     def groups(self) -> list[Group]:
-        return group_arms(self.results, self.labels)
+        return group_arms(self.results, self.labels, self.score)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        return compare(self.results, self.groups)
+        return compare(self.results, self.groups) if self.score in judged_scores(self.results) else []
+
+    @cached_property
+    def mean_comparisons(self) -> list[MeanComparison]:
+        return compare_means(self.results, self.comparisons)
+
+    def on(self, score: str) -> "StudyAnalysis":
+        """The same groups and arms, in the same order and at the same settings, by another score."""
+        return self.by_score.get(score) or StudyAnalysis(self.results, self.labels, score)
+
+    @cached_property
+    def by_score(self) -> dict[str, "StudyAnalysis"]:
+        """The analysis of each score that gets verdicts."""
+        return {
+            score: self if score == self.score else StudyAnalysis(self.results, self.labels, score)
+            for score in judged_scores(self.results)
+        }
+
+    def by_each_score(self, group: Group) -> list[tuple["StudyAnalysis", Group]]:
+        """One of its groups, as the analysis of each score has it."""
+        return [(own, own.groups[self.groups.index(group)]) for own in self.by_score.values()]
+
+    @property
+    def on_all_scores(self) -> list[tuple[Comparison, "StudyAnalysis"]]:
+        """Every comparison, with the analysis that it belongs to."""
+        return [(found, own) for own in self.by_score.values() for found in own.comparisons]
 
     @property
     def has_verdicts(self) -> bool:

@@ -24,7 +24,8 @@ from cltune.report.questions import (
     variance,
     weights,
 )
-from cltune.report.questions.condition_maps import loss_maps, scores_by_condition
+from cltune.report.questions.condition_maps import loss_maps, score_against_shared_loss, scores_by_condition
+from cltune.report.questions.condition_transfer import transfer_tables
 from cltune.report.questions.differences import interval_plot, row_of
 from cltune.report.questions.learned_weights import worth_text
 from cltune.report.questions.probes import probed
@@ -97,9 +98,11 @@ def chapters(analysis: StudyAnalysis) -> list[Chapter]:
 
 def _across(analysis: StudyAnalysis) -> Chapter:
     groups, chosen = analysis.groups, hyperparameter_table(columns_of([analysis]))
+    transfers, shared = transfer_tables(conditions.families(groups)), list(score_against_shared_loss(groups))
     sections = [
         Section(BETTER, "Scores", figures=list(scores_by_condition(groups)), folded=False),
         Section(QUESTIONS[0], "Chosen settings", [chosen] if chosen.rows else [], folded=False),
+        Section(QUESTIONS[1], "One setting for all", transfers, shared, folded=False),
         Section(QUESTIONS[1], "What each value loses", figures=on_one_scale(loss_maps(groups)), folded=False),
     ]
     return Chapter(conditions.TITLE, [], [s for s in sections if s.tables or s.figures], {}, {})

@@ -13,11 +13,20 @@ import pandas as pd
 from cltune.report.ablation import Planned, ablation_effects
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import condition_text
-from cltune.results.groups import Group
+from cltune.results.groups import Group, judged_scores
 from cltune.results.scores import score_of
 from cltune.results.stages import Label
 from cltune.results.study import StudyResults
-from cltune.results.table import DRAW, all_diverged, comparable, count_status, finished, merit, score_limits
+from cltune.results.table import (
+    DRAW,
+    all_diverged,
+    comparable,
+    count_status,
+    finished,
+    merit,
+    score_limits,
+    unscored,
+)
 from cltune.stats.in_turn import leaders
 from cltune.stats.intervals import Interval
 from cltune.stats.sequential import judge
@@ -38,7 +47,7 @@ class Evidence:
     """The runs of one arm that a comparison rests on.
 
     scores: by seed and order, signed so that more is better. dead: they all diverged. failed: runs
-    without a score.
+    without any score. lacking: finished runs without this one.
     training: equal for arms that differ only in their EMA, and so collapse together.
     collapse: how far the score falls in a collapse, and the lowest rate to allow for.
     choosing: if its seeds, or orders, took turns to choose and score, which of the two; see `_in_turn`.
@@ -49,6 +58,7 @@ class Evidence:
     failed: int
     training: str
     collapse: Collapse
+    lacking: int
     choosing: str = ""
 
 
@@ -81,11 +91,15 @@ class Comparison:
     @property
     def flattered(self) -> bool:
         """Whether the arm that is ahead diverged in every run."""
-        return len(self.arms) == 2 and self.evidence[not self.judgement.difference.value > 0].dead
+        return _flattered(self.evidence, self.judgement)
 
     @property
     def failed(self) -> dict[ArmRuns, int]:
         return {arm: own.failed for arm, own in zip(self.arms, self.evidence, strict=True) if own.failed}
+
+    @property
+    def lacking(self) -> dict[ArmRuns, int]:
+        return {arm: own.lacking for arm, own in zip(self.arms, self.evidence, strict=True) if own.lacking}
 
     @property
     def spare(self) -> dict[ArmRuns, int]:
@@ -119,8 +133,8 @@ def compare(results: StudyResults, groups: Sequence[Group]) -> list[Comparison]:
     """The study's planned comparisons, each with its verdict."""
     drawing = rests_on_draws(results)
     planned = [(group, own) for group in groups for own in _planned(group, results)]
-    # Each condition is a question of its own, so its comparisons share a 5% of their own.
-    family = Counter(condition_text(group.condition) for group, _ in planned)
+    # Each condition is a question of its own, so its comparisons, on all scores, share a 5% of their own.
+    family = Counter(condition_text(group.condition) for group, _ in planned * len(judged_scores(results)))
     evidence_of, found = cache(_evidence), []
     for group, (label, arms, weights) in planned:
         stage: Label = "verdict" if drawing else "confirm" if all(a.confirmed for a in arms) else "search"
@@ -128,17 +142,30 @@ def compare(results: StudyResults, groups: Sequence[Group]) -> list[Comparison]:
         lowest, highest = score_limits(group.score)
         bound = sum(map(abs, weights)) * (highest - lowest) / 2
         rule = Rule(
-            results.margin, family[condition_text(group.condition)], _collapses(evidence, weights), bound
+            results.margin, family[condition_text(group.condition)], collapses_of(evidence, weights), bound
         )
-        judgement = _tested(results, stage, evidence, weights, rule)
-        # A failed run may be the very one that would turn the verdict. Only a table's cannot be run again.
-        if any(own.failed for own in evidence) and (drawing or results.imported is None):
-            judgement = Judgement(judgement.runs, judgement.basis)
-        one = Comparison(group, label, arms, weights, stage, evidence, rule, judgement)
-        if judgement.verdict in ("better", "worse") and one.flattered:
-            one = replace(one, judgement=replace(judgement, verdict="undecided"))
-        found.append(one)
+        judgement = judgement_of(results, stage, evidence, weights, rule)
+        found.append(Comparison(group, label, arms, weights, stage, evidence, rule, judgement))
     return found
+
+
+def judgement_of(
+    results: StudyResults, stage: str, evidence: Sequence[Evidence], weights: tuple[float, ...], rule: Rule
+) -> Judgement:
+    """The test's outcome, unless runs that are missing or dead would make it mislead."""
+    if any(own.lacking for own in evidence):
+        return Judgement(0, "one look")
+    found = _tested(results, stage, evidence, weights, rule)
+    # A failed run may be the very one that would turn the verdict. Only a table's cannot be run again.
+    if any(own.failed for own in evidence) and (stage == "verdict" or results.imported is None):
+        return Judgement(found.runs, found.basis)
+    if found.verdict in ("better", "worse") and _flattered(evidence, found):
+        return replace(found, verdict="undecided")
+    return found
+
+
+def _flattered(evidence: Sequence[Evidence], found: Judgement) -> bool:
+    return len(evidence) == 2 and evidence[not found.difference.value > 0].dead
 
 
 def _tested(
@@ -180,12 +207,15 @@ def _evidence(arm: ArmRuns, stage: Label, chance: float) -> Evidence:
         asked = _in_turn(arm, choosing)
     rows = arm.draws if stage == "verdict" else finished(asked)
     healthy = tuned.loc[tuned["status"] == "complete", arm.score].mean()
+    if math.isnan(healthy) and count_status(tuned, "complete"):  # tuning's runs lack this score
+        healthy = 100.0 if score.kind == "accuracy" else 0.0
     fall = healthy - chance if score.kind == "accuracy" else 100 + score.direction * healthy
     collapse = Collapse(-fall if fall > 0 else 0, 0 if count_status(tuned, "diverged") else RAREST_COLLAPSE)
     chosen = {"arm": arm.name} if arm.winner is None else arm.setting(arm.winner)
     training = repr(sorted((arm.info.settings | chosen | {"train.ema": None}).items()))
     scores = (score.direction * comparable(rows, arm.score)).to_dict()
-    return Evidence(scores, all_diverged(rows), count_status(asked, "failed"), training, collapse, choosing)
+    failed, lacking = count_status(asked, "failed"), unscored(rows, arm.score)
+    return Evidence(scores, all_diverged(rows), failed, training, collapse, lacking, choosing)
 
 
 def _in_turn(arm: ArmRuns, axis: str) -> pd.DataFrame:
@@ -202,7 +232,7 @@ def _in_turn(arm: ArmRuns, axis: str) -> pd.DataFrame:
     return runs[runs["trial"] == runs[axis].map(due)]
 
 
-def _collapses(evidence: Sequence[Evidence], weights: tuple[float, ...]) -> tuple[Collapse, ...]:
+def collapses_of(evidence: Sequence[Evidence], weights: tuple[float, ...]) -> tuple[Collapse, ...]:
     by_training: dict[str, Collapse] = defaultdict(lambda: Collapse(0))
     for own, weight in zip(evidence, weights, strict=True):
         known = by_training[own.training]

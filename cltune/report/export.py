@@ -16,13 +16,20 @@ from cltune.report.escaping import as_csv, for_latex, for_markdown
 from cltune.report.figures.canvas import file_name
 from cltune.report.mathematics import with_mathematics
 from cltune.report.methods_paragraph import methods_text
-from cltune.report.paper_columns import columns_of
-from cltune.report.paper_tables import hyperparameter_frame, hyperparameter_table, main_frame, main_table
+from cltune.report.paper_columns import columns_by_score, columns_of
+from cltune.report.paper_tables import hyperparameter_frame, hyperparameter_table, main_frame, main_tables
+from cltune.report.questions.condition_transfer import transfer_frame, transfer_tables, tuned_families
 from cltune.report.questions.cost import total_cost
-from cltune.report.questions.coverage import HOW_TO_GET_THEM, failed_runs, verdict_notes
-from cltune.report.questions.scores import scores_table, search_scores
+from cltune.report.questions.coverage import HOW_TO_GET_THEM, failed_runs, mean_notes, verdict_notes
+from cltune.report.questions.scores import lacking_note, scores_table, search_scores
 from cltune.report.questions.tuning_curve import tuning_frame, tuning_tables
-from cltune.report.questions.verdicts import COLUMNS, qualifications, verdict_table
+from cltune.report.questions.verdicts import (
+    COLUMNS,
+    mean_caveats,
+    mean_verdict_table,
+    qualifications,
+    verdict_table,
+)
 from cltune.report.robustness_table import robustness_frame, spread_table
 from cltune.report.sensitivity_tables import lambda_frame, lambda_table, sensitivity_frame, sensitivity_table
 from cltune.report.table_text import Table, as_latex, as_markdown
@@ -33,11 +40,21 @@ from cltune.results.records import RunRecord, TaskTrace
 from cltune.results.scores import FOOTPRINT, TESTED, is_objective, score_of
 from cltune.results.stages import LABELS, PARTIAL, TUNE
 from cltune.results.study import ABOUT, CHOSEN, NUMBERS, ArmInfo, StudyResults
-from cltune.results.table import count_status, finished
+from cltune.results.table import count_status, finished, of_every_run
 
 Format = Literal["csv", "json", "markdown", "latex", "booktabs"]
 Kind = Literal[
-    "runs", "tasks", "orders", "summary", "verdicts", "robustness", "sensitivity", "lambda", "tuning-curve"
+    "runs",
+    "tasks",
+    "orders",
+    "summary",
+    "verdicts",
+    "robustness",
+    "sensitivity",
+    "lambda",
+    "tuning-curve",
+    "mean-verdicts",
+    "transfer",
 ]
 # These may be of several studies.
 FOR_A_PAPER = ("main", "hyperparameters", "methods")
@@ -85,7 +102,7 @@ def _chosen(analysis: StudyAnalysis, rows: pd.DataFrame) -> pd.Series:
 
 def _about(arm: ArmInfo, results: StudyResults) -> dict[str, Any]:
     """What the rows do not say, and an import needs in order to come to the same findings."""
-    verdict = vars(results.verdict) if results.verdict else None
+    verdict = results.verdict.to_store() if results.verdict else None
     unsaid = ("name", "optuna_study", *(name for name in ("budgets", "infers_task") if not vars(arm)[name]))
     info = {name: value for name, value in vars(arm).items() if name not in unsaid}
     return {"arm": info, "verdict": verdict, "chance": results.chance, "finished": results.finished}
@@ -94,6 +111,13 @@ def _about(arm: ArmInfo, results: StudyResults) -> dict[str, Any]:
 def verdicts(analysis: StudyAnalysis) -> pd.DataFrame:
     _need_verdicts(analysis)
     return verdict_table(analysis)
+
+
+def mean_verdicts(analysis: StudyAnalysis) -> pd.DataFrame:
+    _need_verdicts(analysis)
+    if not analysis.mean_comparisons:
+        raise CltuneError("A verdict on the mean needs [conditions], and two arms that are compared in each.")
+    return mean_verdict_table(analysis)
 
 
 def robustness(analysis: StudyAnalysis) -> pd.DataFrame:
@@ -128,6 +152,7 @@ def export_text(
     results = analysis.results
     frames = {"summary": summary, "orders": _orders, "verdicts": verdicts, "robustness": robustness}
     frames |= {"sensitivity": sensitivity_frame, "lambda": lambda_frame, "tuning-curve": tuning_curve}
+    frames |= {"mean-verdicts": mean_verdicts, "transfer": transfer_frame}
     frame = frames[table](analysis) if table in frames else finished_runs(analysis, tuning)
     if table == "tasks":
         frame = _tasks(results, frame)
@@ -146,12 +171,13 @@ def paper_text(studies: Sequence[StudyAnalysis], format: Format, table: str) -> 
             raise OptionError("--table", "methods is a paragraph. Use --format latex or markdown.")
         text = "\n\n".join(_ESCAPES[format](methods_text(analysis)) for analysis in studies) + "\n"
         return _with_labels(text, format, studies)
-    columns = columns_of(studies)
+    if table == "main" and format in _LAYOUTS:
+        return _page(main_tables(studies), format, studies, table)
+    if table == "main":
+        return _frame_text(pd.concat(map(main_frame, columns_by_score(studies))), format)
     if format in _LAYOUTS:
-        return _page(
-            [(main_table if table == "main" else hyperparameter_table)(columns)], format, studies, table
-        )
-    return _frame_text((main_frame if table == "main" else hyperparameter_frame)(columns), format)
+        return _page([hyperparameter_table(columns_of(studies))], format, studies, table)
+    return _frame_text(hyperparameter_frame(columns_of(studies)), format)
 
 
 def _page(tables: list[Table], format: Format, studies: Sequence[StudyAnalysis], kind: str) -> str:
@@ -188,7 +214,11 @@ def _for_a_page(analysis: StudyAnalysis, table: Kind | None, tuning: bool) -> li
         tuning_curve(analysis)  # refuses a study that has none
         return [one for group in analysis.groups for one in tuning_tables(analysis, group)]
     if table == "verdicts":
-        return [_verdicts_for_a_page(analysis)]
+        return list(map(_verdicts_for_a_page, analysis.by_score.values()))
+    if table == "mean-verdicts":
+        return list(map(_mean_verdicts_for_a_page, analysis.by_score.values()))
+    if table == "transfer":
+        return transfer_tables(tuned_families(analysis))
     return _run_tables(analysis, tuning) if table == "runs" else list(map(scores_table, analysis.groups))
 
 
@@ -218,8 +248,24 @@ def _verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
         rows.append(where | dict(zip(COLUMNS, row, strict=False)))
     score = unit(analysis.score, "points of ") + score_of(analysis.score).full_name
     title = f"Verdicts: first minus second, in {score}"
+    arms = dict.fromkeys(arm for found in analysis.comparisons for arm in found.lacking)
+    notes |= {lacking_note(list(arms), analysis.score): None} if arms else {}
     words = (CONDITION, "benchmark", "first", "second", "verdict")
     return Table.of(title, rows, words, " ".join([*notes, *verdict_notes(analysis)]))
+
+
+def _mean_verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
+    frame = mean_verdicts(analysis)
+    rows = [
+        [row.first, row.second, *map(number, (row.difference, row.low, row.high)), str(row.runs), row.verdict]
+        for row in frame[frame["score"] == analysis.score].itertuples()
+    ]
+    score = score_of(analysis.score).full_name
+    title = f"Verdicts on the mean over the conditions: first minus second, in points of {score}"
+    doubts = {found.label: mean_caveats(found, analysis) for found in analysis.mean_comparisons}
+    notes = [f"{label}: {'; '.join(own)}." for label, own in doubts.items() if own]
+    words, note = ("first", "second", "verdict"), " ".join([*notes, *mean_notes(analysis)])
+    return Table(title, COLUMNS[:7], rows, words, note)
 
 
 def _searched_keys(results: StudyResults) -> list[str]:
@@ -245,7 +291,8 @@ def summary(analysis: StudyAnalysis) -> pd.DataFrame:
             }
             row |= {"confirmed": arm.confirmed, "runs": len(runs), "diverged": count_status(runs, "diverged")}
             for score in arm.info.own_columns or TESTED:
-                row |= {f"{score}_mean": runs[score].mean(), f"{score}_sd": runs[score].std()}
+                values = of_every_run(runs, score)
+                row |= {f"{score}_mean": values.mean(), f"{score}_sd": values.std()}
             row |= {f"{name}_{group.score}": score for name, score in search_scores(arm).items()}
             row["all_runs"] = len(finished(arm.rows))
             row |= {f"all_{s}": count_status(arm.rows, s) for s in ("diverged", "failed", "pending")}

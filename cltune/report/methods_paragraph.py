@@ -189,6 +189,7 @@ def _scoring(analysis: StudyAnalysis, arms: Sequence[ArmRuns]) -> Iterator[str]:
         yield f"Of these runs, {diverged:,} diverged and count at chance."
     if len({arm.name for arm in arms}) > 1:
         family = "of a condition" if results.has_conditions else "of a study"
+        family = f"and scores {family}" if len(analysis.by_score) > 1 else family
         rates = [
             one.judgement.unseen_rate for one in analysis.comparisons if math.isfinite(one.difference.low)
         ]

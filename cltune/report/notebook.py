@@ -111,10 +111,10 @@ class Analysis:
         return comparison_text(self._analysis)
 
     def _repr_html_(self) -> str:
-        results, judged = self._analysis.results, self._analysis.comparisons
+        results, judged = self._analysis.results, self._analysis.on_all_scores
         parts = [
             f"<h3>{escape(results.name)}</h3>",
-            _bullets([sentence(found, self._analysis) for found in judged]),
+            _bullets([sentence(found, own) for found, own in judged]),
         ]
         parts.append(
             f"<p>{escape(' '.join([*verdict_notes(self._analysis), *(results.imported or ())]))}</p>"

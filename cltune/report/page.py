@@ -20,8 +20,7 @@ from cltune.report.chapters import PARTS, chapters, figures_of
 from cltune.report.figures.canvas import Figure
 from cltune.report.figures.images import write_images
 from cltune.report.methods_paragraph import methods_text
-from cltune.report.paper_columns import columns_of
-from cltune.report.paper_tables import main_table
+from cltune.report.paper_tables import main_tables
 from cltune.report.questions.conditions import across_sentences
 from cltune.report.questions.coverage import verdict_notes
 from cltune.report.questions.differences import Row
@@ -90,19 +89,19 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
         in_points=unit(analysis.score, " in points"),
         gap=lambda value: format(value, gap_digits(analysis.score, "+.2f")),
         foremost=foremost,
-        hidden=len(analysis.comparisons) - len(foremost),
+        hidden=len(analysis.on_all_scores) - len(foremost),
         place=_scale(foremost, results.margin),
         lead=summary.lead(analysis, summarised),
         trust=summary.trust(analysis, shown),
         apart=summary.apart(summarised),
         in_brief=summary.answers_table(analysis, summarised),
-        main=main_table(columns_of([analysis])) if results.has_conditions else None,
+        main=main_tables([analysis]) if results.has_conditions else [],
         across=across_sentences(analysis),
         warnings=study_cautions(groups, analysis.margin),
         methods=methods_text(analysis),
         meanings=list(MEANINGS)[:5],
         progress=_progress(results),
-        verdicts=[sentence(found, analysis) for found in analysis.comparisons],
+        verdicts=[sentence(found, own) for found, own in analysis.on_all_scores],
         verdict_notes=verdict_notes(analysis),
         answers_note=answers.NOTE,
         chapters=content,

@@ -12,7 +12,7 @@ from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import score_name
 from cltune.results.study import UNNAMED_BENCHMARK
-from cltune.results.table import level
+from cltune.results.table import level, unscored
 
 _IDENTITY = {True: "task given", False: "task not given", None: ""}
 
@@ -38,6 +38,11 @@ class Column:
     def group(self) -> Group:
         return replace(self.place, arms=tuple(self.arms.values()))
 
+    @cached_property
+    def ranked(self) -> list[ArmRuns]:
+        """Best first, without the arms of which some runs lack the score."""
+        return [arm for arm in self.group.ranked if not unscored(arm.headline, arm.score)]
+
     def add(self, arm: ArmRuns, study: StudyAnalysis) -> None:
         """A baseline that two studies share is one row, if it rests on the same runs."""
         self.studies[arm], twin = study, self.arms.get(arm.name)
@@ -60,9 +65,10 @@ def columns_of(studies: Sequence[StudyAnalysis]) -> list[Column]:
     columns: list[Column] = []
     for study in studies:
         results, earlier = study.results, list(columns)
-        scored = [group.condition for group in study.groups if group.ranked]
+        begun = [group for group in study.groups if any(len(arm.headline) for arm in group.arms)]
+        scored = [group.condition for group in begun]
         for group in study.groups:
-            if not group.ranked and (not group.condition or group.condition in scored):
+            if group not in begun and (not group.condition or group.condition in scored):
                 continue
             parts = results.benchmarks.get(group.benchmark) or {"data": group.benchmark}
             new = Column(group, results.fingerprints.get(group.benchmark, ""), parts)
@@ -72,6 +78,12 @@ def columns_of(studies: Sequence[StudyAnalysis]) -> list[Column]:
                 column.add(arm, study)
     _set_headings(columns)
     return columns
+
+
+def columns_by_score(studies: Sequence[StudyAnalysis]) -> list[list[Column]]:
+    """The columns for the main score, and for each further one that any of the studies asks for."""
+    _, *further = dict.fromkeys(score for study in studies for score in study.by_score)
+    return [columns_of(studies), *(columns_of([study.on(score) for study in studies]) for score in further)]
 
 
 def _agree(column: Column, new: Column) -> bool:

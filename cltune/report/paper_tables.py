@@ -1,32 +1,38 @@
 """A paper's main table and its table of chosen hyperparameters: methods as rows, conditions as columns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
 import pandas as pd
 
+from cltune.report.analysis import StudyAnalysis
 from cltune.report.comparisons import Comparison
-from cltune.report.paper_columns import Column
+from cltune.report.paper_columns import Column, columns_by_score
+from cltune.report.paper_means import MEAN_HEADINGS, Mean, means_note, means_over
+from cltune.report.questions.scores import lacking_note
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
     barring,
     chosen_on,
     counted,
+    digits,
     diverged_as,
     key_name,
     listed,
     looks_text,
     mean_and_sd,
+    number,
     span,
+    tuned_for,
     value_text,
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import CONDITION, condition_cells, level_text
 from cltune.results.edges import beyond_edge
-from cltune.results.groups import unlike
+from cltune.results.groups import reported_score, unlike
 from cltune.results.scores import is_objective, score_of
 from cltune.results.table import comparable, count_status, in_order
 
@@ -55,12 +61,13 @@ class _Cell:
 
     @property
     def scores(self) -> pd.Series:
-        return comparable(self.arm.headline, self.arm.score).dropna()
+        scores = comparable(self.arm.headline, self.arm.score)
+        return scores if self.arm in self.column.ranked else scores.iloc[:0]
 
     @property
     def bold(self) -> bool:
         if self.best:
-            return bool(self.column.group.ranked[1:]) and not self.arm.failures
+            return bool(self.column.ranked[1:]) and not self.arm.failures
         return self.verdict in ("equivalent", "better")
 
     @property
@@ -79,13 +86,18 @@ class _Cell:
 
 def _cells(columns: Sequence[Column]) -> Iterator[_Cell]:
     for column in columns:
-        ranked = column.group.ranked
+        ranked = column.ranked
         for row, arm in column.arms.items():
             if arm in ranked[1:] and (compared := column.between(arm, ranked[0])):
                 found, own = compared
                 yield _Cell(column, row, arm, False, found.verdict_on(own), found)
             else:
                 yield _Cell(column, row, arm, arm in ranked[:1])
+
+
+def main_tables(studies: Sequence[StudyAnalysis], emphasis: str = "Bold") -> list[Table]:
+    """One for each score."""
+    return [main_table(columns, emphasis) for columns in columns_by_score(studies)]
 
 
 def main_table(columns: Sequence[Column], emphasis: str = "Bold") -> Table:
@@ -98,12 +110,30 @@ def main_table(columns: Sequence[Column], emphasis: str = "Bold") -> Table:
         bold |= {(row, column)} if cell.bold else set()
     score = score_of(columns[0].group.score).full_name if columns else "score"
     title = score if columns and is_objective(columns[0].group.score) else f"Test {score} (%)"
-    return _table(title, ["method"], columns, rows, " ".join(_notes(cells, emphasis)), frozenset(bold))
+    table = _table(title, ["method"], columns, rows, " ".join(_notes(cells, emphasis)), frozenset(bold))
+    if means := means_over(columns):
+        return _with_means(table, means, digits(columns[0].group.score, ".1f"))
+    return table
+
+
+def _with_means(table: Table, means: dict[str, Mean], form: str) -> Table:
+    rows, bold = [], set(table.bold)
+    for at, row in enumerate(table.rows):
+        if own := means.get(row[0]):
+            marks = _UNDECIDED if own.verdict == "undecided" else ""
+            rows.append([*row, number(own.score, form) + marks, number(own.rank, ".1f")])
+            bold |= {(at, len(row))} if own.bold else set()
+        else:
+            rows.append([*row, ABSENT, ABSENT])
+    tiers = [[*tier, *(MEAN_HEADINGS if tier is table.tiers[-1] else ("", ""))] for tier in table.tiers]
+    header, note = [*table.header, *MEAN_HEADINGS], f"{table.note} {means_note(means, _UNDECIDED)}"
+    return replace(table, header=header, rows=rows, tiers=tiers, bold=frozenset(bold), note=note)
 
 
 def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
+    missing = lacking_note([cell.arm for cell in cells], cells[0].arm.score) if cells else ""
     if not (scored := [cell for cell in cells if len(cell.scores)]):
-        yield "No run has a score yet."
+        yield missing or "No run has a score yet."
         return
     arms = [cell.arm for cell in scored]
     studies = [cell.column.studies[cell.arm] for cell in scored]
@@ -111,6 +141,9 @@ def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
     yield f"Mean ± standard deviation over {span([len(cell.scores) for cell in scored], 'run')}{kind}."
     if tuned := [cell for cell in scored if cell.arm.keys]:
         yield f"Hyperparameters are chosen for each column on {chosen_on(cell.arm for cell in tuned)}."
+    if tuned and arms[0].score != reported_score(studies[0].results):
+        yield tuned_for(arms)
+    yield from filter(None, [missing])
     if any(not cell.arm.confirmed for cell in tuned):
         yield "The same seeds and orders choose and score, which may flatter a tuned method."
     if any(cell.bold for cell in scored):
@@ -150,6 +183,10 @@ def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
 
 def main_frame(columns: Sequence[Column]) -> pd.DataFrame:
     """A row for each cell, unrounded."""
+    means = {
+        name: {"mean_over_conditions": own.score, "mean_rank": own.rank, "mean_against_best": own.verdict}
+        for name, own in means_over(columns).items()
+    }
     rows = [
         _naming(cell.column, cell.row)
         | {"score": cell.arm.score, "mean": cell.scores.mean(), "sd": cell.scores.std()}
@@ -157,6 +194,7 @@ def main_frame(columns: Sequence[Column]) -> pd.DataFrame:
         | {"confirmed": cell.arm.confirmed, "best": cell.best, "bold": cell.bold, "caveat": cell.caveat}
         | {"run_keys": " ".join(cell.arm.headline["run"]), "against_best": cell.verdict}
         | {"failed": cell.arm.failures}
+        | means.get(cell.row, {})
         for cell in _cells(columns)
     ]
     return _in_order(rows)

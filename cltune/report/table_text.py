@@ -60,6 +60,12 @@ def paragraph(text: str, bullet: str = "") -> str:
     return textwrap.fill(for_terminal(text), TERMINAL_WIDTH, initial_indent=bullet, subsequent_indent=indent)
 
 
+def fits(table: Table) -> bool:
+    """Whether a terminal can show it with no cell wrapped."""
+    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+    return sum(widths) + 2 * (len(widths) - 1) <= TERMINAL_WIDTH
+
+
 def as_text(table: Table) -> str:
     """The table without title or note. Columns of words wrap where the table would be too wide."""
     rows = [list(map(for_terminal, table.header)), *_written(table, for_terminal, "*%s")]

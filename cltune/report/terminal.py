@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from cltune.report import answers, brief
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.cautions import cautions, study_cautions
-from cltune.report.paper_columns import columns_of
-from cltune.report.paper_tables import main_table
+from cltune.report.paper_tables import main_tables
 from cltune.report.questions.conditions import TITLE, across_sentences
 from cltune.report.questions.coverage import limits, verdict_notes
 from cltune.report.questions.learned_weights import worth_text
@@ -32,6 +31,8 @@ def _in_brief(analysis: StudyAnalysis) -> Iterator[str]:
     for group in analysis.groups:
         ranking, said = brief.ranking_table(analysis, group), brief.answers_table(analysis, group)
         yield "\n".join([_heading(group), as_text(ranking), paragraph(ranking.note)])
+        for further in (brief.ranking_table(*pair) for pair in analysis.by_each_score(group)[1:]):
+            yield "\n".join([as_text(further), paragraph(further.note)]).lstrip()
         pairs = " ".join(on_pairs(analysis, group, weights_only=True))
         findings = filter(None, [worth_text(analysis, group), tuning_in_brief(analysis, group), pairs])
         lines = [
@@ -76,8 +77,8 @@ def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
 
 
 def _across_conditions(analysis: StudyAnalysis) -> Iterator[str]:
-    table = main_table(columns_of([analysis]), emphasis="A star")
-    yield "\n".join([paragraph(table.title), as_text(table), paragraph(table.note)])
+    for table in main_tables([analysis], emphasis="A star"):
+        yield "\n".join([paragraph(table.title), as_text(table), paragraph(table.note)])
     if sentences := across_sentences(analysis):
         yield "\n".join([TITLE, _bullets(sentences)])
 
@@ -87,8 +88,11 @@ def _heading(group: Group) -> str:
 
 
 def _verdicts(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
-    sentences = [bare_sentence(found, analysis) for group in groups for found in analysis.foremost(group)]
-    if left := sum(len(analysis.within(group)) for group in groups) - len(sentences):
+    twins = [pair for group in groups for pair in analysis.by_each_score(group)]
+    # With conditions, the main tables show the further scores.
+    told = [(own, group) for own, group in twins if own is analysis or not group.condition]
+    sentences = [bare_sentence(found, own) for own, group in told for found in own.foremost(group)]
+    if left := sum(len(own.within(group)) for own, group in twins) - len(sentences):
         sentences.append(f"The report has the other {left:,} comparisons.")
     return _bullets(sentences)
 

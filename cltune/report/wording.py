@@ -93,6 +93,14 @@ def condition_name(arm: ArmRuns) -> str:
     return setting_text(levels, arm.labels)
 
 
+def condition_levels(arm: ArmRuns) -> str:
+    return ", ".join(level_name(value, arm.labels) for value in arm.info.condition.values())
+
+
+def condition_axes(arm: ArmRuns) -> str:
+    return ", ".join(key_name(name, arm.labels) for name in arm.info.condition)
+
+
 def group_title(group: Group) -> str:
     benchmark = benchmark_text(group.benchmark, group.task_identity)
     return f"{condition_name(group.arms[0])}: {benchmark}" if group.condition else benchmark
@@ -135,6 +143,22 @@ def held_text(arms: Sequence[ArmRuns], benchmark: str) -> str:
         if named and key not in (*differing, *condition) and not any(key in arm.keys for arm in arms):
             held.append(setting_text({key: level(value)}, arms[0].labels))
     return f"Held fixed: {'; '.join(held)}."
+
+
+def tuned_for(arms: Iterable[ArmRuns]) -> str:
+    """For a place that shows another score than these arms were tuned for. Empty if none is tuned."""
+    names = dict.fromkeys(score_of(arm.objective).label for arm in arms if arm.keys)
+    return f"Settings were chosen for {' or '.join(names)}, not for this score." if names else ""
+
+
+def lacking_text(counts: Mapping[ArmRuns, int], score: str) -> str:
+    """Which runs lack a score, and why they may."""
+    runs = listed(f"{counted(count, 'run')} of {arm.info.name}" for arm, count in counts.items())
+    causes = dict.fromkeys(
+        "not measured when they were stored" if arm.info.built_in else "the trainer did not report it"
+        for arm in counts
+    )
+    return f"{score} is missing from {runs} ({', or '.join(causes)})"
 
 
 def diverged_as(score: str) -> str:

@@ -66,10 +66,19 @@ def reported_score(results: StudyResults) -> str:
     return first if not others and (first in TESTED or is_objective(first)) else "faa"
 
 
-def group_arms(results: StudyResults, labels: Mapping[str, str] | None = None) -> list[Group]:
+def judged_scores(results: StudyResults) -> list[str]:
+    """The scores that get verdicts, the reported one first."""
+    return list(
+        dict.fromkeys([reported_score(results), *(results.verdict.scores if results.verdict else ())])
+    )
+
+
+def group_arms(
+    results: StudyResults, labels: Mapping[str, str] | None = None, score: str = ""
+) -> list[Group]:
     """The study's groups. An arm that searches over benchmarks appears once under each."""
     members: dict[tuple[str, str, bool | None], list[ArmRuns]] = {}
-    score, runs = reported_score(results), results.runs
+    score, runs = score or reported_score(results), results.runs
     contenders = list(dict.fromkeys(info.contender for info in results.arms))
     for info in results.arms:
         index, condition = contenders.index(info.contender), condition_text(info.condition)

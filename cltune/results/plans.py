@@ -5,6 +5,7 @@ from math import inf, sqrt
 from typing import Annotated, Any, Literal
 
 from cltune.options import Bounds, Positive
+from cltune.results.scores import TESTED
 
 MOST_DRAWS = 10_000
 FEWEST_FOR_A_SPREAD = 4
@@ -15,6 +16,7 @@ EARLY_LOOKS = (6, *FIRST_LOOKS)
 # A sampler's many trials lie close together, so only its best few go on as rivals.
 MOST_SAMPLED = 4
 Draws = Annotated[int, Bounds(ge=2, le=MOST_DRAWS)]
+TestScore: Any = Literal[*TESTED]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class VerdictPlan:
     runs, minutes: the most paired draws and training time for the sequential test.
     draws: instead, so many draws and a single look.
     settings: "best" lets tuning go on during the draws, and "chosen" keeps each arm at tuning's choice.
+    scores: to be judged too, beside the one that was tuned.
     """
 
     margin: Positive = 1.0
@@ -33,11 +36,17 @@ class VerdictPlan:
     against: str | None = None
     draws: Draws | None = None
     settings: Literal["best", "chosen"] = "best"
+    scores: tuple[TestScore, ...] = ()
 
     @classmethod
     def stored(cls, keys: dict[str, Any]) -> "VerdictPlan":
         """A plan as it is stored. One from before format 4 kept tuning's choice."""
-        return cls(**{"settings": "chosen", **keys})
+        return cls(**{"settings": "chosen", **keys, "scores": tuple(keys.get("scores", ()))})
+
+    def to_store(self) -> dict[str, Any]:
+        """Without further scores it has no such key, and so equals the plans stored before there was one."""
+        keys = vars(self) | {"scores": list(self.scores)}
+        return {key: value for key, value in keys.items() if value != []}
 
     @property
     def most_draws(self) -> int:
@@ -46,7 +55,9 @@ class VerdictPlan:
     def extends(self, earlier: "VerdictPlan") -> bool:
         """Whether it asks the same question, and for every draw that the earlier plan did."""
         budget = self.most_draws >= earlier.most_draws and (self.minutes or inf) >= (earlier.minutes or inf)
-        ours, theirs = ((own.margin, own.against, own.settings, not own.draws) for own in (self, earlier))
+        ours, theirs = (
+            (own.margin, own.against, own.settings, not own.draws, set(own.scores)) for own in (self, earlier)
+        )
         return budget and ours == theirs
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from cltune.errors import OptionError
 from cltune.registry import import_attribute
-from cltune.results.scores import FOOTPRINT, SCORES
+from cltune.results.scores import FOOTPRINT, SCORES, TASK_GIVEN
 from cltune.spec import RunSpec, order_text
 
 Status = Literal["complete", "diverged", "failed"]
@@ -116,11 +116,17 @@ class Outcome:
 
     def for_choosing(self, column: str) -> float:
         """A validation score, or the test score of a run that has no validation data."""
-        if column in FOOTPRINT and column not in self.scores and self.status == "complete":
+        optional = (*FOOTPRINT, TASK_GIVEN)
+        column = column if "val_faa" in self.scores else column.removeprefix("val_")
+        if (
+            column.removeprefix("val_") in optional
+            and column not in self.scores
+            and self.status == "complete"
+        ):
             # Ranking it last would choose among the other settings without a word.
             raise OptionError(
                 "search.objective",
                 f"a run has no {column}: its trainer gave none, or an older cltune stored it. "
                 "Choose another objective, or train older runs again in a new storage.",
             )
-        return self.scores.get(column if "val_faa" in self.scores else column.removeprefix("val_"), math.nan)
+        return self.scores.get(column, math.nan)

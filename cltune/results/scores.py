@@ -25,6 +25,7 @@ class Score:
     beyond: float = 1e9
 
 
+TASK_GIVEN = "faa_task_given"
 SCORES = {
     "faa": Score("FAA", "final average accuracy", "cltune.metrics:faa"),
     "aaa": Score("AAA", "average anytime accuracy", "cltune.metrics:aaa"),
@@ -39,6 +40,7 @@ SCORES = {
     "fwt_untrained": Score("FWT, untrained", "forward transfer against an untrained network", kind="change"),
     "pooled": Score("pooled accuracy", "final accuracy over all examples", pooled=True),
     "pooled_aaa": Score("pooled AAA", "average anytime accuracy over all examples", pooled=True),
+    TASK_GIVEN: Score("FAA with task given", "final average accuracy with the task given"),
     "seconds": Score("seconds", "training time", kind="cost", direction=-1),
     "steps": Score("updates", "number of updates", kind="cost", direction=-1),
     "parameters": Score("parameters", "number of trained parameters", kind="cost", direction=-1, beyond=1e15),
@@ -51,7 +53,9 @@ TASK_COSTS = ("seconds", "steps")
 # The others. Runs from an older cltune lack them.
 FOOTPRINT = tuple(name for name in COSTS if name not in TASK_COSTS)
 TESTED = tuple(name for name in SCORES if name not in COSTS)
-VALIDATED = tuple(name for name, score in SCORES.items() if score.function or score.pooled)
+VALIDATED = tuple(
+    name for name, score in SCORES.items() if score.function or score.pooled or name == TASK_GIVEN
+)
 COLUMNS = (*(f"val_{name}" for name in VALIDATED), *TESTED, *COSTS)
 
 

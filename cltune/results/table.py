@@ -53,6 +53,16 @@ def comparable(rows: pd.DataFrame, column: str) -> pd.Series:
     return values.mask(diverged, -100.0 * score.direction) if score.kind == "change" else values
 
 
+def unscored(rows: pd.DataFrame, column: str) -> int:
+    """How many finished runs lack the score: their trainer gave none, or an older cltune stored them."""
+    return int(comparable(finished(rows), column).isna().sum())
+
+
+def of_every_run(rows: pd.DataFrame, column: str) -> pd.Series:
+    """The scores, or none if a run lacks one: a mean of the others would pass for the mean of all."""
+    return rows[column].iloc[:0] if unscored(rows, column) else rows[column]
+
+
 def count_status(rows: pd.DataFrame, status: str) -> int:
     return int((rows["status"] == status).sum())
 

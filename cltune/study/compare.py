@@ -17,6 +17,7 @@ from cltune.report.questions.cost import seconds_per_draw
 from cltune.report.questions.setting import edge_text
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import name_under
+from cltune.results.groups import Group
 from cltune.results.plans import EARLY_LOOKS, VerdictPlan
 from cltune.results.table import comparable, finished
 from cltune.stats.sequential import FEWEST, looks
@@ -40,10 +41,10 @@ def compare(
     seconds_left, pace = 60 * (plan.minutes or math.inf), 0.0
     while True:
         analysis = _with_leaders(winners, plan, choose)
-        if not (going := [found for found in analysis.comparisons if _is_open(found, winners)]):
+        if not (going := _going_on(analysis, winners)):
             return
-        tell([name_under(found.label, found.group.condition) for found in going])
-        groups = {arm: found.group for found in going for arm in found.arms}
+        tell(list(dict.fromkeys(name_under(found.label, found.group.condition) for found in going)))
+        groups = _arms_in(going, analysis)
         settings = {arm: [winners.winner(arm)] for arm in groups}
         for arm, own in settings.items() if plan.settings == "best" else ():
             own += [winners.trial(arm, number) for number in analysis.rivals(arm).carried]
@@ -80,10 +81,30 @@ def _with_leaders(winners: Winners, plan: VerdictPlan, choose: Callable[[Arm, Tr
     return winners.analyse() if changed else analysis
 
 
+def _going_on(analysis: StudyAnalysis, winners: Winners) -> list[Comparison]:
+    """The comparisons that need more draws, on any score. A mean needs them in every condition."""
+    going = []
+    for own in analysis.by_score.values():
+        going += [found for found in own.comparisons if _is_open(found, winners)]
+        for mean in own.mean_comparisons:
+            if _is_open(mean, winners) and all(winners.is_ready(a) for p in mean.parts for a in p.arms):
+                going += mean.parts
+    return going
+
+
+def _arms_in(going: Sequence[Comparison], analysis: StudyAnalysis) -> dict[ArmRuns, Group]:
+    """Their arms and groups, as the main score's analysis has them, so that each is trained once."""
+    groups: dict[ArmRuns, Group] = {}
+    for found in going:
+        group = analysis.groups[analysis.on(found.group.score).groups.index(found.group)]
+        groups |= {group.arms[found.group.arms.index(arm)]: group for arm in found.arms}
+    return groups
+
+
 def _is_open(found: Comparison, winners: Winners) -> bool:
-    """Whether more draws can decide it. They cannot after a failed draw, or while an arm waits."""
+    """Whether more draws can decide it. They cannot after a draw without a score, or while an arm waits."""
     ready = all(map(winners.is_ready, found.arms))
-    return found.judgement.verdict == "undecided" and not found.failed and ready
+    return found.judgement.verdict == "undecided" and not (found.failed or found.lacking) and ready
 
 
 def _next_look(plan: VerdictPlan, done: int, going: Sequence[Comparison], contested: bool) -> int:

@@ -27,7 +27,7 @@ def study_row(study: Study, location: Location) -> tuple[StudyRow, str]:
     """The row, and an identity that changes with anything that changes its tuning."""
     arms = json.loads(json.dumps([vars(arm_info(study, arm)) for arm in study.arms]))
     source = study.file.text, list(study.file.overrides)
-    verdict = vars(study.verdict) if study.verdict else None
+    verdict = study.verdict.to_store() if study.verdict else None
     if verdict and not any(arm.space for arm in study.arms):  # both meanings are one, and share a revision
         verdict = verdict | {"settings": "chosen"}
     row = StudyRow(study.name, 0, *source, arms, False, CORRECTIONS, verdict, labels=study.labels)

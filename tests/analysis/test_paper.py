@@ -35,7 +35,7 @@ def test_bold_is_for_the_best_of_a_column_and_all_equivalent_to_it():
     assert table["bold"].to_dict() == {(b, name): name != "far" for b, name in product((50, 500), heights)}
     markdown = paper_text([StudyAnalysis(study(*arms))], "markdown", "main")
     assert f"**{table.loc[(50, 'best'), 'mean']:.1f} ± {table.loc[(50, 'best'), 'sd']:.1f}**" in markdown
-    assert paper_text([StudyAnalysis(study(*arms))], "latex", "main").count("\\textbf") == 4
+    assert paper_text([StudyAnalysis(study(*arms))], "latex", "main").count("\\textbf") == 4 + 2
 
 
 def test_two_studies_share_a_column_only_at_the_same_budget():

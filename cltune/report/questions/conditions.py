@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from statistics import fmean
+from statistics import fmean, mode
 
 import pandas as pd
 
-from cltune.report.analysis import StudyAnalysis
+from cltune.report.analysis import MOST_COMPARISONS, StudyAnalysis
 from cltune.report.comparisons import Comparison
+from cltune.report.mean_comparisons import MeanComparison
+from cltune.report.questions.coverage import mean_notes
+from cltune.report.questions.verdicts import mean_sentence
 from cltune.report.wording import (
     condition_name,
     counted,
@@ -17,6 +20,7 @@ from cltune.report.wording import (
     listed,
     loss_text,
     setting_text,
+    span,
     unit,
 )
 from cltune.results.arms import ArmRuns
@@ -24,11 +28,14 @@ from cltune.results.conditions import condition_text
 from cltune.results.groups import Group
 from cltune.results.ranking import best_first
 from cltune.results.table import Level, comparable, finished, score_limits
-from cltune.stats.intervals import Estimate, estimate_of
+from cltune.stats.intervals import Interval, estimate_of
+from cltune.stats.verdicts import FEWEST_FOR_A_LOOK
 from cltune.support.text import first_few
 
 TITLE = "Across the conditions"
 ONE_SETTING, RANKING = "Does one λ serve all conditions?", "Does the ranking hold?"
+ON_AVERAGE = "Which is better on average?"
+HOW_TO_MEASURE = 'With search.sampler = "grid", every setting gets all runs.'
 _MOST_NAMED = 3
 # One arm of the study file, under each condition.
 Family = Sequence[ArmRuns]
@@ -40,12 +47,14 @@ class SharedSetting:
 
     trials: by arm, its best trial with those values. losses: the test points that this loses there,
     against the arm's own choice on the same seeds and orders. loss: their mean over the conditions.
+    dropped: the arms whose race dropped that trial. The loss then has no interval; see `was_dropped`.
     """
 
     setting: dict[str, Level]
     trials: dict[ArmRuns, int]
     losses: dict[ArmRuns, float]
-    loss: Estimate
+    loss: Interval
+    dropped: list[ArmRuns]
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,24 @@ def families(groups: Sequence[Group]) -> list[Family]:
     return [arms for arms in found.values() if 1 < len(arms) == len({arm.info.name for arm in arms})]
 
 
+def was_dropped(arm: ArmRuns, trial: int, family: Family) -> bool:
+    """Whether a race ended this setting early. Runs that stopped for being poor overstate its loss.
+
+    A race that leaves one setting ends for all, so even the winner's runs may be fewer than were planned.
+    """
+    if trial == arm.winner:
+        return False
+    if arm.info.sampler != "race":
+        return arm.raced and arm.trials.at[trial, "runs"] < arm.trials["runs"].max()
+    planned = max(own.search["seed"].nunique() * own.search["order"].nunique() for own in family)
+    return arm.trials.at[trial, "runs"] < max(planned, FEWEST_FOR_A_LOOK)
+
+
+def mean_loss(losses: pd.Series, score: str) -> Interval:
+    lowest, highest = score_limits(score)
+    return estimate_of(losses).interval().within(lowest - highest, highest - lowest)
+
+
 def shared_keys(family: Family) -> list[str]:
     return [key for key in family[0].keys if all(key in arm.keys for arm in family)]
 
@@ -87,9 +114,10 @@ def shared_setting(family: Family, keys: Sequence[str]) -> SharedSetting | None:
     means = {arm: float(own.mean()) for arm, own in losses.items()}
     # Conditions share their seeds and orders, so they are averaged before the spread is taken.
     paired = pd.concat(losses.values(), axis=1, join="inner", ignore_index=True)
-    whole = len(paired) == max(map(len, losses.values())) > 0
-    loss = estimate_of(paired.mean(axis=1)) if whole else Estimate(fmean(means.values()))
-    return SharedSetting(dict(zip(keys, chosen, strict=True)), trials, means, loss)
+    dropped = [arm for arm, trial in trials.items() if was_dropped(arm, trial, family)]
+    whole = not dropped and len(paired) == max(map(len, losses.values())) > 0
+    loss = mean_loss(paired.mean(axis=1), family[0].score) if whole else Interval(fmean(means.values()))
+    return SharedSetting(dict(zip(keys, chosen, strict=True)), trials, means, loss, dropped)
 
 
 def _best_trials(arm: ArmRuns, keys: Sequence[str]) -> dict[tuple[Level, ...], tuple[float, int]]:
@@ -136,26 +164,45 @@ def across(analysis: StudyAnalysis) -> list[tuple[str, str, str]]:
     groups = [group for group in analysis.groups if group.condition and group.ranked]
     if _conditions(groups) < 2:
         return []
-    said, trials = [], dict[ArmRuns, int]()
+    said = [("", ON_AVERAGE, text) for text in _on_average(analysis)]
+    trials, dropped = dict[ArmRuns, int](), False
     for family in families(groups):
         keys = shared_keys(family)
         weights = [key for key in keys if key in family[0].weights]
         choices = [own for own in dict.fromkeys(map(tuple, (weights, keys))) if own]
         found = list(filter(None, (shared_setting(family, own) for own in choices)))
         trials |= found[0].trials if found else {}
+        dropped |= bool(found and found[0].dropped)
         if any(arm.keys for arm in family):
             text = " ".join(_one_for_all(family, shared) for shared in found) or _why_not(family)
             said.append((family[0].name, ONE_SETTING, text))
     compared = [group for group in groups if group.ranked[1:]]
     if _conditions(compared) > 1:
         sentences = [*_on_ranking(compared, analysis.comparisons)]
-        sentences += [_on_ranking_when_shared(compared, trials)] if trials else []
+        # A dropped setting has other seeds and orders than the arms that it would be ranked among.
+        if trials and not dropped:
+            sentences.append(_on_ranking_when_shared(compared, trials))
         said.append(("", RANKING, " ".join(sentences)))
     return said
 
 
 def across_sentences(analysis: StudyAnalysis) -> list[str]:
     return [f"{arm}: {text}" if arm else text for arm, _, text in across(analysis)]
+
+
+def _on_average(analysis: StudyAnalysis) -> Iterator[str]:
+    for own in analysis.by_score.values() if analysis.has_verdicts else ():
+        yield from (mean_sentence(found, own) for found in _foremost(own.mean_comparisons))
+    if analysis.has_verdicts and (notes := mean_notes(analysis)):
+        yield " ".join(notes)
+
+
+def _foremost(means: Sequence[MeanComparison]) -> Sequence[MeanComparison]:
+    """All, or of many only those with the arm that is most often ahead."""
+    if len(means) <= MOST_COMPARISONS:
+        return means
+    best = mode(found.arms[not found.judgement.difference.value > 0].name for found in means)
+    return [found for found in means if best in (arm.name for arm in found.arms)]
 
 
 def _conditions(groups: Sequence[Group]) -> int:
@@ -170,9 +217,14 @@ def _one_for_all(family: Family, shared: SharedSetting) -> str:
     worst = max(shared.losses, key=shared.losses.__getitem__)
     others = [key_name(key, worst.labels) for key in family[0].keys if key not in shared.setting]
     tuned = f", with {listed(others)} still tuned for each," if others else ""
-    lowest, highest = score_limits(worst.score)
-    loss = shared.loss.interval().within(lowest - highest, highest - lowest)
-    lost = loss_text(loss, unit(worst.score, " points"), worst.score)
+    if shared.dropped:
+        runs = span([arm.trials.at[shared.trials[arm], "runs"] for arm in shared.dropped], "run")
+        return (
+            f"The best single choice for {everywhere}{tuned} is {setting}, but a race ended it after "
+            f"{runs} with {first_few(list(map(condition_name, shared.dropped)), _MOST_NAMED, '; ')}. The "
+            f"mean loss seen, {shared.loss.value:z.1f} points, is likely too high. {HOW_TO_MEASURE}"
+        )
+    lost = loss_text(shared.loss, unit(worst.score, " points"), worst.score)
     largest = format(shared.losses[worst], gap_digits(worst.score, "z.1f"))
     most = f" It loses most, {largest}, with {condition_name(worst)}."
     return (f"Using {setting} in {everywhere}{tuned} {lost} against a choice for each.") + (

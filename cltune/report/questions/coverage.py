@@ -28,7 +28,7 @@ def guarantee(judged: Sequence[Comparison], within: str = "") -> str:
 
 def verdict_notes(analysis: StudyAnalysis) -> list[str]:
     """What the verdicts cover, or why there are none."""
-    results, judged = analysis.results, analysis.comparisons
+    results, judged = analysis.results, [found for found, _ in analysis.on_all_scores]
     if not judged:
         if results.verdict is None:
             return []
@@ -58,11 +58,25 @@ def verdict_notes(analysis: StudyAnalysis) -> list[str]:
         names = (arm.info.name for group in analysis.groups for arm in group.arms)
         if apart := [name for name in names if name not in compared]:
             notes.append(f"{listed(apart)}: no verdict, as {against} has another benchmark.")
-    own_groups = dict.fromkeys(found.group for found in judged if found.judgement.runs)
+    own_groups = dict.fromkeys(found.group for found in analysis.comparisons if found.judgement.runs)
     covered = {group: _coverage(group, analysis.samples) for group in own_groups}
     labelled = dict.fromkeys(f"On {group.benchmark}: {text}" for group, text in covered.items())
     notes += labelled if len(set(covered.values())) > 1 else set(covered.values())
-    return notes + list(_on_divergence(judged))
+    said = (text for own in analysis.by_score.values() for text in _on_divergence(own.comparisons))
+    return [*notes, *dict.fromkeys(said)]
+
+
+def mean_notes(analysis: StudyAnalysis) -> list[str]:
+    """What the verdicts on the mean over the conditions cover."""
+    means = [found for own in analysis.by_score.values() for found in own.mean_comparisons]
+    if not (held := guarantee(means)):
+        return []
+    return [
+        "A verdict on the average weighs the conditions equally, speaks for no others, and rests on the "
+        "seeds and orders that both arms have in all of them.",
+        held.replace("the intervals", "the averages' intervals"),
+        "Their 5% of error is apart from each condition's.",
+    ]
 
 
 def limits(analysis: StudyAnalysis) -> list[str]:

@@ -19,6 +19,7 @@ from cltune.report.wording import (
     group_title,
     headline_runs,
     inferred_text,
+    lacking_text,
     listed,
     mean_and_sd,
     number,
@@ -26,9 +27,17 @@ from cltune.report.wording import (
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
-from cltune.results.scores import FOOTPRINT, TESTED, is_objective, score_name, score_of, split_name
+from cltune.results.scores import (
+    FOOTPRINT,
+    TASK_GIVEN,
+    TESTED,
+    is_objective,
+    score_name,
+    score_of,
+    split_name,
+)
 from cltune.results.stages import TUNE
-from cltune.results.table import count_status, finished
+from cltune.results.table import count_status, finished, of_every_run, unscored
 
 POOLING_GAP = 0.5  # in points
 _NOT_IN_OPTUNA = ("default", "diverged", "updates")
@@ -61,7 +70,9 @@ def pooling_matters(arm: ArmRuns) -> bool:
 def overview_table(group: Group) -> Table:
     rows = [
         {"arm": arm.name, "chosen": choice(arm)}
-        | {split_name(group.score): mean_and_sd(arm.headline[group.score]), "runs": str(len(arm.headline))}
+        | {split_name(group.score): mean_and_sd(arm.headline[group.score])}
+        | task_given_cells(arm, group.arms)
+        | {"runs": str(len(arm.headline))}
         | {name: number(score, digits(group.score)) for name, score in search_scores(arm).items()}
         | {"diverged": diverged_share(_without_draws(arm)), "updates": number(total_cost(arm).steps, ",.0f")}
         for arm in _best_first(group)
@@ -70,7 +81,7 @@ def overview_table(group: Group) -> Table:
         f"Mean ± sd of {headline_runs(group.arms)} in percent, "
         f"{'over all examples' if score_of(group.score).pooled else 'with tasks weighted equally'}; then "
         f"the tuning runs' {score_name(group.score)} at the default setting, on average, and at its worst "
-        f"point. Diverged runs count at chance. {basis_note(group.arms)}"
+        f"point. Diverged runs count at chance. {basis_note(group.arms)} {task_given_note(group.arms)}"
     )
     if is_objective(group.score):
         note = (
@@ -81,6 +92,30 @@ def overview_table(group: Group) -> Table:
     elif all(row["updates"] == ABSENT for row in rows):
         rows = [{heading: cell for heading, cell in row.items() if heading != "updates"} for row in rows]
     return Table.of("Arms", rows, ("arm", "chosen"), note)
+
+
+def _shows_task_given(arms: Sequence[ArmRuns]) -> bool:
+    return any(arm.score != TASK_GIVEN and arm.headline[TASK_GIVEN].count() for arm in arms)
+
+
+def task_given_cells(arm: ArmRuns, among: Sequence[ArmRuns], form: str = ".2f") -> dict[str, str]:
+    """The score with the task given, as a column beside the main one, if any of the arms has it."""
+    cell = number(of_every_run(arm.headline, TASK_GIVEN).mean(), form)
+    return {"task given": cell} if _shows_task_given(among) else {}
+
+
+def task_given_note(arms: Sequence[ArmRuns]) -> str:
+    if not _shows_task_given(arms):
+        return ""
+    untuned = ", for which they were not tuned" if any(arm.keys for arm in arms) else ""
+    meaning = f"Task given: the same runs' FAA when told the task{untuned}."
+    return f"{meaning} {lacking_note(arms, TASK_GIVEN)}".strip()
+
+
+def lacking_note(arms: Sequence[ArmRuns], score: str) -> str:
+    """Why some arms have no mean of this score. Empty if all have."""
+    counts = {arm: count for arm in arms if (count := unscored(arm.headline, score))}
+    return f"There is no figure where {lacking_text(counts, score)}." if counts else ""
 
 
 def footprint_cells(arm: ArmRuns, group: Group) -> dict[str, str]:
@@ -101,7 +136,7 @@ def scores_table(group: Group) -> Table:
         scores = [score for score in scores if score == group.score or not score_of(score).pooled]
     rows = [
         {"arm": arm.name, "chosen": choice(arm)}
-        | {score_name(score): mean_and_sd(arm.headline[score]) for score in scores}
+        | {score_name(score): mean_and_sd(of_every_run(arm.headline, score)) for score in scores}
         | {
             "diverged": diverged_share(arm.headline),
             "in all": diverged_share(arm.rows.drop_duplicates("run")),
@@ -113,6 +148,9 @@ def scores_table(group: Group) -> Table:
         "chance, and counted at the chosen setting and in all. "
         f"{basis_note(group.arms)} {unlike_text(group.arms)}"
     ).strip()
+    for score in scores:
+        if partly := lacking_note([arm for arm in arms if arm.headline[score].count()], score):
+            note += f" {partly}"
     for status in ("failed", "pending"):
         if counts := [f"{arm.name} {n}" for arm in arms if (n := count_status(arm.rows, status))]:
             note += f" {status.capitalize()} runs, left out: {', '.join(counts)}."

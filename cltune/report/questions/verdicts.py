@@ -10,6 +10,7 @@ import pandas as pd
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.comparisons import Comparison
+from cltune.report.mean_comparisons import MeanComparison
 from cltune.report.rivals import failed_rivals
 from cltune.report.wording import (
     barring,
@@ -20,14 +21,16 @@ from cltune.report.wording import (
     data_name,
     gap_digits,
     key_name,
+    lacking_text,
     listed,
     looks_text,
     setting_text,
+    tuned_for,
     unit,
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import CONDITION, condition_text
-from cltune.results.groups import unlike
+from cltune.results.groups import judged_scores, reported_score, unlike
 from cltune.results.plans import MOST_DRAWS
 from cltune.results.scores import score_name, score_of
 from cltune.results.study import UNNAMED_BENCHMARK, StudyResults
@@ -53,10 +56,22 @@ def bare_sentence(found: Comparison, analysis: StudyAnalysis) -> str:
     return " ".join([_outcome(found, analysis.results), *qualifications(found, analysis)])
 
 
+def mean_sentence(found: MeanComparison, analysis: StudyAnalysis) -> str:
+    doubts = mean_caveats(found, analysis)
+    text = f"On average over the {len(found.parts)} conditions, {_outcome(found, analysis.results)}"
+    return f"{text} Caveats: {'; '.join(doubts)}." if doubts else text
+
+
+def mean_caveats(found: MeanComparison, analysis: StudyAnalysis) -> list[str]:
+    """Those of any condition."""
+    return list(dict.fromkeys(text for part in found.parts for text in caveats(part, analysis)))
+
+
 def _outcome(found: Comparison, results: StudyResults) -> str:
     judged, difference = found.judgement, found.difference
     if math.isnan(difference.value):
-        return f"{claim(found)}: {_what_is_missing(found, results)}."
+        on = f" on {score_of(found.group.score).full_name}" if judged_scores(results)[1:] else ""
+        return f"{claim(found)}{on}: {_what_is_missing(found, results)}."
     score = found.group.score
     form = gap_digits(score, "+z.2f")
     ends = f"{difference.low:{form}} to {difference.high:{form}}"
@@ -71,6 +86,8 @@ def _outcome(found: Comparison, results: StudyResults) -> str:
 
 def _what_is_missing(found: Comparison, results: StudyResults) -> str:
     runs, scored = found.judgement.runs, not math.isnan(found.difference.value)
+    if found.lacking:
+        return f"there is no verdict, as {lacking_text(found.lacking, found.group.score)}"
     if found.failed and not scored:
         return (
             f"there is no verdict after {failures(found)}. Run the study again, or have the trainer report "
@@ -95,6 +112,8 @@ def _what_is_missing(found: Comparison, results: StudyResults) -> str:
         return f"{listed(untuned)} has no score from tuning"
     if results.verdict and (draws := results.verdict.draws):
         return f"{draws} draws cannot tell" if runs == draws else f"{runs} of its {draws} draws are in"
+    if isinstance(found, MeanComparison) and found.awaits_draws(results):
+        return "it needs more draws in every condition, which running the study gives"
     state = "the budget ended" if results.finished else "the study has not finished"
     if (needed := draws_to_decide(found.judgement, found.rule)) is None:
         return f"{state}, and over {MOST_DRAWS:,} draws would be needed; a wider verdict.margin needs fewer"
@@ -107,6 +126,8 @@ def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
     fixed = [arm for arm in found.arms if arm not in found.in_turn]
     if settings := [f"{arm.name} at {text}" for arm in fixed if (text := setting_of(arm))]:
         yield f"This compares {'; '.join(settings)}."
+    if settings and found.group.score != reported_score(results):
+        yield tuned_for(found.arms)
     for axis in dict.fromkeys(found.in_turn.values()) if found.judgement.runs else ():
         names = listed(arm.name for arm, own in found.in_turn.items() if own == axis)
         how = "chosen" + unit(found.group.score, " on test data")
@@ -174,25 +195,36 @@ def failures(found: Comparison) -> str:
 
 
 def verdict_table(analysis: StudyAnalysis) -> pd.DataFrame:
-    """The verdicts, with a row for each pair of arms."""
+    """The verdicts, with a row for each pair of arms and score."""
     rows = []
-    for found in (found for found in analysis.comparisons if len(found.arms) == 2):
-        judged, group = found.judgement, found.group
-        still = sum(len(analysis.rivals(arm).open) for arm in found.arms)
-        row = [
-            *(arm.name for arm in found.arms),
-            *astuple(found.difference),
-            judged.runs,
-            judged.verdict,
-            group.score,
-        ]
-        row += [judged.basis, sentence(found, analysis), condition_text(group.condition)]
+    for found, own in (pair for pair in analysis.on_all_scores if len(pair[0].arms) == 2):
+        still = sum(len(own.rivals(arm).open) for arm in found.arms)
+        row = [*_cells(found), sentence(found, own), condition_text(found.group.condition)]
         failed = sum(found.failed.values()) + sum(map(failed_rivals, found.arms))
         row += [*(setting_of(arm) or "untuned" for arm in found.arms), still, failed]
-        rate = judged.unseen_rate if math.isfinite(found.difference.low) else math.nan
-        rows.append([*row, group.benchmark, rate])
+        rows.append([*row, found.group.benchmark, _unseen_rate(found)])
     table = pd.DataFrame(rows, columns=[*COLUMNS, CONDITION, *_MORE_COLUMNS])
     return table if analysis.results.has_conditions else table.drop(columns=CONDITION)
+
+
+def mean_verdict_table(analysis: StudyAnalysis) -> pd.DataFrame:
+    """The verdicts on the mean over the conditions, with a row for each pair of arms and score."""
+    rows = [
+        [*_cells(found), mean_sentence(found, own), len(found.parts), _unseen_rate(found)]
+        for own in analysis.by_score.values()
+        for found in own.mean_comparisons
+    ]
+    return pd.DataFrame(rows, columns=[*COLUMNS, "conditions", "unseen_rate"])
+
+
+def _cells(found: Comparison) -> list[str | float]:
+    """Those of `COLUMNS` before the sentence."""
+    judged, names = found.judgement, (arm.name for arm in found.arms)
+    return [*names, *astuple(found.difference), judged.runs, judged.verdict, found.group.score, judged.basis]
+
+
+def _unseen_rate(found: Comparison) -> float:
+    return found.judgement.unseen_rate if math.isfinite(found.difference.low) else math.nan
 
 
 def claim(found: Comparison, verdict: str = "") -> str:
@@ -214,6 +246,7 @@ def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
     """In a few words each, what its verdict must not be shown without."""
     applying = {
         "on the runs that did not fail" if found.decided else "runs failed": found.failed,
+        "runs lack this score": found.lacking,
         "other settings' draws failed": any(map(failed_rivals, found.arms)),
         "some runs have no partner": found.spare,
         SETTINGS_OPEN: any(analysis.rivals(arm).open for arm in found.arms),
