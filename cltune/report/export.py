@@ -33,7 +33,16 @@ from cltune.report.questions.verdicts import (
 from cltune.report.robustness_table import robustness_frame, spread_table
 from cltune.report.sensitivity_tables import lambda_frame, lambda_table, sensitivity_frame, sensitivity_table
 from cltune.report.table_text import Table, as_latex, as_markdown
-from cltune.report.wording import ABSENT, benchmark_text, choice, condition_name, gap_digits, number, unit
+from cltune.report.wording import (
+    ABSENT,
+    benchmark_text,
+    choice,
+    condition_name,
+    digits,
+    gap_digits,
+    number,
+    unit,
+)
 from cltune.results.conditions import CONDITION, condition_cells, condition_text, name_under
 from cltune.results.groups import Group, unlike
 from cltune.results.records import RunRecord, TaskTrace
@@ -255,13 +264,13 @@ def _verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
 
 
 def _mean_verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
-    frame = mean_verdicts(analysis)
+    frame, cell = mean_verdicts(analysis), partial(number, form=digits(analysis.score))
     rows = [
-        [row.first, row.second, *map(number, (row.difference, row.low, row.high)), str(row.runs), row.verdict]
+        [row.first, row.second, *map(cell, (row.difference, row.low, row.high)), str(row.runs), row.verdict]
         for row in frame[frame["score"] == analysis.score].itertuples()
     ]
-    score = score_of(analysis.score).full_name
-    title = f"Verdicts on the mean over the conditions: first minus second, in points of {score}"
+    score = unit(analysis.score, "points of ") + score_of(analysis.score).full_name
+    title = f"Verdicts on the mean over the conditions: first minus second, in {score}"
     doubts = {found.label: mean_caveats(found, analysis) for found in analysis.mean_comparisons}
     notes = [f"{label}: {'; '.join(own)}." for label, own in doubts.items() if own]
     words, note = ("first", "second", "verdict"), " ".join([*notes, *mean_notes(analysis)])

@@ -65,7 +65,7 @@ def score_against_shared_loss(groups: Sequence[Group]) -> Iterator[Figure]:
     if not any(family[0].keys and family[0].name not in left_out for family in found):
         return
     caption = (
-        f"Each arm's {split_name(groups[0].score)} when tuned for each condition, against the points that "
+        f"Each arm's {split_name(groups[0].score)} when tuned for each condition, against what "
         "it loses with the best single setting for all of them. Both are means over the conditions. The "
         "loss is from the tuning runs, with its 95% interval, and is 0 for an untuned arm."
     )
@@ -74,7 +74,7 @@ def score_against_shared_loss(groups: Sequence[Group]) -> Iterator[Figure]:
         caption += " A race dropped a hollow mark's setting somewhere, so its loss is likely too high."
     if left_out:
         caption += f" Too few settings of {listed(left_out)} were scored in every condition."
-    x = axis("points lost with one setting for all", rangemode="tozero")
+    x = axis(unit(groups[0].score, "points ") + "lost with one setting for all", rangemode="tozero")
     yield Figure("conditions-shared", caption, data, x, axis(score_title(groups[0].score)))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from functools import partial
 
 import pandas as pd
 
@@ -10,7 +11,16 @@ from cltune.errors import CltuneError
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.questions.conditions import HOW_TO_MEASURE, Family, families, mean_loss, was_dropped
 from cltune.report.table_text import Table
-from cltune.report.wording import ABSENT, chosen_on, condition_axes, condition_levels, setting_text, span
+from cltune.report.wording import (
+    ABSENT,
+    chosen_on,
+    condition_axes,
+    condition_levels,
+    gap_digits,
+    setting_text,
+    span,
+    unit,
+)
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import condition_text
 from cltune.results.scores import split_name
@@ -80,9 +90,11 @@ def transfer_tables(found: Sequence[Family]) -> list[Table]:
 
 
 def _table(family: Family) -> Table:
+    score = family[0].score
+    cell = partial(_cell, form=gap_digits(score, "z.1f"))
     found = [[transfer(source, target, family) for target in family] for source in family]
     rows = [
-        [condition_levels(source), setting_text(_choice(source), source.labels), *map(_cell, own)]
+        [condition_levels(source), setting_text(_choice(source), source.labels), *map(cell, own)]
         for source, own in zip(family, found, strict=True)
     ]
     runs = {
@@ -90,8 +102,8 @@ def _table(family: Family) -> Table:
         for status in ("measured", "dropped", "not scored")
     }
     notes = [
-        f"Points of {split_name(family[0].score)} lost against the column's own choice, which was made on "
-        f"{chosen_on(family)}. A plain 0 is the same choice."
+        f"The {unit(score, 'points of ')}{split_name(score)} lost against the column's own choice"
+        f"{unit(score, f', which was made on {chosen_on(family)}')}. A plain 0 is the same choice."
     ]
     if runs["measured"]:
         notes.append(
@@ -111,10 +123,10 @@ def _table(family: Family) -> Table:
     return Table(title, header, rows, tuple(header[:2]), " ".join(notes), tiers=[header])
 
 
-def _cell(found: Transfer) -> str:
+def _cell(found: Transfer, form: str) -> str:
     if found.status == "measured":
         loss = found.loss
-        return f"{loss.value:z.1f}" + (
-            f" ({loss.low:z.1f} to {loss.high:z.1f})" if loss.low < loss.high else ""
+        return f"{loss.value:{form}}" + (
+            f" ({loss.low:{form}} to {loss.high:{form}})" if loss.low < loss.high else ""
         )
-    return {"same choice": "0", "dropped": f"dropped (saw {found.seen:z.1f})"}.get(found.status, ABSENT)
+    return {"same choice": "0", "dropped": f"dropped (saw {found.seen:{form}})"}.get(found.status, ABSENT)
