@@ -19,8 +19,9 @@ from optuna.trial import TrialState
 
 import cltune
 from cltune.store.location import Location
-from cltune.store.optuna_tables import optuna_storage
+from cltune.store.optuna_studies import optuna_storage
 from cltune.store.queries import Store
+from cltune.study.api import load_results
 
 PATIENCE_SECONDS = 180
 TIMINGS = ["seconds", "cost_seconds"]
@@ -237,13 +238,11 @@ class Lab:
 
     @contextmanager
     def optuna(self):
-        with closing(Store(Location.of(self.storage), create=False)) as store:
-            storage = optuna_storage(store)
-        try:
+        with (
+            closing(Store(Location.of(self.storage), create=False)) as store,
+            optuna_storage(store) as storage,
+        ):
             yield storage
-        finally:
-            storage.remove_session()
-            storage.engine.dispose()
 
     def trials(self):
         """By the name of each Optuna study."""
@@ -254,16 +253,20 @@ class Lab:
     def assert_ends_as(self, expected, name="tiny"):
         """The same export, each cell once in Optuna too, no trial running and no checkpoint left."""
         assert_same(self.export(name), expected)
-        studies = self.trials()
+        studies, revision = self.trials(), load_results(name, self.storage).revision
         for arm, rows in expected.groupby("arm"):
-            trials = [trial for trial in studies[f"{name}/{arm}"] if trial.state != TrialState.FAIL]
+            trials = [
+                trial
+                for trial in studies[f"{name}/{arm} (revision {revision})"]
+                if trial.state != TrialState.FAIL
+            ]
             assert {trial.state for trial in trials} == {TrialState.COMPLETE}
             assert set(Counter(trial.user_attrs["cell"] for trial in trials).values()) == {1}
             means = rows.groupby("trial")["val_faa"].mean()
             np.testing.assert_allclose(
                 sorted(t.user_attrs["val_faa"] for t in trials), sorted(means), rtol=1e-12
             )
-            assert all(t.value == t.user_attrs["val_faa"] for t in trials if not t.user_attrs["diverged"])
+            assert all(t.value == t.user_attrs["val_faa"] for t in trials if "diverged" not in t.user_attrs)
         assert self.checkpoints() == []
 
 

@@ -168,23 +168,33 @@ def export(arguments: Namespace) -> None:
 
 def dashboard(arguments: Namespace) -> None:
     """Serve optuna-dashboard on the storage."""
+    from socketserver import ThreadingMixIn
+    from wsgiref.simple_server import WSGIServer, make_server
+
     import optuna_dashboard
 
     from cltune.store.location import Location
-    from cltune.store.optuna_tables import optuna_storage, stop_running_trials
+    from cltune.store.optuna_studies import names_of, optuna_storage, stop_running_trials
     from cltune.store.queries import Store
 
-    with closing(Store(Location.of(arguments.storage), create=False)) as store:
-        storage = optuna_storage(store)
-        for study in store.latest_studies():  # as after a loss of power
-            if not store.coordinator(study.name):
-                stop_running_trials(store, study.name)
-    try:
-        optuna_dashboard.run_server(storage, arguments.host, arguments.port)
-    except OSError as error:
-        raise OptionError(
-            "--port", f"cannot listen on {arguments.host}:{arguments.port}: {error.strerror}."
-        ) from None
+    class Server(ThreadingMixIn, WSGIServer):  # with `run_server`, one idle connection would block the rest
+        daemon_threads = True
+
+    address = f"{arguments.host}:{arguments.port}"
+    with (
+        closing(Store(Location.of(arguments.storage), create=False)) as store,
+        optuna_storage(store) as storage,
+    ):
+        for study in () if store.read_only else store.latest_studies():
+            if not store.coordinator(study.name):  # it was killed
+                stop_running_trials(storage, names_of(storage, store.revisions(study.name)))
+        try:
+            server = make_server(arguments.host, arguments.port, optuna_dashboard.wsgi(storage), Server)
+        except OSError as error:
+            raise OptionError("--port", f"cannot listen on {address}: {error.strerror}.") from None
+        with server:
+            print(f"Listening on http://{address}/", flush=True)
+            server.serve_forever()
 
 
 def init(arguments: Namespace) -> None:

@@ -23,6 +23,7 @@ from cltune.study.changes import changes
 from cltune.study.coordinator import Resources, default_workers
 from cltune.study.extent import Span, checked_extents
 from cltune.study.plan import ArmPlan, configurations, plan_arms
+from cltune.study.samplers import rehearse_search
 from cltune.support.notices import notice
 from cltune.support.quiet import quiet_optuna
 
@@ -132,6 +133,7 @@ def _verdict_note(study: Study) -> list[str]:
 
 def _rehearse_plugins(study: Study) -> None:
     for arm in study.arms:
+        rehearse_search(arm)
         specs = [stand_in(p.spec) for p in arm.grid if p.spec.method.plugin or p.spec.weighting.plugin]
         for found in map(rehearse, list(dict.fromkeys(specs))[:_REHEARSALS_PER_ARM]):
             message = f"{study.file.path}: method.name: {found.fault} (in the arm {arm.name!r})"

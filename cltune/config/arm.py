@@ -14,6 +14,7 @@ from cltune.config.space import combinations
 from cltune.config.trainer import takes_orders
 from cltune.engine.keys import lambda_keys
 from cltune.errors import OptionError
+from cltune.plugins.plugin import Plugin
 from cltune.results.conditions import Condition, contender_of
 from cltune.results.scores import SCORES
 from cltune.spec import RunSpec, digest
@@ -106,6 +107,12 @@ class Arm(Outline):
         return list(found.values())
 
     @property
+    def searchers(self) -> dict[str, Plugin]:
+        """By key, the user's own sampler and pruner."""
+        find, folder = self.reader.code.plugin, self.reader.folder
+        return {key: find(name, folder, key) for key, name in self.search.plugins.items()}
+
+    @property
     def ignores_orders(self) -> bool:
         return not takes_orders(self.default)
 
@@ -120,11 +127,19 @@ class Arm(Outline):
         }
         listing = list if self.margin else sorted  # a race takes them in their order
         draws = [listing(map(str, repeats.draws)) for repeats in (self.repeats, self.confirm) if repeats]
-        return digest([keys, draws, ranges, astuple(self.search), self.fwt, self.margin])
+        code = {key: plugin.identity for key, plugin in self.searchers.items()}
+        search = [code.get(f"search.{key}", value) for key, value in vars(self.search).items()]
+        return digest([keys, draws, ranges, search, self.fwt, self.margin])
 
     def check(self) -> None:
         """Builds all that can be built now, so that nothing is refused once training has begun."""
         search = self.search
+        for plugin in self.searchers.values():
+            plugin.load()
+        if search.sampler == "cmaes" and self.space and all(axis.size for axis in self.space.values()):
+            raise OptionError(
+                "search.sampler", '"cmaes" needs a range without `points`. Lists it draws at random.'
+            )
         for key, axis in self.space.items():
             for value in axis.inner_values():
                 self.point(next(point.params for point in self.grid if key in point.params) | {key: value})

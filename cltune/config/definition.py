@@ -151,10 +151,11 @@ def _with_typed_paths(file: StudyFile) -> StudyFile:
     """The shell completes a typed path from the current folder, so one that exists there is meant."""
     values = dict(file.values)
     for key in file.set_keys & values.keys():
-        if key[1:] and key[-1] in ("root", "weights", "name") and isinstance(text := values[key], str):
-            location = text.rpartition(":")[0] if key[-1] == "name" else text
+        is_code = key[-1] in ("name", "sampler", "prune")
+        if key[1:] and (is_code or key[-1] in ("root", "weights")) and isinstance(text := values[key], str):
+            location = text.rpartition(":")[0] if is_code else text
             # Unlike Path.exists, this does not raise for text that cannot be a path.
-            if os.path.exists(location) and (key[-1] != "name" or location.endswith(".py")):  # noqa: PTH110
+            if os.path.exists(location) and (not is_code or location.endswith(".py")):  # noqa: PTH110
                 values[key] = str(Path(location).resolve()) + text.removeprefix(location)
     return replace(file, values=values)
 

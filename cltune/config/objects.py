@@ -26,7 +26,9 @@ import pickle
 """
 
 
-def reference_to(thing: Callable[..., Any], folder: Path) -> str:
+def reference_to(
+    thing: Callable[..., Any], folder: Path, name_of: Callable[[Any], str | None] = library_name
+) -> str:
     """The "FILE.py:NAME" that stands for it. What has no file gets one in `folder`, named by its content."""
     name = getattr(thing, "__name__", "")
     home = sys.modules.get(getattr(thing, "__module__", None) or "")
@@ -37,7 +39,7 @@ def reference_to(thing: Callable[..., Any], folder: Path) -> str:
     name = name if name.isidentifier() and name not in ("base64", "pickle") else "given"
     hashed = hashlib.sha256(str(sys.version_info[:2]).encode())  # compiled code belongs to one Python
     try:
-        for part in described(thing, {}, library_name):
+        for part in described(thing, {}, name_of):
             hashed.update(part if isinstance(part, bytes) else f"{part}\0".encode())
         path = folder.resolve() / f"{name}_{hashed.hexdigest()[:16]}.py"
         # The first text stands, since two pickles of one object need not be equal.

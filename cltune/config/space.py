@@ -6,34 +6,48 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from cltune.errors import OptionError
+from cltune.errors import OptionError, suggest
 from cltune.options import Bounds, Count, Positive
 from cltune.results.scores import COSTS, VALIDATED
-from cltune.results.study import GRIDDED
+from cltune.results.study import GRIDDED, INDEPENDENT
 from cltune.support.coercion import resolve
 
 _CORNERS_CHECKED = 256
 
 Objective: Any = Literal[*VALIDATED, *COSTS]
+Sampler = Literal["grid", "race", "random", "qmc", "tpe", "gp", "cmaes", "nsga2"]
+Pruner = Literal["hyperband"]
 Seed = Annotated[int, Bounds(ge=0, lt=2**32)]
 
 
 @dataclass(frozen=True)
 class Search:
-    sampler: Literal["grid", "race", "tpe", "random", "qmc"] = "grid"
+    sampler: Sampler | str = "grid"
     objective: tuple[Objective, ...] = ("faa",)
     trials: Count | None = None
     minutes: Positive | None = None
     batch: Count = 1
     seed: Seed = 0
-    prune: bool = False
+    prune: bool | Pruner | str = False
     protocol: Literal["whole", "first-k", "transfer", "per-task"] = "whole"
     k: Count = 2
 
     def __post_init__(self) -> None:
+        known = {"sampler": get_args(Sampler), "prune": ("true", "false", *get_args(Pruner))}
+        for key, names in known.items():
+            if isinstance(given := getattr(self, key), str) and given not in names and ":" not in given:
+                advice = f'{suggest(given, names)} Name your own as "FILE.py:NAME".'
+                raise OptionError(f"search.{key}", f"cannot be {given!r}. {advice}")
+        if self.sampler == "cmaes" and not find_spec("cmaes"):
+            raise OptionError(
+                "search.sampler", '"cmaes" needs an extra: pip install ".[cmaes]" in cltune\'s folder.'
+            )
+        if self.sampler == "cmaes" and self.objective[1:]:
+            raise OptionError("search.sampler", '"cmaes" needs a single objective. "nsga2" takes several.')
         if not self.objective or len(set(self.objective)) < len(self.objective):
             raise OptionError("search.objective", "needs one or more different scores.")
         if self.prune and len(self.objective) > 1:
@@ -62,7 +76,14 @@ class Search:
 
     @property
     def sequential(self) -> bool:
-        return self.sampler == "tpe" or self.prune or (not self.gridded and self.minutes is not None)
+        timed = not self.gridded and self.minutes is not None
+        return self.sampler not in INDEPENDENT or bool(self.prune) or timed
+
+    @property
+    def plugins(self) -> dict[str, str]:
+        """By key, the sampler and the pruner that are the user's own."""
+        given = {"search.sampler": self.sampler, "search.prune": self.prune}
+        return {key: name for key, name in given.items() if isinstance(name, str) and ":" in name}
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """Gives an arm's Optuna study its sensitivity figures and a summary note, for optuna-dashboard.
 
-The dashboard is where people tune by eye, so it gets validation scores only. The verdicts are the one
-exception: they are on test data, but only of settings that have been chosen already.
+The dashboard is where people tune by eye, so no setting gets a test score there. What it has from test data
+does not help to choose: the verdicts on settings that are chosen already, and the report's shares by key.
 """
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import optuna
@@ -17,21 +17,27 @@ from cltune.report.analysis import StudyAnalysis
 from cltune.report.cautions import cautions
 from cltune.report.escaping import for_markdown
 from cltune.report.figures.canvas import Figure, Spec, hover
-from cltune.report.questions import curves
+from cltune.report.questions import curves, variance
 from cltune.report.questions.coverage import verdict_notes
 from cltune.report.questions.orders import worst_order_text
 from cltune.report.questions.scores import on_divergence
 from cltune.report.questions.setting import in_tuning, plateau_table, plateaus
 from cltune.report.questions.verdicts import sentence
 from cltune.report.table_text import Table, as_markdown
-from cltune.report.wording import data_name, group_title, unit
+from cltune.report.wording import data_name, group_title, key_name, listed, unit
+from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
-from cltune.results.scores import validation_column
+from cltune.results.scores import split_name, validation_column
 
 # Holds a digest of each graph as last written, since each costs several commits.
 WRITTEN = "cltune:graphs"
 _PLOTTED = "cltune:plotted"
 _UNFINISHED = "**The study is unfinished, so all of this is provisional.**"
+_EARLIER = "**The study has a later revision. This page stays as it was.**"
+_OTHER_IMPORTANCE = (
+    "The dashboard's plot of hyperparameter importance measures something else: how far the best trials "
+    "crowd together in each key. It leaves out interactions."
+)
 _SEE_THE_REPORT = (
     "The report has each arm's test scores, and says whether λ matters and survives other draws."
 )
@@ -40,14 +46,16 @@ NOTE_END = "*cltune rewrites this note down to here. What you add below is kept.
 
 def annotate(study: optuna.Study, analysis: StudyAnalysis, name: str, remark: str = "") -> None:
     """Gives the study of one arm its note and figures. Writes only what has changed since the last call."""
-    groups = []
+    groups, answers = [], []
     for group in analysis.groups:
         for arm in (arm for arm in group.arms if arm.info.name == name):
-            score = arm.score if arm.on_test else validation_column(arm.score)
-            groups.append(replace(group, arms=(replace(arm, score=score),), score=score))
-    parts = ["" if analysis.results.finished else _UNFINISHED, _verdicts(analysis, name), remark]
+            tuned = replace(arm, score=arm.score if arm.on_test else validation_column(arm.score))
+            groups.append(replace(group, arms=(tuned,), score=tuned.score))
+            heading = for_markdown(f"The choice: {group_title(group)}")
+            answers.append(f"## {heading}\n\n{_bullets([in_tuning(tuned), *_which_keys(arm)])}")
+    parts = ["" if analysis.results.finished else _UNFINISHED, *answers, _verdicts(analysis, name), remark]
     parts += [*(_tuning(group, analysis) for group in groups), _SEE_THE_REPORT]
-    _save_note(study, "\n\n".join(filter(None, parts)))
+    _save_note(study, "\n\n".join(filter(None, parts)), _note_of(study)[1])
     written = json.loads(study.user_attrs.get(WRITTEN, "{}"))
     # The plots are of tuning, in which the draws can change only the winner.
     winners = [study.study_name, analysis.results.revision, *(group.arms[0].winner for group in groups)]
@@ -70,6 +78,44 @@ def annotate(study: optuna.Study, analysis: StudyAnalysis, name: str, remark: st
     if digests != written:
         study.set_user_attr(WRITTEN, json.dumps(digests))
         study.set_user_attr(_PLOTTED, winners)
+
+
+def begin_note(study: optuna.Study, source: optuna.Study) -> None:
+    """At a start, whatever the note concluded is open again. source: where the user's own text is."""
+    _save_note(study, _UNFINISHED, _note_of(source)[1])
+
+
+def mark_as_earlier(study: optuna.Study) -> None:
+    summary, own = _note_of(study)
+    if not summary.startswith(_EARLIER):
+        _save_note(study, f"{_EARLIER}\n\n{summary}".rstrip(), own)
+
+
+def _which_keys(arm: ArmRuns) -> Iterator[str]:
+    """The report's own numbers, or its reason for having none."""
+    if not arm.keys or arm.winner is None:
+        return
+    surrogate, found = variance.surrogate_of(arm), variance.variance_shares(arm)
+
+    def percents(shares: Iterable[tuple[str, float]]) -> str:
+        ranked = sorted(shares, key=lambda pair: -pair[1])
+        return listed(f"{key_name(source, arm.labels)} {max(share, 0):.0%}" for source, share in ranked)
+
+    if surrogate and surrogate.withheld:
+        yield from variance.on_withheld({arm: surrogate})
+    elif surrogate:
+        yield (
+            f"Of the variance of {split_name(arm.score)} between trials, the share that involves each key "
+            f"is {percents(zip(arm.keys, surrogate.importance, strict=True))}, by the report's model."
+        )
+    elif found:
+        shown = (s for s in found.shares.items() if s[0] in arm.keys or s[1] >= variance.SMALLEST_SHARE)
+        yield f"The report's shares of the variance of {split_name(arm.score)} in tuning: {percents(shown)}."
+    else:
+        reason = "a race gives its settings unequal numbers of runs" if arm.raced else "too few runs differ"
+        yield f"The report has no shares of the variance by key, as {reason}."
+    if arm.keys[1:]:
+        yield _OTHER_IMPORTANCE
 
 
 def _verdicts(analysis: StudyAnalysis, name: str) -> str:
@@ -102,14 +148,15 @@ def _bullets(sentences: Iterable[str]) -> str:
 def _tuning(group: Group, analysis: StudyAnalysis) -> str:
     """It asks none of the report's questions, whose answers are on test data and would differ."""
     (arm,) = group.arms
-    sentences = [in_tuning(arm), *on_divergence(group)]
+    sentences = list(on_divergence(group))
     if not group.has_robustness and (worst := worst_order_text(analysis, arm)):
         sentences.append(f"{worst}.")
     sentences += cautions(group) if analysis.results.finished else []
     around = plateaus(analysis, arm)
     shown = [plateau_table(around, analysis.margin)] if around and analysis.margin else []
     heading = for_markdown(f"Tuning, on {data_name(arm)} data: {group_title(group)}")
-    return "\n\n".join([f"## {heading}", _bullets(sentences), *map(_spaced, shown)])
+    parts = list(filter(None, [_bullets(sentences), *map(_spaced, shown)]))
+    return "\n\n".join([f"## {heading}", *parts]) if parts else ""
 
 
 def _spaced(table: Table) -> str:
@@ -118,8 +165,12 @@ def _spaced(table: Table) -> str:
     return "\n".join(line if line.startswith("| :--") else line.replace(" | ", " | &emsp;") for line in lines)
 
 
-def _save_note(study: optuna.Study, summary: str) -> None:
-    old = get_note(study)
-    own = old.partition(NOTE_END)[2] if NOTE_END in old else f"\n\n{old}".rstrip()
-    if (new := f"{summary}\n\n{NOTE_END}{own}") != old:
-        save_note(study, new)
+def _note_of(study: optuna.Study) -> tuple[str, str]:
+    """cltune's part, and the user's."""
+    summary, end, own = (note := get_note(study)).partition(NOTE_END)
+    return (summary.rstrip(), own) if end else ("", f"\n\n{note}".rstrip())
+
+
+def _save_note(study: optuna.Study, summary: str, own: str) -> None:
+    if (note := f"{summary}\n\n{NOTE_END}{own}") != get_note(study):
+        save_note(study, note)

@@ -39,6 +39,9 @@ _SAMPLERS = {
     "tpe": "a tree-structured Parzen estimator",
     "random": "random search",
     "qmc": "quasi-random search",
+    "gp": "Bayesian optimisation with a Gaussian process",
+    "cmaes": "CMA-ES",
+    "nsga2": "NSGA-II",
 }
 _PROTOCOLS = {
     "whole": "on the whole task sequence",
@@ -144,8 +147,10 @@ def _search(arm: ArmRuns) -> str:
     rows = arm.stage(*TRIED)
     most = "up to " if arm.raced else ""
     pruned = ", stopping poor ones early" if len(arm.stage("pruned")) else ""
+    _, is_plugin, name = arm.info.sampler.rpartition(":")
+    sampler = f"the sampler {name}" if is_plugin else _SAMPLERS.get(name, name)
     return (
-        f"we search {space} by {_SAMPLERS.get(arm.info.sampler, arm.info.sampler)} "
+        f"we search {space} by {sampler} "
         f"{_PROTOCOLS.get(arm.info.protocol, arm.info.protocol)} "
         f"({counted(trials_tried(arm), 'configuration')}, each on {most}{_draws(rows)}{pruned})"
     )

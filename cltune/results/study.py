@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 NUMBERS = (*COLUMNS, "cost_seconds", "cost_steps")
 # The samplers that take their configurations from a grid.
 GRIDDED = ("grid", "race")
+# Those that choose each configuration whatever the earlier ones scored.
+INDEPENDENT = (*GRIDDED, "random", "qmc")
 # The column of a CSV export, and the attribute of a DataFrame, that describes the arms for an import.
 ABOUT = "about_arm"
 # The column of an export that marks the runs of each arm's chosen setting.
@@ -57,7 +59,7 @@ class ArmInfo:
         in the file if there is one, or else the method's, or else None. A built-in one has "method.name",
         "weighting.name", "train.ema" and "lambda.TERM" for each term of a method with several.
     space: by searched key, a list of values or a range {"low", "high", "log", "integer"}.
-    sampler: "grid", "race", "tpe", "random" or "qmc"; "Optuna" if an imported study does not say.
+    sampler: as `search.sampler` names it; "Optuna" if an imported study does not say.
     protocol: "whole", "first-k", "transfer" or "per-task".
     objectives: names from `RunRecord.scores`, without `val_`. The first one picks the winner.
     optuna_study: the name of its Optuna study.
@@ -87,6 +89,11 @@ class ArmInfo:
     @property
     def gridded(self) -> bool:
         return self.sampler in GRIDDED
+
+    @property
+    def sequential(self) -> bool:
+        """Whether its trials depend on the results of earlier ones."""
+        return self.sampler not in INDEPENDENT
 
     @property
     def built_in(self) -> bool:

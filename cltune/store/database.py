@@ -18,6 +18,7 @@ from cltune.store import schema
 from cltune.store.corrections import retraining_notes, set_aside_faulty_runs
 from cltune.store.location import Location
 from cltune.store.locks import AdvisoryLock, Lock, LockFile
+from cltune.store.optuna_migration import name_by_revision
 from cltune.store.sqlite_files import connect_read_only, is_read_only, network_file_system
 from cltune.support.notices import notice
 
@@ -47,6 +48,7 @@ class Database:
         self._reached = False
         self.outdated = False  # it is read as it is, in an earlier format
         self.unreachable = False  # it went away, and waiting did not bring it back
+        self.has_log = False  # it is opened for writing, with a write-ahead log of SQLite's
         file = location.sqlite_file
         if file and not create and not file.exists():
             raise NoStorageError(f"{location}: there is no such database. Run a study, or give --storage.")
@@ -171,6 +173,7 @@ class Database:
             except CltuneError as error:
                 raise CltuneError(f"{self.location}: {error}") from None
             journal = self._journal(file) if create and file else None
+            self.has_log = journal == "wal"
             if journal and journal == connection.exec_driver_sql("PRAGMA journal_mode").scalar():
                 journal = None
         if version is None and not create:
@@ -194,6 +197,7 @@ class Database:
                         "The storage can be upgraded once that has ended."
                     )
             faults = set_aside_faulty_runs(connection, self.location)
+            name_by_revision(connection)
         connection.commit()
         for note in retraining_notes(faults):
             logging.getLogger("cltune").warning(note)

@@ -9,7 +9,7 @@ from json import dumps
 from sqlalchemy import Connection, select, text
 
 from cltune.errors import CltuneError
-from cltune.store.optuna_tables import remove_views, rename_views
+from cltune.store.optuna_studies import remove_studies, rename_studies
 from cltune.store.queries import Store, in_parts, study_values
 from cltune.store.rows import StudyRow, TrialRow
 from cltune.store.schema import runs, studies, trials
@@ -26,8 +26,8 @@ def rename(store: Store, name: str, new: str) -> None:
                 own = studies.c.name == name, studies.c.revision == study.revision
                 db.execute(studies.update().where(*own).values(study_values(_named(study, new))))
             db.execute(trials.update().where(trials.c.study == name).values(study=new))
-            rename_views(db, revisions, new)
 
+        rename_studies(store, revisions, new)  # first, as `run` rebuilds them
         store.transact(write)
         with suppress(OSError):  # without them, unfinished runs only start again
             store.location.folder("checkpoints", name).rename(store.location.folder("checkpoints", new))
@@ -36,10 +36,9 @@ def rename(store: Store, name: str, new: str) -> None:
 
 def _named(study: StudyRow, name: str) -> StudyRow:
     """Its file gives the old name, so the command that repeats it needs one more override."""
-    arms = [arm | {"optuna_study": f"{name}/{arm['name']}"} for arm in study.arms]
     kept = [override for override in study.overrides if not override.startswith("name=")]
     override = [f"name={dumps(name, ensure_ascii=False)}"] if study.imported is None else []
-    return replace(study, name=name, arms=arms, overrides=kept + override)
+    return replace(study, name=name, overrides=kept + override)
 
 
 def own_runs(store: Store, name: str) -> tuple[set[str], set[str]]:
@@ -64,7 +63,7 @@ def remove(store: Store, name: str) -> int:
         return own - others, sum(db.execute(runs.delete().where(runs.c.key.in_(p))).rowcount for p in parts)
 
     with store.coordinating(name):
-        remove_views(store, store.revisions(name))  # first, as `run` rebuilds them
+        remove_studies(store, store.revisions(name))  # first, as `run` rebuilds them
         keys, count = store.transact(write)
         location = store.location
         for key in keys:

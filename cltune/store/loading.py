@@ -16,7 +16,7 @@ from cltune.results.scores import TASK_COSTS
 from cltune.results.study import NUMBERS, ArmInfo, StudyResults
 from cltune.store.outside_runs import OutsideRuns
 from cltune.store.queries import Store
-from cltune.store.rows import StudyRow, TrialRow, settled
+from cltune.store.rows import StudyRow, TrialRow, optuna_name, settled
 
 
 def read_results(store: Store, name: str, revision: int | None = None) -> StudyResults:
@@ -35,7 +35,9 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
         finally:
             store.close()
 
-    return replace(joined(study, trials, outcomes, matrices, records), storage=str(store.location))
+    results = replace(joined(study, trials, outcomes, matrices, records), storage=str(store.location))
+    named = (replace(arm, optuna_study=optuna_name(name, arm.name, study.revision)) for arm in results.arms)
+    return results if store.outdated else replace(results, arms=tuple(named))
 
 
 def joined(

@@ -62,6 +62,11 @@ def settled(trials: Sequence[TrialRow]) -> list[TrialRow]:
     return found
 
 
+def optuna_name(study: str, arm: str, revision: int) -> str:
+    """Optuna cannot rename a study in place, so each gets a name that stays true."""
+    return f"{study}/{arm} (revision {revision})"
+
+
 @dataclass(frozen=True)
 class Origin:
     """What a revision was run from.

@@ -21,12 +21,12 @@ from cltune.store.rows import StudyRow
 from cltune.study.changes import changes
 from cltune.study.describe import study_row
 from cltune.study.extent import checked_extents
+from cltune.study.optuna_trials import distributions
 from cltune.study.plan import ArmPlan, expected_runs, plan_arms
+from cltune.study.samplers import rehearse_search
+from cltune.study.stored_studies import stored_studies
 from cltune.study.summary import Summary
 from cltune.study.up_to_date import Stamp
-from cltune.study.view.janitor import watched
-from cltune.study.view.mirror import Mirror
-from cltune.study.view.optuna_trials import distributions
 from cltune.support.quiet import quiet_optuna
 from cltune.workers.cluster import DaskExecutor
 from cltune.workers.dispatch import Dispatcher
@@ -52,6 +52,8 @@ class Resources:
 def coordinate(study: Study, location: Location, resources: Resources) -> Summary:
     checked_extents(study)
     asked = _asked_for(study, resources.arms)
+    for arm in study.arms:
+        rehearse_search(arm)
     with (
         quiet_optuna(),
         closing(_executor(study, resources)) as executor,
@@ -90,10 +92,7 @@ def _drive(
     )
     plans = _plans(study, store, resources.progress)
     row = store.begin_study(replace(row, looks=earlier_looks(store, row)), identity)
-    with (
-        watched(location.url.render_as_string(hide_password=False), study.name),
-        closing(Mirror(store, row, {arm.name: distributions(arm) for arm in study.arms})) as mirror,
-    ):
+    with stored_studies(store, row, {arm.name: distributions(arm) for arm in study.arms}) as optuna:
         # Only now, so that the dashboard need not wait for pandas and SciPy.
         from cltune.study.driving import Driver
         from cltune.study.progress import Progress
@@ -103,7 +102,7 @@ def _drive(
             _progress(study, shown, resources.progress) as bar,
             closing(Progress(bar, location.progress_file(study.name))) as progress,
         ):
-            return Driver(study, row, identity, dispatcher, mirror, asked).run(bar, progress)
+            return Driver(study, row, identity, dispatcher, optuna, asked).run(bar, progress)
 
 
 def _asked_for(study: Study, names: Sequence[str]) -> set[str]:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -45,11 +46,10 @@ def arm_info(study: Study, arm: Arm) -> ArmInfo:
         if (span := axis.range) and not axis.size:
             space[key] = {"low": span.low, "high": span.high, "log": span.log, "integer": axis.integer}
     settings, search = arm.default.settings() | dict.fromkeys(arm.required), arm.search
-    shown_as = f"{study.name}/{arm.name}"
-    tuning = search.sampler, search.protocol, search.objective
+    tuning = Path(search.sampler).name, search.protocol, search.objective
     inferring = any(infers_task(point.spec) for point in arm.grid if point.spec.built_in)
     settings |= {key: "set by the search" if values[1:] else values[0] for key, values in arm.chosen.items()}
-    info = ArmInfo(arm.name, settings, space, *tuning, shown_as, dict(arm.condition), arm.budgets, inferring)
+    info = ArmInfo(arm.name, settings, space, *tuning, "", dict(arm.condition), arm.budgets, inferring)
     return replace(info, chosen=arm.chosen)
 
 

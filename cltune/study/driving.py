@@ -23,10 +23,10 @@ from cltune.study.plan import in_rounds, look_up
 from cltune.study.probe import probe
 from cltune.study.progress import Progress
 from cltune.study.references import References
+from cltune.study.stored_studies import StoredStudies
 from cltune.study.summary import Summary, stored_analysis
 from cltune.study.trial import Trial
 from cltune.study.tune import tune
-from cltune.study.view.mirror import Mirror
 from cltune.study.winners import Winners
 from cltune.workers.dispatch import Dispatcher
 
@@ -40,11 +40,11 @@ class Driver:
         row: StudyRow,
         identity: str,
         dispatcher: Dispatcher,
-        mirror: Mirror,
+        optuna: StoredStudies,
         asked: set[str],
     ) -> None:
         self._study, self._row, self._identity, self._asked = study, row, identity, asked
-        self._store, self._dispatcher, self._mirror = dispatcher.store, dispatcher, mirror
+        self._store, self._dispatcher, self._optuna = dispatcher.store, dispatcher, optuna
         self._describer, self._outside = TrialDescriber(study), OutsideRuns(self._store, row)
         # Settled for this start. A failure from an earlier one is not in it, and so is tried again.
         self._outcomes: dict[str, Outcome] = {}
@@ -73,7 +73,8 @@ class Driver:
         bar.total = bar.n
         failed = [key for key, outcome in self._outcomes.items() if outcome.status == "failed"]
         analysis = stored_analysis(store, self._row)
-        self._mirror.annotate(analysis, but=self._waiting)
+        self._optuna.tell(self._outcomes)
+        self._optuna.annotate(analysis, whole=self._recorded.keys() - self._waiting)
         waiting = dict.fromkeys(arm.contender for arm in study.arms if arm.name in self._waiting)
         trained, reused = len(self._trained) - len(failed), len(self._outcomes) - len(self._trained)
         return Summary(analysis, trained, reused, failed, list(waiting))
@@ -94,7 +95,7 @@ class Driver:
         """The study as far as this start has come. The database may hold later draws."""
         rows = [row for own in self._rows.values() for row in own]
         analysis = StudyAnalysis(joined(self._row, rows, self._outcomes, {}, self._store.records))
-        self._mirror.offer(analysis, but=self._waiting)
+        self._optuna.offer(analysis)
         return analysis
 
     def _choose(self, arm: Arm, winner: Trial) -> None:
@@ -127,7 +128,7 @@ class Driver:
             self._store, (run for key, run in runs.items() if key not in self._outcomes), writing=True
         )
         self._outcomes |= stored
-        self._mirror.expect(trials)
+        self._optuna.ask(trials)
         asked = [(arm, trial) for arm, trial in trials if arm.name in self._asked]
         wanted_models = {
             run.key for arm, trial in asked for run in trial.runs if self._lacks_model(arm, trial, run)
@@ -150,7 +151,7 @@ class Driver:
             self._trained.update(keys)
             waiting = self._hand_over(waiting)
             self._progress.show(waiting, self._outcomes, len(keys))
-            self._mirror.show_progress(waiting, self._outcomes, self._dispatcher.busy)
+            self._optuna.tell(self._outcomes, self._dispatcher.busy)
         self._waiting |= {
             arm.name for arm, trial in trials if not self._outcomes.keys() >= _runs_of([(arm, trial)]).keys()
         }
@@ -180,13 +181,12 @@ class Driver:
                 trial.outcomes = [self._outcomes[run.key] for run in trial.runs]
 
     def _hand_over(self, trials: list[tuple[Arm, Trial]]) -> list[tuple[Arm, Trial]]:
-        """Completes each arm's trials in order, so that Optuna numbers them as we do. Returns the rest."""
+        """Completes each arm's trials in order, as a tie goes to the earlier. Returns the rest."""
         waiting: list[tuple[Arm, Trial]] = []
         blocked: set[str] = set()
         for arm, trial in trials:
             if arm.name not in blocked and all(run.key in self._outcomes for run in trial.runs):
                 trial.outcomes = [self._outcomes[run.key] for run in trial.runs]
-                self._mirror.add(arm, trial)
                 self._progress.add(arm, trial)
             else:
                 blocked.add(arm.name)

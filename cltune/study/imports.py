@@ -15,8 +15,8 @@ from cltune.results.arms import ArmRuns
 from cltune.results.study import ArmInfo
 from cltune.store.location import Location
 from cltune.store.queries import Store
-from cltune.study.view.mirror import Mirror
-from cltune.study.view.optuna_trials import MARK, ON_TEST, distribution, mark_of, parameters
+from cltune.study.optuna_trials import MARK, ON_TEST, distribution, mark_of, parameters
+from cltune.study.stored_studies import stored_studies
 from cltune.support.quiet import quiet_optuna
 
 # Optuna stores a trial at a time, and slowly.
@@ -34,10 +34,10 @@ def store_import(imported: Imported, location: Location) -> StudyAnalysis:
         store.save_study(replace(study, finished=imported.study.finished), imported.identity)
         analysis = StudyAnalysis(replace(imported.results(), storage=str(location), revision=study.revision))
         shown = {info.name: _best_trials(analysis, info) for info in analysis.results.arms}
-        with closing(Mirror(store, study, {arm: spaces for arm, (spaces, _, _) in shown.items()})) as mirror:
+        with stored_studies(store, study, {arm: space for arm, (space, _, _) in shown.items()}) as optuna:
             for arm, (_, trials, _) in shown.items():
-                mirror.show(arm, trials)
-            mirror.annotate(analysis, remarks={arm: remark for arm, (_, _, remark) in shown.items()})
+                optuna.arms[arm].trials = {trial.user_attrs[MARK]: trial for trial in trials}
+            optuna.annotate(analysis, shown, {arm: remark for arm, (_, _, remark) in shown.items()})
     return analysis
 
 

@@ -50,14 +50,15 @@ def race(
     runs = [runs_of(point) for point in points]
     order = diagonal_order([(run.seed, run.order) for run in runs[0]])
     runs = [[own[n] for n in order] for own in runs]
-    trials = [Trial(stage, point.params, []) for point in points]
+    trials = [Trial(stage, point.params, own) for point, own in zip(points, runs, strict=True)]
     column = validation_column(arm.search.objective[0])
     rule = heats(len(trials), len(runs[0]), arm.margin or 0.0)
     contenders, due = next(rule)
     while True:
-        heat = [Trial(None, trials[n].params, runs[n][:due]) for n in contenders]
+        heat = [Trial(None, trials[n].params, runs[n][:due], part_of=trials[n]) for n in contenders]
         yield heat
-        for n, entry in zip(contenders, heat, strict=True):
+        entries = dict(zip(contenders, heat, strict=True))
+        for n, entry in entries.items():
             trials[n].runs = entry.runs
         scores = [
             [ranking_value(column, [(o.status, o.for_choosing(column))]) for o in p.outcomes] for p in heat
@@ -66,12 +67,13 @@ def race(
             contenders, due = rule.send(score_of(column).direction * np.array(scores))
         except StopIteration:
             break
+        for n in entries.keys() - contenders:
+            trials[n].dropped, trials[n].outcomes = True, entries[n].outcomes
     # The last heat is judged without the draws on which a value failed that succeeded on most.
     failed = [{at for at, run in enumerate(entry.outcomes) if run.status == "failed"} for entry in heat]
     skipped = frozenset().union(*(own for own in failed if 2 * len(own) < due))
-    for n, trial in enumerate(trials):
-        trial.dropped = n not in contenders
-        trial.skipped = skipped if not trial.dropped and len(skipped) < due else frozenset()
+    for n in contenders if len(skipped) < due else ():
+        trials[n].skipped = skipped
     yield trials
     return [trials[n] for n in contenders]
 

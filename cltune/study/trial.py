@@ -18,6 +18,7 @@ class Trial:
     stage: None for an interim step, whose runs are stored but belong to no trial of the study.
     reused: how many leading tasks it takes over from an earlier trial of its arm.
     dropped: a race gave it only some of the seeds and orders. skipped: places of runs that do not count.
+    part_of: the trial of which this is an interim step, such as a heat or the first tasks.
 
     The coordinator fills in the rest: its number, each run's reference for FWT, and the outcomes.
     """
@@ -28,6 +29,7 @@ class Trial:
     reused: int = 0
     dropped: bool = False
     skipped: frozenset[int] = frozenset()
+    part_of: "Trial | None" = None
     number: int = -1
     references: list[RunSpec] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)

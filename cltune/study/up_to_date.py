@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cltune
 from cltune.spec import digest
-from cltune.store.optuna_tables import views_in_brief
+from cltune.store.optuna_studies import in_brief
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow
 from cltune.support.files import write_atomically
@@ -50,7 +50,7 @@ class Stamp:
             trials = store.trials(study, interim=True)
             outcomes = store.outcomes(key for trial in trials for key in trial.keys)
             stored = [asdict(study), list(map(vars, trials)), {k: vars(v) for k, v in outcomes.items()}]
-            stored.append(views_in_brief(store, study))
+            stored.append(in_brief(store, study))
         return digest([self._asked, stored]).encode()
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import optuna
 import plotly.graph_objects as go
 import pytest
+from cltune.study.view.optuna_trials import name_objectives
 from optuna_dashboard import get_note, save_note
 from synthetic import GRID, LAMBDA, Planted, everything, four_cells, hostile, peak, study
 
@@ -21,7 +22,6 @@ from cltune.report.export import export_text
 from cltune.report.figures.images import figure_formats
 from cltune.report.page import write_report
 from cltune.report.terminal import comparison_text
-from cltune.study.view.optuna_trials import name_objectives
 
 SMALL = {"seeds": range(2), "orders": ["0", "1"]}
 

@@ -69,7 +69,7 @@ def _fresh_scores(arm: ArmRuns) -> pd.Series:
 
 
 def _is_sequential(arm: ArmRuns) -> bool:
-    return arm.info.sampler == "tpe" or len(arm.stage("pruned")) > 0
+    return arm.info.sequential or len(arm.stage("pruned")) > 0
 
 
 def _curves(analysis: StudyAnalysis, group: Group) -> dict[ArmRuns, Curve]:

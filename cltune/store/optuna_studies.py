@@ -1,0 +1,119 @@
+"""The Optuna studies in the same database: one for each arm of each revision."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from sqlalchemy import event
+
+from cltune.store.database import Database
+from cltune.store.rows import StudyRow, optuna_name
+
+if TYPE_CHECKING:
+    from optuna.storages import RDBStorage
+
+# The attribute of an Optuna study that names the cltune study. It survives a renaming in the dashboard.
+OWNER = "cltune study"
+
+
+@contextmanager
+def optuna_storage(database: Database) -> Iterator["RDBStorage"]:
+    from optuna.storages import RDBStorage
+
+    def connect() -> RDBStorage:
+        with database.setting_up():
+            url = database.location.url.render_as_string(hide_password=False)
+            return RDBStorage(url, engine_kwargs=database.engine_options)
+
+    storage = database.attempt(connect)
+    if database.has_log:
+        # Optuna commits each attribute. What a loss of power takes from the log, the next start tells again.
+        storage.engine.dispose()
+        event.listen(storage.engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=NORMAL"))
+    try:
+        yield storage
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+def names_of(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> list[str]:
+    """A study's Optuna studies. Those from an early cltune have no owner, and are known by their names."""
+    name = revisions[0].name
+    arms = {f"{name}/{arm['name']}" for study in revisions for arm in study.arms}
+    return [
+        found.study_name
+        for found in storage.get_all_studies()
+        if found.user_attrs.get(OWNER) == name
+        or (
+            OWNER not in found.user_attrs
+            and re.sub(r" \(revision \d+\)( again)*$", "", found.study_name) in arms
+        )
+    ]
+
+
+def in_brief(database: Database, study: StudyRow) -> list[object]:
+    """For each arm, how many trials it has, and how many parts of notes and graphs."""
+
+    def counts(arm: str) -> list[int]:
+        with suppress(KeyError):
+            own = storage.get_study_id_from_name(optuna_name(study.name, arm, study.revision))
+            return [storage.get_n_trials(own), len(storage.get_study_system_attrs(own))]
+        return []
+
+    with optuna_storage(database) as storage:
+        return database.attempt(lambda: [counts(arm["name"]) for arm in study.arms])
+
+
+def stop_running_trials(storage: "RDBStorage", names: Sequence[str]) -> None:
+    """They wait, until the study is run again."""
+    from optuna.trial import TrialState
+
+    for own in map(storage.get_study_id_from_name, names):
+        for trial in storage.get_all_trials(own, deepcopy=False, states=(TrialState.RUNNING,)):
+            trial_id = storage.get_trial_id_from_study_id_trial_number(own, trial.number)
+            storage.set_trial_state_values(trial_id, TrialState.WAITING)
+
+
+def move(storage: "RDBStorage", name: str, new: str, owner: str) -> None:
+    """Optuna renames by copying. If that is cut short, it can be repeated."""
+    import optuna
+    from optuna_dashboard import get_note, save_note
+
+    with suppress(KeyError):
+        optuna.delete_study(study_name=new, storage=storage)
+    optuna.copy_study(from_study_name=name, from_storage=storage, to_storage=storage, to_study_name=new)
+    old, copy = (optuna.load_study(study_name=own, storage=storage) for own in (name, new))
+
+    def trial(study: optuna.Study, number: int) -> optuna.Trial:
+        own = storage.get_study_id_from_name(study.study_name)
+        return optuna.Trial(study, storage.get_trial_id_from_study_id_trial_number(own, number))
+
+    for number in range(len(old.get_trials(deepcopy=False))):
+        if note := get_note(trial(old, number)):  # it is kept under the trial's id, which is not copied
+            save_note(trial(copy, number), note)
+    copy.set_user_attr(OWNER, owner)
+    optuna.delete_study(study_name=name, storage=storage)
+
+
+def rename_studies(database: Database, revisions: Sequence[StudyRow], new: str) -> None:
+    def rename() -> None:
+        name = revisions[0].name
+        for own in names_of(storage, revisions):
+            if own.startswith(f"{name}/"):
+                move(storage, own, new + own.removeprefix(name), new)
+            else:  # the user has named it
+                storage.set_study_user_attr(storage.get_study_id_from_name(own), OWNER, new)
+
+    with optuna_storage(database) as storage:
+        database.attempt(rename)
+
+
+def remove_studies(database: Database, revisions: Sequence[StudyRow]) -> None:
+    def remove() -> None:
+        for name in names_of(storage, revisions):
+            storage.delete_study(storage.get_study_id_from_name(name))
+
+    with optuna_storage(database) as storage:
+        database.attempt(remove)

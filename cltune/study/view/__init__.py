@@ -1,1 +1,0 @@
-"""Shows a study in Optuna's tables, for optuna-dashboard."""
