@@ -37,3 +37,10 @@ def fashion_root():
     if not folder.exists():
         pytest.skip("needs Debian's dataset-fashion-mnist, or its folder in CLTUNE_TEST_FASHION")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from postgresql import running_server
+
+    yield from running_server()

@@ -1,9 +1,11 @@
 """Imports point one way, and each layer needs only its own libraries."""
 
 import ast
+import re
 import sys
 from functools import cache
 from graphlib import TopologicalSorter
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -97,3 +99,23 @@ def test_only_the_trainer_imports_torch(layer):
     """The study reaches it through the trainer, and the layers below not at all."""
     libraries = imports_of(layer)[1] if layer in STUDY.split() else libraries_reached(layer)
     assert not libraries & {"torch", "torchvision"}
+
+
+def test_optuna_is_used_through_its_public_interface():
+    from optuna.storages._rdb.models import BaseModel
+
+    tables = "|".join(BaseModel.metadata.tables)
+    in_sql = re.compile(rf"""(FROM|JOIN|UPDATE|INTO|TABLE|[tT]able\(["']) ?({tables})\b""")
+    installed = (Path(find_spec(name).origin).parent for name in ("optuna", "optuna_dashboard"))
+    code = "".join(path.read_text(encoding="utf-8") for folder in installed for path in folder.rglob("*.py"))
+    private = set(re.findall(r"(?:self\.|def |class )(_[A-Za-z]\w*)", code))
+    assert {"_storage", "_trial_id"} <= private
+    with_sql = []
+    for path in PACKAGE.rglob("*.py"):
+        tree = ast.parse(text := path.read_text(encoding="utf-8"))
+        with_sql += [path.name] if in_sql.search(text) else []
+        assert not [name for name in imports(tree, True) if re.match(r"optuna.*\._", name)], path
+        for node in ast.walk(tree) if "optuna" in text.lower() else ():
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+                assert node.attr not in private, f"{path}, line {node.lineno}"
+    assert with_sql == ["optuna_migration.py"]

@@ -10,6 +10,7 @@ import sysconfig
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 import optuna
@@ -23,6 +24,7 @@ from cltune.report.analysis import StudyAnalysis
 from cltune.report.chapters import chapters
 from cltune.report.page import write_report
 from cltune.results.draws import DRAW_BLOCK
+from cltune.store.location import Location
 from cltune.study.api import load_results
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -31,6 +33,7 @@ FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")]
 COMMAND = [sys.executable, "-m", "cltune.study"]
 SENSITIVITY = '[data-name="sensitivity-lambda-replay"]'
+PLAIN, EMA = "tiny/plain (revision 1)", "tiny/ema (revision 1)"
 WIDTHS = (390, 600, 1024, 1366)
 # What sticks out of the page, and the texts of a figure that cover each other or are cut off.
 FAULTS = """() => {
@@ -92,7 +95,13 @@ def served(storage):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     script = Path(sysconfig.get_path("scripts")) / "optuna-dashboard"
-    command = [script, f"sqlite:///{storage}/cltune.db", "--port", str(port), "--quiet"]
+    command = [
+        script,
+        Location.of(storage).url.render_as_string(hide_password=False),
+        "--port",
+        str(port),
+        "--quiet",
+    ]
     with subprocess.Popen(command) as server:
         try:
             deadline = time.monotonic() + 60
@@ -199,19 +208,19 @@ def test_twenty_arms_fit_every_width(tmp_path):
     assert_fits_every_width(write_report(StudyAnalysis(study(*arms)), tmp_path))
 
 
-def test_a_running_study_is_shown_everywhere_and_a_killed_one_leaves_no_trial_running(tmp_path):
+def test_a_running_study_is_shown_everywhere_and_a_killed_one_leaves_no_trial_running(tmp_path, monkeypatch):
     def states():
-        return {name: [trial.state.name for trial in trials] for name, trials in lab.trials().items()}
+        return [[trial.state.name for trial in lab.trials()[name]] for name in (PLAIN, EMA)]
 
     with Lab(tmp_path) as lab:
         lab.hold("0.5-0-0")
         lab.hold("0.5-1-1")
         command = lab.start()
         lab.reach(command, "0.5-0-0")
-        assert states().keys() == {"tiny/plain", "tiny/ema"} and "RUNNING" in states()["tiny/plain"]
+        assert "RUNNING" in states()[0]
         lab.release("0.5-0-0")
         lab.reach(command, "0.5-1-1")
-        trial = lab.trials()["tiny/plain"][0]
+        trial = lab.trials()[PLAIN][0]
         assert (trial.state.name, trial.user_attrs["runs"], len(trial.intermediate_values)) == (
             "RUNNING",
             1,
@@ -226,16 +235,18 @@ def test_a_running_study_is_shown_everywhere_and_a_killed_one_leaves_no_trial_ru
             page.get_by_text("Running", exact=True).first.wait_for()
         command.send(signal.SIGKILL)
         command.finish()
-        assert "RUNNING" not in states()["tiny/plain"] + states()["tiny/ema"]
-
         lab.release()
-        lab.start().succeed()
-        assert states() == {"tiny/plain": ["COMPLETE"] * 2, "tiny/ema": ["COMPLETE"] * 2}
-        seconds = lab.export().query("arm == 'plain'").groupby("trial")["seconds"].sum()
-        durations = [trial.duration.total_seconds() for trial in lab.trials()["tiny/plain"]]
-        assert durations == pytest.approx(list(seconds), abs=1e-3)
+        lab.start("--set", "train.lr=0.1", "--arm", "ema").succeed()
+        assert "RUNNING" not in str(states())
+
+        monkeypatch.setenv("TZ", "Asia/Tokyo")
+        begun = datetime.now()
+        lab.start(cold=True).succeed()
+        trials = lab.trials()["tiny/plain (revision 3)"]
+        assert [trial.state.name for trial in trials] == ["COMPLETE"] * 2
+        assert all(begun < t.datetime_start < t.datetime_complete < datetime.now() for t in trials)
         with lab.optuna() as database:
-            assert "FAA" in optuna.load_study(study_name="tiny/plain", storage=database).metric_names[0]
+            assert "FAA" in optuna.load_study(study_name=PLAIN, storage=database).metric_names[0]
 
 
 def test_the_dashboard_shows_each_arms_figures_and_note(dashboard):
@@ -246,27 +257,29 @@ def test_the_dashboard_shows_each_arms_figures_and_note(dashboard):
         page.locator(".ytitle", has_text="order").wait_for()
         page.locator('a[href$="/note"]').click()
         page.get_by_text("lunch (λ replay =").wait_for()
+        page.get_by_text("The report's shares of the variance").wait_for()
         assert page.get_by_role("cell", name="lunch").count() == 1
         assert page.get_by_text("Does it matter?").count() == 0
 
 
-def test_the_dashboard_follows_the_draws_of_two_workers(tmp_path):
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_an_open_page_follows_the_draws_of_two_workers_and_outlasts_an_edit(database, tmp_path, request):
     def draws():
-        return next((t for t in lab.trials()["tiny/plain"] if t.user_attrs["cell"] == "fresh draws"), None)
+        with lab.optuna() as storage:
+            return optuna.load_study(study_name=PLAIN, storage=storage).user_attrs.get("fresh draws")
 
-    with Lab(tmp_path) as lab:
+    url = request.getfixturevalue("postgres").empty_database() if database == "postgresql" else None
+    with Lab(tmp_path, url) as lab:
         lab.hold(f"0.5-{DRAW_BLOCK + 2}-1")
         lab.hold(f"2-{DRAW_BLOCK + 2}-1")
         command = lab.start("--workers", 2, "--set", "verdict.draws=3", report=True)
         command.until(lambda: any(f"-{DRAW_BLOCK + 2}-1" in place for place in lab.begun()), "the third draw")
-        command.until(lambda: draws().user_attrs["runs"] >= 1, "a draw on show")
-        assert draws().state.name == "RUNNING" and draws().user_attrs["runs to come"] >= 1
+        command.until(lambda: draws() == "2 of 3", "two draws on show")
         with served(lab.storage) as address, opened(address, address) as page:
-            page.get_by_text("tiny/plain").click()
+            page.get_by_text(PLAIN).click()
             page.locator(".xtitle", has_text="λ replay").wait_for()
             page.locator(".ytitle", has_text="−1 if diverged").first.wait_for()
-            page.locator('a[href$="/trials"]').click()
-            page.get_by_text("Running", exact=True).first.wait_for()
+            page.get_by_text("2 of 3").wait_for()
             page.locator('a[href$="/note"]').click()
             page.get_by_text("provisional").wait_for()
             lab.release()
@@ -274,8 +287,18 @@ def test_the_dashboard_follows_the_draws_of_two_workers(tmp_path):
             page.reload()
             (verdict,) = cltune.load_verdicts("tiny", storage=lab.storage)["sentence"]
             page.get_by_text(verdict).wait_for()
-            assert page.get_by_text("provisional").count() == 0
-        assert draws() is None and verdict in next(tmp_path.rglob("index.html")).read_text(encoding="utf-8")
+            assert page.get_by_text("provisional").count() == 0 and draws() == "3 of 3"
+            assert verdict in next(tmp_path.rglob("index.html")).read_text(encoding="utf-8")
+
+            failed = []
+            page.on("response", lambda response: response.ok or failed.append(response.url))
+            lab.run({"train.lr": 0.1, "seeds": [0]})
+            with page.expect_response(re.compile("/api/studies/")):  # its next look, with no reload
+                pass
+            page.reload()
+            page.get_by_text("The study has a later revision").wait_for()
+            page.get_by_text(verdict).wait_for()
+            assert not failed
 
 
 @pytest.mark.skipif(FIREFOX is None, reason="needs Firefox on PATH")

@@ -10,7 +10,6 @@ import numpy as np
 import optuna
 import plotly.graph_objects as go
 import pytest
-from cltune.study.view.optuna_trials import name_objectives
 from optuna_dashboard import get_note, save_note
 from synthetic import GRID, LAMBDA, Planted, everything, four_cells, hostile, peak, study
 
@@ -21,7 +20,9 @@ from cltune.report.chapters import chapters
 from cltune.report.export import export_text
 from cltune.report.figures.images import figure_formats
 from cltune.report.page import write_report
+from cltune.report.questions.variance import variance_shares
 from cltune.report.terminal import comparison_text
+from cltune.study.optuna_trials import name_objectives
 
 SMALL = {"seeds": range(2), "orders": ["0", "1"]}
 
@@ -217,14 +218,18 @@ def test_annotating_again_writes_only_changes_and_keeps_the_users_note(monkeypat
     assert ("λ replay = 4" in note, "λ replay = 1)" in note, note.count("my own words")) == (True, False, 1)
 
 
-def test_no_test_score_reaches_the_dashboard():
+def test_no_test_score_reaches_the_dashboard_but_the_reports_shares():
     written = []
     for score in (peak(80), peak(30, at=4)):
-        arm_study = optuna.create_study()
-        dashboard.annotate(arm_study, StudyAnalysis(two(score=score, validation=peak(60))), "a")
-        written.append(attributes(arm_study))
+        arm_study, analysis = optuna.create_study(), StudyAnalysis(two(score=score, validation=peak(60)))
+        dashboard.annotate(arm_study, analysis, "a")
+        _, _, choice, shares, *rest = get_note(arm_study).split("\n")
+        share = variance_shares(analysis.groups[0].arms[0]).shares["lambda.replay"]
+        assert shares.startswith("- The report's shares") and f"λ replay {share:.0%}" in shares
+        graphs = {key: value for key, value in attributes(arm_study).items() if "note_str" not in key}
+        written.append([choice, rest, graphs])
     assert written[0] == written[1]
-    assert "validation FAA" in get_note(arm_study)
+    assert choice.startswith("- a (λ replay = 1) has a validation FAA")
     assert "test FAA" not in str(written[0])
 
 

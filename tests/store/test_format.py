@@ -56,6 +56,10 @@ def test_format_1_opens_whole(tmp_path):
     assert "lunch" in write_report(StudyAnalysis(results), tmp_path / "report").read_text(encoding="utf-8")
     grid = optuna.load_study(study_name="format/grid", storage=str(Location.of(tmp_path)))
     assert grid.best_params == {"lambda.replay": 1}
+    Store(Location.of(tmp_path), create=True).close()  # which upgrades it
+    name = load_results("format", tmp_path).arms[0].optuna_study
+    assert name == "format/grid (revision 1)"
+    assert optuna.load_study(study_name=name, storage=str(Location.of(tmp_path))).trials == grid.trials
 
 
 def test_format_2_opens_with_its_draws_and_verdicts(tmp_path):

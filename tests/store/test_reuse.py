@@ -51,7 +51,11 @@ def test_only_what_is_new_is_trained(lab, undisturbed):
 
     wider = {LAMBDAS: [0.5, 1, 2]}
     assert finished_by(lab, wider)[1] == ["1-0", "1-1"]
-    assert counts(lab) == {"tiny/plain": 3, "tiny/ema": 3, "other/plain": 2, "other/ema": 2}
+    assert counts(lab) == {
+        f"{study}/{arm} (revision {revision})": trials
+        for study, revision, trials in [("tiny", 1, 2), ("other", 1, 2), ("tiny", 2, 3)]
+        for arm in ("plain", "ema")
+    }
     wider["seeds"] = [0, 1, 2]
     runs, trained = finished_by(lab, wider)
     assert trained == ["0.5-2", "1-2", "2-2"]
@@ -59,8 +63,8 @@ def test_only_what_is_new_is_trained(lab, undisturbed):
     assert runs.set_index("run").loc[first["run"], "seconds"].tolist() == first["seconds"].tolist()
     lab.assert_ends_as(runs)
     # Means over two seeds are not shown beside means over three.
-    assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain"]} == {3}
-    assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain (revision 1)"]} == {2}
+    assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain (revision 3)"]} == {3}
+    assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain (revision 2)"]} == {2}
 
 
 @pytest.mark.slow
@@ -113,7 +117,7 @@ def test_the_first_result_wins_and_only_a_failure_is_replaced(lab):
 
 
 def test_test_scores_never_reach_optuna(sqlite_lab):
-    """With other test labels, in the same file and process, Optuna's tables differ only in keys and time."""
+    """With other test labels, in the same file and process, Optuna's tables differ in no score."""
     lab = sqlite_lab
     honest, before = lab.run(), rows_by_table(lab.storage)
     with np.load(lab.folder / "digits.npz") as file:
@@ -125,7 +129,8 @@ def test_test_scores_never_reach_optuna(sqlite_lab):
 
     def timeless(rows):
         kept = [row for row in rows if not re.search("'(seconds|cell|identity)'", row)]
-        return sorted(re.sub(r"datetime\.datetime\(.*?\)|^\(\d+,", "", row) for row in kept)
+        varying = r"datetime\.datetime\(.*?\)|^\(\d+,|The report.{1,2}s shares of the variance .*?%\."
+        return sorted(re.sub(varying, "", row) for row in kept)
 
     notes_and_graphs = "".join(before["study_system_attributes"])
     assert "dashboard:note" in notes_and_graphs

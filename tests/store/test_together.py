@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import sqlite3
 import urllib.request
 from contextlib import closing, suppress
@@ -26,6 +27,8 @@ class Dashboard:
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         self.command = lab.command("dashboard", "--port", port)
         self.command.until(self._answers, "the dashboard's first answer")
+        with socket.create_connection(("127.0.0.1", port)):  # as a browser opens one ahead of need
+            self.ids()
 
     def ids(self):
         return {study["study_name"]: study["study_id"] for study in self._ask("GET", "")["study_summaries"]}
@@ -109,15 +112,16 @@ def test_renaming_and_deleting_in_the_dashboard_loses_nothing(lab, undisturbed):
     lab.reach(running, "2-0-1")
     dashboard = Dashboard(lab)
     # In SQLite the renamed study takes over the id of the deleted one, and here its name as well.
-    dashboard.delete("tiny/ema")
-    dashboard.rename("tiny/plain", "tiny/ema")
+    dashboard.delete("tiny/ema (revision 1)")
+    dashboard.rename("tiny/plain (revision 1)", "tiny/ema (revision 1)")
     lab.release()
     running.succeed()
     lab.assert_ends_as(undisturbed)
-    assert [trial.state.name for trial in lab.trials()["tiny/ema (revision 1)"]] == ["COMPLETE", "WAITING"]
+    aside = lab.trials()["tiny/ema (revision 1) set aside"]
+    assert [trial.state.name for trial in aside] == ["COMPLETE", "WAITING"]
 
-    dashboard.rename("tiny/plain", "mine")
-    dashboard.delete("tiny/ema")
+    dashboard.rename("tiny/plain (revision 1)", "mine")
+    dashboard.delete("tiny/ema (revision 1)")
     before = lab.begun()
     lab.run()
     assert lab.begun() == before

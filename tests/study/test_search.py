@@ -51,12 +51,13 @@ def packed(monkeypatch):
     return runs
 
 
-def dashboard_trials(tmp_path, arm="default"):
-    return optuna.load_study(study_name=f"s/{arm}", storage=f"sqlite:///{tmp_path}/db/cltune.db").trials
+def dashboard_trials(tmp_path):
+    results = load_results("s", tmp_path / "db")
+    return optuna.load_study(study_name=results.arms[0].optuna_study, storage=results.storage).trials
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
+@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc", "gp", "cmaes", "nsga2"])
 def test_a_resumed_search_is_the_uninterrupted_one(run, packed, sampler, tmp_path):
     search = {"search.sampler": sampler, "search.space": SPACE}
     whole = run(search | {"search.trials": 8}, "other")

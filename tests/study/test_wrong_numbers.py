@@ -12,6 +12,7 @@ from optuna_dashboard import get_note, save_note
 
 import cltune
 from cltune.study.__main__ import main
+from cltune.study.api import load_results
 
 STUDY = """
 name = "s"
@@ -41,7 +42,8 @@ def summary(capsys):
 
 
 def shown():
-    return optuna.load_study(study_name="s/default", storage="sqlite:///storage/cltune.db")
+    results = load_results("s")
+    return optuna.load_study(study_name=results.arms[0].optuna_study, storage=results.storage)
 
 
 @pytest.mark.slow
@@ -147,6 +149,7 @@ opened, cdll = [], ctypes.CDLL
 before = state()
 import cltune
 from cltune.study.__main__ import main
+from cltune.study.api import load_results
 import cltune.study.coordinator, sklearn.datasets
 ctypes.CDLL = lambda name, *rest, **more: opened.append(name) or cdll(name, *rest, **more)
 runs = cltune.run_study("s.toml", storage="caller", workers=1)
