@@ -57,7 +57,7 @@ def dashboard_trials(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc", "gp", "cmaes", "nsga2"])
+@pytest.mark.parametrize("sampler", ["tpe", "random", "qmc"])
 def test_a_resumed_search_is_the_uninterrupted_one(run, packed, sampler, tmp_path):
     search = {"search.sampler": sampler, "search.space": SPACE}
     whole = run(search | {"search.trials": 8}, "other")

@@ -5,6 +5,7 @@ import sys
 
 import optuna
 import pytest
+import torch
 
 import cltune
 from cltune.config import space
@@ -57,6 +58,19 @@ def run(study_file, tmp_path):
         return cltune.run_study(study_file(tables), storage=tmp_path, overrides=overrides, workers=1)
 
     return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sampler", "trials"), [("gp", 7), ("cmaes", 14), ("nsga2", 14)])
+def test_a_sampler_leaves_its_random_start_and_can_be_extended(arms_of, sampler, trials):
+    def path(sampler, trials):
+        space = RANGE + '"method.buffer" = { low = 10, high = 60 }'
+        (arm,) = arms_of(space, f"search.sampler={sampler}", f"search.trials={trials}").values()
+        return [trial.params for trial in searched(arm)]
+
+    with torch.no_grad():  # as a caller may have left it
+        whole = path(sampler, trials)
+    assert whole[:-1] == path(sampler, trials - 1) and whole != path("random", trials)
 
 
 def test_hyperband_prunes_the_same_trials_every_time(arms_of):
