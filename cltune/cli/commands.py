@@ -174,7 +174,7 @@ def dashboard(arguments: Namespace) -> None:
     import optuna_dashboard
 
     from cltune.store.location import Location
-    from cltune.store.optuna_studies import names_of, optuna_storage, stop_running_trials
+    from cltune.store.optuna_studies import optuna_storage, stop_running_trials
     from cltune.store.queries import Store
 
     class Server(ThreadingMixIn, WSGIServer):  # with `run_server`, one idle connection would block the rest
@@ -187,7 +187,7 @@ def dashboard(arguments: Namespace) -> None:
     ):
         for study in () if store.read_only else store.latest_studies():
             if not store.coordinator(study.name):  # it was killed
-                stop_running_trials(storage, names_of(storage, store.revisions(study.name)))
+                stop_running_trials(storage, store.revisions(study.name))
         try:
             server = make_server(arguments.host, arguments.port, optuna_dashboard.wsgi(storage), Server)
         except OSError as error:

@@ -38,7 +38,13 @@ def optuna_storage(database: Database) -> Iterator["RDBStorage"]:
         storage.engine.dispose()
 
 
-def names_of(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> list[str]:
+def id_of(storage: "RDBStorage", name: str) -> int | None:
+    with suppress(KeyError):
+        return storage.get_study_id_from_name(name)
+    return None
+
+
+def _names_of(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> list[str]:
     """A study's Optuna studies. Those from an early cltune have no owner, and are known by their names."""
     name = revisions[0].name
     arms = {f"{name}/{arm['name']}" for study in revisions for arm in study.arms}
@@ -57,23 +63,23 @@ def in_brief(database: Database, study: StudyRow) -> list[object]:
     """For each arm, how many trials it has, and how many parts of notes and graphs."""
 
     def counts(arm: str) -> list[int]:
-        with suppress(KeyError):
-            own = storage.get_study_id_from_name(optuna_name(study.name, arm, study.revision))
-            return [storage.get_n_trials(own), len(storage.get_study_system_attrs(own))]
-        return []
+        own = id_of(storage, optuna_name(study.name, arm, study.revision))
+        return [] if own is None else [storage.get_n_trials(own), len(storage.get_study_system_attrs(own))]
 
     with optuna_storage(database) as storage:
         return database.attempt(lambda: [counts(arm["name"]) for arm in study.arms])
 
 
-def stop_running_trials(storage: "RDBStorage", names: Sequence[str]) -> None:
+def stop_running_trials(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> None:
     """They wait, until the study is run again."""
     from optuna.trial import TrialState
 
-    for own in map(storage.get_study_id_from_name, names):
-        for trial in storage.get_all_trials(own, deepcopy=False, states=(TrialState.RUNNING,)):
-            trial_id = storage.get_trial_id_from_study_id_trial_number(own, trial.number)
-            storage.set_trial_state_values(trial_id, TrialState.WAITING)
+    for name in _names_of(storage, revisions):
+        with suppress(KeyError):  # it has just been deleted in the dashboard
+            own = storage.get_study_id_from_name(name)
+            for trial in storage.get_all_trials(own, deepcopy=False, states=(TrialState.RUNNING,)):
+                trial_id = storage.get_trial_id_from_study_id_trial_number(own, trial.number)
+                storage.set_trial_state_values(trial_id, TrialState.WAITING)
 
 
 def move(storage: "RDBStorage", name: str, new: str, owner: str) -> None:
@@ -100,7 +106,7 @@ def move(storage: "RDBStorage", name: str, new: str, owner: str) -> None:
 def rename_studies(database: Database, revisions: Sequence[StudyRow], new: str) -> None:
     def rename() -> None:
         name = revisions[0].name
-        for own in names_of(storage, revisions):
+        for own in _names_of(storage, revisions):
             if own.startswith(f"{name}/"):
                 move(storage, own, new + own.removeprefix(name), new)
             else:  # the user has named it
@@ -112,7 +118,7 @@ def rename_studies(database: Database, revisions: Sequence[StudyRow], new: str) 
 
 def remove_studies(database: Database, revisions: Sequence[StudyRow]) -> None:
     def remove() -> None:
-        for name in names_of(storage, revisions):
+        for name in _names_of(storage, revisions):
             storage.delete_study(storage.get_study_id_from_name(name))
 
     with optuna_storage(database) as storage:

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 from cltune.results.scores import directions
 from cltune.results.study import ArmInfo
 from cltune.spec import digest
-from cltune.store.optuna_studies import OWNER, move
+from cltune.store.optuna_studies import OWNER, id_of, move
 from cltune.store.rows import StudyRow, optuna_name
 from cltune.study.optuna_trials import MARK, ON_TEST, name_objectives
 
@@ -77,32 +77,30 @@ class ArmStudy:
 
     def _is_ours(self, own: int) -> bool:
         """The dashboard can delete and rename, and SQLite gives a deleted study's id to the next one."""
-        try:
-            return self._storage.get_study_id_from_name(self._name) == own and not self._is_another(own)
-        except KeyError:
-            return False
+        return id_of(self._storage, self._name) == own and not self._is_another(own)
 
     def _is_another(self, own: int) -> bool:
         found = self._storage.get_study_user_attrs(own)
         return any(found.get(key, value) != value for key, value in self._attributes.items())
 
     def _open(self, afresh: bool = False) -> int:
-        storage, names, sources = self._storage, optuna.get_all_study_names(self._storage), [*self._earlier]
-        if self._name in names and (afresh or self._is_another(storage.get_study_id_from_name(self._name))):
+        storage, sources = self._storage, self._earlier
+        if (found := id_of(storage, self._name)) is not None and (afresh or self._is_another(found)):
             aside = f"{self._name} set aside"
-            while aside in names:
+            while id_of(storage, aside) is not None:
                 aside += " again"
             move(storage, self._name, aside, self._attributes[OWNER])
-            names, sources = [*names, aside], [aside]
+            sources = [aside]
         sides = directions(self._objectives)
         self._study = optuna.create_study(
             storage=storage, study_name=self._name, directions=sides, load_if_exists=True
         )
         is_new = "identity" not in self._study.user_attrs
-        if source := next((name for name in sources if name in names), None) if is_new else self._name:
+        sources = [name for name in sources if id_of(storage, name) is not None] if is_new else [self._name]
+        if sources:
             from cltune.report.dashboard import begin_note
 
-            begin_note(self._study, optuna.load_study(study_name=source, storage=storage))
+            begin_note(self._study, optuna.load_study(study_name=sources[0], storage=storage))
         if is_new:
             name_objectives(self._study, self._objectives)
             for key, value in self._attributes.items():

@@ -19,7 +19,7 @@ from cltune.errors import CltuneError
 from cltune.results.records import Outcome
 from cltune.results.study import ArmInfo
 from cltune.spec import Order
-from cltune.store.optuna_studies import names_of, optuna_storage, stop_running_trials
+from cltune.store.optuna_studies import id_of, optuna_storage, stop_running_trials
 from cltune.store.queries import Store
 from cltune.store.rows import StudyRow, optuna_name
 from cltune.study.arm_study import ArmStudy
@@ -44,16 +44,14 @@ def stored_studies(
     revisions = store.revisions(study.name)
     past = {optuna_name(study.name, arm["name"], row.revision) for row in revisions[:-1] for arm in row.arms}
 
-    def stop() -> None:
-        stop_running_trials(storage, names_of(storage, revisions))
-
     def retire() -> None:
-        for name in sorted(past.intersection(optuna.get_all_study_names(storage))):
+        for name in (name for name in past if id_of(storage, name) is not None):
             from cltune.report.dashboard import mark_as_earlier
 
             mark_as_earlier(optuna.load_study(study_name=name, storage=storage))
 
     with optuna_storage(store) as storage:
+        stop = partial(stop_running_trials, storage, revisions)
         store.attempt(stop)
         store.attempt(retire)
         arms = (ArmInfo(**arm) for arm in study.arms)
