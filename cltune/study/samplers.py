@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import optuna
+import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages import InMemoryStorage
 from optuna.trial import TrialState, create_trial
@@ -95,7 +96,10 @@ class _Search(optuna.Study):
 
     def propose(self, space: dict[str, BaseDistribution]) -> optuna.Trial:
         def checked() -> optuna.Trial:
-            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            with (
+                warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning),
+                torch.enable_grad(),  # for "gp", whatever the caller has set
+            ):
                 handle = self.ask(space)
             create_trial(state=TrialState.RUNNING, params=handle.params, distributions=space)  # is it inside?
             return handle

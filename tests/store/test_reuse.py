@@ -28,7 +28,7 @@ def rows_by_table(storage):
         tables = MetaData()
         tables.reflect(connection)
         return {
-            name: sorted(map(repr, connection.execute(table.select())))
+            name: sorted(repr(tuple(row)) for row in connection.execute(table.select()))  # a Row abridges
             for name, table in tables.tables.items()
         }
 
@@ -129,7 +129,7 @@ def test_test_scores_never_reach_optuna(sqlite_lab):
 
     def timeless(rows):
         kept = [row for row in rows if not re.search("'(seconds|cell|identity)'", row)]
-        varying = r"datetime\.datetime\(.*?\)|^\(\d+,|The report.{1,2}s shares of the variance .*?%\."
+        varying = r"datetime\.datetime\(.*?\)|^\(\d+,|The report.{1,12} shares of the variance .*?\.\\"
         return sorted(re.sub(varying, "", row) for row in kept)
 
     notes_and_graphs = "".join(before["study_system_attributes"])
