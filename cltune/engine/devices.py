@@ -4,7 +4,7 @@ import gc
 import platform
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -95,6 +95,11 @@ def configured(device: torch.device, precision: str, threads: int) -> Iterator[N
             setattr(backend, name, value)
         with torch.cuda.device(device if device.type == "cuda" else -1), torch.enable_grad():
             yield
+
+
+def on_one_core() -> AbstractContextManager[None]:
+    """For work in torch beside training, which must come out the same whatever the caller has set."""
+    return configured(torch.device("cpu"), "float32", 1)
 
 
 def _repeatable(device: torch.device) -> list[tuple[Any, str, Any]]:

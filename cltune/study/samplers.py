@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 import optuna
-import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages import InMemoryStorage
 from optuna.trial import TrialState, create_trial
@@ -22,6 +21,7 @@ from cltune.config.arm import Arm, Point
 from cltune.config.outline import MAX_CONFIGURATIONS
 from cltune.config.searchers import pruner_of, sampler_of
 from cltune.config.space import Axis, grid_size
+from cltune.engine.devices import on_one_core
 from cltune.plugins.guard import guarded
 from cltune.results.records import Outcome
 from cltune.results.scores import COLUMNS, directions
@@ -98,7 +98,7 @@ class _Search(optuna.Study):
         def checked() -> optuna.Trial:
             with (
                 warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning),
-                torch.enable_grad(),  # for "gp", whatever the caller has set
+                on_one_core(),  # "gp" uses torch
             ):
                 handle = self.ask(space)
             create_trial(state=TrialState.RUNNING, params=handle.params, distributions=space)  # is it inside?
