@@ -81,9 +81,9 @@ def test_a_search_that_takes_another_path_after_a_failure_sets_the_old_one_aside
 def test_a_race_tells_a_setting_when_it_drops_it(tmp_path):
     study = STUDY.replace("[0.5, 2]", '[1e6, 0.5, 0.6]\nsearch.sampler = "race"').partition("[arms.ema]")[0]
     with Lab(tmp_path, study=study.replace("[0, 1]", "[0, 1, 2, 3]")) as lab:
-        lab.hold("0.5-1-1")
+        lab.hold("0.5-2-1")
         command = lab.start()
-        lab.reach(command, "0.5-1-1")
+        lab.reach(command, "0.5-2-1")
         assert [state for state, *_ in told(lab)] == ["PRUNED", "RUNNING", "RUNNING"]
         lab.release()
         command.succeed()
