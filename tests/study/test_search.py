@@ -51,8 +51,9 @@ def packed(monkeypatch):
     return runs
 
 
-def dashboard_trials(tmp_path, arm="default"):
-    return optuna.load_study(study_name=f"s/{arm}", storage=f"sqlite:///{tmp_path}/db/cltune.db").trials
+def dashboard_trials(tmp_path):
+    results = load_results("s", tmp_path / "db")
+    return optuna.load_study(study_name=results.arms[0].optuna_study, storage=results.storage).trials
 
 
 @pytest.mark.slow
