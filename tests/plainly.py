@@ -30,7 +30,7 @@ class Repeat:
             patch.setattr("cltune.engine.tasks.phase_flops", lambda *_: None)  # which makes a further update
             (self.run,) = trained(self.spec, capture=False)
         self.lr, self.heads = self.spec.train.lr, self.run.data.sequence.heads
-        self.model = self.at_winner()
+        self.model = self.fresh()
 
     def fresh(self):
         return build_network(

@@ -168,7 +168,7 @@ def test_gdumb():
 )
 def test_cls_er(settings, first, later):
     r, steps = Repeat(NORMALISED | {"method.name": "cls-er", "method.stable": 0.3} | settings), 0
-    plastic, stable = r.at_winner(), r.at_winner()
+    plastic, stable = r.fresh(), r.fresh()
     for task, batches in r.batches.items():
         for b in batches:
             n, loss = b.parts["new"] if task else 0, 0

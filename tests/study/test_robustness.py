@@ -70,7 +70,7 @@ def test_planted_effects_are_found_and_absent_ones_are_not(run, command):
     )
     assert crossed.shape == (12, 12) and crossed.notna().all(axis=None)
     for arm, source in {"seeds": "seed", "orders": "order", "steady": "luck"}.items():
-        assert table.at[arm, f"{source}_share_low"] > 50
+        assert table.at[arm, f"{source}_share_high"] > 99 and table.at[arm, f"{source}_share"] > 80
     assert table["worst_order"].notna().to_dict() == {"seeds": False, "orders": True, "steady": False}
     assert set(own["other-setting"]["trainer.alpha"]) == {
         0.5,
