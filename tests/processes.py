@@ -21,7 +21,6 @@ import cltune
 from cltune.store.location import Location
 from cltune.store.optuna_studies import optuna_storage
 from cltune.store.queries import Store
-from cltune.study.api import load_results
 
 PATIENCE_SECONDS = 180
 TIMINGS = ["seconds", "cost_seconds"]
@@ -253,13 +252,9 @@ class Lab:
     def assert_ends_as(self, expected, name="tiny"):
         """The same export, each cell once in Optuna too, no trial running and no checkpoint left."""
         assert_same(self.export(name), expected)
-        studies, revision = self.trials(), load_results(name, self.storage).revision
+        studies = self.trials()
         for arm, rows in expected.groupby("arm"):
-            trials = [
-                trial
-                for trial in studies[f"{name}/{arm} (revision {revision})"]
-                if trial.state != TrialState.FAIL
-            ]
+            trials = [trial for trial in studies[f"{name}/{arm}"] if trial.state != TrialState.FAIL]
             assert {trial.state for trial in trials} == {TrialState.COMPLETE}
             assert set(Counter(trial.user_attrs["cell"] for trial in trials).values()) == {1}
             means = rows.groupby("trial")["val_faa"].mean()

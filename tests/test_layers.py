@@ -118,4 +118,4 @@ def test_optuna_is_used_through_its_public_interface():
         for node in ast.walk(tree) if "optuna" in text.lower() else ():
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
                 assert node.attr not in private, f"{path}, line {node.lineno}"
-    assert with_sql == ["optuna_migration.py"]
+    assert not with_sql

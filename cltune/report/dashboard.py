@@ -33,7 +33,7 @@ from cltune.results.scores import split_name, validation_column
 WRITTEN = "cltune:graphs"
 _PLOTTED = "cltune:plotted"
 _UNFINISHED = "**The study is unfinished, so all of this is provisional.**"
-_EARLIER = "**The study has a later revision. This page stays as it was.**"
+_EARLIER = "**The study has a later revision.**"
 _OTHER_IMPORTANCE = (
     "The dashboard's plot of hyperparameter importance measures something else: how far the best trials "
     "crowd together in each key. It leaves out interactions."

@@ -18,7 +18,6 @@ from cltune.store import schema
 from cltune.store.corrections import retraining_notes, set_aside_faulty_runs
 from cltune.store.location import Location
 from cltune.store.locks import AdvisoryLock, Lock, LockFile
-from cltune.store.optuna_migration import name_by_revision
 from cltune.store.sqlite_files import connect_read_only, is_read_only, network_file_system
 from cltune.support.notices import notice
 
@@ -197,7 +196,6 @@ class Database:
                         "The storage can be upgraded once that has ended."
                     )
             faults = set_aside_faulty_runs(connection, self.location)
-            name_by_revision(connection)
         connection.commit()
         for note in retraining_notes(faults):
             logging.getLogger("cltune").warning(note)

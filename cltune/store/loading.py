@@ -36,8 +36,9 @@ def read_results(store: Store, name: str, revision: int | None = None) -> StudyR
             store.close()
 
     results = replace(joined(study, trials, outcomes, matrices, records), storage=str(store.location))
-    named = (replace(arm, optuna_study=optuna_name(name, arm.name, study.revision)) for arm in results.arms)
-    return results if store.outdated else replace(results, arms=tuple(named))
+    earlier = study.revision if revision and revision < store.study(name).revision else None
+    named = (replace(arm, optuna_study=optuna_name(name, arm.name, earlier)) for arm in results.arms)
+    return replace(results, arms=tuple(named))
 
 
 def joined(

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The attribute of an Optuna study that names the cltune study. It survives a renaming in the dashboard.
 OWNER = "cltune study"
+REVISION = "revision"
 
 
 @contextmanager
@@ -63,7 +64,7 @@ def in_brief(database: Database, study: StudyRow) -> list[object]:
     """For each arm, how many trials it has, and how many parts of notes and graphs."""
 
     def counts(arm: str) -> list[int]:
-        own = id_of(storage, optuna_name(study.name, arm, study.revision))
+        own = id_of(storage, optuna_name(study.name, arm))
         return [] if own is None else [storage.get_n_trials(own), len(storage.get_study_system_attrs(own))]
 
     with optuna_storage(database) as storage:
@@ -101,6 +102,25 @@ def move(storage: "RDBStorage", name: str, new: str, owner: str) -> None:
             save_note(trial(copy, number), note)
     copy.set_user_attr(OWNER, owner)
     optuna.delete_study(study_name=name, storage=storage)
+
+
+def archive_earlier(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> Iterator[str]:
+    """Frees the arms' names for the latest revision. Yields the new name of each study that it moves."""
+    *earlier, latest = revisions
+    last_seen = {arm["name"]: study.revision for study in earlier for arm in study.arms}
+    for arm, last in last_seen.items():
+        if (own := id_of(storage, name := optuna_name(latest.name, arm))) is None:
+            continue
+        attributes = storage.get_study_user_attrs(own)
+        if (revision := attributes.get(REVISION, last)) != latest.revision:
+            new = optuna_name(latest.name, arm, revision)
+            # Only a copy that was cut short may be written over.
+            while (taken := id_of(storage, new)) is not None and storage.get_study_user_attrs(
+                taken
+            ) != attributes:
+                new += " again"
+            move(storage, name, new, latest.name)
+            yield new
 
 
 def rename_studies(database: Database, revisions: Sequence[StudyRow], new: str) -> None:

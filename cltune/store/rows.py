@@ -62,9 +62,8 @@ def settled(trials: Sequence[TrialRow]) -> list[TrialRow]:
     return found
 
 
-def optuna_name(study: str, arm: str, revision: int) -> str:
-    """Optuna cannot rename a study in place, so each gets a name that stays true."""
-    return f"{study}/{arm} (revision {revision})"
+def optuna_name(study: str, arm: str, earlier_revision: int | None = None) -> str:
+    return f"{study}/{arm}" + (f" (revision {earlier_revision})" if earlier_revision else "")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 from cltune.results.scores import directions
 from cltune.results.study import ArmInfo
 from cltune.spec import digest
-from cltune.store.optuna_studies import OWNER, id_of, move
+from cltune.store.optuna_studies import OWNER, REVISION, id_of, move
 from cltune.store.rows import StudyRow, optuna_name
 from cltune.study.optuna_trials import MARK, ON_TEST, name_objectives
 
@@ -27,11 +27,10 @@ class ArmStudy:
     ) -> None:
         self.space, self.trials = space, dict[str, FrozenTrial]()
         self._storage, self._objectives = storage, arm.objectives
-        self._name, *self._earlier = (
-            optuna_name(study.name, arm.name, n) for n in range(study.revision, 0, -1)
-        )
+        self._name = optuna_name(study.name, arm.name)
+        self._earlier = [optuna_name(study.name, arm.name, n) for n in range(study.revision - 1, 0, -1)]
         identity = digest([arm.name, study.revision, arm.space, repr(space)])
-        self._attributes = {OWNER: study.name, "identity": identity}
+        self._attributes = {OWNER: study.name, REVISION: study.revision, "identity": identity}
         self._id: int | None = None
 
     def write(self, then: Callable[[optuna.Study], None] | None = None, whole: bool = False) -> None:
@@ -89,7 +88,7 @@ class ArmStudy:
             aside = f"{self._name} set aside"
             while id_of(storage, aside) is not None:
                 aside += " again"
-            move(storage, self._name, aside, self._attributes[OWNER])
+            move(storage, self._name, aside, str(self._attributes[OWNER]))
             sources = [aside]
         sides = directions(self._objectives)
         self._study = optuna.create_study(

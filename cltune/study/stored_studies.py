@@ -19,9 +19,9 @@ from cltune.errors import CltuneError
 from cltune.results.records import Outcome
 from cltune.results.study import ArmInfo
 from cltune.spec import Order
-from cltune.store.optuna_studies import id_of, optuna_storage, stop_running_trials
+from cltune.store.optuna_studies import archive_earlier, optuna_storage, stop_running_trials
 from cltune.store.queries import Store
-from cltune.store.rows import StudyRow, optuna_name
+from cltune.store.rows import StudyRow
 from cltune.study.arm_study import ArmStudy
 from cltune.study.optuna_trials import finished_trial, mark_of, unfinished_trial
 from cltune.study.trial import Trial
@@ -42,10 +42,9 @@ def stored_studies(
 ) -> Iterator["StoredStudies"]:
     """spaces: by arm and searched key. The caller holds the study's lock, so nothing is truly running."""
     revisions = store.revisions(study.name)
-    past = {optuna_name(study.name, arm["name"], row.revision) for row in revisions[:-1] for arm in row.arms}
 
     def retire() -> None:
-        for name in (name for name in past if id_of(storage, name) is not None):
+        for name in archive_earlier(storage, revisions):
             from cltune.report.dashboard import mark_as_earlier
 
             mark_as_earlier(optuna.load_study(study_name=name, storage=storage))

@@ -39,7 +39,7 @@ def test_one_configuration_fails_and_a_later_run_retries_it(lab, undisturbed):
     assert runs[hit]["faa"].isna().all()
     assert_same(runs[~hit].drop(columns="chosen"), undisturbed[~hit].drop(columns="chosen"))
     assert set(runs[runs["chosen"]]["lambda.replay"]) == {0.5}  # a trial that lacks runs cannot win
-    states = [trial.state for trial in lab.trials()["tiny/plain (revision 1)"]]
+    states = [trial.state for trial in lab.trials()["tiny/plain"]]
     assert states == [TrialState.COMPLETE, TrialState.FAIL, TrialState.FAIL]  # one for each try
     status = lab.command("status", "tiny").succeed()
     assert "finished with failures" in status

@@ -60,7 +60,7 @@ def test_suspect_runs_are_trained_again_and_the_old_numbers_still_open(capsys, c
     pd.testing.assert_frame_equal(new[SCORES], cltune.run_study("study.toml", workers=1)[SCORES])
     assert new["pooled"].notna().all()
     assert_old_numbers(".", old)
-    shown = optuna.load_study(study_name="old/one-term (revision 2)", storage="sqlite:///cltune.db")
+    shown = optuna.load_study(study_name="old/one-term", storage="sqlite:///cltune.db")
     assert shown.best_value == pytest.approx(new["val_faa"][new["arm"] == "one-term"].mean())
 
     assert main([*RUN, "."]) == 0

@@ -58,7 +58,7 @@ def test_format_1_opens_whole(tmp_path):
     assert grid.best_params == {"lambda.replay": 1}
     Store(Location.of(tmp_path), create=True).close()  # which upgrades it
     name = load_results("format", tmp_path).arms[0].optuna_study
-    assert name == "format/grid (revision 1)"
+    assert name == "format/grid"
     assert optuna.load_study(study_name=name, storage=str(Location.of(tmp_path))).trials == grid.trials
 
 

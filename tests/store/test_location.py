@@ -29,7 +29,7 @@ def test_odd_characters_in_the_path_work(tmp_path):
     assert set(tmp_path.iterdir()) - before <= {folder, tmp_path / "storage"}
     printed = str(Location.of(folder))
     assert len(load_runs("tiny", storage=printed)) == 4
-    assert sorted(optuna.get_all_study_names(printed)) == ["tiny/ema (revision 1)", "tiny/plain (revision 1)"]
+    assert sorted(optuna.get_all_study_names(printed)) == ["tiny/ema", "tiny/plain"]
 
 
 def test_a_file_that_is_no_database_is_refused_and_untouched(tmp_path):

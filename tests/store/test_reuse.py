@@ -52,8 +52,8 @@ def test_only_what_is_new_is_trained(lab, undisturbed):
     wider = {LAMBDAS: [0.5, 1, 2]}
     assert finished_by(lab, wider)[1] == ["1-0", "1-1"]
     assert counts(lab) == {
-        f"{study}/{arm} (revision {revision})": trials
-        for study, revision, trials in [("tiny", 1, 2), ("other", 1, 2), ("tiny", 2, 3)]
+        f"{study}/{arm}{past}": trials
+        for study, past, trials in [("tiny", " (revision 1)", 2), ("other", "", 2), ("tiny", "", 3)]
         for arm in ("plain", "ema")
     }
     wider["seeds"] = [0, 1, 2]
@@ -63,7 +63,7 @@ def test_only_what_is_new_is_trained(lab, undisturbed):
     assert runs.set_index("run").loc[first["run"], "seconds"].tolist() == first["seconds"].tolist()
     lab.assert_ends_as(runs)
     # Means over two seeds are not shown beside means over three.
-    assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain (revision 3)"]} == {3}
+    assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain"]} == {3}
     assert {trial.user_attrs["runs"] for trial in lab.trials()["tiny/plain (revision 2)"]} == {2}
 
 

@@ -32,7 +32,7 @@ search.sampler = "own.py:Climber"
 search.prune = "own.py:Light"
 search.trials = 4"""
 SEARCHED = STUDY.replace("[0.5, 2]", SEARCH).partition("[arms.ema]")[0]
-PLAIN = "tiny/plain (revision 1)"
+PLAIN = "tiny/plain"
 
 
 def told(lab):
@@ -116,9 +116,9 @@ def test_a_renamed_study_keeps_its_trials_and_notes(tmp_path, storage):
                 save_note(place, "mine")
             before = [(trial.params, trial.value) for trial in lab.trials()[PLAIN]]
             lab.command("rename", "tiny", "new").succeed()
-            assert list(map(get_note, opened("new/plain (revision 1)"))) == ["mine", "mine"]
+            assert list(map(get_note, opened("new/plain"))) == ["mine", "mine"]
         lab.run({"seeds": [0], "name": "new"})
-        assert lab.trials().keys() == {"new/plain (revision 1)", "new/ema (revision 1)"}
-        assert [(trial.params, trial.value) for trial in lab.trials()["new/plain (revision 1)"]] == before
+        assert lab.trials().keys() == {"new/plain", "new/ema"}
+        assert [(trial.params, trial.value) for trial in lab.trials()["new/plain"]] == before
         lab.command("remove", "new", "--yes").succeed()
         assert lab.trials() == {}

@@ -112,16 +112,16 @@ def test_renaming_and_deleting_in_the_dashboard_loses_nothing(lab, undisturbed):
     lab.reach(running, "2-0-1")
     dashboard = Dashboard(lab)
     # In SQLite the renamed study takes over the id of the deleted one, and here its name as well.
-    dashboard.delete("tiny/ema (revision 1)")
-    dashboard.rename("tiny/plain (revision 1)", "tiny/ema (revision 1)")
+    dashboard.delete("tiny/ema")
+    dashboard.rename("tiny/plain", "tiny/ema")
     lab.release()
     running.succeed()
     lab.assert_ends_as(undisturbed)
-    aside = lab.trials()["tiny/ema (revision 1) set aside"]
+    aside = lab.trials()["tiny/ema set aside"]
     assert [trial.state.name for trial in aside] == ["COMPLETE", "WAITING"]
 
-    dashboard.rename("tiny/plain (revision 1)", "mine")
-    dashboard.delete("tiny/ema (revision 1)")
+    dashboard.rename("tiny/plain", "mine")
+    dashboard.delete("tiny/ema")
     before = lab.begun()
     lab.run()
     assert lab.begun() == before

@@ -198,7 +198,7 @@ def test_an_import_is_a_study_like_any_other(command, study_file):
         "equivalent",
     ]
     assert "param.runs" in command("export", "tiny", "--format", "latex")
-    shown = optuna.load_study(study_name="tiny/ours (revision 1)", storage="sqlite:///storage/cltune.db")
+    shown = optuna.load_study(study_name="tiny/ours", storage="sqlite:///storage/cltune.db")
     assert shown.best_params == {"param.runs": 1}
     Path("back.csv").write_text(command("export", "tiny"), encoding="utf-8")
     command("import", "back.csv", "--name", "tiny")

@@ -108,9 +108,7 @@ def test_a_function_a_command_and_a_built_in_arm_get_verdicts_and_a_report(lab):
     page = study.report(lab.folder / "report").read_text(encoding="utf-8")
     assert "leave out bare. They need a matrix" in page
     with lab.optuna() as storage:
-        note = json.dumps(
-            storage.get_study_system_attrs(storage.get_study_id_from_name("tiny/bare (revision 1)"))
-        )
+        note = json.dumps(storage.get_study_system_attrs(storage.get_study_id_from_name("tiny/bare")))
     for shown in (printed, page, note, study._repr_html_()):
         assert "the choice was made on test data" in shown
     assert "validation FAA" not in note

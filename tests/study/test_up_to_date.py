@@ -41,24 +41,24 @@ def test_it_prints_what_a_replay_prints_and_keeps_or_writes_the_report(start, tm
 def test_a_larger_budget_and_a_deleted_optuna_study_are_noticed(start, tmp_path):
     storage = f"sqlite:///{tmp_path}/cltune.db"
     start("--no-report")
-    optuna.delete_study(study_name="tiny/a (revision 1)", storage=storage)
-    assert start("--no-report")[0] and "tiny/a (revision 1)" in optuna.get_all_study_names(storage)
+    optuna.delete_study(study_name="tiny/a", storage=storage)
+    assert start("--no-report")[0] and "tiny/a" in optuna.get_all_study_names(storage)
     assert "2 runs trained" in start("--no-report", "--set", "verdict.draws=4")[1]
 
 
 def test_a_removed_arm_does_not_look_current_and_comes_back_with_its_note(start, tmp_path):
-    def arm(revision):
-        return optuna.load_study(study_name=f"tiny/b (revision {revision})", storage=storage)
+    def arm(past=""):
+        return optuna.load_study(study_name=f"tiny/b{past}", storage=storage)
 
     storage = f"sqlite:///{tmp_path}/cltune.db"
     start("--no-report")
-    save_note(arm(1), f"{get_note(arm(1))}\nmy own words")
+    save_note(arm(), f"{get_note(arm())}\nmy own words")
     start("--no-report", "--unset", "arms.b", "--set", "arms.c={}")
-    assert get_note(arm(1)).startswith("**The study has a later revision.")
+    assert get_note(arm(" (revision 1)")).startswith("**The study has a later revision.")
     start("--no-report")
-    names = ["a1", "b1", "a2", "c2", "a3", "b3"]
-    assert optuna.get_all_study_names(storage) == [f"tiny/{name} (revision {n})" for name, n in names]
-    assert get_note(arm(3)).startswith("## The choice") and get_note(arm(3)).endswith("\nmy own words")
+    names = {"a (revision 1)", "b (revision 1)", "a (revision 2)", "c (revision 2)", "a", "b"}
+    assert set(optuna.get_all_study_names(storage)) == {f"tiny/{name}" for name in names}
+    assert get_note(arm()).startswith("## The choice") and get_note(arm()).endswith("\nmy own words")
 
 
 def test_a_report_that_is_not_of_the_present_study_is_written_again(start, tmp_path):

@@ -73,9 +73,7 @@ def test_draws_are_fresh_and_paired_and_every_output_says_the_same(run, command)
         assert differences.notna().all() and row.difference == pytest.approx(differences.mean())
         assert row.low < row.difference < row.high and "final average accuracy" in row.sentence
         assert row.sentence in printed and 0 < page.index(row.sentence) < page.index("Findings")
-        study = optuna.load_study(
-            study_name=f"s/{row.first} (revision 1)", storage="sqlite:///storage/cltune.db"
-        )
+        study = optuna.load_study(study_name=f"s/{row.first}", storage="sqlite:///storage/cltune.db")
         stored = study._storage.get_study_system_attrs(study._study_id)
         note = "".join(value for key, value in sorted(stored.items()) if "note_str" in key)
         assert for_markdown(row.sentence) in note

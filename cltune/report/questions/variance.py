@@ -36,24 +36,27 @@ class VarianceShares:
 
 def variance_shares(arm: ArmRuns) -> VarianceShares | None:
     """The shares, or None if nothing varies. Keys that are not crossed count together as "settings"."""
-    if arm.raced:  # its table is full only in the first draw, which would credit all to λ
-        return None
-    rows = finished(arm.search)
+    rows, draws = finished(arm.search), DRAW
+    if arm.raced:  # its table is full only in the first draws, which differ in both seed and order
+        rows, draws = rows.assign(draw=rows.groupby(DRAW).ngroup()), ["draw"]
+        rows = rows[rows.groupby("draw")["trial"].transform("nunique") == len(arm.trials)]
+        if rows["draw"].nunique() < 2:  # which would credit all to the keys
+            return None
     factors = {key: key for key in arm.keys}
     crossed = arm.search["trial"].nunique() == math.prod(arm.search[key].nunique() for key in arm.keys)
     if not crossed:
         factors = {"trial": SETTINGS}
-    table = full_block(rows.set_index([*factors, *DRAW])[arm.score])
+    table = full_block(rows.set_index([*factors, *draws])[arm.score])
     if table.size < 2 or np.ptp(table) == 0:
         return None
-    names = [name for name, size in zip([*factors.values(), *DRAW], table.shape, strict=True) if size > 1]
+    names = [name for name, size in zip([*factors.values(), *draws], table.shape, strict=True) if size > 1]
     if names == [SETTINGS]:  # that they have all of it says nothing
         return None
-    several_keys = len(set(names) - set(DRAW)) > 1
+    several_keys = len(set(names) - set(draws)) > 1
     shares: dict[str, float] = {}
     for axes, share in decompose(table.squeeze()).items():
         parts = [names[axis] for axis in axes]
-        if len(parts) == 2 and several_keys and parts[0] not in DRAW and parts[1] in DRAW:
+        if len(parts) == 2 and several_keys and parts[0] not in draws and parts[1] in draws:
             parts[0] = SETTINGS
         source = " × ".join(parts) or REST
         shares[source] = shares.get(source, 0.0) + share
