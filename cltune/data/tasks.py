@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, pairwise
 from math import prod
 
@@ -66,6 +66,11 @@ class TaskSequence:
         """Every training label lies in its own task's head."""
         starts, stops = np.array(self.heads)[self.train.task].T
         return bool(((starts <= self.train.label) & (self.train.label < stops)).all())
+
+    @cached_property
+    def withholds_task(self) -> bool:
+        """Whether being told the task would narrow the choice to its head. Not where classes recur."""
+        return self.split.scenario == "class" and self.disjoint
 
     def candidates(self, trained: int, task: int) -> slice:
         """The outputs that compete for an example of `task`, once task `trained` has been seen."""

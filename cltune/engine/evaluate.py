@@ -100,9 +100,10 @@ def at_chance(run: Run) -> Accuracies:
 
 
 def task_given_at_chance(sequence: TaskSequence, tasks: int) -> dict[str, float]:
+    if not sequence.withholds_task:
+        return {}
     chance = fmean(100 / (stop - start) for start, stop in sequence.heads[:tasks])
-    names = (f"val_{TASK_GIVEN}", TASK_GIVEN) if sequence.split.scenario == "class" else ()
-    return dict.fromkeys(names, chance)
+    return dict.fromkeys((f"val_{TASK_GIVEN}", TASK_GIVEN), chance)
 
 
 def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: list[float]) -> bool:
@@ -131,7 +132,7 @@ def _accuracy(
         percent(task, logits[:, 0], sequence.candidates(max(run.state.task.index, task), task))
         for task in tasks
     ]
-    untold = tasks if sequence.split.scenario == "class" else ()
+    untold = tasks if sequence.withholds_task else ()
     given = [percent(task, logits[:, -1], slice(*sequence.heads[task])) for task in untold]
     return scores, given, bool(np.isfinite(logits).all())
 

@@ -112,12 +112,7 @@ def _which_keys(arm: ArmRuns) -> Iterator[str]:
         shown = (s for s in found.shares.items() if s[0] in arm.keys or s[1] >= variance.SMALLEST_SHARE)
         yield f"The report's shares of the variance of {split_name(arm.score)} in tuning: {percents(shown)}."
     else:
-        reason = (
-            "a race gives its settings unequal numbers of runs"
-            if arm.raced
-            else "too few of its runs can be compared"
-        )
-        yield f"The report has no shares of the variance by key, as {reason}."
+        yield "The report has no shares of the variance by key, as too few of its runs can be compared."
     if arm.keys[1:]:
         yield _OTHER_IMPORTANCE
 
