@@ -120,7 +120,9 @@ def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
 
     results, samples = analysis.results, analysis.samples
     around = [item for arm in group.arms for item in setting.plateaus(analysis, arm)]
-    shares = list(filter(None, map(variance.variance_shares, group.arms)))
+    # An untuned arm has only seeds and orders to share its variance, and [robustness] says more about those.
+    keyed = [arm for arm in group.arms if arm.keys or not group.has_robustness]
+    shares = list(filter(None, map(variance.variance_shares, keyed)))
     surrogates = {arm: found for arm in group.arms if (found := variance.surrogate_of(arm))}
     records = {
         arm: runs for arm in group.arms if (runs := [run for run in samples.headline(arm) if run.test])
