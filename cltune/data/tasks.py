@@ -64,13 +64,16 @@ class TaskSequence:
     @property
     def disjoint(self) -> bool:
         """Every training label lies in its own task's head."""
-        starts, stops = np.array(self.heads)[self.train.task].T
-        return bool(((starts <= self.train.label) & (self.train.label < stops)).all())
+        return self._within_heads(self.train)
 
     @cached_property
     def withholds_task(self) -> bool:
         """Whether being told the task would narrow the choice to its head. Not where classes recur."""
-        return self.split.scenario == "class" and self.disjoint
+        return self.split.scenario == "class" and all(map(self._within_heads, (self.validation, self.test)))
+
+    def _within_heads(self, examples: Examples) -> bool:
+        starts, stops = np.array(self.heads)[examples.task].T
+        return bool(((starts <= examples.label) & (examples.label < stops)).all())
 
     def candidates(self, trained: int, task: int) -> slice:
         """The outputs that compete for an example of `task`, once task `trained` has been seen."""

@@ -61,6 +61,7 @@ def scores(tmp_path, **data):
     """Of a classifier that can remember every example."""
     study = {"name": "s", "data": data, "method": {"name": "ridge"}, "model": {"name": "linear"}}
     (run,) = cltune.run_study(study, storage=tmp_path / "storage", workers=1).itertuples()
+    assert run.status == "complete"
     return run.val_faa, run.faa
 
 

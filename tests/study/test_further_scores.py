@@ -1,7 +1,6 @@
 """verdict.scores, the score with the task given, and the draws that a mean over conditions needs."""
 
 import io
-import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -136,9 +135,3 @@ def test_the_ranking_fits_and_gives_no_mean_where_older_runs_lack_the_score():
         assert "faa_task_given is missing from 3 runs of ema" in table.note
     assert fits(ranking_table(analysis, group))
     assert summary(analysis)["faa_task_given_mean"].isna().tolist() == [name == "ema" for name in names]
-
-
-def test_blurry_tasks_have_no_score_with_the_task_given(tmp_path):
-    study = {"data": {"name": "digits", "blurry": 0.3}, "method": {"name": "er"}, "train": {"epochs": 1}}
-    (run,) = cltune.run_study(study, storage=tmp_path, workers=1).itertuples()
-    assert run.status == "complete" and math.isnan(run.faa_task_given)

@@ -108,8 +108,9 @@ def which_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     around = plateaus(analysis, arm)
     if any(edge_text(arm, item.key) for item in around):
         return f"{choice(arm)}, at the edge of the search"
-    if len(around) == 1 and around[0].low < around[0].high:
-        return f"{choice(arm)}; {value_text(around[0].low)} to {value_text(around[0].high)} close in tuning"
+    if len(around) == 1 and (near := around[0]).low < near.high:
+        name = f"{key_name(near.key, weight_labels(arm))} " if arm.keys[1:] else ""
+        return f"{choice(arm)}; {name}{value_text(near.low)} to {value_text(near.high)} close in tuning"
     return choice(arm)
 
 
