@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # The attribute of an Optuna study that names the cltune study. It survives a renaming in the dashboard.
 OWNER = "cltune study"
+# Its number, and a hash of the search. The dashboard shows only five attributes at a time.
 REVISION = "revision"
 
 
@@ -112,7 +113,7 @@ def archive_earlier(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> Ite
         if (own := id_of(storage, name := optuna_name(latest.name, arm))) is None:
             continue
         attributes = storage.get_study_user_attrs(own)
-        if (revision := attributes.get(REVISION, last)) != latest.revision:
+        if (revision := int(attributes.get(REVISION, str(last)).split()[0])) != latest.revision:
             new = optuna_name(latest.name, arm, revision)
             # Only a copy that was cut short may be written over.
             while (taken := id_of(storage, new)) is not None and storage.get_study_user_attrs(

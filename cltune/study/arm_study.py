@@ -30,7 +30,7 @@ class ArmStudy:
         self._name = optuna_name(study.name, arm.name)
         self._earlier = [optuna_name(study.name, arm.name, n) for n in range(study.revision - 1, 0, -1)]
         identity = digest([arm.name, study.revision, arm.space, repr(space)])
-        self._attributes = {OWNER: study.name, REVISION: study.revision, "identity": identity}
+        self._attributes = {OWNER: study.name, REVISION: f"{study.revision} {identity}"}
         self._id: int | None = None
 
     def write(self, then: Callable[[optuna.Study], None] | None = None, whole: bool = False) -> None:
@@ -88,13 +88,13 @@ class ArmStudy:
             aside = f"{self._name} set aside"
             while id_of(storage, aside) is not None:
                 aside += " again"
-            move(storage, self._name, aside, str(self._attributes[OWNER]))
+            move(storage, self._name, aside, self._attributes[OWNER])
             sources = [aside]
         sides = directions(self._objectives)
         self._study = optuna.create_study(
             storage=storage, study_name=self._name, directions=sides, load_if_exists=True
         )
-        is_new = "identity" not in self._study.user_attrs
+        is_new = REVISION not in self._study.user_attrs
         sources = [name for name in sources if id_of(storage, name) is not None] if is_new else [self._name]
         if sources:
             from cltune.report.dashboard import begin_note

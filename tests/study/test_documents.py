@@ -200,7 +200,9 @@ def test_a_recipe_concludes_what_networks_trained_for_longer_do(place, tmp_path)
     if isinstance(given, float):
         assert given == pytest.approx(longer, abs=5)
     else:
-        assert given["verdict"] in (longer["verdict"], "undecided")
+        # With longer training a lead may shrink to within the margin, but it must not turn.
+        shrunk = longer["verdict"] == "equivalent" and given["difference"] * longer["difference"] > 0
+        assert shrunk or given["verdict"] in (longer["verdict"], "undecided")
         assert given["low"] <= longer["high"] and longer["low"] <= given["high"]
 
 
