@@ -113,7 +113,10 @@ def archive_earlier(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> Ite
         if (own := id_of(storage, name := optuna_name(latest.name, arm))) is None:
             continue
         attributes = storage.get_study_user_attrs(own)
-        if (revision := int(attributes.get(REVISION, str(last)).split()[0])) != latest.revision:
+        mark = attributes.get(REVISION)
+        # Before format 5 it was a number, that of the revision which began the study.
+        revision = int(mark.split()[0]) if isinstance(mark, str) else max(mark or 0, last)
+        if revision != latest.revision:
             new = optuna_name(latest.name, arm, revision)
             # Only a copy that was cut short may be written over.
             while (taken := id_of(storage, new)) is not None and storage.get_study_user_attrs(
