@@ -16,7 +16,7 @@ PACKAGE = Path(cltune.__file__).parent
 # Each imports only from those before it.
 SUPPORT = "files csv_tables content downloads notices randomness coercion text quiet"
 RESULTS = "stages conditions scores ranking records plans draws study labels table arms edges groups samples"
-TRAINING = "kernels models data weighting methods engine"
+TRAINING = "models data weighting methods engine"
 STUDY = "config workers study cli study.__main__"
 LAYERS = [
     *["errors", "options"],

@@ -33,7 +33,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine import tasks
-from cltune.kernels.library import torch_kernels
 from cltune.metrics import faa
 from cltune.models.backbones import resnet, slim_resnet18
 from cltune.spec import RunSpec
@@ -102,7 +101,7 @@ def _step_flops(model: nn.Module, x: torch.Tensor) -> int:
 def _plain_step(spec: RunSpec, data: plain_loop.Data, make_model: Callable[[], nn.Module]) -> float:
     """The CPU seconds of an update in the second task, as `step_seconds` gives cltune's."""
     rows = len(make_tasks(load_benchmark(spec.data), spec.split, spec.order).train.rows(1, 1))
-    with torch_kernels(), timing(plain_loop, "_learn", lambda *given: given[4].seen > 1.5 * rows) as seconds:
+    with timing(plain_loop, "_learn", lambda *given: given[4].seen > 1.5 * rows) as seconds:
         plain_loop.run(data, make_model, plain_settings(spec))
     return seconds[True] / math.ceil(rows / spec.train.batch_size)
 

@@ -15,7 +15,6 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.cache import cached_images, is_cached
 from cltune.data.spill import collect
 from cltune.errors import OptionError
-from cltune.kernels.library import torch_kernels
 from cltune.models.network import Network
 from cltune.models.resizing import Resize
 from cltune.spec import Features, digest
@@ -90,7 +89,7 @@ class FrozenBackbone:
         size = min(size, network.rows_at_once(device))
         for start in range(0, len(x), size):
             inputs = self._prepared(torch.tensor(x[start : start + size], device=device))
-            with torch_kernels(), torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 found = network.features(inputs).float()
             if not found.isfinite().all():
                 raise OptionError("data.features", "the backbone gives features that are not finite.")

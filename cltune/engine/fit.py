@@ -29,8 +29,6 @@ from cltune.spec import Train
 _STRETCHES = 25
 # Recording and checking cost about as much as this many replays save.
 _WORTH_CAPTURING = 12
-# Input values in a batch. Above this, Python is little of a convolutional step, and its recording is large.
-_BRIEF_STEP = 2**17
 
 
 def phase_rows(run: Run, phase: Phase) -> np.ndarray:
@@ -51,7 +49,8 @@ def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
     """A value that is equal for runs that can take this phase together, whatever their λ and rate."""
     spec, state, timetable = run.spec, run.state, timetable_of(run, phase)
     timetable = replace(timetable, sizes=timetable.sizes[:-1]) if may_be_padded(spec) else timetable
-    pace = (timetable, run.trace.steps) if stack > 1 else None  # each lane keeps its own
+    evaluated = run.trace.steps % (run.train.eval_every or 1)
+    pace = (timetable, evaluated) if stack > 1 else None  # each lane keeps its own
     tensors = (
         state.params,
         state.buffers,
@@ -88,6 +87,7 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool)
         first.watch.over("its state", lambda: phases[0].transform),
         first.watch.over("a random generator", generators),
     ):
+        capture = capture and may_be_captured(first.spec, first.traits)
         side_by_side(first.device, [each.train(capture) for each in stacks])
     for each in stacks:
         each.write_back()
@@ -107,7 +107,7 @@ class _Stack:
         runs, first, timetable, step = self._runs, self._runs[0], self._timetable, self.step
         stretch = max(4, math.ceil(timetable.updates / _STRETCHES))
         factor, every, last_end = 1.0, first.train.eval_every, 0
-        updates = _updates(step, first, self._feeds, self._feed_of, capture and _capturable(first, len(runs)))
+        updates = _updates(step, first, self._feeds, self._feed_of, capture)
         for done, update in enumerate(updates, start=1):
             due = _rate_factor(first.train, timetable, done - 1) if self._phase.lr is None else 1.0
             if due != factor:
@@ -172,7 +172,7 @@ def _updates(
             inputs = _fixed_inputs(chunks[0], len(feed_of), first.channels_last)
             update: Callable[[], None] = partial(step, inputs, {"new": size} | dict(timetable.replay))
             if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
-                update = Captured(update, list(leaves(step.mutable())), len(feed_of), first.in_c)
+                update = Captured(update, list(leaves(step.mutable())), len(feed_of))
             prepared[size] = inputs, update
         inputs, update = prepared[size]
         columns = [
@@ -191,16 +191,6 @@ def _fixed_inputs(chunk: Chunk, runs: int, channels_last: bool) -> Tensors:
     if channels_last and runs == 1:
         inputs["x"] = torch.empty_like(inputs["x"], memory_format=torch.channels_last)
     return inputs
-
-
-def _capturable(run: Run, runs: int) -> bool:
-    brief = run.train.batch_size * run.data.values <= _BRIEF_STEP
-    pays = (
-        run.device.type == "cuda"
-        or not run.traits.convolutional
-        or (brief and run.uses_kernels(runs, torch.get_num_threads()))
-    )
-    return pays and may_be_captured(run.spec, run.traits)
 
 
 def _rate_factor(train: Train, timetable: Timetable, update: int) -> float:

@@ -18,6 +18,7 @@ class Job:
     """Trainings for one worker, all in one precision, of which up to `stack` go through a phase as one.
 
     lanes: how many such stacks a GPU works on at once. It changes no result.
+    capture: whether its updates are recorded where they can be. None leaves that to a rule.
     timeout: the seconds for each training. log: takes an outside trainer's output.
     marker: a file that lists the job's runs for as long as they are being trained.
     start: tells one start of a study from the next, as a worker may outlive it.
@@ -27,7 +28,7 @@ class Job:
     stack: int = 1
     checkpoints: "Checkpoints | None" = None
     keep_models: bool = False
-    capture: bool = True
+    capture: bool | None = None
     isolated: bool = False
     timeout: float | None = None
     log: Path | None = None

@@ -19,15 +19,12 @@ from cltune.engine.fast.traits import build_network, traits_of
 from cltune.engine.keys import Training, task_lambdas
 from cltune.engine.replay.memory import Reservoir, first_of_each
 from cltune.errors import CltuneError, OptionError
-from cltune.kernels import library
 from cltune.methods.base import Method, State, Task
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
 from cltune.results.records import Status, TaskTrace
 from cltune.support.randomness import shuffled
 
-# In one task of a job. With fewer, a study is over before the kernels would have been compiled.
-_UPDATES_WORTH_COMPILING = 1000
 _CARRIED = ("params", "buffers", "kept", "auxiliary", "running")
 
 
@@ -75,27 +72,13 @@ class Run:
         self.status: Status = "complete"
         self.error: str | None = None
         self.largest_stack = 1
-        self.in_c = False  # whether its recorded updates are translated
+        self.compiled = False  # whether any of its updates were
         self.watch = Watch(spec)
 
     def watched(self) -> AbstractContextManager[None]:
         return self.watch.over(
             "an attribute or a global", lambda: (self.method, self.module.backbone, self.watch.modules)
         )
-
-    def uses_kernels(self, stack: int, threads: int) -> bool:
-        return self.traits.has_kernels and stack == 1 and self._suits_kernels(threads)
-
-    def repays_c(self, trainings: int, threads: int) -> bool:
-        """Whether to translate the updates of a job with so many trainings like this one."""
-        train, tasks = self.spec.train, self.data.sequence.train.starts
-        updates = train.steps or train.epochs * tasks[-1] / (len(tasks) - 1) / train.batch_size
-        worth = self.traits.has_kernels or trainings * updates >= _UPDATES_WORTH_COMPILING
-        return worth and self.traits.small and self._suits_kernels(threads)
-
-    def _suits_kernels(self, threads: int) -> bool:
-        in_float32 = self.spec.train.precision in ("float32", "tf32")
-        return self.device.type == "cpu" and in_float32 and library.available(threads)
 
     @property
     def channels_last(self) -> bool:

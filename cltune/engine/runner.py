@@ -3,7 +3,6 @@
 import platform
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from statistics import fmean
@@ -19,12 +18,11 @@ from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured, device_name, release_memory
 from cltune.engine.evaluate import pooled_scores, task_given_at_chance
-from cltune.engine.fast.tape import Tape
+from cltune.engine.fast.stack_rule import repays_capture
 from cltune.engine.final_model import export_model
 from cltune.engine.job import Job, JobResult
 from cltune.engine.run import Run
 from cltune.engine.tasks import learn_task
-from cltune.kernels import library
 from cltune.plugins.private_modules import private_module
 from cltune.results.records import RunRecord, TaskTrace
 from cltune.spec import CORRECTIONS, RunSpec
@@ -34,7 +32,7 @@ from cltune.support.notices import notice
 @cache
 def warm_up(device: str) -> None:
     """Has torch load what it loads on first use, which would be charged to whichever run came first."""
-    with configured(torch.device(device), "float32", 1), Tape() if device == "cpu" else nullcontext():
+    with configured(torch.device(device), "float32", 1):
         x = torch.ones(2, 2, 2, device=device, requires_grad=True)
         labels = torch.zeros(2, 2, dtype=torch.long, device=device)
         losses = vmap(lambda x, y: F.cross_entropy(F.linear(x, x, x[0]), y))(x, labels)
@@ -81,11 +79,8 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
     with configured(torch.device(device), job.trainings[0].spec.train.precision, threads):
         runs = [Run(training, torch.device(device)) for training in job.trainings]
         warm_up(device)
-        if runs[0].traits.has_kernels and device == "cpu":
-            library.available(threads)  # which compiles them
-        in_c = job.capture and runs[0].repays_c(len(runs), threads)
+        capture = repays_capture(job, runs[0]) if job.capture is None else job.capture
         for run in runs:
-            run.in_c = in_c
             _resume(job, run)
         saved_at = time.monotonic()
         for task in range(max(run.spec.tasks for run in runs)):
@@ -94,7 +89,7 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
                 if run.status == "complete" and len(run.history) == task < run.spec.tasks:
                     alike.setdefault(run.training.stages[task], []).append(run)
             leaders = [group[0] for group in alike.values()]
-            learn_task(leaders, task, job.stack, job.lanes, job.capture)
+            learn_task(leaders, task, job.stack, job.lanes, capture)
             if not job.isolated and (found := next(filter(None, (r.watch.found for r in leaders)), None)):
                 return _train_isolated(job, device, threads, found)
             for leader, *followers in alike.values():
@@ -182,7 +177,7 @@ def _environment(run: Run, threads: int) -> dict[str, Any]:
         "device": device_name(run.device),
         "threads": threads,
         "stack": run.largest_stack,
-        "kernels": "cltune" if run.in_c or run.uses_kernels(run.largest_stack, threads) else "torch",
+        "kernels": "compiled" if run.compiled else "torch",
         "cltune": __version__,
         "corrections": CORRECTIONS,
         "python": platform.python_version(),

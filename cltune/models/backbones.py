@@ -8,12 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cltune.errors import OptionError
-from cltune.kernels.convolution import Conv3x3
-from cltune.kernels.linear import Linear
 from cltune.options import Count
 
-# A smaller network is stacked, and its runs are over before the kernels would have been compiled.
-_WEIGHTS_WORTH_KERNELS = 2**15
 _CHANNELS_IN_A_REGISTER = 16
 
 
@@ -74,8 +70,8 @@ class ProjectingBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         halves = inputs != outputs
-        self.conv1, self.bn1 = Conv3x3(inputs, outputs, 2 if halves else 1, False), NormReLU(outputs)
-        self.conv2, self.bn2 = Conv3x3(outputs, outputs, 1, False), NormReLU(outputs)
+        self.conv1, self.bn1 = _conv(inputs, outputs, 2 if halves else 1), NormReLU(outputs)
+        self.conv2, self.bn2 = _conv(outputs, outputs), NormReLU(outputs)
         self.shortcut = nn.Sequential()
         if halves:
             self.shortcut.extend([Projection(inputs, outputs), nn.BatchNorm2d(outputs)])
@@ -97,10 +93,8 @@ def linear() -> nn.Module:
 def mlp(input_shape: tuple[int, ...], hidden: tuple[Count, ...] = (100, 100)) -> nn.Module:
     """Fully connected layers with ReLU."""
     layers: list[nn.Module] = [nn.Flatten()]
-    shapes = list(pairwise((math.prod(input_shape), *hidden)))
-    layer = Linear if sum(map(math.prod, shapes)) >= _WEIGHTS_WORTH_KERNELS else nn.Linear
-    for inputs, outputs in shapes:
-        layers += [layer(inputs, outputs), nn.ReLU()]
+    for inputs, outputs in pairwise((math.prod(input_shape), *hidden)):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers)
 
 
@@ -144,7 +138,7 @@ def slim_resnet18(input_shape: tuple[int, ...], width: Count = 20) -> nn.Module:
     channels, _, _ = image_shape(input_shape, "slim-resnet18", smallest=9)
     widths = [width * factor for factor in (1, 1, 1, 2, 2, 4, 4, 8, 8)]
     blocks = (ProjectingBlock(inputs, outputs) for inputs, outputs in pairwise(widths))
-    return ConvNet(Conv3x3(channels, width, 1, False), NormReLU(width), *blocks, GlobalAverage())
+    return ConvNet(_conv(channels, width), NormReLU(width), *blocks, GlobalAverage())
 
 
 def image_shape(input_shape: tuple[int, ...], model: str, smallest: int = 1) -> tuple[int, int, int]:
@@ -170,8 +164,12 @@ def _every_other_pixel(x: Tensor) -> Tensor:
     return F.avg_pool2d(x, 1, stride=2)
 
 
+def _conv(inputs: int, outputs: int, stride: int = 1, bias: bool = False) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=bias)
+
+
 def _he_conv(inputs: int, outputs: int, bias: bool, stride: int = 1) -> nn.Conv2d:
-    conv = Conv3x3(inputs, outputs, stride, bias)
+    conv = _conv(inputs, outputs, stride, bias)
     nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
     if conv.bias is not None:
         nn.init.zeros_(conv.bias)

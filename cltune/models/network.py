@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from cltune.errors import OptionError
-from cltune.kernels.library import torch_kernels
 from cltune.models.dropout import KeyedDropout
 from cltune.models.outputs import feature_picker
 from cltune.models.precision import bfloat16
@@ -35,7 +34,7 @@ class Network(nn.Module):
         def measure(layer: nn.Module, inputs: Any, output: Any) -> None:
             sizes.append(output.numel() if isinstance(output, Tensor) else 0)
 
-        with torch.no_grad(), torch_kernels(), nn.modules.module.register_module_forward_hook(measure):
+        with torch.no_grad(), nn.modules.module.register_module_forward_hook(measure):
             result = backbone.eval()(torch.zeros(2, *input_shape, dtype=torch.long if integers else None))
         self._widest = max(sizes) // 2
         self.integers, self._pick = (

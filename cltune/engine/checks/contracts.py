@@ -18,7 +18,6 @@ from cltune.engine.run import Run
 from cltune.engine.update.hooks import hook, overrides
 from cltune.engine.update.objective import active_terms
 from cltune.errors import OptionError
-from cltune.kernels.library import torch_kernels
 from cltune.methods.base import Method
 from cltune.options import options_of
 from cltune.plugins.guard import guarded
@@ -87,7 +86,7 @@ def checked_terms(method: Method, task: int) -> dict[str, float]:
 def check_first_loss(spec: RunSpec) -> None:
     """Calls `loss` once, without the body of `learn`, which may take long or end the process."""
     try:
-        with seeded(CPU, "contract"), torch_kernels():
+        with seeded(CPU, "contract"):
             run = Run(Training((spec,)), CPU)
             run.begin(0)
             method, state = run.method, run.state

@@ -9,7 +9,6 @@ from cltune.engine.fit import fit
 from cltune.engine.keys import Training
 from cltune.engine.run import Run
 from cltune.errors import OptionError
-from cltune.kernels.library import torch_kernels
 from cltune.plugins.guard import describe
 from cltune.spec import RunSpec, Train
 
@@ -44,7 +43,7 @@ def stand_in(spec: RunSpec) -> RunSpec:
 def rehearse(spec: RunSpec) -> Rehearsal:
     """Trains the first tasks, until the terms have stopped changing."""
     found = Rehearsal()
-    with configured(CPU, "float32", 1), seeded(CPU, "rehearsal"), torch_kernels():
+    with configured(CPU, "float32", 1), seeded(CPU, "rehearsal"):
         run = Run(Training((spec,)), CPU)
         terms = [list(run.method.terms(task)) for task in range(spec.tasks)]
         try:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
 from unittest.mock import patch
 
 import torch
@@ -11,11 +10,11 @@ from torch import Tensor
 
 from cltune.data.resident import resident_inputs, resident_tasks
 from cltune.engine.devices import release_memory
+from cltune.engine.fast.compiled import has_compiler
 from cltune.engine.job import Job
 from cltune.engine.keys import trainings_of
 from cltune.engine.run import Run
 from cltune.engine.runner import train
-from cltune.kernels import library
 from cltune.methods.base import flat
 from cltune.spec import RunSpec
 
@@ -33,30 +32,18 @@ class Mode:
     stacked: bool = False
     in_lanes: bool = False
     captured: bool = False
-    kernels: bool = False
     condition: Callable[["Mode", Sequence[RunSpec], str], AbstractContextManager[None]] | None = None
 
 
 def modes_of(device: str) -> list[Mode]:
     """The modes that a device has. Each model's first is the plain one."""
     modes = [Mode("plain", model, "float32") for model in ("mlp", "resnet")]
-    modes += [Mode("captured", "mlp", captured=True), Mode("stacked", "mlp", stacked=True, captured=True)]
     modes += [Mode("bfloat16", "resnet", "bf16")]
     if device == "cpu":
-        if library.available(threads=1):
-            modes += [Mode("C kernels", "resnet", "float32", kernels=True)]
-            modes += [
-                Mode(
-                    "stacked in C",
-                    "mlp",
-                    "float32",
-                    stacked=True,
-                    captured=True,
-                    kernels=True,
-                    condition=_in_c,
-                )
-            ]
+        modes += [Mode("stacked", "mlp", stacked=True)]
+        modes += [Mode("compiled", "mlp", stacked=True, captured=True)] if has_compiler() else []
     else:
+        modes += [Mode("captured", "mlp", captured=True), Mode("stacked", "mlp", stacked=True, captured=True)]
         modes += [Mode("plain", "zenke"), Mode("stacked", "zenke", stacked=True, captured=True)]
         modes += [
             Mode("captured", "resnet", captured=True),
@@ -89,10 +76,7 @@ def trained(mode: Mode, specs: Sequence[RunSpec], device: str) -> list[Run]:
     specs = [replace(spec, train=replace(spec.train, **precision)) for spec in specs]
     stack, lanes = (len(specs) if asked else 1 for asked in (mode.stacked, mode.in_lanes))
     job = Job(tuple(trainings_of(specs)), stack, capture=mode.captured, lanes=lanes)
-    with (
-        nullcontext() if mode.kernels else library.torch_kernels(),
-        mode.condition(replace(mode, condition=None), specs, device) if mode.condition else nullcontext(),
-    ):
+    with mode.condition(replace(mode, condition=None), specs, device) if mode.condition else nullcontext():
         runs = train(job, device)
     if error := next((run.error for run in runs if run.error), None):
         raise RuntimeError(error.strip().splitlines()[-1])
@@ -101,11 +85,6 @@ def trained(mode: Mode, specs: Sequence[RunSpec], device: str) -> list[Run]:
 
 def _weights(run: Run) -> Tensor:
     return flat(run.state.params).cpu().double()
-
-
-def _in_c(mode: Mode, specs: Sequence[RunSpec], device: str) -> AbstractContextManager[Any]:
-    """Translates the updates, however few they are."""
-    return patch("cltune.engine.run._UPDATES_WORTH_COMPILING", 0)
 
 
 @contextmanager

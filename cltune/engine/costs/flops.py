@@ -1,6 +1,6 @@
 """The floating-point operations of a phase's updates, from one further update of each shape.
 
-That update is made alone, with torch's kernels and on copies. So the count is the same however the run
+That update is made alone and on copies. So the count is the same however the run
 was trained, and counting cannot change a result.
 """
 

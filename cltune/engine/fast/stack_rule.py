@@ -1,20 +1,25 @@
 """How many runs of a network to stack, and how many stacks to give a GPU at once."""
 
 from functools import lru_cache
-from math import prod
+from math import ceil, prod
 
 import torch
 from torch import Tensor
 
 from cltune.engine.devices import seeded
 from cltune.engine.fast.capture import may_be_captured
+from cltune.engine.fast.compiled import has_compiler
 from cltune.engine.fast.stack import leaves, lift, stack, tree_map
 from cltune.engine.fast.traits import CPU, build_network, traits_of
+from cltune.engine.job import Job
+from cltune.engine.run import Run
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network, Tensors
 from cltune.spec import Component, RunSpec
 from cltune.support.notices import first_line, notice
 
+# Seconds, as measured on one core. They are constants, so that the same job is always trained the same way.
+_SAVED_BY_CALL, _SAVED_BY_PARAMETER, _SECONDS_TO_COMPILE = 1e-3, 2e-9, 4.0
 # The tests compare these stacked and alone, so they need no probe.
 _KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
 # These treat each example by itself, and the methods' losses on new examples are means of `Batch.losses`.
@@ -34,7 +39,7 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     elif getattr(spec.method.factory, "runs_alone", False):
         size = 1
     elif device == "cpu":
-        size = 32 if traits.small and traits.parameters * spec.train.batch_size <= 2**20 else 1
+        size = min(256, 2**20 // traits.parameters) if traits.small else 1
     else:
         size = 64 if traits.small else 1
     if (
@@ -45,6 +50,17 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
         notice(f"The model {spec.model.name} trains one run at a time: {reason}")
         return 1
     return size
+
+
+def repays_capture(job: Job, run: Run) -> bool:
+    """Whether to record a job's updates: always on a GPU, and on a CPU if they save more than compiling costs."""
+    if run.device.type != "cpu":
+        return True
+    train, examples = run.spec.train, run.data.sequence.train.starts[run.spec.tasks]
+    batches = train.steps * run.spec.tasks if train.steps else train.epochs * examples / train.batch_size
+    calls, values = ceil(len(job.trainings) / job.stack), len(job.trainings) * run.traits.parameters
+    saved = batches * (calls * _SAVED_BY_CALL + values * _SAVED_BY_PARAMETER)
+    return run.traits.small and saved >= _SECONDS_TO_COMPILE and has_compiler()
 
 
 def may_be_padded(spec: RunSpec) -> bool:

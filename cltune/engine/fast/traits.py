@@ -9,9 +9,6 @@ from torch import nn
 
 from cltune.engine.devices import seeded
 from cltune.engine.update.hooks import hook
-from cltune.kernels.convolution import Conv3x3
-from cltune.kernels.library import torch_kernels
-from cltune.kernels.linear import Linear
 from cltune.methods.base import Method
 from cltune.models.backbones import loads_weights
 from cltune.models.dropout import KeyedDropout
@@ -34,7 +31,6 @@ class Traits:
     channels_last: bool
     normalizes_input: bool
     capturable: bool
-    has_kernels: bool
     embeds: bool
     fan_in: int
 
@@ -68,7 +64,7 @@ def is_pretrained(model: Component, input_shape: tuple[int, ...]) -> bool:
 def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
     network = build_network(model, input_shape, 2, seed=0)
     dropout = KeyedDropout(torch.tensor(0))
-    with torch.no_grad(), seeded(CPU, "traits"), torch_kernels():
+    with torch.no_grad(), seeded(CPU, "traits"):
         Net(network, *network.tensors(), training=True, dropout=dropout)(torch.rand(2, *input_shape))
     normalised = any("BatchNorm" in type(part).__name__ for part in network.modules())
     return Traits(
@@ -79,8 +75,5 @@ def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
         channels_last=getattr(network.backbone, "channels_last", False) and len(input_shape) == 3,
         normalizes_input=getattr(network.backbone, "normalizes_input", False),
         capturable=getattr(network.backbone, "capturable", model.plugin is None),
-        has_kernels=any(
-            isinstance(part, Conv3x3 | Linear) and part.has_kernels for part in network.modules()
-        ),
         embeds=any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in network.modules()),
     )

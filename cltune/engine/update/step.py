@@ -43,7 +43,6 @@ class Step:
         self._objective = Objective(first, self._phase, len(runs))
         self.kept = stack([run.state.kept for run in runs], copy=False)
         self._tensors: dict[str, Any] = {
-            "params": self._model.variables(self._model.values),
             "buffers": stack([run.state.buffers for run in runs]),
             "kept": self.kept,
             "running": stack([run.state.running for run in runs]),
@@ -55,7 +54,6 @@ class Step:
             flat = Flat([phase.auxiliary for phase in phases])
             rate = torch.full_like(lr, self._phase.auxiliary_lr)
             self._auxiliary = flat, Optimizer(flat.values, rate, Train(optimizer="adam"))
-            self._tensors["auxiliary"] = flat.variables(flat.values)
         self.weights = LossWeights(runs, lr, self._curvature)
         wanted = {"noise": self._phase.noise, "weighting noise": self.weights.noise}
         self.noise = {name: count for name, count in wanted.items() if count}
@@ -68,6 +66,10 @@ class Step:
 
     def __call__(self, inputs: Tensors, parts: dict[str, int]) -> None:
         objective, weights = self._objective, self.weights
+        # Made anew each time, as a compiler copies inputs that overlap one which it writes to.
+        self._tensors["params"] = self._model.variables(self._model.values)
+        if self._auxiliary:
+            self._tensors["auxiliary"] = self._auxiliary[0].variables(self._auxiliary[0].values)
         if "read" in inputs:
             inputs = inputs | {"recalled": self._logits.gather(-2, self._slots(inputs["read"]))}
         terms, stored = objective.terms(self._tensors, inputs, parts)
