@@ -1,7 +1,7 @@
 """Keeps a data set on the device, and turns rows of it into network input."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 
@@ -47,7 +47,7 @@ class ResidentTasks:
         self.sequence, self.device, self.dtype = sequence, device, dtype
         self.values = prod(sequence.benchmark.input_shape)
         self._train, self._test = resident_inputs(sequence.benchmark, device)
-        self._permutations = None if sequence.permutations is None else self.upload(sequence.permutations)
+        self.permutations = None if sequence.permutations is None else self.upload(sequence.permutations)
         self.statistics = self._statistics(sequence.split.normalize)
         masks = torch.full((len(sequence.heads), sequence.outputs), -torch.inf, dtype=dtype)
         for task, (start, stop) in enumerate(sequence.heads):
@@ -62,33 +62,25 @@ class ResidentTasks:
     def upload(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    def inputs(
-        self, examples: Examples, rows: np.ndarray, augment: Callable[[Tensor], Tensor] | None = None
-    ) -> Tensor:
-        """(len(rows), *input_shape): scaled, augmented, normalised and permuted, in that order."""
-        x = self._scaled(examples, rows)
-        if augment:
-            x = augment(x)
-        if self.statistics:
-            x = x.sub_(self.statistics[0]).div_(self.statistics[1])
-        if self._permutations is not None:
-            permutations = self._permutations.index_select(0, self.upload(examples.task[rows]))
-            x = x.flatten(1).gather(1, permutations).view(x.shape)
-        return x
+    def inputs(self, examples: Examples, rows: np.ndarray) -> Tensor:
+        """(len(rows), *input_shape), as the network gets them."""
+        index, task = examples.index[rows][None], examples.task[rows][None]
+        return Inputs([self], test=examples is self.sequence.test).gathered(index, task)[0]
 
-    def masks(self, examples: Examples, rows: np.ndarray, trained: slice, own_head: bool) -> Tensor | None:
-        """(len(rows), outputs): 0 on the example's own head, or else on `trained`, and -inf elsewhere."""
+    def masks(self, tasks: Tensor, trained: slice, own_head: bool) -> Tensor | None:
+        """(*tasks.shape, outputs): 0 on the example's own head, or else on `trained`, and -inf elsewhere."""
         if own_head:
-            return self._masks.index_select(0, self.upload(examples.task[rows]))
+            return self._masks[tasks]
         if trained.stop is None:
             return None
-        masks = torch.zeros(len(rows), self.sequence.outputs, dtype=self.dtype, device=self.device)
-        masks[:, trained.stop :] = -torch.inf
+        masks = torch.zeros(*tasks.shape, self.sequence.outputs, dtype=self.dtype, device=self.device)
+        masks[..., trained.stop :] = -torch.inf
         return masks
 
-    def _scaled(self, examples: Examples, rows: np.ndarray) -> Tensor:
-        pixels = self._test if examples is self.sequence.test else self._train
-        x = pixels.index_select(0, torch.from_numpy(examples.index[rows]).to(pixels.device))
+    def scaled(self, index: np.ndarray, test: bool = False) -> Tensor:
+        """The benchmark's examples at these places, as floats."""
+        pixels = self._test if test else self._train
+        x = pixels.index_select(0, torch.from_numpy(index).to(pixels.device))
         x = x.to(self.device).to(self.dtype)
         return x.div_(255) if pixels.dtype == torch.uint8 else x
 
@@ -108,12 +100,36 @@ class ResidentTasks:
         mean, square = torch.zeros(2, *kept, dtype=torch.float64, device=self.device)
         count = len(rows) * self.values // shape[0]
         for part in np.array_split(rows, -(-len(rows) // self.rows_at_once)):
-            x = self._scaled(self.sequence.train, part).double()
+            x = self.scaled(self.sequence.train.index[part]).double()
             mean += x.sum_to_size(kept) / count
             square += (x * x).sum_to_size(kept) / count
         variance = square - mean * mean
         deviation = torch.where(variance > 1e-12 * square, variance.sqrt(), 1.0)
         return mean.to(self.dtype), deviation.to(self.dtype)
+
+
+class Inputs:
+    """Gathers network input for several orders of one benchmark at once."""
+
+    def __init__(self, orders: Sequence[ResidentTasks], test: bool = False) -> None:
+        self._first, self._test = orders[0], test
+        statistics = zip(*(own.statistics for own in orders if own.statistics), strict=True)
+        self._statistics = [torch.stack(each)[:, None] for each in statistics]
+        self._permutations = [own.permutations for own in orders if own.permutations is not None]
+
+    def gathered(
+        self, index: np.ndarray, task: np.ndarray, augment: Callable[[Tensor], Tensor] | None = None
+    ) -> Tensor:
+        """Scaled, augmented, normalised and permuted, in that order. index, task: (..., orders, examples)."""
+        x = self._first.scaled(index.ravel(), self._test)
+        x = (augment(x) if augment else x).unflatten(0, index.shape)
+        if self._statistics:
+            x = x.sub_(self._statistics[0]).div_(self._statistics[1])
+        if self._permutations:
+            tasks = self._first.upload(task).unbind(-2)
+            places = torch.stack([own[at] for own, at in zip(self._permutations, tasks, strict=True)], -3)
+            x = x.flatten(index.ndim).gather(-1, places).view(x.shape)
+        return x
 
 
 resident_tasks = lru_cache(maxsize=16)(ResidentTasks)

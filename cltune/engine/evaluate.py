@@ -1,57 +1,71 @@
 """Accuracy on the tasks seen so far. Later tasks are looked at only on request."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cltune.data.resident import Inputs
 from cltune.data.tasks import Examples, TaskSequence
+from cltune.engine.fast.stack import lift, stack
 from cltune.engine.run import Accuracies, Run
 from cltune.engine.task_inference import least_entropy
 from cltune.engine.update.hooks import hook
 from cltune.errors import OptionError
 from cltune.methods.base import Method, State
-from cltune.models.network import Net
+from cltune.models.network import Net, Tensors
 from cltune.results.scores import TASK_GIVEN
+
+# For a batch of each run, (runs, examples, ...), its scores (runs, examples, answers, outputs).
+# Only a run that infers the task has a second answer; see `_inferring`.
+_Predict = Callable[[Tensor], Tensor]
+
+
+class _Scores(NamedTuple):
+    """Percent by task, the same with the task given where it is withheld, and whether all was finite."""
+
+    percent: list[float]
+    given: list[float]
+    finite: bool
 
 
 @torch.no_grad()
-def evaluate(run: Run, state: State, test: bool = True) -> Accuracies | None:
-    """Percent on validation and on test data, by task. None if the validation logits are not finite."""
-    sequence, trained = run.data.sequence, state.task.index
-    separately = run.method.needs_task_identity and not run.infers_task
-    validation: list[float] = []
-    tested: list[float] = []
-    task_given: dict[str, float] = {}
-    for first, last in [(task, task) for task in range(trained + 1)] if separately else [(0, trained)]:
-        predict = (
-            _inferring(run, state) if run.infers_task else predictor(run.method, run.net(last, state), state)
-        )
-        scores, given, finite = _accuracy(run, predict, sequence.validation, first, last)
-        if not finite:
-            return None
-        validation += scores
-        task_given |= {f"val_{TASK_GIVEN}": fmean(given)} if given else {}
-        if test:
-            scores, given, _ = _accuracy(run, predict, sequence.test, first, last)
-            tested += scores
-            task_given |= {TASK_GIVEN: fmean(given)} if given else {}
-    return Accuracies(validation, tested, task_given)
+def evaluate(runs: Sequence[Run], states: Sequence[State], test: bool = True) -> list[Accuracies | None]:
+    """Percent on validation and test data, for runs that can be stacked. None if validation is not finite."""
+    first, trained = runs[0], states[0].task.index
+    separately = first.method.needs_task_identity and not first.infers_task
+    found = [Accuracies([], [], {}) for _ in runs]
+    finite = np.ones(len(runs), bool)
+    for start, last in [(task, task) for task in range(trained + 1)] if separately else [(0, trained)]:
+        predict = _stacked(first, states, range(trained + 1) if first.infers_task else [last])
+        for part, prefix in [("validation", "val_"), *([("test", "")] if test else [])]:
+            scores = _accuracy(runs, predict, part, start, last)
+            finite &= [own.finite or part == "test" for own in scores]
+            if not finite.any():
+                return [None] * len(runs)
+            for accuracies, own in zip(found, scores, strict=True):
+                getattr(accuracies, part).extend(own.percent)
+                accuracies.task_given.update({prefix + TASK_GIVEN: fmean(own.given)} if own.given else {})
+    return [accuracies if sound else None for accuracies, sound in zip(found, finite, strict=True)]
 
 
 @torch.no_grad()
 def lead_on_next_task(run: Run, state: State) -> float:
     """Test points by which it beats the untrained network on the task to come. Only `eval_ahead` asks."""
-    coming, test = state.task.index + 1, run.data.sequence.test
+    coming = state.task.index + 1
+
+    def percent(net: Callable[[Tensor], Tensor]) -> float:
+        return _accuracy([run], lambda x: net(x)[:, None], "test", coming, coming)[0].percent[0]
+
     untrained = Net(run.module, *run.module.tensors())
-    trained = predictor(run.method, run.net(coming - 1, state), state)
-    ours, theirs = (_accuracy(run, net, test, coming, coming)[0][0] for net in (trained, untrained))
-    return ours - theirs
+    return percent(predictor(run.method, run.net(coming - 1, state), state)) - percent(untrained)
 
 
 def pooled_scores(
@@ -81,17 +95,32 @@ def predictor(method: Method, net: Net, state: State) -> Callable[[Tensor], Tens
     return scores
 
 
-def _inferring(run: Run, state: State) -> Callable[[Tensor], Tensor]:
+def _stacked(first: Run, states: Sequence[State], tasks: Sequence[int]) -> _Predict:
+    """The runs' networks for those tasks. Their weights are made once, as a hypernet's are costly."""
+    fields = ("params", "buffers", "kept", "running", "auxiliary", "lr")
+    tensors = stack([{name: getattr(state, name) for name in fields} for state in states], copy=False)
+
+    def weights(tensors: dict[str, Any]) -> list[tuple[Tensors, Tensors]]:
+        return [first.method.weights(replace(states[0], **tensors), task) for task in tasks]
+
+    def scores(tensors: dict[str, Any], weights: list[tuple[Tensors, Tensors]], x: Tensor) -> Tensor:
+        state, bf16 = replace(states[0], **tensors), first.spec.train.precision == "bf16"
+        nets = [Net(first.module, *own, bf16=bf16) for own in weights]
+        if first.infers_task:
+            return _inferring(first, nets, state, x)
+        return predictor(first.method, nets[0], state)(x)[:, None]
+
+    return partial(lift(scores, len(states)), tensors, lift(weights, len(states))(tensors))
+
+
+def _inferring(run: Run, nets: list[Net], state: State, x: Tensor) -> Tensor:
     """Asks the network of every task so far. It gives the inferred scores, and each one's on its own head."""
     heads = state.task.heads
-    predictors = [predictor(run.method, run.net(task, state), state) for task in range(len(heads))]
-
-    def scores(x: Tensor) -> Tensor:
-        logits = [predict(x)[:, slice(*head)] for predict, head in zip(predictors, heads, strict=True)]
-        both = torch.stack([least_entropy(logits), torch.cat(logits, 1)], 1)
-        return F.pad(both, (0, run.data.sequence.outputs - heads[-1][1]))
-
-    return scores
+    logits = [
+        predictor(run.method, net, state)(x)[:, slice(*head)] for net, head in zip(nets, heads, strict=True)
+    ]
+    both = torch.stack([least_entropy(logits), torch.cat(logits, 1)], 1)
+    return F.pad(both, (0, run.data.sequence.outputs - heads[-1][1]))
 
 
 def at_chance(run: Run) -> Accuracies:
@@ -116,41 +145,61 @@ def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: 
     return len(validation) == sequence.split.tasks and at_chance and peak > 2 * math.log(sequence.outputs)
 
 
-def _accuracy(
-    run: Run, predict: Callable[[Tensor], Tensor], examples: Examples, first: int, last: int
-) -> tuple[list[float], list[float], bool]:
-    """Percent by task; in the class scenario, the same with the task given; and whether all is finite."""
-    sequence, rows = run.data.sequence, examples.rows(first, last)
-    logits, tasks = _logits(run, predict, examples, rows), range(first, last + 1)
-
-    def percent(task: int, table: np.ndarray, outputs: slice) -> float:
-        own = examples.rows(task, task)
-        predicted = table[own - rows[0], outputs].argmax(axis=1) + outputs.start
-        return 100 * int(np.count_nonzero(predicted == examples.label[own])) / len(own)
-
-    scores = [
-        percent(task, logits[:, 0], sequence.candidates(max(run.state.task.index, task), task))
-        for task in tasks
+def _accuracy(runs: Sequence[Run], predict: _Predict, part: str, first: int, last: int) -> list[_Scores]:
+    """Each run's scores on the "validation" or "test" examples of those tasks."""
+    sequence, tasks = runs[0].data.sequence, range(first, last + 1)
+    tables: list[Examples] = [getattr(run.data.sequence, part) for run in runs]
+    counts = np.array([np.diff(table.starts)[first : last + 1] for table in tables])
+    # A run with fewer examples repeats its last one.
+    places = np.minimum(np.arange(counts.sum(1).max()), counts.sum(1)[:, None] - 1)
+    index, task, label = (
+        np.stack([getattr(own, name)[own.starts[first] + at] for own, at in zip(tables, places, strict=True)])
+        for name in ("index", "task", "label")
+    )
+    spans = [
+        [sequence.candidates(max(runs[0].state.task.index, t), t), slice(*sequence.heads[t])] for t in tasks
     ]
-    untold = tasks if sequence.withholds_task else ()
-    given = [percent(task, logits[:, -1], slice(*sequence.heads[task])) for task in untold]
-    return scores, given, bool(np.isfinite(logits).all())
+    excluded = np.ones((last + 1, 2, sequence.outputs), bool)
+    for rows, (candidates, head) in zip(excluded[first:], spans, strict=True):
+        rows[0, candidates] = rows[1, head] = False
+    predicted, finite = _predicted(runs, predict, part == "test", index, task, excluded)
+    right = np.pad((predicted == label[..., None]).cumsum(1), ((0, 0), (1, 0), (0, 0)))
+    ends = np.pad(counts.cumsum(1), ((0, 0), (1, 0)))
+    percent = 100 * np.diff(np.take_along_axis(right, ends[..., None], 1), axis=1) / counts[..., None]
+    return [
+        _Scores(own[:, 0].tolist(), own[:, 1].tolist() if run.data.sequence.withholds_task else [], sound)
+        for run, own, sound in zip(runs, percent, finite, strict=True)
+    ]
 
 
-def _logits(
-    run: Run, predict: Callable[[Tensor], Tensor], examples: Examples, rows: np.ndarray
-) -> np.ndarray:
-    """(rows, answers, outputs). Only a run that infers the task has a second answer; see `_inferring`."""
-    shape = 2 if run.infers_task else 1, run.data.sequence.outputs
+def _predicted(
+    runs: Sequence[Run],
+    predict: _Predict,
+    test: bool,
+    index: np.ndarray,
+    task: np.ndarray,
+    excluded: np.ndarray,
+) -> tuple[np.ndarray, list[bool]]:
+    """The outputs chosen without and with the task, (runs, examples, 2), and which runs' scores are finite.
+
+    excluded: by task, the outputs that each of those two may not choose.
+    """
+    first, inputs = runs[0], Inputs([run.data for run in runs], test)
     # Made first: small results kept between large inputs fragment the heap, by gigabytes on big images.
-    table = torch.empty(len(rows), *shape, dtype=run.dtype, device=run.device)
-    done = 0
-    while len(part := rows[done : done + run.rows_at_once]):
+    chosen = torch.empty(*index.shape, 2, dtype=torch.long, device=first.device)
+    finite = torch.ones(len(runs), dtype=torch.bool, device=first.device)
+    barred, done = first.data.upload(excluded), 0
+    while done < index.shape[1]:
+        part = slice(done, done + max(1, first.rows_at_once // math.ceil(len(runs) / 4)))
         try:
-            table[done : done + len(part)] = predict(run.inputs(examples, part)).reshape(len(part), *shape)
-            done += len(part)
+            x = inputs.gathered(index[:, part], task[:, part])
+            scores = predict(x) if len(runs) > 1 else predict(first.laid_out(x[0]))[None]
         except torch.OutOfMemoryError:
-            if len(part) == 1:
+            if len(runs) > 1 or index[:, part].size == 1:
                 raise
-            run.rows_at_once = len(part) // 2
-    return table.cpu().numpy()
+            first.rows_at_once = index[:, part].size // 2
+            continue
+        finite &= scores.flatten(1).isfinite().all(dim=1)
+        allowed = torch.where(barred[first.data.upload(task[:, part])], -torch.inf, scores)
+        chosen[:, part], done = allowed.argmax(dim=-1), part.stop
+    return chosen.cpu().numpy(), finite.cpu().tolist()

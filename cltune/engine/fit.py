@@ -17,9 +17,10 @@ from cltune.engine.fast.capture import Captured, may_be_captured
 from cltune.engine.fast.lanes import side_by_side
 from cltune.engine.fast.stack import layout, leaves
 from cltune.engine.fast.stack_rule import may_be_padded
-from cltune.engine.replay.sampling import Chunk, Feed, Timetable
+from cltune.engine.replay.feeding import fed
+from cltune.engine.replay.sampling import Feed, Timetable
 from cltune.engine.run import Accuracies, Run
-from cltune.engine.update.step import Step
+from cltune.engine.update.step import Result, Step
 from cltune.errors import OptionError
 from cltune.methods.base import Phase
 from cltune.methods.pending import fill
@@ -48,9 +49,15 @@ def timetable_of(run: Run, phase: Phase) -> Timetable:
 def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
     """A value that is equal for runs that can take this phase together, whatever their λ and rate."""
     spec, state, timetable = run.spec, run.state, timetable_of(run, phase)
-    timetable = replace(timetable, sizes=timetable.sizes[:-1]) if may_be_padded(spec) else timetable
+    shape: Any = timetable
+    if may_be_padded(spec):  # at a constant rate, a run may also end a few updates before the others
+        scheduled = run.train.warmup or run.train.lr_milestones or run.train.schedule != "constant"
+        shape = (
+            timetable.replay,
+            (timetable.batches, len(timetable.sizes)) if scheduled else _stretch(timetable),
+        )
     evaluated = run.trace.steps % (run.train.eval_every or 1)
-    pace = (timetable, evaluated) if stack > 1 else None  # each lane keeps its own
+    pace = (shape, evaluated) if stack > 1 else None  # each lane keeps its own
     tensors = (
         state.params,
         state.buffers,
@@ -62,16 +69,14 @@ def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
     )
     return (
         (spec.fingerprint, spec.split, spec.model, spec.method, spec.weighting if run.lambdas else None),
-        (
-            replace(run.train, lr=1.0),
-            state.task,
-            phase,
-            pace,
-            tuple(run.scored),
-            run.phases,
-        ),
+        (replace(run.train, lr=1.0), state.task, phase, pace, run.phases),
         (phase.rows is None, *map(layout, tensors)),
     )
+
+
+def _stretch(timetable: Timetable) -> int:
+    """The updates over which a point of the loss curve is averaged."""
+    return max(4, math.ceil(timetable.updates / _STRETCHES))
 
 
 def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool) -> None:
@@ -94,21 +99,25 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool)
 
 
 class _Stack:
+    """Runs that share their updates. One that has ended is carried along, and its later state is ignored."""
+
     def __init__(self, runs: Sequence[Run], phases: Sequence[Phase]) -> None:
-        self._runs, self._phase = runs, phases[0]
+        self._runs, self._phase, self.step = runs, phases[0], Step(runs, phases)
         timetables = _aligned(list(map(timetable_of, runs, phases)), may_be_padded(runs[0].spec))
-        self._timetable, self.step = timetables[0], Step(runs, phases)
-        self._feeds, self._feed_of = _feeds(runs, phases, timetables, self.step.noise)
-        self._means: dict[int, Tensor] = {}  # by the update at which a stretch ended
+        self._lengths = [timetable.updates for timetable in timetables]
+        self._timetable = max(timetables, key=lambda timetable: timetable.updates)
+        self._feeds = _feeds(runs, phases, timetables, self.step.noise)
+        self._means: dict[int, Tensor] = {}  # by the update at which a stretch or a run ended
         self._evaluations: dict[int, list[dict[str, Accuracies]]] = {}
+        self._results: dict[int, Result] = {}  # by position
+        self._captured: list[Captured] = []
 
     def train(self, capture: bool) -> Iterator[bool]:
         """Makes the phase's updates, and yields after each."""
         runs, first, timetable, step = self._runs, self._runs[0], self._timetable, self.step
-        stretch = max(4, math.ceil(timetable.updates / _STRETCHES))
+        stretch, lengths = _stretch(timetable), set(self._lengths)
         factor, every, last_end = 1.0, first.train.eval_every, 0
-        updates = _updates(step, first, self._feeds, self._feed_of, capture)
-        for done, update in enumerate(updates, start=1):
+        for done, update in enumerate(self._updates(capture), start=1):
             due = _rate_factor(first.train, timetable, done - 1) if self._phase.lr is None else 1.0
             if due != factor:
                 step.scale_rate(factor := due)
@@ -116,25 +125,56 @@ class _Stack:
             yield True
             if every and (first.trace.steps + done) % every == 0:
                 self._evaluations[done] = [_evaluate_now(run, step, at) for at, run in enumerate(runs)]
-            if done % stretch == 0 or done == timetable.updates:
-                self._means[done] = means = step.sums.cpu().view(2, len(runs), -1) / (done - last_end)
+            if done % stretch == 0 or done in lengths:
+                self._means[done] = step.sums.cpu().view(2, len(runs), -1) / (done - last_end)
+            if done in lengths:
+                self._results |= {at: step.result(at) for at, own in enumerate(self._lengths) if own == done}
+            if done % stretch == 0:
                 last_end = done
                 step.sums.zero_()
-                if not means[0].isfinite().all(dim=1).any():
-                    return
+                if not self._means[done][0].isfinite().all(dim=1).any():
+                    break
+        self._results |= {at: step.result(at) for at in range(len(runs)) if at not in self._results}
 
     def write_back(self) -> None:
-        self.step.write_back()
-        trajectories = torch.stack(list(self._means.values()), -1).unbind(1)
-        for position, (run, trajectory) in enumerate(zip(self._runs, trajectories, strict=True)):
-            run.memory = self._feeds[self._feed_of[position]].memory
+        ends, stretch = np.array(list(self._means)), _stretch(self._timetable)
+        trajectories = torch.stack(list(self._means.values()), -1).numpy()
+        for position, (run, length) in enumerate(zip(self._runs, self._lengths, strict=True)):
+            self.step.hand_over(position, self._results[position])
+            run.memory = self._feeds[position].memory
             run.largest_stack = max(run.largest_stack, len(self._runs))
+            run.compiled |= run.device.type == "cpu" and any(own.replays for own in self._captured)
             evaluations = {done: scores[position] for done, scores in self._evaluations.items()}
-            _log(run, list(self._means), trajectory, evaluations)
+            own = (ends == length) | ((ends < length) & (ends % stretch == 0))
+            _log(run, ends[own].tolist(), trajectories[:, position][..., own], evaluations)
+
+    def _updates(self, capture: bool) -> Iterator[Callable[[], None]]:
+        """Loads each update's input into fixed tensors, and yields the call that makes the update."""
+        timetable, count = self._timetable, len(self._runs)
+        distinct = {id(feed): (feed, run.data) for feed, run in zip(self._feeds, self._runs, strict=True)}
+        places = {name: place for place, name in enumerate(distinct)}
+        sources = torch.tensor([places[id(feed)] for feed in self._feeds], device=self._runs[0].device)
+        prepared: dict[int, tuple[Tensors, Callable[[], None]]] = {}
+        for size, values in fed(*zip(*distinct.values(), strict=True)):
+            if size not in prepared:
+                inputs = _fixed_inputs(values, count, self._runs[0].channels_last)
+                update: Callable[[], None] = partial(
+                    self.step, inputs, {"new": size} | dict(timetable.replay)
+                )
+                if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
+                    self._captured.append(
+                        update := Captured(update, list(leaves(self.step.mutable())), count)
+                    )
+                prepared[size] = inputs, update
+            inputs, update = prepared[size]
+            for name, fixed in inputs.items():
+                value = values[name]
+                torch.index_select(value, 0, sources, out=fixed) if count > 1 else fixed.copy_(value[0])
+            yield update
 
 
 def _aligned(timetables: list[Timetable], may_pad: bool) -> list[Timetable]:
-    """A stack's timetables, with last batches of one size. If that is the others', one recording serves."""
+    """A stack's timetables, with all batches of one size, so that one recording serves."""
     sizes = {size for timetable in timetables for size in timetable.sizes}
     if not may_pad or len(timetables) == 1 or len(sizes) == 1:
         return timetables
@@ -143,51 +183,23 @@ def _aligned(timetables: list[Timetable], may_pad: bool) -> list[Timetable]:
 
 def _feeds(
     runs: Sequence[Run], phases: Sequence[Phase], timetables: Sequence[Timetable], noise: dict[str, int]
-) -> tuple[list[Feed], list[int]]:
-    """The feeds, and each run's. Runs with the same seed, order, examples and memory share one."""
+) -> list[Feed]:
+    """Each run's feed. Runs with the same seed, order, examples and memory share one."""
     feeds: dict[Any, Feed] = {}
-    names = []
+    found = []
     for run, phase, timetable in zip(runs, phases, timetables, strict=True):
         task, rows, memory = run.state.task, phase_rows(run, phase), run.memory
         own = None if phase.rows is None else rows.tobytes()
-        names.append((run.spec.seed, run.spec.order, own, memory.seen, memory.rows.tobytes()))
+        name = run.spec.seed, run.spec.order, own, memory.seen, memory.rows.tobytes()
         stream = (run.spec.seed, task.index, run.phases)
-        feeds.setdefault(
-            names[-1], Feed(run.data, rows, stream, task, phase, timetable, memory, run.dropout, noise)
-        )
-    return list(feeds.values()), [list(feeds).index(name) for name in names]
+        feed = Feed(run.data.sequence, rows, stream, task, phase, timetable, memory, run.dropout, noise)
+        found.append(feeds.setdefault(name, feed))
+    return found
 
 
-def _updates(
-    step: Step, first: Run, feeds: list[Feed], feed_of: list[int], capture: bool
-) -> Iterator[Callable[[], None]]:
-    """Loads each update's input into fixed tensors, and yields the call that makes the update."""
-    timetable, stacked = feeds[0].timetable, len(feed_of) > 1
-    sources = torch.tensor(feed_of, device=first.device)
-    prepared: dict[int, tuple[Tensors, Callable[[], None]]] = {}
-    rows_at_once = 4 * first.data.rows_at_once // len(feeds)
-    for chunks in zip(*(feed.chunks(rows_at_once) for feed in feeds), strict=True):
-        size = chunks[0].size
-        if size not in prepared:
-            inputs = _fixed_inputs(chunks[0], len(feed_of), first.channels_last)
-            update: Callable[[], None] = partial(step, inputs, {"new": size} | dict(timetable.replay))
-            if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
-                update = Captured(update, list(leaves(step.mutable())), len(feed_of))
-            prepared[size] = inputs, update
-        inputs, update = prepared[size]
-        columns = [
-            torch.stack([chunk.tensors[name] for chunk in chunks], 1) if stacked else chunks[0].tensors[name]
-            for name in inputs
-        ]
-        for values in zip(*(column.unbind() for column in columns), strict=True):
-            for fixed, value in zip(inputs.values(), values, strict=True):
-                torch.index_select(value, 0, sources, out=fixed) if stacked else fixed.copy_(value)
-            yield update
-
-
-def _fixed_inputs(chunk: Chunk, runs: int, channels_last: bool) -> Tensors:
+def _fixed_inputs(values: Tensors, runs: int, channels_last: bool) -> Tensors:
     leading = (runs,) if runs > 1 else ()
-    inputs = {name: value.new_empty((*leading, *value.shape[1:])) for name, value in chunk.tensors.items()}
+    inputs = {name: value.new_empty((*leading, *value.shape[1:])) for name, value in values.items()}
     if channels_last and runs == 1:
         inputs["x"] = torch.empty_like(inputs["x"], memory_format=torch.channels_last)
     return inputs
@@ -209,18 +221,17 @@ def _rate_factor(train: Train, timetable: Timetable, update: int) -> float:
 
 
 def _evaluate_now(run: Run, step: Step, position: int) -> dict[str, Accuracies]:
-    state, averages = step.unstacked(position)
-    return {
-        str(ema): evaluate(run, run.averaged(ema, state, averages)) or at_chance(run) for ema in run.scored
-    }
+    result = step.result(position)
+    states = {str(ema): run.averaged(ema, result.state, result.averages) for ema in run.scored}
+    return {ema: evaluate([run], [state])[0] or at_chance(run) for ema, state in states.items()}
 
 
 def _log(
-    run: Run, ends: list[int], trajectory: Tensor, evaluations: dict[int, dict[str, Accuracies]]
+    run: Run, ends: list[int], trajectory: np.ndarray, evaluations: dict[int, dict[str, Accuracies]]
 ) -> None:
     """Adds a phase to the trace, up to where the run would stop alone. trajectory: (2, terms, stretches)."""
     trace = run.trace
-    finite = trajectory[0].isfinite().all(dim=0).tolist()
+    finite = np.isfinite(trajectory[0]).all(axis=0).tolist()
     if not all(finite):
         run.status, ends = "diverged", ends[: finite.index(False) + 1]
     for curves, rows in zip(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cltune.data.resident import load_benchmark, resident_tasks
-from cltune.data.tasks import Examples, make_tasks
+from cltune.data.tasks import make_tasks
 from cltune.engine.checks.watch import Watch
 from cltune.engine.fast.stack import tree_map
 from cltune.engine.fast.traits import build_network, traits_of
@@ -167,10 +167,11 @@ class Run:
         params, buffers = self.method.weights(state or self.state, task)
         return Net(self.module, params, buffers, bf16=self.spec.train.precision == "bf16")
 
-    def inputs(self, examples: Examples, rows: np.ndarray) -> Tensor:
-        """The examples' inputs in the layout that the network trains on, whichever they are stored in."""
-        layout = torch.channels_last if self.channels_last else torch.contiguous_format
-        return self.data.inputs(examples, rows).contiguous(memory_format=layout)
+    def laid_out(self, x: Tensor) -> Tensor:
+        """Inputs in the layout that the network trains on, whichever they are stored in."""
+        return x.contiguous(
+            memory_format=torch.channels_last if self.channels_last else torch.contiguous_format
+        )
 
     def batches(
         self, limit: int | None = None, size: int | None = None, rows: Tensor | None = None
@@ -184,18 +185,10 @@ class Run:
         size = size or self.rows_at_once
         for start in range(0, len(chosen), size):
             part = chosen[start : start + size]
-            x, y = self.inputs(examples, part), self.data.upload(examples.label[part])
-            mask = self.data.masks(
-                examples, part, self.state.task.outputs, self.state.task.scenario == "task"
-            )
-            yield Batch(
-                x,
-                y,
-                {"new": len(part)},
-                mask,
-                rows=self.data.upload(part),
-                tasks=self.data.upload(examples.task[part]),
-            )
+            x, y = self.laid_out(self.data.inputs(examples, part)), self.data.upload(examples.label[part])
+            tasks, task_given = self.data.upload(examples.task[part]), self.state.task.scenario == "task"
+            mask = self.data.masks(tasks, self.state.task.outputs, task_given)
+            yield Batch(x, y, {"new": len(part)}, mask, rows=self.data.upload(part), tasks=tasks)
 
     def known(self, rows: Tensor) -> np.ndarray:
         """Rows that a method names, checked: it must not see a later task."""

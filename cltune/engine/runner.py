@@ -79,7 +79,7 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
     with configured(torch.device(device), job.trainings[0].spec.train.precision, threads):
         runs = [Run(training, torch.device(device)) for training in job.trainings]
         warm_up(device)
-        capture = repays_capture(job, runs[0]) if job.capture is None else job.capture
+        capture = repays_capture(job, device) if job.capture is None else job.capture
         for run in runs:
             _resume(job, run)
         saved_at = time.monotonic()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -11,10 +11,13 @@ from cltune.engine.costs.flops import phase_flops
 from cltune.engine.costs.sizes import kept_bytes, trained_values
 from cltune.engine.devices import release_memory, seeded
 from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task
+from cltune.engine.fast.stack import layout
 from cltune.engine.fit import fit, stack_signature, timetable_of
 from cltune.engine.run import Accuracies, Run
 from cltune.methods.base import Phase
 from cltune.support.notices import first_line, notice
+
+_ByDecay = dict[float | None, Accuracies | None]
 
 
 def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: bool) -> None:
@@ -38,9 +41,10 @@ def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: 
                 for start in range(0, len(group), stack * lanes):
                     _fit_or_divide(group[start : start + stack * lanes], phases, stack, capture)
         going = [run for run in phases if run.status == "complete"]
+    scores = _evaluated([run for run in runs if run.status == "complete"], stack)
     for run in runs:
         if run.status != "failed":
-            _close(run)
+            _close(run, scores.get(run, {}))
 
 
 def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, capture: bool) -> None:
@@ -68,23 +72,61 @@ def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, captur
         _fit_or_divide(part, phases, stack, capture)
 
 
-def _close(run: Run) -> None:
-    """Evaluates the task's models, each by itself. The trained weights decide whether training goes on."""
-    scores: dict[str, Accuracies | None] = dict.fromkeys(map(str, run.scored))
+def _evaluated(runs: Sequence[Run], stack: int) -> dict[Run, _ByDecay]:
+    """Scores the task's models. Averages are scored only where the trained weights are sound."""
+    scores: dict[Run, _ByDecay] = {run: {} for run in runs}
+    for ema in [None, *sorted({ema for run in runs for ema in run.emas})]:
+        groups: dict[Any, list[Run]] = {}
+        for run in runs:
+            if ema is None or (ema in run.emas and scores[run].get(None)):
+                groups.setdefault(_likeness(run), []).append(run)
+        for group in groups.values():
+            for start in range(0, len(group), stack):
+                _score(group[start : start + stack], ema, scores)
+    return scores
+
+
+def _likeness(run: Run) -> Any:
+    """Equal for runs that are scored together. Plug-ins are scored alone, each under its own watch."""
+    spec, state = run.spec, run.state
+    if spec.plugins or run.largest_stack == 1:
+        return run
+    tensors = (state.params, state.buffers, state.kept, state.running, state.auxiliary)
+    return spec.fingerprint, spec.split, spec.model, spec.method, state.task.heads, *map(layout, tensors)
+
+
+def _score(runs: list[Run], ema: float | None, scores: dict[Run, _ByDecay]) -> None:
+    first, states = runs[0], [run.averaged(ema, run.state, run.averages) for run in runs]
+    test = any(ema in run.scored for run in runs)
+    try:
+        with _timed(runs), first.watched(), _evaluating(first):
+            for run, found in zip(runs, evaluate(runs, states, test), strict=True):
+                scores[run][ema] = found
+        return
+    except Exception as error:
+        if len(runs) == 1:
+            return first.fail(error)
+        notice(f"Runs of {first.spec.method.name} are scored one at a time after {first_line(error)}")
+    for run in runs:
+        _score([run], ema, scores)
+
+
+def _evaluating(run: Run) -> AbstractContextManager[None]:
+    return seeded(run.device, run.spec.seed, run.state.task.index, "evaluation")
+
+
+def _close(run: Run, found: _ByDecay) -> None:
+    """Ends the task with its models' scores. The trained weights decide whether training goes on."""
+    scores: dict[str, Accuracies | None] = {}
     leads: dict[str, float] = {}
     losses = [*(next(iter(task.values()))["trace"]["losses"] for task in run.history), run.trace.losses]
-    with _alone(run), seeded(run.device, run.spec.seed, run.state.task.index, "evaluation"):
-        if run.status == "complete":
-            raw = evaluate(run, run.state, test=None in run.scored)
-            run.status = "complete" if raw else "diverged"
-            for ema in run.scored:
-                state = run.averaged(ema, run.state, run.averages)
-                own = evaluate(run, state) if ema else raw
-                if own and run.train.eval_ahead and not state.task.last:
-                    leads[str(ema)] = lead_on_next_task(run, state)
-                scores[str(ema)] = (
-                    None if own and collapsed(run.data.sequence, losses, own.validation) else own
-                )
+    run.status = "complete" if found.get(None) else "diverged"
+    for ema in run.scored:
+        own = found.get(ema)
+        scores[str(ema)] = None if own and collapsed(run.data.sequence, losses, own.validation) else own
+        if own and run.train.eval_ahead and not run.state.task.last:
+            with _alone(run), _evaluating(run):
+                leads[str(ema)] = lead_on_next_task(run, run.averaged(ema, run.state, run.averages))
     if run.status != "failed":
         run.prune_averages()
         # A diverged run's memory fills further in a stack than alone, so it has no one size.

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -38,7 +37,9 @@ class Batch:
 
     def losses(self, logits: Tensor) -> Tensor:
         """The cross-entropy of each example, on its own head."""
-        own = F.cross_entropy(logits if self.mask is None else logits + self.mask, self.y, reduction="none")
+        # Not F.cross_entropy, which vmap carries out in Python, and along many short rows.
+        by_class = (logits if self.mask is None else logits + self.mask).T
+        own = -by_class.log_softmax(0).gather(0, self.y[None]).squeeze(0)
         return own if self._shares is None else own * self._shares
 
     def cross_entropy(self, logits: Tensor) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cltune.errors import OptionError
+from cltune.models.linear import Linear
 from cltune.options import Count
 
 _CHANNELS_IN_A_REGISTER = 16
@@ -94,7 +95,7 @@ def mlp(input_shape: tuple[int, ...], hidden: tuple[Count, ...] = (100, 100)) ->
     """Fully connected layers with ReLU."""
     layers: list[nn.Module] = [nn.Flatten()]
     for inputs, outputs in pairwise((math.prod(input_shape), *hidden)):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+        layers += [Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers)
 
 

@@ -10,6 +10,7 @@ from torch.func import functional_call
 
 from cltune.errors import OptionError
 from cltune.models.dropout import KeyedDropout
+from cltune.models.linear import Linear
 from cltune.models.outputs import feature_picker
 from cltune.models.precision import bfloat16
 
@@ -45,7 +46,7 @@ class Network(nn.Module):
         if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
             raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")
         self.backbone = backbone
-        self.head = nn.Linear(features[0].numel(), outputs)
+        self.head = Linear(features[0].numel(), outputs)
         self.settle()
 
     def settle(self) -> None:

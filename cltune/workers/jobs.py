@@ -10,7 +10,7 @@ from typing import Any
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine.checkpoints import Checkpoints
-from cltune.engine.fast.stack_rule import lane_count, stack_size
+from cltune.engine.fast.stack_rule import lane_count, may_be_padded, stack_size
 from cltune.engine.job import Job
 from cltune.engine.keys import Training, trainings_of
 from cltune.spec import RunSpec
@@ -26,18 +26,22 @@ def pack(
     """In the order of `runs`. Neighbours differ in seed, so two workers rarely train one first task."""
     groups: dict[Any, list[Training]] = {}
     sizes: dict[Any, tuple[int, int]] = {}  # of a stack, and the number of lanes
+    # A stack keeps every average that any of its runs has.
+    few_averages = len({run.train.ema for run in runs}) <= 4
     for training in trainings_of(runs):
         spec = training.spec
         shape = load_benchmark(spec.data).input_shape
         shares = stack_size(spec, shape, device, stack), 1 if stack else lane_count(spec, shape, device)
-        group = _likeness(training, stacked=shares[0] > 1) if math.prod(shares) > 1 else spec.key
+        group = _likeness(training, shares[0] > 1, few_averages) if math.prod(shares) > 1 else spec.key
         groups.setdefault(group, []).append(training)
         sizes[group] = shares
     # Tasks differ in length from order to order, so independent draws would each make a group of their own.
     # In one job, those whose tasks are equally long still find each other, task by task, and the
     # more so the larger the job.
     mixed = set()
-    for group in [group for group in groups if len(groups[group]) * 4 <= math.prod(sizes[group])]:
+    for group in [
+        group for group in groups if group[-1] and len(groups[group]) * 4 <= math.prod(sizes[group])
+    ]:
         groups.setdefault(group[:-1], []).extend(groups.pop(group))
         sizes[group[:-1]] = sizes[group]
         mixed.add(group[:-1])
@@ -61,11 +65,13 @@ def pack(
     return jobs
 
 
-def _likeness(training: Training, stacked: bool) -> Any:
+def _likeness(training: Training, stacked: bool, few_averages: bool) -> Any:
     spec = training.spec
-    sequence = make_tasks(load_benchmark(spec.data), spec.split, spec.order)
     common = replace(spec, train=replace(spec.train, lr=1.0), lambdas=(), seed=0, order=0, schedule=())
-    return common, tuple(training.emas), sequence.train.starts if stacked else None
+    lengths = None
+    if stacked and not may_be_padded(spec):
+        lengths = make_tasks(load_benchmark(spec.data), spec.split, spec.order).train.starts
+    return common, () if few_averages else tuple(training.emas), lengths
 
 
 def _divided(trainings: list[Training], size: int) -> list[list[Training]]:

@@ -8,13 +8,13 @@ from unittest.mock import Mock
 import pytest
 import torch
 from building import everything, make_spec, records, trained
+from cltune.engine.fast.tape import Tape
 from torch import nn
 
 from cltune.engine import fit
 from cltune.engine.devices import configured
 from cltune.engine.fast import capture
 from cltune.engine.fast.stack import stack
-from cltune.engine.fast.tape import Tape
 from cltune.engine.update.step import Step
 from cltune.methods.batch import Batch
 from cltune.methods.regularising.sensitivity import importance

@@ -5,10 +5,10 @@ import logging
 import pytest
 import torch
 from building import METHODS, everything, make_spec, method_class, records, trained, weights
+from cltune.engine.fast.tape import Tape
 
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.evaluate import evaluate
-from cltune.engine.fast.tape import Tape
 from cltune.engine.keys import Training
 from cltune.metrics import faa
 from cltune.support.notices import notice

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from cltune.data.resident import resident_inputs, resident_tasks
 from cltune.engine.devices import release_memory
-from cltune.engine.fast.compiled import has_compiler
 from cltune.engine.job import Job
 from cltune.engine.keys import trainings_of
 from cltune.engine.run import Run
@@ -41,7 +40,7 @@ def modes_of(device: str) -> list[Mode]:
     modes += [Mode("bfloat16", "resnet", "bf16")]
     if device == "cpu":
         modes += [Mode("stacked", "mlp", stacked=True)]
-        modes += [Mode("compiled", "mlp", stacked=True, captured=True)] if has_compiler() else []
+        modes += [Mode("compiled", "mlp", stacked=True, captured=True)]
     else:
         modes += [Mode("captured", "mlp", captured=True), Mode("stacked", "mlp", stacked=True, captured=True)]
         modes += [Mode("plain", "zenke"), Mode("stacked", "zenke", stacked=True, captured=True)]

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from cltune.engine.devices import seeded
 from cltune.engine.fast.stack import layout
 from cltune.engine.fit import phase_rows
+from cltune.engine.replay.feeding import fed
 from cltune.engine.replay.sampling import Feed, Timetable
 from cltune.engine.run import Run
 from cltune.engine.update.step import Step
@@ -70,9 +71,17 @@ def _update_flops(run: Run, phase: Phase, single: Timetable) -> int:
         step = Step([run], [phase])
         rows, stream = phase_rows(run, phase), (run.spec.seed, run.state.task.index, run.phases)
         feed = Feed(
-            run.data, rows, stream, run.state.task, phase, single, run.memory, run.dropout, step.noise
+            run.data.sequence,
+            rows,
+            stream,
+            run.state.task,
+            phase,
+            single,
+            run.memory,
+            run.dropout,
+            step.noise,
         )
-        inputs = {name: value[0] for name, value in next(feed.chunks(1)).tensors.items()}
+        inputs = {name: value[0] for name, value in next(fed([feed], [run.data]))[1].items()}
         with _unfused(run.module), _Counter() as counter:
             step(inputs, {"new": single.sizes[0]} | dict(single.replay))
     return counter.flops

@@ -12,6 +12,7 @@ from cltune.data.tasks import Examples, TaskSequence
 from cltune.engine.devices import configured
 from cltune.engine.evaluate import evaluate
 from cltune.engine.fast.stack import leaves
+from cltune.engine.fast.stack_rule import repays_capture
 from cltune.engine.job import Job
 from cltune.engine.keys import Training
 from cltune.engine.run import Run
@@ -30,7 +31,7 @@ _SLOW_SECONDS, _SLOW_CONVOLUTIONS = 0.5, 0.1
 class Pace:
     """The seconds that one training takes in a job like the one timed, and the bytes of its checkpoint.
 
-    compiling: the seconds that this process took to build the kernels for it.
+    compiling: the seconds that this process took to compile its steps.
     """
 
     first_task: float
@@ -46,15 +47,18 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
         warm_up(device)
         whole = Run(job.trainings[0], torch.device(device))
         sequence, heavy = whole.data.sequence, whole.traits.convolutional and device == "cpu"
-        start = time.perf_counter()
-        in_c = whole.repays_c(len(job.trainings), threads)
-        whole.uses_kernels(job.stack, threads)  # either builds them, if they are needed
-        compiling, trial = time.perf_counter() - start, partial(_trial, job, device, heavy, in_c)
+        capture = repays_capture(job, device)
+        trial = partial(_trial, replace(job, capture=capture), device, heavy)
         # Some methods begin their real work only in the third task.
         tasks, lengths = min(spec.tasks, 2 if heavy else 3), _batches(spec, sequence)
         # This one also has the libraries set themselves up, so it only says how long the others may be.
         warming, runs = trial(min(tasks, 2), 1)
         few = _FEW if min(warming) * len(runs) < (_SLOW_CONVOLUTIONS if heavy else _SLOW_SECONDS) else 1
+        compiling = 0.0
+        if capture and device == "cpu":
+            few, start = _FEW, time.perf_counter()
+            trial(tasks, few)
+            compiling = time.perf_counter() - start
         short, _ = trial(tasks, few)
         affordable = seconds / (sum(short) * len(runs) / few)
         many = int(np.clip(affordable, few + max(few, 2), max(2 * _FEW, *lengths)))
@@ -81,9 +85,7 @@ def _batches(spec: RunSpec, sequence: TaskSequence) -> np.ndarray:
     return np.full(spec.tasks, spec.train.steps) if spec.train.steps else in_an_epoch * spec.train.epochs
 
 
-def _trial(
-    job: Job, device: str, heavy: bool, in_c: bool, tasks: int, steps: int
-) -> tuple[list[float], list[Run]]:
+def _trial(job: Job, device: str, heavy: bool, tasks: int, steps: int) -> tuple[list[float], list[Run]]:
     """For each task, one training's seconds with so many updates and next to no evaluation."""
 
     def shortened(spec: RunSpec) -> RunSpec:
@@ -93,12 +95,11 @@ def _trial(
 
     runs = [Run(Training(tuple(map(shortened, own.runs))), torch.device(device)) for own in job.trainings]
     for run in runs:
-        run.in_c = in_c
         _thin(run, run.data.sequence, 2)
     seconds = []
     for task in range(tasks):
         start = time.perf_counter()
-        learn_task(runs, task, job.stack, job.lanes, job.capture)
+        learn_task(runs, task, job.stack, job.lanes, bool(job.capture))
         seconds.append((time.perf_counter() - start) / len(runs))
         if stopped := next((run for run in runs if run.status != "complete"), None):
             cause = (stopped.error or "it diverged").strip().splitlines()[-1]
@@ -112,7 +113,7 @@ def _scoring(run: Run, whole: TaskSequence) -> np.ndarray:
     for most in (2, 48 if run.traits.convolutional and run.device.type == "cpu" else 2000):
         _thin(run, whole, most)
         start = time.perf_counter()
-        evaluate(run, run.state)
+        evaluate([run], [run.state])
         seconds.append(time.perf_counter() - start)
         counts.append(run.data.sequence.validation.starts[last + 1] + run.data.sequence.test.starts[last + 1])
     tasks = np.arange(run.spec.tasks)

@@ -2,13 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from cltune.engine.fast.compiled import Update, compiled
+from cltune.engine.fast.compiled import Update, traced
 from cltune.engine.fast.traits import Traits
 from cltune.spec import RunSpec
 from cltune.support.notices import first_line, notice
@@ -23,7 +24,7 @@ def may_be_captured(spec: RunSpec, traits: Traits) -> bool:
 
 
 class Captured:
-    """An update that each call makes once. The first call is plain, and the second records it and checks that.
+    """An update that each call makes once. The first call prepares a recording, and the second checks it.
 
     mutable: every tensor that the update changes. runs: the length of their leading axis, or 1.
     It holds no reference to itself, so its memory is freed as soon as its phase ends or fails.
@@ -31,37 +32,49 @@ class Captured:
 
     def __init__(self, update: Update, mutable: list[Tensor], runs: int) -> None:
         self._update, self._mutable, self._runs = update, mutable, runs
-        self._record = _cuda_graph if _on_a_gpu(mutable[0]) else compiled
-        self._warm = False
+        self._record: Callable[[], Update] | None = None
         self._settled: Update | None = None
+
+    @property
+    def replays(self) -> bool:
+        return self._settled not in (None, self._update)
 
     def __call__(self) -> None:
         if self._settled:
             self._settled()
-        elif self._warm:
-            self._settled = self._checked() or self._update
-        else:  # so that cuDNN and cuBLAS set up outside the graph
-            self._update()
-            self._warm = True
+        elif self._record:
+            self._settled, self._record = self._checked(self._record), None
+        elif _on_a_gpu(self._mutable[0]):
+            self._update()  # so that cuDNN and cuBLAS set up outside the graph
+            self._record = partial(_cuda_graph, self._update)
+        else:
+            # The check is then on other inputs than the recording's: on a CPU, code can read them unseen.
+            before = self._copies()
+            try:
+                self._record = traced(self._update)
+            except RuntimeError as error:
+                self._restore(before)
+                self._settled = self._plain(first_line(error))
+                self._update()
 
-    def _checked(self) -> Update | None:
+    def _checked(self, record: Callable[[], Update]) -> Update:
         """The recording, if it agrees. The plain update comes first, as beside a graph it may not fit."""
         before = self._copies()
         self._update()
         eager = self._copies()
-        self._restore(before)
         try:
-            replay = self._record(self._update)
+            replay = record()
             self._restore(before)
             replay()
             obstacle = None if self._agree(before, eager) else "its recording gave other numbers"
         except RuntimeError as error:
             obstacle = first_line(error)
         self._restore(eager)
-        if not obstacle:
-            return replay
+        return self._plain(obstacle) if obstacle else replay
+
+    def _plain(self, obstacle: str) -> Update:
         notice(f"A training step runs uncaptured, and so more slowly: {obstacle}.")
-        return None
+        return self._update
 
     def _agree(self, before: list[Tensor], eager: list[Tensor]) -> bool:
         # Read back together, as each reading makes a GPU wait.

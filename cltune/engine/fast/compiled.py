@@ -1,42 +1,52 @@
 """Turns a CPU's update into one function from `torch.compile`.
 
-torch's own tracer first flattens it to a graph, since the compiler stops at `torch.autograd.grad`. The graph's
-text then names the compiled function, so all tasks and jobs with the same step share one.
+torch's own tracer first flattens it to a graph, since the compiler stops at `torch.autograd.grad`. The
+graph's text then names the compiled function, so all tasks and jobs with the same step share one.
 """
 
-import os
-import shutil
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from cltune.support.notices import first_line
 
 Update = Callable[[], None]
-_compiled: dict[Any, Callable[..., None]] = {}
+# A function, or why there is none.
+_functions: dict[Any, Callable[..., None] | str] = {}
 
 
-def has_compiler() -> bool:
-    return shutil.which(os.environ.get("CXX", "g++")) is not None
-
-
-def compiled(update: Update) -> Update:
-    """Makes the update once, and returns a call that makes it again on the same tensors."""
+def traced(update: Update) -> Callable[[], Update]:
+    """Makes the update. Returns what compiles it, which may make it again, and gives the compiled call."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    traced = make_fx(update)()
-    graph, inputs = traced.graph, {}
+    module = make_fx(update)()
+    graph, inputs = module.graph, {}
+    # The tracer takes the tensors for constants. As inputs, they can be another stack's.
     for node in graph.find_nodes(op="get_attr"):
         if node.target not in inputs:
             with graph.inserting_before(next(each for each in graph.nodes if each.op != "placeholder")):
                 inputs[node.target] = graph.placeholder(f"tensor_{len(inputs)}")
         node.replace_all_uses_with(inputs[node.target])
         graph.erase_node(node)
-    tensors = [getattr(traced, name) for name in inputs]
     for node in graph.nodes:
-        node.meta.clear()  # which holds the update's tensors
-    module = torch.fx.GraphModule({}, graph)
+        node.meta.clear()  # which would keep the tensors alive
+    tensors = [getattr(module, name).detach() for name in inputs]
+    return partial(_compiled, torch.fx.GraphModule({}, graph), tensors)
+
+
+def _compiled(module: torch.fx.GraphModule, tensors: list[Tensor]) -> Update:
     name = module.code, tuple((value.shape, value.stride(), value.dtype) for value in tensors)
-    if name not in _compiled:
-        _compiled[name] = torch.compile(module.forward, fullgraph=True, dynamic=False)
-    return partial(_compiled[name], *(value.detach() for value in tensors))
+    if name not in _functions:
+        options: Any = {"compile_threads": 1}  # every core has a worker already
+        function = torch.compile(module.forward, fullgraph=True, dynamic=False, options=options)
+        try:
+            function(*tensors)
+            _functions[name] = function
+        except RuntimeError as error:  # as where there is no C++ compiler
+            _functions[name] = first_line(error)
+    if isinstance(found := _functions[name], str):
+        raise RuntimeError(found)
+    return partial(found, *tensors)

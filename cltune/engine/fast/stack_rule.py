@@ -1,25 +1,24 @@
 """How many runs of a network to stack, and how many stacks to give a GPU at once."""
 
 from functools import lru_cache
-from math import ceil, prod
+from math import ceil, inf, prod
 
 import torch
 from torch import Tensor
 
+from cltune.data.resident import load_benchmark
 from cltune.engine.devices import seeded
 from cltune.engine.fast.capture import may_be_captured
-from cltune.engine.fast.compiled import has_compiler
 from cltune.engine.fast.stack import leaves, lift, stack, tree_map
 from cltune.engine.fast.traits import CPU, build_network, traits_of
 from cltune.engine.job import Job
-from cltune.engine.run import Run
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network, Tensors
 from cltune.spec import Component, RunSpec
 from cltune.support.notices import first_line, notice
 
 # Seconds, as measured on one core. They are constants, so that the same job is always trained the same way.
-_SAVED_BY_CALL, _SAVED_BY_PARAMETER, _SECONDS_TO_COMPILE = 1e-3, 2e-9, 4.0
+_SAVED_BY_CALL, _SAVED_BY_PARAMETER, SECONDS_TO_COMPILE = 1e-3, 2e-9, 4.0
 # The tests compare these stacked and alone, so they need no probe.
 _KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
 # These treat each example by itself, and the methods' losses on new examples are means of `Batch.losses`.
@@ -39,7 +38,10 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     elif getattr(spec.method.factory, "runs_alone", False):
         size = 1
     elif device == "cpu":
-        size = min(256, 2**20 // traits.parameters) if traits.small else 1
+        # A plain call costs as much as a hundred small runs' arithmetic. A compiled one is cheap, so long
+        # runs are better spread over the workers.
+        most = 32 if _batches(spec) * _SAVED_BY_CALL >= SECONDS_TO_COMPILE else 256
+        size = min(most, 2**20 // traits.parameters) if traits.small else 1
     else:
         size = 64 if traits.small else 1
     if (
@@ -52,15 +54,21 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     return size
 
 
-def repays_capture(job: Job, run: Run) -> bool:
-    """Whether to record a job's updates: always on a GPU, and on a CPU if they save more than compiling costs."""
-    if run.device.type != "cpu":
-        return True
-    train, examples = run.spec.train, run.data.sequence.train.starts[run.spec.tasks]
-    batches = train.steps * run.spec.tasks if train.steps else train.epochs * examples / train.batch_size
-    calls, values = ceil(len(job.trainings) / job.stack), len(job.trainings) * run.traits.parameters
-    saved = batches * (calls * _SAVED_BY_CALL + values * _SAVED_BY_PARAMETER)
-    return run.traits.small and saved >= _SECONDS_TO_COMPILE and has_compiler()
+def repays_capture(job: Job, device: str) -> bool:
+    """Whether to record a job's updates: always on a GPU, and on a CPU if that saves what compiling costs."""
+    spec = job.trainings[0].spec
+    traits = traits_of(spec.model, load_benchmark(spec.data).input_shape)
+    calls, values = ceil(len(job.trainings) / job.stack), len(job.trainings) * traits.parameters
+    saved = _batches(spec) * (calls * _SAVED_BY_CALL + values * _SAVED_BY_PARAMETER)
+    return device != "cpu" or (traits.small and saved >= SECONDS_TO_COMPILE)
+
+
+def _batches(spec: RunSpec) -> float:
+    """About how many a run has in all."""
+    benchmark, train = load_benchmark(spec.data), spec.train
+    examples = min(len(benchmark.y_train), (spec.split.per_class or inf) * len(benchmark.classes))
+    passes = spec.tasks / (1 if spec.split.permute else spec.split.tasks)
+    return train.steps * spec.tasks if train.steps else train.epochs * passes * examples / train.batch_size
 
 
 def may_be_padded(spec: RunSpec) -> bool:

@@ -2,31 +2,28 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
 
 import numpy as np
-from torch import Tensor
 
-from cltune.data.augment import DRAWS, VIEW_DRAWS, flip_crop
-from cltune.data.resident import ResidentTasks
+from cltune.data.augment import DRAWS, VIEW_DRAWS
+from cltune.data.tasks import TaskSequence
 from cltune.engine.replay.memory import MemoryTimeline, Reservoir, balanced_slots, reservoir_slots
 from cltune.errors import OptionError
 from cltune.methods.base import Phase, Replay, Task
 from cltune.models.dropout import KEY_RANGE
-from cltune.models.network import Tensors
 from cltune.spec import Train
 from cltune.support.randomness import shuffled, stream
 
-_BATCHES_AHEAD = 512
+_BATCHES_AHEAD, _ROWS_AHEAD = 512, 2**13
 
 
 @dataclass(frozen=True)
 class Timetable:
-    """The shape of a phase. The runs of a stack differ at most in the size of an epoch's last batch.
+    """The shape of a phase.
 
     sizes: the batches of a whole epoch. batches: in all epochs. replay: examples drawn, by part.
-    padded_to: the size to which that last batch is filled up, with examples that do not count.
+    padded_to: the size to which every batch is filled up, with examples that do not count.
     """
 
     sizes: tuple[int, ...]
@@ -55,7 +52,7 @@ class Timetable:
     @property
     def widths(self) -> tuple[int, ...]:
         """The sizes, with any padding."""
-        return (*self.sizes[:-1], self.padded_to or self.sizes[-1])
+        return (self.padded_to,) * len(self.sizes) if self.padded_to else self.sizes
 
     def updates_of_size(self, size: int) -> int:
         epochs, rest = divmod(self.batches, len(self.sizes))
@@ -66,22 +63,25 @@ class Timetable:
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """Consecutive updates with `size` new examples each. Every tensor is (updates, ...)."""
+class Plan:
+    """Consecutive updates with `size` new examples each. Every array is (updates, ...).
+
+    "index" has the examples' places in the benchmark, and "augment" and "views" their uniform numbers.
+    """
 
     size: int
-    tensors: Tensors
+    arrays: dict[str, np.ndarray]
 
 
 @dataclass
 class Feed:
-    """The input of one phase for one seed and order. `memory` moves on as the chunks are taken.
+    """Plans the input of one phase for one seed and order. `memory` moves on as the plans are taken.
 
     name: (seed, task, phase), which with a purpose and an epoch names each random stream.
     rows: the examples to train on. noise: uniform numbers for each update, by who asked for them.
     """
 
-    data: ResidentTasks
+    sequence: TaskSequence
     rows: np.ndarray
     name: tuple[int, int, int]
     task: Task
@@ -91,7 +91,7 @@ class Feed:
     dropout: bool
     noise: dict[str, int]
 
-    def chunks(self, rows_at_once: int) -> Iterator[Chunk]:
+    def plans(self) -> Iterator[Plan]:
         table = self.timetable
         whole, rest = divmod(table.batches, len(table.sizes))
         # Short epochs are worked out together, unless there are too many numbers to draw ahead, or a draw
@@ -99,17 +99,15 @@ class Feed:
         apart = self._augments or self.phase.views or (self.phase.replay and self.phase.replay.earlier_tasks)
         together = 1 if apart else max(1, _BATCHES_AHEAD // len(table.sizes))
         for start in range(0, whole, together):
-            yield from self._chunks(
-                range(start, min(start + together, whole)), len(table.sizes), rows_at_once
-            )
+            yield from self._plans(range(start, min(start + together, whole)), len(table.sizes))
         if rest:
-            yield from self._chunks(range(whole, whole + 1), rest, rows_at_once)
+            yield from self._plans(range(whole, whole + 1), rest)
 
     @property
     def _augments(self) -> bool:
-        return bool(self.data.sequence.split.augment or (self.phase.transform and not self.phase.views))
+        return bool(self.sequence.split.augment or (self.phase.transform and not self.phase.views))
 
-    def _chunks(self, epochs: range, batches: int, rows_at_once: int) -> Iterator[Chunk]:
+    def _plans(self, epochs: range, batches: int) -> Iterator[Plan]:
         """Those of some epochs, of `batches` batches each."""
         table, repeats, parts = self.timetable, self.timetable.repeats, dict(self.timetable.replay)
         sizes, widths = (np.tile(each[:batches], len(epochs)) for each in (table.sizes, table.widths))
@@ -125,7 +123,7 @@ class Feed:
         starts, first = np.cumsum(sizes) - sizes, 0
         for width, alike in groupby(widths[batch].tolist()):
             end, columns = first + len(list(alike)), np.arange(width)
-            stride = max(1, rows_at_once // (width + sum(parts.values())) // (1 + self.phase.views))
+            stride = max(1, _ROWS_AHEAD // (width + sum(parts.values())) // (1 + self.phase.views))
             for start in range(first, end, stride):
                 updates = np.arange(start, min(start + stride, end))
                 real = sizes[batch[updates], None]
@@ -138,21 +136,24 @@ class Feed:
                     for part, rng in augmenters.items()
                 ]
                 chosen = np.hstack([rows[positions], replayed[updates]])
-                tensors = self._examples(chosen, uniform)
+                examples = self.sequence.train
+                arrays = {name: values[updates] for name, values in per_update.items()}
+                arrays["index"] = examples.index[chosen]
+                # Labels, rows and tasks travel together, since each tensor costs a copy at every update.
+                arrays["numbers"] = np.stack([examples.label[chosen], chosen, examples.task[chosen]], axis=1)
+                if uniform:
+                    arrays["augment"] = np.hstack(uniform)
                 if viewer:
-                    tensors["views"] = self._views(chosen, viewer)
-                further = {name: values[updates] for name, values in per_update.items()}
+                    shape = len(chosen), self.phase.views, chosen.shape[1], VIEW_DRAWS
+                    arrays["views"] = viewer.random(shape, np.float32)
                 if self.phase.replay and self.phase.replay.logits:
                     last_repeat = (updates % repeats == repeats - 1)[:, None]
-                    further["write"] = np.where(last_repeat, written[positions] + 1, 0)
-                    further["read"] = slots[updates] + 1
+                    arrays["write"] = np.where(last_repeat, written[positions] + 1, 0)
+                    arrays["read"] = slots[updates] + 1
                 if table.padded_to:
-                    further["shares"] = np.ones(chosen.shape)
-                    further["shares"][:, :width] = (columns < real) * (width / real)
-                for name, values in further.items():
-                    tensor = self.data.upload(values)
-                    tensors[name] = tensor.to(self.data.dtype) if tensor.is_floating_point() else tensor
-                yield Chunk(width, tensors)
+                    arrays["shares"] = np.ones(chosen.shape)
+                    arrays["shares"][:, :width] = (columns < real) * (width / real)
+                yield Plan(width, arrays)
             first = end
 
     def _replay(
@@ -169,7 +170,7 @@ class Feed:
         place = slice((due - epochs[0]) * each, (due - epochs[0] + 1) * each) if offering else slice(0)
         offered, batch_of = rows[place], np.repeat(np.arange(len(sizes)), sizes)[place]
         timeline = MemoryTimeline(self.memory, len(sizes), offered, batch_of, self._slots(replay, offered))
-        old_below = self.data.sequence.train.starts[self.task.index] if replay.earlier_tasks else None
+        old_below = self.sequence.train.starts[self.task.index] if replay.earlier_tasks else None
         for part, size in self.timetable.replay:
             uniform = self._uniform(f"draw {part}", epochs, len(batch), size)
             slots = np.hstack([slots, timeline.draw(batch, uniform, old_below)])
@@ -181,7 +182,7 @@ class Feed:
         return written, slots, timeline.rows(slots, batch[:, None])
 
     def _slots(self, replay: Replay, offered: np.ndarray) -> np.ndarray:
-        examples, held = self.data.sequence.train, self.memory.rows
+        examples, held = self.sequence.train, self.memory.rows
         if len(held) > replay.capacity and replay.logits:
             raise OptionError(
                 "method.name", f"the memory holds {len(held)} examples, more than its capacity."
@@ -195,33 +196,8 @@ class Feed:
         rows = np.concatenate([held, offered])
         keys = stream(self.name[0], "memory keys").random(len(examples.index))[rows]
         return balanced_slots(
-            len(held), max(replay.capacity, len(held)), self.data.sequence.class_numbers(rows), keys
+            len(held), max(replay.capacity, len(held)), self.sequence.class_numbers(rows), keys
         )
-
-    def _examples(self, rows: np.ndarray, uniform: list[np.ndarray]) -> Tensors:
-        examples, flat, augment = self.data.sequence.train, rows.ravel(), None
-        if uniform:
-            uploaded = self.data.upload(np.hstack(uniform).reshape(-1, DRAWS))
-            augment = partial(self._augment, uploaded, not self.phase.views)
-        tensors = {"x": self.data.inputs(examples, flat, augment)}
-        if (
-            masks := self.data.masks(examples, flat, self.task.outputs, self.task.scenario == "task")
-        ) is not None:
-            tensors["mask"] = masks
-        # Labels, rows and tasks travel as one tensor, since each tensor costs a copy at every update.
-        both = self.data.upload(np.stack([examples.label[rows], rows, examples.task[rows]], axis=1))
-        return {name: value.unflatten(0, rows.shape) for name, value in tensors.items()} | {"numbers": both}
-
-    def _views(self, rows: np.ndarray, generator: np.random.Generator) -> Tensor:
-        copies = np.repeat(rows[:, None], self.phase.views, axis=1)
-        uniform = self.data.upload(generator.random((copies.size, VIEW_DRAWS), np.float32))
-        x = self.data.inputs(self.data.sequence.train, copies.ravel(), partial(self._augment, uniform, True))
-        return x.unflatten(0, copies.shape)
-
-    def _augment(self, uniform: Tensor, transformed: bool, x: Tensor) -> Tensor:
-        if self.data.sequence.split.augment:
-            x = flip_crop(x, uniform, self.data.sequence.split.flip)
-        return self.phase.transform(x, uniform) if self.phase.transform and transformed else x
 
     def _stream(self, purpose: str, epoch: int) -> np.random.Generator:
         return stream(*self.name, purpose, epoch)

@@ -6,7 +6,8 @@ so that it can be captured and replayed.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,8 +26,17 @@ from cltune.spec import Train
 _Gradients = tuple[Tensor, list[Tensor], Tensor, Tensors]
 
 
+class Result(NamedTuple):
+    """Copies of what the updates have made of one run. weighted: what its weighting has learned."""
+
+    state: State
+    averages: dict[str, dict[str, Tensors]]
+    logits: Tensor
+    weighted: dict[str, Any]
+
+
 class Step:
-    """An update, made on copies so that a failure leaves the runs unharmed. `write_back` hands it over.
+    """An update, made on copies so that a failure leaves the runs unharmed. `hand_over` gives it to them.
 
     sums: the losses and the weights, (2, runs, terms), added up since it was last zeroed.
     """
@@ -60,7 +70,7 @@ class Step:
         self._floating = {
             k: value for k, value in self._tensors["buffers"].items() if value.is_floating_point()
         }
-        self._averages = {ema: self._average(ema) for ema in first.emas}
+        self._averages = {ema: self._average(ema) for ema in sorted({e for run in runs for e in run.emas})}
         self._logits = stack([self._remembered(run) for run in runs])
         self.sums = torch.zeros_like(self.weights.current).expand(2, *self.weights.current.shape).clone()
 
@@ -118,29 +128,26 @@ class Step:
             "sums": dict(enumerate(self.sums)),
         }
 
-    def unstacked(self, position: int) -> tuple[State, dict[str, dict[str, Tensors]]]:
-        """Copies of one run's state and averages."""
-        averages = {
-            str(ema): average | {"params": self._model.views(average["params"])}
-            for ema, average in self._averages.items()
-        }
-        tensors = {"params": self._model.views(self._model.values), "buffers": self._tensors["buffers"]}
-        tensors["running"] = self._tensors["running"]
-        tensors["auxiliary"] = self._auxiliary[0].views(self._auxiliary[0].values) if self._auxiliary else {}
-        state = replace(self._runs[position].state, **unstack(tensors, position, len(self._runs)))
-        return state, unstack(averages, position, len(self._runs))
+    def result(self, position: int) -> Result:
+        run, own = self._runs[position], partial(unstack, position=position, size=len(self._runs))
+        tensors = own({name: self._tensors[name] for name in ("buffers", "running")})
+        tensors["params"] = self._model.of_one(own(self._model.values))
+        if self._auxiliary:
+            tensors["auxiliary"] = self._auxiliary[0].of_one(own(self._auxiliary[0].values))
+        averages = {str(ema): own(self._averages[ema]) for ema in run.emas}
+        for average in averages.values():
+            average["params"] = self._model.of_one(average["params"])
+        state = replace(run.state, **{"auxiliary": {}} | tensors)
+        return Result(state, averages, own(self._logits), own(self.weights.learned))
 
-    def write_back(self) -> None:
-        self._logits[..., 0, :] = 0  # the row of discarded writes, whose winner a GPU picks at random
-        for position, run in enumerate(self._runs):
-            state, run.averages = self.unstacked(position)
-            run.state.params, run.state.buffers = state.params, state.buffers
-            run.state.running = state.running
-            run.state.auxiliary = self._phases[position].auxiliary
-            for name, value in state.auxiliary.items():
-                run.state.auxiliary[name].detach().copy_(value)
-            run.logits = unstack(self._logits, position, len(self._runs))
-            run.weighted = unstack(self.weights.learned, position, len(self._runs))
+    def hand_over(self, position: int, result: Result) -> None:
+        run, state = self._runs[position], result.state
+        run.state.params, run.state.buffers, run.state.running = state.params, state.buffers, state.running
+        run.state.auxiliary = self._phases[position].auxiliary
+        for name, value in state.auxiliary.items():
+            run.state.auxiliary[name].detach().copy_(value)
+        run.averages, run.logits, run.weighted = result.averages, result.logits, result.weighted
+        run.logits[0] = 0  # the row of discarded writes, whose winner a GPU picks at random
 
     def _gradients_together(self, terms: Terms, noise: Tensor | None) -> _Gradients:
         """The gradients from one backward pass, which gives no term's own."""
