@@ -44,3 +44,13 @@ def postgres():
     from postgresql import running_server
 
     yield from running_server()
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    """Runs a traced update as it is, which spares the compiler's seconds. It has an entry for each call."""
+    from cltune.engine.fast import compiled
+
+    made = []
+    monkeypatch.setattr(compiled, "_compiled", lambda module, tensors: lambda: made.append(module(*tensors)))
+    return made

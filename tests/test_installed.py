@@ -33,8 +33,7 @@ def test_the_built_in_study_runs_from_an_installed_copy(source, tmp_path):
         )
 
     assert output(sys.executable, "-c", "import cltune; print(cltune.__file__)").startswith(str(site))
-    kernels = {path.name for path in (ROOT / "cltune" / "kernels").glob("*.[ch]")}
-    assert kernels and kernels <= {path.name for path in (site / "cltune" / "kernels").iterdir()}
+    assert not [path for path in (site / "cltune").rglob("*") if path.suffix in (".c", ".h", ".so")]
     if source == "git":  # pip builds the same wheel, which need not train twice
         assert "my-study" in output(site / "bin" / "cltune", "init") + (work / "study.toml").read_text(
             "utf-8"

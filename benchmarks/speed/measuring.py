@@ -27,12 +27,14 @@ from cltune.spec import Order, RunSpec
 
 @dataclass(frozen=True)
 class Setup:
-    """avalanche: the Python of an environment that has it. quick: toy sizes, to see that all runs."""
+    """avalanche, jax: the Python of an environment that has it. quick: toy sizes, to see that all runs."""
 
     fashion: Path
     cifar: Path
     avalanche: Path | None
     quick: bool
+    jax: Path | None = None
+    release: Path | None = None
 
     @property
     def example(self) -> dict[str, Any]:
@@ -145,7 +147,7 @@ def share_of_peak(work: Callable[[], Any], seconds: float) -> str:
 
     from cltune.engine import fit
 
-    with patch.object(fit, "_capturable", lambda *_: False), FlopCounterMode(display=False) as counter:
+    with patch.object(fit, "may_be_captured", lambda *_: False), FlopCounterMode(display=False) as counter:
         work()
     return flops_share(counter.get_total_flops(), seconds)
 

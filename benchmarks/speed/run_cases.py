@@ -33,6 +33,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
 from cltune.engine import tasks
+from cltune.engine.run import Accuracies
 from cltune.metrics import faa
 from cltune.models.backbones import resnet, slim_resnet18
 from cltune.spec import RunSpec
@@ -72,7 +73,7 @@ def one_run(setup: Setup) -> Iterator[Figure]:
     )
     peak = share_of_peak(lambda: run_alone(specs[0]), seconds)
     detail = f"{seconds:.2f} s against {plain_seconds:.2f} s; {accuracies}; {peak}"
-    yield Figure("One ER run, against the plain loop", "1.5×", f"{plain_seconds / seconds:.2f}×", detail)
+    yield Figure("One ER run, against the plain loop", "none", f"{plain_seconds / seconds:.2f}×", detail)
     if peer := avalanche_run(setup):
         detail = f"Avalanche: {peer[0]:.1f} s, FAA {peer[1]:.1f}"
         yield Figure("One ER run, against Avalanche online", "25×", f"{peer[0] / seconds:.1f}×", detail)
@@ -109,7 +110,7 @@ def _plain_step(spec: RunSpec, data: plain_loop.Data, make_model: Callable[[], n
 @contextmanager
 def without_evaluation() -> Iterator[None]:
     with (
-        patch.object(tasks, "evaluate", lambda *_, **__: ([50.0], [50.0])),
+        patch.object(tasks, "evaluate", lambda runs, *_: [Accuracies([50.0], [50.0], {})] * len(runs)),
         patch.object(plain_loop, "_accuracy", lambda *_: 0),
     ):
         yield
@@ -121,20 +122,20 @@ def slim_spec(setup: Setup, updates: int) -> RunSpec:
 
 
 def slim_step(setup: Setup) -> Iterator[Figure]:
-    """Tasks of 200 updates, with the recording. The plain loop has none to repay, so its tasks are short."""
-    spec, short = (slim_spec(setup, 2 if setup.quick else updates) for updates in (200, 30))
-    data = plain_data(short)
+    """The second task's updates."""
+    spec = slim_spec(setup, 2 if setup.quick else 30)
+    data = plain_data(spec)
 
     def model() -> nn.Module:
         return nn.Sequential(slim_resnet18((3, 32, 32)), nn.Linear(160, 10))
 
     with without_evaluation():
-        turns = partial(_plain_step, short, data, model), lambda: step_seconds(spec)[1]
+        turns = partial(_plain_step, spec, data, model), lambda: step_seconds(spec)[1]
         plain, ours = medians(1 if setup.quick else 3, *turns)
     detail = f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; "
     detail += f"{flops_share(_step_flops(model(), data.x[:20]), ours)}"
     work = "ER step with the slim ResNet-18, against the plain loop"
-    yield Figure(work, "2.5×", f"{plain / ours:.2f}×", detail)
+    yield Figure(work, "none", f"{plain / ours:.2f}×", detail)
 
 
 def resnet_step(setup: Setup) -> Iterator[Figure]:
@@ -146,18 +147,9 @@ def resnet_step(setup: Setup) -> Iterator[Figure]:
     with without_evaluation():
         turns = (plain_step, lambda: step_seconds(fixed)[1])
         plain, ours = medians(1 if setup.quick else 5, *turns)
-        with torch.profiler.profile() as profile:
-            run_alone(fixed)
-    kernels = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
-
-    def share(word: str) -> str:
-        matching = sum(spent for name, spent in kernels.items() if word in name)
-        return f"{word} {100 * matching / sum(kernels.values()):.2f}%"
-
     flops = _step_flops(_plain_resnet(fixed), data.x[:64])
     detail = f"{1e3 * ours:.0f} ms against {1e3 * plain:.0f} ms; {flops_share(flops, ours)}"
-    detail += f"; of kernel time, {share('Winograd')}, {share('convolution')}"
-    yield Figure("ER step with ResNet-32, against the plain loop", "1.3×", f"{plain / ours:.2f}×", detail)
+    yield Figure("ER step with ResNet-32, against the plain loop", "none", f"{plain / ours:.2f}×", detail)
 
 
 def auto_run(setup: Setup) -> Iterator[Figure]:

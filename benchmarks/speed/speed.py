@@ -1,16 +1,18 @@
-"""Measures cltune beside a plain torch loop and Avalanche, and prints the table of docs/speed.md.
+"""Measures cltune beside a plain torch loop, Avalanche and JAX, and prints the table of docs/speed.md.
 
-Times are CPU seconds on one thread, unless a row says otherwise. All cases take about half an hour.
+Times are CPU seconds on one thread, unless a row says otherwise. All cases take about an hour.
 """
 
 import argparse
 from pathlib import Path
 
 import answer_case
+import command_cases
 import gpu_cases
 import run_cases
 import study_cases
 import torch
+import update_cases
 import waiting_cases
 from measuring import Setup, peak_flops
 
@@ -21,9 +23,13 @@ CASES = {
     "workers": study_cases.workers,
     "example": study_cases.example_study,
     "answer": answer_case.time_to_answer,
-    "built-in": waiting_cases.built_in_study,
-    "draws": waiting_cases.draw_cost,
-    "again": waiting_cases.nothing_to_train,
+    "built-in": command_cases.built_in_study,
+    "draws": command_cases.draws,
+    "example-release": command_cases.example_study,
+    "jax": update_cases.against_jax,
+    "methods": update_cases.every_method,
+    "commands": command_cases.every_command,
+    "outside": command_cases.outside_trainer,
     "analysis": waiting_cases.large_analyses,
     "digits": study_cases.digits_study,
     "resnet": run_cases.resnet_step,
@@ -43,15 +49,17 @@ def main() -> None:
     parser.add_argument(
         "--avalanche", type=Path, help="the Python of an environment with avalanche-lib 0.6.0"
     )
+    parser.add_argument("--jax", type=Path, help="the Python of an environment with jax")
+    parser.add_argument("--release", type=Path, help="a checkout of the last release, to compare with")
     parser.add_argument("--quick", action="store_true", help="toy sizes, whose figures mean nothing")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - CASES.keys():
         parser.error(f"there is no case {unknown.pop()!r}")
     torch.set_num_threads(1)
     keep_freed_memory()  # as in cltune's workers; the plain loop gains from it too
-    setup = Setup(
-        arguments.fashion.resolve(), arguments.cifar.resolve(), arguments.avalanche, arguments.quick
-    )
+    folders = arguments.fashion.resolve(), arguments.cifar.resolve()
+    release = arguments.release and arguments.release.resolve()
+    setup = Setup(*folders, arguments.avalanche, arguments.quick, arguments.jax, release)
     print(f"torch {torch.__version__}, peak {peak_flops() / 1e9:.0f} GFLOP/s on one thread\n")
     print("| Work | Target | Measured | Detail |\n|---|---|---|---|")
     for name in arguments.cases or CASES:

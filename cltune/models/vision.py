@@ -1,20 +1,22 @@
-"""torchvision's classifiers as backbones."""
+"""torchvision's classifiers as backbones. It is imported late, as that takes longer than torch itself."""
 
 import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
 from torch import Tensor, nn
-from torchvision import models
 
 from cltune.errors import OptionError, suggest
 from cltune.models.backbones import image_shape, loads_weights
 from cltune.models.resizing import Resize
 from cltune.options import Implied, Side, bare
 from cltune.support.downloads import NOT_NOW, impatient, may_download
+
+if TYPE_CHECKING:
+    from torchvision.models import WeightsEnum
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and standard deviation
 IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -57,6 +59,8 @@ def torchvision_model(
     size: Side | None = None,
 ) -> nn.Module:
     """Any torchvision classifier by name, such as resnet18 or vit_b_16, pretrained or not."""
+    from torchvision import models
+
     arch = _known(arch)
     height, width = colour_or_grey(input_shape, arch)
     published = models.get_model_weights(arch)["DEFAULT"]
@@ -89,6 +93,8 @@ def torchvision_model(
 
 def trained_side(arch: str) -> int:
     """The side of the images that torchvision's weights are meant for."""
+    from torchvision import models
+
     return models.get_model_weights(_known(arch))["DEFAULT"].transforms().crop_size[0]
 
 
@@ -113,6 +119,8 @@ def colour_or_grey(input_shape: tuple[int, ...], arch: str) -> tuple[int, ...]:
 
 def _known(arch: str) -> str:
     """Torchvision's spelling of `arch`, so that "ResNet-18" and "ViT-B/16" are understood."""
+    from torchvision import models
+
     names = models.list_models(models)
     for name in names:
         if bare(name) == bare(arch):
@@ -130,6 +138,8 @@ def _vit_side(arch: str, side: int, state: Mapping[str, Tensor] | None) -> int:
 
 def _remove_classifier(net: nn.Module) -> str:
     """Replaces the layer that scores the classes with the identity, and returns its name."""
+    from torchvision import models
+
     name = [name for name, layer in net.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
     parent, _, attribute = name.rpartition(".")
     setattr(net.get_submodule(parent), attribute, nn.Identity())
@@ -138,7 +148,7 @@ def _remove_classifier(net: nn.Module) -> str:
     return name
 
 
-def _download(published: models.WeightsEnum) -> Mapping[str, Tensor]:
+def _download(published: "WeightsEnum") -> Mapping[str, Tensor]:
     if not (
         may_download.get()
         or Path(torch.hub.get_dir(), "checkpoints", published.url.rpartition("/")[2]).exists()

@@ -108,6 +108,8 @@ def _is_open(found: Comparison, winners: Winners) -> bool:
 
 
 def _next_look(plan: VerdictPlan, done: int, going: Sequence[Comparison], contested: bool) -> int:
+    if contested and plan.draws:  # no verdict falls due on the way, and few large rounds stack better
+        return max(EARLY_LOOKS[0], 2 * done)
     if contested:
         return next(draws for draws in itertools.chain(EARLY_LOOKS, looks()) if draws > done)
     early = any(abs(_lead_in_tuning(found)) >= _EARLY_LEAD * found.rule.bound for found in going)

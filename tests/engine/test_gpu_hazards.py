@@ -8,7 +8,6 @@ from unittest.mock import Mock
 import pytest
 import torch
 from building import everything, make_spec, records, trained
-from cltune.engine.fast.tape import Tape
 from torch import nn
 
 from cltune.engine import fit
@@ -66,21 +65,21 @@ def test_lanes_change_no_number():
 def test_a_run_that_fits_only_uncaptured_trains_so(monkeypatch):
     (expected,) = trained(make_spec())
     monkeypatch.setattr(capture.Captured, "_copies", Mock(side_effect=torch.OutOfMemoryError))
-    torch.testing.assert_close(everything(trained(make_spec())[0]), everything(expected))
+    torch.testing.assert_close(everything(trained(make_spec(), capture=True)[0]), everything(expected))
 
 
 def test_capture_can_be_switched_off(monkeypatch):
     monkeypatch.setattr(fit, "Captured", Mock(side_effect=AssertionError("captured")))
-    assert records(make_spec())[0].status == "failed"
+    assert records(make_spec(), capture=True)[0].status == "failed"
     monkeypatch.setenv("CLTUNE_CAPTURE", "off")
-    assert records(make_spec())[0].status == "complete"
+    assert records(make_spec(), capture=True)[0].status == "complete"
 
 
 class Graphs:
-    """CUDA's graphs, as tapes."""
+    """Stands in for CUDA's graphs. During a capture, an update gives `recording` what a replay is to do."""
 
     def __init__(self, monkeypatch, fault):
-        self.fault, self.made = fault, []
+        self.fault, self.made, self.recording = fault, [], None
         monkeypatch.setattr(capture, "_on_a_gpu", lambda _: True)
         for name in ("current_stream", "get_sync_debug_mode", "set_sync_debug_mode"):
             monkeypatch.setattr(torch.cuda, name, Mock())
@@ -89,17 +88,18 @@ class Graphs:
 
     @contextmanager
     def graph(self, graph, stream):
-        graph.tape = Tape()
         self.made.append(weakref.ref(graph))
-        with graph.tape:
-            yield
+        graph.calls = self.recording = []
+        yield
+        self.recording = None
         if self.fault == "raises":
             raise RuntimeError("operation not permitted when stream is capturing")
 
 
 class Graph:
     def replay(self):
-        self.tape.player()()
+        for call in self.calls:
+            call()
 
 
 @pytest.mark.parametrize("fault", [None, "raises", "differs"])
@@ -107,9 +107,8 @@ def test_no_plain_update_runs_beside_a_graph_and_a_bad_one_is_dropped(fault, mon
     cuda, total, beside = Graphs(monkeypatch, fault), torch.zeros(1), []
 
     def update():
-        if torch._C._len_torch_dispatch_stack():  # a real capture runs nothing either
-            total.add_(2 if fault == "differs" else 1)
-            total.numpy()[:] = 1
+        if cuda.recording is not None:  # a real capture runs nothing either
+            cuda.recording.append(lambda: total.add_(2 if fault == "differs" else 1))
         else:
             beside.append(sum(graph() is not None for graph in cuda.made))
             total.add_(1)

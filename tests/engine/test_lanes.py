@@ -1,6 +1,7 @@
 """How full a GPU's lanes are, and how often a step is captured, counted on the stand-in device."""
 
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -31,11 +32,10 @@ def test_every_training_that_is_due_has_a_lane_and_one_capture_a_task(runs, widt
 
     def counted_capture(update, *_):
         captures[len(lanes)] += 1
-        return update
+        return Mock(side_effect=update, replays=False)
 
     monkeypatch.setattr(fit, "side_by_side", counted_lanes)
     monkeypatch.setattr(fit, "Captured", counted_capture)
-    monkeypatch.setattr(fit, "_capturable", lambda *_: True)
     (job,) = pack(specs, "cuda:0")
     with second_device():
         together = train(job, "meta")

@@ -8,9 +8,9 @@ import pytest
 import torch
 from building import TESTS, everything, make_spec, records, trained, weights
 
+from cltune.engine import fit
 from cltune.engine.fast.stack_rule import stack_size, why_unstackable
 from cltune.engine.keys import Training, trainings_of
-from cltune.engine.replay import sampling as draws
 from cltune.metrics import faa
 from cltune.support.notices import notice
 
@@ -32,16 +32,15 @@ def test_a_new_process_gives_the_same_numbers():
 
 
 def inputs_of(spec, monkeypatch):
-    seen, chunks = [], draws.Feed.chunks
+    seen, fed = [], fit.fed
 
-    def watched(self, rows_at_once):
-        for chunk in chunks(self, rows_at_once):
-            seen.extend(chunk.tensors["x"])
-            yield chunk
+    def watched(*feeds):
+        for size, tensors in fed(*feeds):
+            seen.append(tensors["x"][0])
+            yield size, tensors
 
     with monkeypatch.context() as patch:
-        patch.setattr(draws.Feed, "chunks", watched)
-        patch.setattr("cltune.engine.tasks.phase_flops", lambda *_: None)  # which makes a further update
+        patch.setattr(fit, "fed", watched)
         trained(spec)
     return torch.stack([x[:4] for x in seen]), torch.stack([x[-4:] for x in seen])
 
@@ -183,16 +182,18 @@ def test_frozen_parameters_stay_and_reassigned_buffers_count():
         assert torch.equal(run.state.buffers["backbone.frozen.weight"], run.module.backbone.frozen.weight)
 
 
-def test_a_method_that_reads_a_value_runs_alone_and_uncaptured(caplog):
-    peeking = trained(*(make_spec({"method.name": "custom.py:Peeking"}, seed) for seed in (0, 1)), stack=2)
+def test_a_method_that_reads_a_value_runs_alone_and_uncaptured(caplog, replays):
+    peeking = trained(
+        *(make_spec({"method.name": "custom.py:Peeking"}, seed) for seed in (0, 1)), stack=2, capture=True
+    )
     assert "one at a time" in caplog.text
     assert "_local_scalar_dense" in caplog.text
     torch.testing.assert_close(everything(peeking[0]), everything(trained(make_spec())[0]))
 
 
-def test_a_recording_that_differs_from_the_eager_step_is_dropped(caplog):
+def test_a_recording_that_differs_from_the_eager_step_is_dropped(caplog, replays):
     spec = make_spec({"method.name": "custom.py:Counting"})
-    (checked,) = trained(spec)
+    (checked,) = trained(spec, capture=True)
     assert "gave other numbers" in caplog.text
     torch.testing.assert_close(everything(checked), everything(trained(spec, capture=False)[0]))
 

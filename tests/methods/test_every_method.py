@@ -5,7 +5,6 @@ import logging
 import pytest
 import torch
 from building import METHODS, everything, make_spec, method_class, records, trained, weights
-from cltune.engine.fast.tape import Tape
 
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.evaluate import evaluate
@@ -31,19 +30,6 @@ def no_silent_fallback(caplog):
     notice.cache_clear()
     yield
     assert [r.message for r in caplog.get_records("call") if r.levelno >= logging.WARNING] == []
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    """An entry for each update that a recording made."""
-    made, player = [], Tape.player
-
-    def counting_player(tape):
-        replay = player(tape)
-        return lambda: made.append(replay())
-
-    monkeypatch.setattr(Tape, "player", counting_player)
-    return made
 
 
 def demanding(name, **extra):
@@ -75,11 +61,14 @@ def test_stacked_equals_solo_and_captured_equals_eager(name, replays):
     ]
     stacked = trained(*specs, stack=3)
     assert [run.largest_stack for run in stacked] == [3, 3, 3]
-    assert len(replays) >= 30
     for spec, mate in zip(specs, stacked, strict=True):
         replays.clear()
         (solo,) = trained(spec, capture=spec.seed == 1)
         assert len(replays) >= 30 if spec.seed == 1 else not replays
+        assert mate.history[-1].keys() == solo.history[-1].keys()
+        assert all(
+            own["accuracies"] == solo.history[-1][ema]["accuracies"] for ema, own in mate.history[-1].items()
+        )
         torch.testing.assert_close(everything(mate), everything(solo), rtol=1e-6, atol=1e-6)
 
 
@@ -145,7 +134,7 @@ def test_evaluating_changes_nothing(name):
     (watched,) = trained(make_spec(demanding(name, **{"train.eval_every": 7})))
     (unwatched,) = trained(make_spec(demanding(name)))
     assert watched.trace.eval_step[:2] == [7, 14]
-    evaluate(watched, watched.state)
+    evaluate([watched], [watched.state])
     assert torch.equal(everything(watched), everything(unwatched))
 
 

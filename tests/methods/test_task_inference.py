@@ -20,7 +20,7 @@ def by_entropy(run):
     """The test accuracy on each task so far, one example at a time."""
     sequence, tasks = run.data.sequence, range(len(run.history))
     rows = sequence.test.rows(0, tasks[-1])
-    logits = [run.net(task)(run.inputs(sequence.test, rows)).numpy() for task in tasks]
+    logits = [run.net(task)(run.data.inputs(sequence.test, rows)).numpy() for task in tasks]
     answers = []
     for row in rows:
         own = [logits[task][row, slice(*sequence.heads[task])] for task in tasks]

@@ -40,7 +40,7 @@ def modes_of(device: str) -> list[Mode]:
     modes += [Mode("bfloat16", "resnet", "bf16")]
     if device == "cpu":
         modes += [Mode("stacked", "mlp", stacked=True)]
-        modes += [Mode("compiled", "mlp", stacked=True, captured=True)]
+        modes += [Mode("compiled", "mlp", captured=True)]
     else:
         modes += [Mode("captured", "mlp", captured=True), Mode("stacked", "mlp", stacked=True, captured=True)]
         modes += [Mode("plain", "zenke"), Mode("stacked", "zenke", stacked=True, captured=True)]

@@ -1,0 +1,135 @@
+"""Whole commands in new processes with cold caches: against an earlier release, and each by itself."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from measuring import Figure, Setup
+
+ROOT = Path(__file__).parents[2]
+TOY = ["--set=seeds=[0]", "--set=orders=[0]", "--set=verdict=false", "--set=robustness=false"]
+_DRAWS = """
+name = "draws"
+seeds = [0]
+orders = {orders}
+data = {{ name = "digits", tasks = 5, validation = 0.2 }}
+model = {{ name = "mlp", hidden = [32] }}
+train = {{ optimizer = "sgd", lr = 0.05, batch_size = 16, epochs = 10 }}
+method = {{ name = "er", buffer = 100 }}
+arms.fixed.lambda.replay = 1
+search.space = {{}}
+"""
+_OUTSIDE = """
+name = "outside"
+seeds = {seeds}
+trainer.name = "nothing.py:train"
+"""
+
+
+@dataclass(frozen=True)
+class Spent:
+    """cpu: of the process and its workers. megabytes: the peak of the largest of them."""
+
+    wall: float
+    cpu: float
+    megabytes: float
+
+
+def python(folder: str, *arguments: str, tree: Path = ROOT) -> Spent:
+    with tempfile.TemporaryDirectory() as caches:
+        cold = {"TMPDIR": caches, "TORCHINDUCTOR_CACHE_DIR": caches, "PYTHONPATH": str(tree)}
+        start, quiet = time.perf_counter(), subprocess.DEVNULL
+        process = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, env=os.environ | cold, stdout=quiet, stderr=quiet
+        )
+        _, status, used = os.wait4(process.pid, 0)
+        wall = time.perf_counter() - start
+    if status:
+        raise RuntimeError(f"{' '.join(arguments)} failed.")
+    return Spent(wall, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+
+
+def command(folder: str, *arguments: str, tree: Path = ROOT) -> Spent:
+    return python(folder, "-m", "cltune.study", *arguments, tree=tree)
+
+
+def _against_release(setup: Setup, work: str, target: str, *arguments: str) -> Iterator[Figure]:
+    spent = []
+    for tree in filter(None, (ROOT, setup.release)):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "draws.toml").write_text(_DRAWS.format(orders=[*range(8 if setup.quick else 1024)]))
+            spent.append(command(folder, "run", *arguments, tree=tree))
+    ratio = f"{spent[0].wall / spent[1].wall:.2f}×" if spent[1:] else "no --release"
+    detail = " against ".join(f"{s.wall:.0f} s ({s.cpu:.0f} CPU s, {s.megabytes:.0f} MB)" for s in spent)
+    yield Figure(f"{work}, against the release", target, ratio, detail)
+
+
+def built_in_study(setup: Setup) -> Iterator[Figure]:
+    """On all cores, report included."""
+    return _against_release(setup, "The built-in study", "at most 0.6×", *(TOY if setup.quick else []))
+
+
+def draws(setup: Setup) -> Iterator[Figure]:
+    return _against_release(setup, "1,024 draws of `fixed`", "at most 0.5×", "draws.toml", "--no-report")
+
+
+def example_study(setup: Setup) -> Iterator[Figure]:
+    flags = ["--no-report", f"--set=data.root={setup.fashion}", *(TOY[:2] if setup.quick else [])]
+    file = str(ROOT / "studies" / "fashion-er.toml")
+    return _against_release(setup, "The example study", "at most 1×", file, *flags)
+
+
+def outside_trainer(setup: Setup) -> Iterator[Figure]:
+    """A trainer that does nothing, on one worker."""
+    spent = []
+    for runs in (10, 20 if setup.quick else 410):
+        with tempfile.TemporaryDirectory() as folder:
+            code = "def train(seed, order):\n    return {'test': [[90.0]], 'validation': [[90.0]]}\n"
+            Path(folder, "nothing.py").write_text(code)
+            Path(folder, "outside.toml").write_text(_OUTSIDE.format(seeds=[*range(runs)]))
+            spent.append((runs, command(folder, "run", "outside.toml", "--no-report", "--workers=1").wall))
+    each = (spent[1][1] - spent[0][1]) / (spent[1][0] - spent[0][0])
+    yield Figure("An outside trainer's run, before it does anything", "none", f"{1e3 * each:.0f} ms", "")
+
+
+def every_command(setup: Setup) -> Iterator[Figure]:
+    """On the built-in study's storage, and on that of a few of its runs."""
+    few = [*TOY, "--set=search.space={}", "--set=arms={fixed={}, ema={train.ema=0.95}}"]
+    small, large = (dict(_commands(flags)) for flags in (few, few if setup.quick else []))
+    for name, seconds in large.items():
+        yield Figure(name, "none", f"{seconds:.1f} s", f"{small[name]:.1f} s on a small study")
+
+
+def _commands(flags: list[str]) -> Iterator[tuple[str, float]]:
+    with tempfile.TemporaryDirectory() as folder:
+        command(folder, "run", *flags)
+        python(folder, "-c", "import cltune; cltune.load_runs('digits').to_csv('runs.csv')")
+        run = pd.read_csv(Path(folder, "runs.csv"), dtype=str)["run"].iloc[0]
+        for arguments in (
+            ["run", *flags],
+            ["plan", *flags],
+            ["plan", "--time", *flags],
+            ["status"],
+            ["report", "digits"],
+            ["export", "digits"],
+            ["export", "digits", "--table=main"],
+            ["show", run],
+            ["rerun", run],
+            ["pack", "digits"],
+            ["merge", "digits.db", "--storage=other"],
+            ["rename", "digits", "new", "--storage=other"],
+            ["remove", "new", "--yes", "--storage=other"],
+            ["init"],
+            ["list"],
+            ["check"],
+        ):
+            shown = [word for word in arguments if word.startswith(("--t", "--f"))]
+            yield f"`{' '.join([arguments[0], *shown])}`", command(folder, *arguments).wall
+        for call in ("load_runs('digits')", "load_verdicts('digits')", "load_study('digits')._repr_html_()"):
+            yield f"`cltune.{call.split('(')[0]}`", python(folder, "-c", f"import cltune; cltune.{call}").wall

@@ -1,0 +1,70 @@
+"""Bare updates against JAX, and every method's against ER's."""
+
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from measuring import Figure, Setup, make_spec
+
+from cltune import registry
+from cltune.engine import fit
+from cltune.engine.runner import run_job
+from cltune.errors import OptionError
+from cltune.spec import RunSpec
+from cltune.workers.jobs import pack
+
+_DIGITS = {"data.name": "digits", "model.hidden": [32], "train.batch_size": 16, "train.epochs": 10}
+
+
+def update_seconds(spec: RunSpec, runs: int) -> float | None:
+    """Of one run's update in the last task, trained as a study would, with the gathering of its batch."""
+    (job,) = pack([replace(spec, seed=seed) for seed in range(runs)], "cpu")
+    train, moments = fit._Stack.train, list[float]()
+
+    def watched(self: Any, capture: bool) -> Iterator[bool]:
+        moments.clear()
+        for going in train(self, capture):
+            moments.append(time.process_time())
+            yield going
+
+    with patch.object(fit._Stack, "train", watched):
+        if error := run_job(job).records[0].error:
+            raise RuntimeError(error)
+    # The first two plan the task's batches, and compile.
+    return float(np.diff(moments[2:]).mean()) / runs if moments[4:] else None
+
+
+def against_jax(setup: Setup) -> Iterator[Figure]:
+    for name, settings, runs, shape in (
+        ("built-in", _DIGITS | {"method.name": "er", "method.buffer": 100}, 256, (32, 64, 32, 10)),
+        ("example", setup.example, 10, (64, 784, 100, 100, 10)),
+    ):
+        ours = median(update_seconds(make_spec(settings), runs) or 0 for _ in range(3))
+        ratio, detail = "no --jax", f"{1e6 * ours:.1f} µs"
+        if setup.jax:
+            command = [setup.jax, Path(__file__).with_name("jax_peer.py"), *map(str, (runs, *shape))]
+            theirs = float(subprocess.check_output(command))
+            ratio, detail = f"{ours / theirs:.2f}×", f"{detail} against {1e6 * theirs:.1f} µs"
+        yield Figure(f"An update of the {name} study's network, against JAX", "at most 1.5×", ratio, detail)
+
+
+def every_method(setup: Setup) -> Iterator[Figure]:
+    """On the built-in study's network, in stacks of 32. Methods without updates have no figure."""
+    base = _DIGITS | {"data.scenario": "task", "data.tasks": 3, "train.optimizer": "adam", "train.epochs": 2}
+    found = {}
+    for name in registry.BUILT_IN["method"]:
+        try:
+            found[name] = update_seconds(make_spec(base | {"method.name": name}), 2 if setup.quick else 32)
+        except (OptionError, ValueError):  # it needs a transformer, or runs alone
+            continue
+    er = found.pop("er") or 0
+    for name, seconds in found.items():
+        if seconds:
+            detail = f"{1e6 * seconds:.0f} µs against {1e6 * er:.0f} µs"
+            yield Figure(f"An update of {name}, against ER's", "none", f"{seconds / er:.1f}×", detail)
