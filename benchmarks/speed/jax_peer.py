@@ -1,4 +1,4 @@
-"""Replay updates written by hand in JAX, in an environment of its own. Prints the seconds of one run's update.
+"""Replay updates by hand in JAX, in an environment of its own. Prints the seconds of one run's update.
 
 Arguments: the number of runs, the rows of a batch, and the layers' widths. Each run has its own batches.
 """

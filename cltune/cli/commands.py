@@ -5,7 +5,6 @@ import os
 import shlex
 import sys
 from argparse import Namespace
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -168,33 +167,10 @@ def export(arguments: Namespace) -> None:
 
 def dashboard(arguments: Namespace) -> None:
     """Serve optuna-dashboard on the storage."""
-    from socketserver import ThreadingMixIn
-    from wsgiref.simple_server import WSGIServer, make_server
-
-    import optuna_dashboard
-
+    from cltune.cli.dashboard import serve
     from cltune.store.location import Location
-    from cltune.store.optuna_studies import optuna_storage, stop_running_trials
-    from cltune.store.queries import Store
 
-    class Server(ThreadingMixIn, WSGIServer):  # with `run_server`, one idle connection would block the rest
-        daemon_threads = True
-
-    address = f"{arguments.host}:{arguments.port}"
-    with (
-        closing(Store(Location.of(arguments.storage), create=False)) as store,
-        optuna_storage(store) as storage,
-    ):
-        for study in () if store.read_only else store.latest_studies():
-            if not store.coordinator(study.name):  # it was killed
-                stop_running_trials(storage, store.revisions(study.name))
-        try:
-            server = make_server(arguments.host, arguments.port, optuna_dashboard.wsgi(storage), Server)
-        except OSError as error:
-            raise OptionError("--port", f"cannot listen on {address}: {error.strerror}.") from None
-        with server:
-            print(f"Listening on http://{address}/", flush=True)
-            server.serve_forever()
+    serve(Location.of(arguments.storage), arguments.host, arguments.port)
 
 
 def init(arguments: Namespace) -> None:

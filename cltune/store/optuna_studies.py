@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 OWNER = "cltune study"
 # Its number, and a hash of the search. The dashboard shows only five attributes at a time.
 REVISION = "revision"
+# A system attribute: the ids that it had before it was moved.
+_FORMER_IDS = "cltune:former ids"
 
 
 @contextmanager
@@ -102,7 +104,19 @@ def move(storage: "RDBStorage", name: str, new: str, owner: str) -> None:
         if note := get_note(trial(old, number)):  # it is kept under the trial's id, which is not copied
             save_note(trial(copy, number), note)
     copy.set_user_attr(OWNER, owner)
+    before, now = map(storage.get_study_id_from_name, (name, new))
+    former = storage.get_study_system_attrs(before).get(_FORMER_IDS, [])
+    storage.set_study_system_attr(now, _FORMER_IDS, [*former, before])
     optuna.delete_study(study_name=name, storage=storage)
+
+
+def present_id(storage: "RDBStorage", own: int) -> int:
+    """The id of the study that has or had this one."""
+    with suppress(KeyError):
+        storage.get_study_name_from_id(own)
+        return own
+    moved = (found for found in storage.get_all_studies() if own in found.system_attrs.get(_FORMER_IDS, ()))
+    return next((storage.get_study_id_from_name(found.study_name) for found in moved), own)
 
 
 def archive_earlier(storage: "RDBStorage", revisions: Sequence[StudyRow]) -> Iterator[str]:

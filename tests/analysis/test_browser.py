@@ -90,8 +90,8 @@ def dashboard(storage):
 
 
 @contextmanager
-def served(storage):
-    """The address of plain optuna-dashboard, on loopback."""
+def served(storage, own=False):
+    """The address of plain optuna-dashboard, or of cltune's own command, on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     script = Path(sysconfig.get_path("scripts")) / "optuna-dashboard"
@@ -102,6 +102,17 @@ def served(storage):
         str(port),
         "--quiet",
     ]
+    if own:
+        command = [
+            sys.executable,
+            "-m",
+            "cltune.study",
+            "dashboard",
+            "--storage",
+            storage,
+            "--port",
+            str(port),
+        ]
     with subprocess.Popen(command) as server:
         try:
             deadline = time.monotonic() + 60
@@ -290,9 +301,14 @@ def test_an_open_page_follows_the_draws_of_two_workers_and_an_edit_keeps_them(da
             assert page.get_by_text("provisional").count() == 0 and draws() == "3 of 3"
             assert verdict in next(tmp_path.rglob("index.html")).read_text(encoding="utf-8")
 
-        lab.run({"train.lr": 0.1, "seeds": [0]})
-        with served(lab.storage) as address, opened(address, address) as page:
-            page.get_by_text(f"{PLAIN} (revision 1)").click()
+        with served(lab.storage, own=True) as address, opened(address, address) as page:
+            page.get_by_text(PLAIN).click()
+            page.locator(".xtitle", has_text="λ replay").wait_for()
+            failed = []
+            page.on("response", lambda response: response.ok or failed.append(response.url))
+            lab.run({"train.lr": 0.1, "seeds": [0]})
+            page.get_by_text(f"{PLAIN} (revision 1)").wait_for()
+            assert failed == []
             page.locator('a[href$="/note"]').click()
             page.get_by_text("The study has a later revision").wait_for()
             page.get_by_text(verdict).wait_for()
