@@ -84,7 +84,9 @@ def limits(analysis: StudyAnalysis) -> list[str]:
     results, plan = analysis.results, analysis.results.verdict
     drawn = [arm.draws for group in analysis.groups for arm in group.arms]
     fresh = all((rows["order"] == rows["seed"].astype(str)).all() for rows in drawn)
-    usual = plan and not plan.draws and not plan.against and rests_on_draws(results) and fresh
+    usual = (
+        plan and not (plan.draws and results.looks) and not plan.against and rests_on_draws(results) and fresh
+    )
     if usual and (analysis.tuned_on_draws or not any(arm.space for arm in results.arms)):
         return []
     return [*verdict_notes(analysis), *([looks_text(results)] if results.looks else [])]
