@@ -48,7 +48,7 @@ def against_jax(setup: Setup) -> Iterator[Figure]:
         ours = median(update_seconds(make_spec(settings), runs) or 0 for _ in range(3))
         ratio, detail = "no --jax", f"{1e6 * ours:.1f} µs"
         if setup.jax:
-            command = [setup.jax, Path(__file__).with_name("jax_peer.py"), *map(str, (runs, *shape))]
+            command = list(map(str, [setup.jax, Path(__file__).with_name("jax_peer.py"), runs, *shape]))
             theirs = float(subprocess.check_output(command))
             ratio, detail = f"{ours / theirs:.2f}×", f"{detail} against {1e6 * theirs:.1f} µs"
         yield Figure(f"An update of the {name} study's network, against JAX", "at most 1.5×", ratio, detail)

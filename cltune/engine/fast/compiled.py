@@ -23,7 +23,7 @@ def traced(update: Update) -> Callable[[], Update]:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     module = make_fx(update)()
-    graph, inputs = module.graph, {}
+    graph, inputs = module.graph, dict[Any, torch.fx.Node]()
     # The tracer takes the tensors for constants. As inputs, they can be another stack's.
     for node in graph.find_nodes(op="get_attr"):
         if node.target not in inputs:
