@@ -2,12 +2,14 @@
 
 import shlex
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cltune.errors import CltuneError, OptionError
 
 if TYPE_CHECKING:
+    from cltune.importing.columns import Layout
     from cltune.store.location import Location
 
 
@@ -32,14 +34,14 @@ def import_table(arguments: Namespace) -> None:
         shown, name = str(source), source.url.database or "optuna"  # these have no password
     margin = arguments.margin and coerce(arguments.margin, Positive, "--margin")
     chance = arguments.chance and coerce(arguments.chance, NonNegative, "--chance")
-    layout = Layout(
-        _columns(arguments.column), arguments.hyperparameters, arguments.ignore, arguments.unit, chance
-    )
+    names = arguments.hyperparameters, arguments.ignore
+    layout = Layout(_columns(arguments.column), *names, arguments.unit, chance, arguments.minimize)
+    where = [] if arguments.storage == "storage" else ["--storage", str(location)]
     try:
         if not source:
             if arguments.study and path.is_file():
                 raise CltuneError("is no Optuna storage, so --study does not apply.")
-            runs = read_runs(read_table(path, layout.is_header), layout)
+            runs = read_runs(read_table(path, layout.is_header), layout, partial(_command, arguments, where))
         elif str(source) == str(location):
             raise CltuneError("is only read, so it cannot be --storage too.")
         else:
@@ -53,8 +55,19 @@ def import_table(arguments: Namespace) -> None:
     from cltune.study.imports import store_import
 
     print(comparison_text(store_import(study, location)))
-    where = [] if arguments.storage == "storage" else ["--storage", str(location)]
     print(f"Next: {shlex.join(['cltune', 'report', name, *where])}")
+
+
+def _command(arguments: Namespace, where: list[str], layout: "Layout") -> str:
+    """The command as it was given, with this layout."""
+    words = ["cltune", "import", arguments.file]
+    for role, name in layout.columns.items():
+        words += ["--column", f"{role}={name}"]
+    flags = {"hyperparameters": ",".join(layout.hyperparameters), "ignore": ",".join(layout.ignore)}
+    flags |= {flag: vars(arguments)[flag] for flag in ("chance", "margin", "against", "name")}
+    for flag, value in (flags | {"unit": layout.unit or ""}).items():
+        words += [f"--{flag}", value] if value else []
+    return shlex.join([*words, *["--minimize"] * layout.minimize, *where])
 
 
 def _optuna_storage(given: str) -> "Location | None":

@@ -121,11 +121,10 @@ _IMPORT = {
     "--study": _option("NAME", "in an Optuna storage; repeat it to compare several", [], action="append"),
     "--name": _option("NAME", "of the study (default: the file's, or the Optuna study's)"),
     "--column": _option("ROLE=COLUMN", "as in faa=test/acc or arm=model", [], type=_pair, action="append"),
-    "--hyperparameters": _option(
-        "A,B", "only these columns (default: all that vary within an arm)", **_NAMES
-    ),
+    "--hyperparameters": _option("A,B", "the columns that are settings", [], **_NAMES),
     "--ignore": _option("A,B", "columns to leave out", [], **_NAMES),
     "--unit": _one_of("percent fraction", "of the scores, if any run's is at most 1"),
+    "--minimize": _option(None, "the score is an error or a loss: lower is better", action="store_true"),
     "--chance": _option("SCORE", "the final accuracy of guessing, at which diverged runs count"),
     "--margin": _option("POINTS", "within which two arms are equivalent (default: 1, and none for Optuna)"),
     "--against": _option("ARM", "compare the others with this arm only"),

@@ -12,12 +12,12 @@ from cltune.config.conditions import Entry, read_entries
 from cltune.config.file import TEMPLATES, StudyFile, parsed_study_file, read_study_file
 from cltune.config.layers import read_layers, read_robustness, read_verdict
 from cltune.config.outline import MAX_RUNS, check_size, read_outline
-from cltune.config.refusals import refuse_twins, refuse_unused
+from cltune.config.refusals import refuse_tuned_budgets, refuse_twins, refuse_unused
 from cltune.errors import CltuneError, OptionError
 from cltune.plugins.catalogue import Catalogue
 from cltune.plugins.inputs import Inputs
 from cltune.plugins.plugin import Plugin
-from cltune.results.conditions import condition_text, is_budget, name_under
+from cltune.results.conditions import condition_text, name_under
 from cltune.results.labels import checked_labels
 from cltune.results.plans import RobustnessPlan, VerdictPlan
 
@@ -53,12 +53,7 @@ class Study:
 
     @property
     def hints(self) -> list[str]:
-        searched = ((arm, key) for arm in self.arms for key, axis in arm.space.items() if axis.size != 1)
-        hints = [
-            f"{key} is searched, so each arm is reported at whichever value suits it best. To compare the "
-            "arms at each value, move it from [search.space] to [conditions]."
-            for key in dict.fromkeys(key for arm, key in searched if is_budget(key, arm.budgets))
-        ]
+        hints = []
         specs = (arm.default for arm in self.arms)
         if any(spec.weighting.name == "auto" and "replay" in dict(spec.lambdas) for spec in specs):
             hints.append(
@@ -136,6 +131,7 @@ def _load(file: StudyFile, folder: Path, earlier: Earlier, after_imports: Callab
     for entry, arm in zip(entries, arms, strict=True):
         with _within(entry, len(layers)):
             arm.check(verdict.scores if verdict else ())
+            refuse_tuned_budgets(arm)
     budgeted = tuple(
         arm
         for start in range(0, len(arms), len(layers))

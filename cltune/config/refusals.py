@@ -1,4 +1,4 @@
-"""Refuses what would silently do nothing: a key that no arm uses, and two arms or conditions that are one."""
+"""Refuses what would silently do nothing or mislead: an unused key, a tuned budget, and twins."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -7,7 +7,8 @@ from cltune.config.conditions import Entry
 from cltune.config.file import StudyFile
 from cltune.config.layers import Layer, sets_axis
 from cltune.errors import OptionError
-from cltune.results.conditions import condition_text
+from cltune.results.conditions import condition_text, is_budget
+from cltune.results.scores import COSTS
 
 if TYPE_CHECKING:
     from cltune.config.arm import Arm
@@ -71,6 +72,20 @@ def _check_space(layer: Layer, reached: Reached, typed: set[str]) -> None:
             )
         if not searching and not any(other.startswith("arms.") for other in typed):
             raise OptionError(name, "would be ignored: every arm sets this key or empties its search.space.")
+
+
+def refuse_tuned_budgets(arm: "Arm") -> None:
+    """The most of a budget always wins, unless a cost weighs against it. Benchmarks are reported apart."""
+    if {*arm.search.objective} & {*COSTS}:
+        return
+    for key, axis in arm.space.items():
+        if axis.size != 1 and is_budget(key, arm.budgets) and not key.startswith("data."):
+            raise OptionError(
+                f"search.space.{key}",
+                "is a budget, so tuning it would only pick the easiest problem. To compare the arms at each "
+                "value, move it to [conditions]. To weigh it against a cost, set search.objective, as in "
+                '["faa", "memory_bytes"].',
+            )
 
 
 def refuse_twins(arms: Sequence["Arm"]) -> None:

@@ -18,15 +18,11 @@ _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([.,]\d+)?"
 _MOST_CHARACTERS = 10_000
 _AS_ASCII = str.maketrans("−－＋．，０１２３４５６７８９", "--+.,0123456789")
 _FORMULA_ERROR = re.compile(r"#(DIV/0!|NAME\?|[A-ZÀ-Þ_¡]{3,}[!?]|#{2,})|Err:\d{3}")
-_INVISIBLE = dict.fromkeys(map(ord, "\0\u00ad\u200b\u200e\u200f\u2060\ufeff")) | dict.fromkeys(
-    map(ord, "\u00a0\u202f"), " "
-)
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\0\u00ad\u200b\u200e\u200f\u2060\ufeff")
 
 
 def plain_text(text: str) -> str:
     """One spelling for texts that look alike: accents composed, and nothing invisible in or round it."""
-    if text.isascii():
-        return text.replace("\0", "").strip()
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).encode(errors="replace").decode().strip()
 
 
@@ -42,19 +38,11 @@ def cleaned(cell: Any) -> Any:
     return None if pd.isna(cell) else cell if isinstance(cell, bool | int | float) else str(cell)
 
 
-def fault(row: Any, column: str, cause: str) -> CltuneError:
-    return CltuneError(f"row {row}, column {column!r}: {cause}")
-
-
-def first_row(where: pd.Series) -> Any:
-    """The first row in which something holds, or None."""
-    return next(iter(where.index[where.astype(bool)]), None)
-
-
-def refuse_formula_errors(cells: pd.Series) -> None:
-    for row, cell in cells.drop_duplicates().items():
-        if isinstance(cell, str) and _FORMULA_ERROR.fullmatch(cell):
-            raise fault(row, str(cells.name), f"{cell!r} is a spreadsheet's error. Put the value there.")
+def refuse(cells: pd.Series, wrong: pd.Series, cause: str) -> None:
+    """Stops at the first wrong cell, if there is one."""
+    for row, cell in cells[wrong.astype(bool)].items():
+        shown = "nothing" if pd.isna(cell) else f"{cell!r:.60}"
+        raise CltuneError(f"row {row}, column {cells.name!r} has {shown}. {cause}")
 
 
 class Numbers:
@@ -65,29 +53,25 @@ class Numbers:
         # A score is below 1,000, so its mark is a decimal one.
         self._marks = {mark for mark in ".," if any(re.fullmatch(rf"\d*[{mark}]\d+", text) for text in texts)}
 
-    def value(self, cell: Any, row: Any, column: str, small: bool = False) -> Any:
-        """A number where the text is one, and otherwise the cell. small: it cannot reach 1,000."""
-        if not isinstance(cell, str):
-            return cell
-        if len(cell) > _MOST_CHARACTERS:
-            raise fault(row, column, f"is longer than the limit of {_MOST_CHARACTERS:,} characters.")
+    def value(self, cell: Any, small: bool = True) -> Any:
+        """A finite number where the cell is one, and otherwise its text. small: it cannot reach 1,000."""
+        if not isinstance(cell, str) or len(cell) > _MOST_CHARACTERS:
+            return str(cell) if cell in (math.inf, -math.inf) else cell
         text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)", "", cell.translate(_AS_ASCII))
         for mark, other in (".,", ",."):
             if not small and _GROUPED[mark].fullmatch(text):
                 if self._marks == {other} or other in text or text.count(mark) > 1:
                     text = text.replace(mark, "")
                 elif mark == "," and self._marks != {mark}:
-                    raise fault(
-                        row, column, f"{cell!r} could be a decimal or thousands. Write it without the comma."
-                    )
-        if not _NUMBER.fullmatch(text := text.replace(",", ".")):
+                    return None
+        if not _NUMBER.fullmatch(text := text.replace(",", ".")) or math.isinf(float(text)):
             return {"true": True, "false": False}.get(cell.lower(), cell)
         return int(text) if text.lstrip("+-").isdecimal() and len(text) < 30 else float(text)
 
     def column(self, cells: pd.Series, small: bool = False) -> pd.Series:
-        known: dict[Any, Any] = {}
-        for row, cell in cells.drop_duplicates().items():
-            known[cell] = self.value(cell, row, str(cells.name), small)
-            if isinstance(known[cell], float) and not math.isfinite(known[cell]):
-                known[cell] = str(cell)
-        return pd.Series([known[cell] for cell in cells], cells.index, dtype=object, name=cells.name)
+        known = {cell: self.value(cell, small) for cell in cells.unique()}
+        errors = [cell for cell in known if _FORMULA_ERROR.fullmatch(str(cell))]
+        refuse(cells, cells.isin(errors), "That is a spreadsheet's error. Put the value there.")
+        values = pd.Series([known[cell] for cell in cells], cells.index, dtype=object, name=cells.name)
+        refuse(cells, values.isna() & cells.notna(), "That could be a decimal or thousands. Drop the comma.")
+        return values

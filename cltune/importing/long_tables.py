@@ -1,98 +1,127 @@
 """Folds a table that has several rows for each run, by task or by how far it had come, into one row a run."""
 
-import math
-from statistics import fmean
+import re
+from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cltune.errors import CltuneError
-from cltune.importing.cells import fault
-from cltune.outside.matrices import looks_transposed, rows_filled
+from cltune.outside.matrices import looks_transposed
+from cltune.results.conditions import level_text
 from cltune.results.study import NUMBERS
+from cltune.support.text import first_few
 
-# By the number of tasks trained, from 0, and by task: a score.
-_Entries = dict[tuple[int, int], float]
-
-
-def last_rows(rows: pd.DataFrame, runs: pd.Series) -> pd.DataFrame:
-    """Each run's row from furthest on. A run that diverged on the way stays diverged."""
-    diverged = (rows["status"] == "diverged").groupby(runs).transform("any")
-    last = rows["after"].fillna(-math.inf).groupby(runs).idxmax()
-    return rows.assign(status=rows["status"].mask(diverged, "diverged"))[rows.index.isin(last)]
+_SUM = re.compile(r"(?i)(total|all|overall|avg|average|mean|old|new|seen)\.?([ _-]?(acc\w*|tasks|classes))?")
+_ROUNDING = 0.051
+_MOST_LISTED = 25
+_SWAPPED = "Are the columns for task and after swapped?"
+_ONLY_FAA = "There is only FAA, as the rows do not show for every run which task was learned at each step."
 
 
-def folded_tasks(rows: pd.DataFrame, runs: pd.Series, roles: dict[str, str], certain: bool) -> pd.DataFrame:
-    """One row for each run of a table with a row for each task. certain: the roles cannot be swapped."""
-    folded: dict[Any, dict[str, Any]] = {}
-    for _, place in rows.groupby(["benchmark", "condition"], sort=False):
-        names = (
-            sorted(set(place["task"].dropna())) if "after" in roles else list(place["task"].dropna().unique())
+def folded(rows: pd.DataFrame, roles: dict[str, str], notes: list[str]) -> pd.DataFrame:
+    """Each run's last row, with its final scores. One that has scores, but none from the end, is pruned."""
+    runs = []
+    for (benchmark, _), place in rows.sort_values("after", kind="stable").groupby(["benchmark", "condition"]):
+        # A run that is alone under its condition has no others to show where that ends.
+        peers = place if place["run"].nunique() > 1 else rows[rows["benchmark"] == benchmark]
+        scores = _of_tasks(place, roles, notes) if "task" in roles else _of_curves(place, peers, roles, notes)
+        last = (
+            place.drop_duplicates("run", keep="last").drop(columns=[*{*NUMBERS, *scores}]).join(scores, "run")
         )
-        after = _tasks_trained(place["after"], names, roles) if "after" in roles else len(names) - 1
-        place = place.assign(task=place["task"].map({name: at for at, name in enumerate(names)}), after=after)
-        for _, own in place.groupby(runs, sort=False):
-            folded[own.index[0]] = _run(own, names, roles, certain)
-    firsts = rows[rows.index.isin(list(folded))]
-    results = pd.DataFrame([folded[row] for row in firsts.index], firsts.index)
-    # The other scores in such a table are of one task too.
-    return firsts.assign(**dict.fromkeys(NUMBERS, math.nan) | dict(results.items()))
+        began = last["run"].isin(place.loc[place["faa"].notna(), "run"])
+        status = last["status"].mask(began & last["faa"].isna() & (last["status"] == "complete"), "pruned")
+        diverged = last["run"].isin(place.loc[place["status"] == "diverged", "run"])
+        runs.append(last.assign(status=status.mask(diverged, "diverged")))
+    return pd.concat(runs).sort_values("run").reindex(columns=rows.columns)
 
 
-def _tasks_trained(after: pd.Series, tasks: list[Any], roles: dict[str, str]) -> pd.Series:
-    """For each row the last task trained, counted from 0. The two columns need not count alike."""
-    levels = sorted(set(after.dropna()))
-    at_the_end = len(levels) == 1 and bool(tasks) and levels[0] >= tasks[-1]
-    if at_the_end or len(levels) in (len(tasks), len(tasks) + 1):  # one more is from before any training
-        first = len(tasks) - len(levels)
-    elif levels == tasks[: len(levels)]:
-        first = 0
-    else:
-        raise CltuneError(
-            f"the column {roles['task']!r} has {len(tasks)} tasks, but {roles['after']!r} has {len(levels)} "
-            "values that do not count them. Keep only the rows from the end of each task."
-        )
-    return after.map({level: at for at, level in enumerate(levels, first)})
-
-
-def _run(own: pd.DataFrame, names: list[Any], roles: dict[str, str], certain: bool) -> dict[str, Any]:
-    """A run's status, its final accuracies, and its matrices where all of their entries are there."""
-    tasks, row = len(names), own.index[0]
-    run: dict[str, Any] = {"faa": math.nan, "val_faa": math.nan, "test": [], "validation": []}
-    last = own[own["after"] == own["after"].max()]
-    said = set(own["status"]) & {"diverged"} or set(last["status"]) - {"complete"}
-    if said or last.empty:
-        return run | {"status": min(said, default="failed")}
-    lacking = sorted(set(range(tasks)) - set(last["task"]))
-    if last["after"].iloc[0] < tasks - 1 or (lacking and "after" not in roles):
-        return run | {"status": "pruned"}
-    if lacking:
-        raise fault(
-            last.index[0],
-            roles["task"],
-            f"this run has no row for task {names[lacking[0]]:g} after its last task. Each run needs one for "
-            f"every task. Or {roles['task']!r} and {roles['after']!r} are swapped, or a measurement that "
-            "splits the runs must be left out with --ignore.",
-        )
-    for score, name in (("faa", "test"), ("val_faa", "validation")):
-        measured = own.dropna(subset=[score, "after", "task"])
-        entries: _Entries = {(int(a), int(t)): v for a, t, v in measured[["after", "task", score]].to_numpy()}
-        square = [[entries.get((after, task)) for task in range(tasks)] for after in range(tasks)]
-        if not certain and all(None not in line for line in square) and looks_transposed(square):
-            raise fault(
-                row,
-                roles[score],
-                f"this run is better on tasks to come than on those it has learned, so {roles['task']!r} and "
-                f"{roles['after']!r} look swapped. If they are not, remove the rows of tasks to come.",
-            )
-        matrix: list[list[Any]] = [line[: after + 1] for after, line in enumerate(square)]
-        if None in matrix[-1]:
+def _of_curves(
+    place: pd.DataFrame, peers: pd.DataFrame, roles: dict[str, str], notes: list[str]
+) -> pd.DataFrame:
+    """By run, the accuracy at the last moment at which any run has one, and its own last other scores."""
+    scores = place.groupby("run")[list(NUMBERS)].last()
+    for name, anytime in (("faa", "aaa"), ("val_faa", "val_aaa")):
+        if not (moments := sorted(set(peers.loc[peers[name].notna(), "after"]))):
             continue
-        if rows_filled(matrix) < tasks:
-            raise fault(
-                last.index[0], roles[score], "every accuracy after the last task is 0, as if not measured."
-            )
-        run[score] = fmean(matrix[-1])
-        if all(None not in line for line in matrix):
-            run[name] = matrix
-    return run | {"status": "complete"}
+        curves = place.dropna(subset=name).pivot(index="run", columns="after", values=name)
+        curves = curves.reindex(index=scores.index, columns=moments)
+        scores[name], whole = curves[moments[-1]], curves.dropna(subset=moments[-1])
+        said = f"Whole runs end where {roles['after']} is {level_text(moments[-1])}"
+        if anytime not in roles and moments[1:] and len(whole) and whole.notna().all(axis=None):
+            scores[anytime] = whole.mean(axis=1)
+            said += f", and AAA is the mean of the {len(moments)} scores up to there"
+        notes += [f"{said}."] if name == "faa" else []
+    return scores
+
+
+def _of_tasks(place: pd.DataFrame, roles: dict[str, str], notes: list[str]) -> pd.DataFrame:
+    """By run, the mean over its tasks at the end, and its matrices if the order of the tasks shows."""
+    runs, place = place["run"].unique(), place.dropna(subset=["task", "after"])
+    table = place.pivot(index=["run", "after"], columns="task", values=["faa", "val_faa"])
+    sums, moments = list(_sums(table["faa"])), np.unique(place["after"])
+    tasks = [task for task in place["task"].unique() if task not in sums]
+    is_counted = not any(isinstance(task, str) for task in tasks)
+    tasks = sorted(tasks) if is_counted else tasks
+    listing = f"Tasks: {first_few(list(map(level_text, tasks)), _MOST_LISTED) or 'none'}."
+    listing += f" Left out, as summing up others: {', '.join(sums)}." if sums else ""
+    notes.append(listing)
+    if len(tasks) <= bool(sums):
+        raise CltuneError(f"the column {roles['task']!r} has too few tasks. {listing}")
+    if (
+        "after" in roles
+        and len(moments) < len(tasks)
+        and moments[-1] < (tasks[-1] if is_counted else len(tasks))
+    ):
+        raise CltuneError(f"{roles['after']!r} ends at {moments[-1]:g}, before the last task. {listing}")
+    # One moment more is from before any training. Of still more, it is not known which end a task.
+    moments = moments[-len(tasks) :] if len(moments) <= len(tasks) + 1 else moments[-1:]
+    table = table.reindex(pd.MultiIndex.from_product([runs, moments]))
+    certain = roles["task"] == "eval_exp"  # Avalanche counts the places in its stream
+    scores = pd.DataFrame(index=runs)
+    for name, split in (("faa", "test"), ("val_faa", "validation")):
+        squares = table[name][tasks].to_numpy().reshape(len(runs), len(moments), len(tasks))
+        scores[name] = squares[:, -1].mean(axis=1)
+        whole = dict(compress(zip(runs, squares, strict=True), scores[name].notna()))
+        if name == "faa" and not whole:
+            raise CltuneError(f"no run ends with a score on every task. {listing} {_SWAPPED}")
+        if not certain and any(looks_transposed(square.tolist()) for square in whole.values()):
+            raise CltuneError(f"a run is better on tasks to come than on those it has learned. {_SWAPPED}")
+        matrices = {run: _matrix(square, certain) for run, square in whole.items()}
+        if not all(matrices.values()):
+            matrices = {}
+            notes += [_ONLY_FAA] if moments[1:].size else []
+        scores[split] = pd.Series([matrices.get(run, []) for run in runs], runs, object)
+    return scores
+
+
+def _sums(table: pd.DataFrame) -> Iterator[str]:
+    """The labels that are called a sum, or whose scores are the mean of the others' every time."""
+    words = [task for task in table if isinstance(task, str) and not re.search(r"\d", task)]
+    parts = table.drop(columns=[task for task in words if _SUM.fullmatch(task)])
+    for task in words:
+        others = parts.drop(columns=task, errors="ignore")
+        gap = (others.mean(axis=1) - table[task]).abs().max()
+        if task not in parts or (gap < _ROUNDING and others.shape[1] > 1 and table[task].nunique() > 1):
+            yield task
+
+
+def _matrix(square: np.ndarray, certain: bool) -> list[list[Any]]:
+    """A run's accuracies in the order of training, or [] without evidence of that order.
+
+    A task's number may only name it. Evidence is that it is first scored, or gains most, in its turn.
+    """
+    if (tasks := square.shape[1]) != len(square):
+        return []
+    known = ~np.isnan(square)
+    turns = known.argmax(axis=0)
+    if sorted(turns) == list(range(tasks)):
+        square = square[:, turns.argsort()]
+    elif not certain and not (
+        known.all() and (np.diff(square, axis=0).argmax(axis=1) == range(1, tasks)).all()
+    ):
+        return []
+    matrix = [square[after, : after + 1] for after in range(tasks)]
+    return [] if np.isnan(np.concatenate(matrix)).any() else [row.tolist() for row in matrix]

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from cltune.errors import CltuneError
+from cltune.importing.columns import MATRICES
 from cltune.importing.literals import dictionary
-from cltune.importing.tools import MATRICES
 
 # Arguments that change the problem, each with the value at which it does not.
 _BENCHMARK = {
@@ -22,6 +22,8 @@ _BENCHMARK = {
     "stop_after": None,
     "debug_mode": False,
 }
+# The tasks of its domain-incremental data sets, for which it logs only the means.
+_DOMAINS = {"perm-mnist": 20, "rot-mnist": 20}
 _NO_SETTINGS = re.compile(
     r"acc(mean|uracy)_.*|(conf|wandb)_.*|.*_(path|memory_usage|transfer|order)|cache_path.*|save.*|eval_.*"
     r"|dataset|model|seed|joint|permute_classes|forgetting|device|notes|nowand|non_verbose|disable_log"
@@ -55,16 +57,21 @@ def _row(logged: dict[str, Any], line: int) -> dict[str, Any]:
     evaluations = [_numbered(logged, f"accuracy_{{}}_task{number}") for number in range(1, len(means) + 1)]
     changes = [f"{key} {logged[key]}" for key, usual in _BENCHMARK.items() if logged.get(key, usual) != usual]
     row = {
-        "model": f"{logged['model']} (joint)" if logged.get("joint") else logged["model"],
+        "arm": f"{logged['model']} (joint)" if logged.get("joint") else logged["model"],
         "dataset": ", ".join([str(logged["dataset"]), *changes]),
         # A run without a seed is a draw of its own, and is paired with none.
         "seed": -line if logged.get("seed") is None else logged["seed"],
         "order": logged.get("class_order") or "natural",
         "faa": means[-1],
     }
-    matrix, validated = _at_task_ends(evaluations, logged)
-    row[MATRICES["test"]] = None if validated else matrix
-    row[MATRICES["validation"]] = matrix if validated else None
+    ends, validated = _task_ends(len(means), len(evaluations[-1]), logged)
+    matrix = [evaluations[at] for at in ends]
+    is_whole = [sum(type(value) in (int, float) for value in own) for own in matrix] == [
+        *range(1, len(ends) + 1)
+    ]
+    split, prefix = ("validation", "val_") if validated else ("test", "")
+    row |= dict.fromkeys(MATRICES.values()) | {MATRICES[split]: matrix if is_whole else None}
+    row |= {f"{prefix}faa": means[ends[-1]]} if ends else {}
     settings = (key for key in logged if key not in _BENCHMARK and not _NO_SETTINGS.fullmatch(key))
     return row | {f"config/{key}": logged[key] for key in settings}
 
@@ -73,19 +80,17 @@ def _numbered(logged: dict[str, Any], pattern: str) -> list[Any]:
     return [logged[key] for key in takewhile(logged.__contains__, map(pattern.format, count(1)))]
 
 
-def _at_task_ends(evaluations: list[list[Any]], logged: dict[str, Any]) -> tuple[list[Any] | None, bool]:
-    """The accuracy matrix, if the log has one, and whether it is on validation data.
+def _task_ends(count: int, tasks: int, logged: dict[str, Any]) -> tuple[range, bool]:
+    """Which of so many evaluations end a task, if that is known, and whether those are on validation data.
 
     Mammoth numbers evaluations, not tasks. --eval_epochs adds some within each task. With --validation all
     are on validation data but for one more at the end, and the argument itself is logged as None.
     """
     every, epochs = logged.get("eval_epochs"), logged.get("n_epochs")
-    each = (
-        1 + (epochs - 1) // every if type(every) is int and type(epochs) is int and 0 < every < epochs else 1
-    )
-    lengths = list(map(len, evaluations))
-    tasks = lengths[-1]
-    expected = [1 + at // each for at in range(min(tasks * each, len(lengths) + 1))]
-    if logged.get("joint") or not tasks or lengths not in (expected, [*expected, tasks]):
-        return None, False
-    return evaluations[each - 1 : tasks * each : each], lengths != expected
+    each = 1 + (epochs - 1) // every if type(every) is type(epochs) is int and 0 < every < epochs else 1
+    tasks = logged.get("stop_after") or tasks or _DOMAINS.get(logged["dataset"], 0)
+    ends = range(each - 1, tasks * each, each) if type(tasks) is int and not logged.get("joint") else range(0)
+    extra = count - each * len(ends) if ends else None
+    if logged.get("validation") and extra != 1:
+        raise CltuneError("a run with --validation has no score that is known to be on test data.")
+    return ends if extra in (0, 1) else range(0), extra == 1

@@ -12,22 +12,22 @@ from optuna.trial import FrozenTrial, TrialState
 
 from cltune.errors import CltuneError, OptionError, suggest
 from cltune.importing.cells import cleaned
-from cltune.importing.columns import MOST_HYPERPARAMETERS, Layout, key_of
+from cltune.importing.columns import Layout, key_of
 from cltune.importing.run_names import DEFAULTS, MOST_ARMS
-from cltune.importing.runs import Runs, counts_text, imported_text, varying
+from cltune.importing.runs import MOST_HYPERPARAMETERS, Runs, counts_text, imported_text, varying
 from cltune.importing.statuses import numbered_alike, without_pruned_winners
 from cltune.report.wording import listed
-from cltune.results.conditions import CONDITION, level_text, name_under
+from cltune.results.conditions import CONDITION, is_budget, level_text, name_under
 from cltune.results.scores import objective_column, score_of
 from cltune.results.study import ArmInfo
 
 _ROLES = ("arm", "seed", "order", CONDITION)
-_FOR_TABLES = ("hyperparameters", "unit", "chance")
+_FOR_TABLES = ("hyperparameters", "unit", "chance", "minimize")
 
 
 def read_studies(studies: Sequence[optuna.Study], layout: Layout) -> Runs:
     """Each study is an arm, unless a parameter or user attribute is given that role."""
-    if given := [flag for flag in _FOR_TABLES if getattr(layout, flag) is not None]:
+    if given := [flag for flag in _FOR_TABLES if getattr(layout, flag)]:
         raise OptionError(f"--{given[0]}", "is for tables, and not for an Optuna study.")
     if twice := [name for name, count in Counter(s.study_name for s in studies).items() if count > 1]:
         raise CltuneError(f"two of the studies are called {twice[0]!r}.")
@@ -36,6 +36,9 @@ def read_studies(studies: Sequence[optuna.Study], layout: Layout) -> Runs:
     roles = _roles(layout, {name for _, _, values in trials for name in values})
     taken = {*layout.ignore, *(name for names in roles.values() for name in names)}
     keys = {name: _key(name) for _, trial, _ in trials for name in trial.params if name not in taken}
+    # Between arms, a tuned budget would pass for a better method.
+    budgets = [name for name in keys if (studies[1:] or "arm" in roles) and _is_tuned_budget(name, trials)]
+    keys = {name: key for name, key in keys.items() if name not in budgets}
     found, counts = [], Counter[tuple[str, str]]()
     conditions: dict[str, dict[str, Any]] = {}
     distributions: dict[str, dict[str, set[BaseDistribution]]] = {}
@@ -43,17 +46,21 @@ def read_studies(studies: Sequence[optuna.Study], layout: Layout) -> Runs:
         if why := _left_out(trial, study, values, roles):
             counts[why, "trial"] += 1
             continue
-        condition = {axis: _cell(values[axis]) for axis in roles.get(CONDITION, ())}
+        condition = {axis: _cell(values.get(axis, "none")) for axis in (*roles.get(CONDITION, ()), *budgets)}
         row = DEFAULTS | {"arm": study} | _labels(trial, study, values, roles) | _result(trial, score)
+        row["contender"] = row["arm"]
         arm = row["arm"] = name_under(str(row["arm"]), condition)
         conditions |= {arm: condition} if condition else {}
         found.append(row | {key: _cell(trial.params.get(name)) for name, key in keys.items()})
         for name in trial.params.keys() & keys:
             distributions.setdefault(arm, {}).setdefault(keys[name], set()).add(trial.distributions[name])
-    wanted = [row["arm"] for row in found] + ([] if roles.keys() & {"arm", CONDITION} else _names(studies))
-    scored = {row["arm"] for row in found if row["status"] == "complete"}
-    if unscored := [arm for arm in wanted or _names(studies) if arm not in scored]:
+    scored = {row["arm"]: row["contender"] for row in found if row["status"] == "complete"}
+    wanted = [row["contender"] for row in found] + ([] if "arm" in roles and found else _names(studies))
+    if unscored := [arm for arm in wanted if arm not in scored.values()]:
         raise CltuneError(f"{unscored[0]!r} has no complete, feasible trial with a finite value.")
+    stranded = sum(row["arm"] not in scored for row in found)
+    counts["Left out, as no trial of their arm and condition is complete", "trial"] = stranded
+    found = [row for row in found if row["arm"] in scored]
     if len(scored) > MOST_ARMS or len(keys) > MOST_HYPERPARAMETERS:
         raise CltuneError(f"the limits are {MOST_ARMS} arms and {MOST_HYPERPARAMETERS} parameters.")
     names = list(keys.values())
@@ -63,8 +70,9 @@ def read_studies(studies: Sequence[optuna.Study], layout: Layout) -> Runs:
         for arm, own in rows.groupby("arm", sort=False)
     }
     notes = [
-        *imported_text(rows, conditions, "Optuna", varying(rows, names)),
+        *imported_text(rows, conditions, ", from Optuna", varying(rows, names)),
         *_notes(studies, score, roles),
+        *(f"A budget is never tuned, so {name} is a condition." for name in budgets),
         *counts_text(counts),
     ]
     return Runs(rows, names, {}, notes, conditions, arms)
@@ -74,6 +82,11 @@ def _trials(study: optuna.Study) -> list[tuple[str, FrozenTrial, dict[str, Any]]
     """Each trial, with its study's name and all that could give it an arm, a seed or a condition."""
     shared, trials = study.user_attrs, study.get_trials(deepcopy=False)
     return [(study.study_name, trial, shared | trial.user_attrs | trial.params) for trial in trials]
+
+
+def _is_tuned_budget(name: str, trials: list[tuple[str, FrozenTrial, dict[str, Any]]]) -> bool:
+    tried = {(study, trial.params[name]) for study, trial, _ in trials if name in trial.params}
+    return is_budget(name) and len(tried) > len({study for study, _ in tried})
 
 
 def _names(studies: Sequence[optuna.Study]) -> list[str]:
@@ -164,7 +177,7 @@ def _one_row_each(
     counts["Failed, or with an infinite value", "trial"] = (rows["status"] == "failed").sum()
     counts["Pruned, and so not chosen", "trial"] = (rows["status"] == "pruned").sum()
     first = rows["trial"].groupby(numbered_alike(rows, ["arm", *keys])).transform("first")
-    return without_pruned_winners(rows.assign(trial=first), keys, {})
+    return without_pruned_winners(rows.assign(trial=first), keys)
 
 
 def _arm(

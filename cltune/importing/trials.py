@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
-from pydantic import TypeAdapter, ValidationError
 
 from cltune.errors import CltuneError, suggest
 from cltune.importing.cells import plain_text
+from cltune.importing.columns import MATRICES
+from cltune.importing.exports import About
 from cltune.importing.runs import Runs, varying
-from cltune.importing.tools import MATRICES
 from cltune.results.plans import VerdictPlan
 from cltune.results.records import Outcome, RunRecord
-from cltune.results.scores import SCORES, is_objective
+from cltune.results.scores import is_objective
 from cltune.results.stages import RATES
-from cltune.results.study import ABOUT, NUMBERS, ArmInfo, StudyResults
+from cltune.results.study import NUMBERS, ArmInfo, StudyResults
 from cltune.spec import CORRECTIONS, digest
 from cltune.store.loading import joined
 from cltune.store.rows import StudyRow, TrialRow
 
 _MOST_LEVELS = 30
+_NO_SCORE = "This run came without a score, or failed, or ended early."
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,12 @@ class Imported:
         return joined(self.study, self.trials, outcomes, {}, lambda keys: {k: self.records[k] for k in keys})
 
 
-@dataclass(frozen=True)
-class _About:
-    """What the rows do not say about an arm, as `export` writes it."""
-
-    arm: ArmInfo
-    verdict: VerdictPlan | None
-    chance: dict[str, float]
-    finished: bool
-
-
 def imported(runs: Runs, name: str, margin: float | None, against: str | None) -> Imported:
-    about = {arm: _checked(arm, given) for arm, given in runs.about.items()}
     by_arm = dict(list(runs.rows.groupby("arm", sort=False)))
     arms = [
         replace(
-            runs.arms.get(arm) or _arm(arm, rows, runs.keys, about.get(arm)),
+            runs.arms.get(arm) or _arm(arm, rows, runs.keys, runs.about.get(arm)),
+            name=arm,
             optuna_study=f"{name}/{arm}",
             condition=runs.conditions.get(arm, {}),
         )
@@ -65,12 +56,9 @@ def imported(runs: Runs, name: str, margin: float | None, against: str | None) -
         raise CltuneError(f"--against: there is no arm {against!r}. {suggest(against, known)}")
     # A margin of one point means nothing on an objective's unknown scale.
     usual = VerdictPlan(margin=0) if arms[0].own_columns else VerdictPlan()
-    whole = next(iter(about.values()), _About(arms[0], usual, {}, True))
-    plan = whole.verdict
-    if given := {
-        key: value for key, value in (("margin", margin), ("against", against)) if value is not None
-    }:
-        plan = replace(plan or VerdictPlan(), **given)  # type: ignore[arg-type]
+    whole = next(iter(runs.about.values()), About(arms[0], usual, {}, True))
+    given = {key: value for key, value in (("margin", margin), ("against", against)) if value is not None}
+    plan = replace(whole.verdict or VerdictPlan(), **given) if given else whole.verdict  # type: ignore[arg-type]
     stored = [vars(arm) for arm in arms]
     study = StudyRow(
         name, 1, "", [], stored, whole.finished, CORRECTIONS, plan.to_store() if plan else None, runs.notes
@@ -81,17 +69,7 @@ def imported(runs: Runs, name: str, margin: float | None, against: str | None) -
     return Imported(study, trials, records)
 
 
-def _checked(arm: str, given: Any) -> _About:
-    try:
-        about = TypeAdapter(_About).validate_python(given | {"arm": given["arm"] | {"name": arm}})
-        if about.arm.objectives and set(about.arm.objectives) <= SCORES.keys():
-            return about
-    except (ValidationError, KeyError, TypeError):
-        pass
-    raise CltuneError(f"the column {ABOUT!r} is damaged for the arm {arm!r}. Remove that column.")
-
-
-def _arm(name: str, rows: pd.DataFrame, keys: list[str], about: _About | None) -> ArmInfo:
+def _arm(name: str, rows: pd.DataFrame, keys: list[str], about: About | None) -> ArmInfo:
     searched = varying(rows[~rows["stage"].isin(RATES)], keys)
     if about and set(searched) <= about.arm.space.keys() <= set(keys):
         return about.arm
@@ -104,19 +82,18 @@ def _arm(name: str, rows: pd.DataFrame, keys: list[str], about: _About | None) -
     )
     space = {key: values if is_grid else _span(values) for key, values in levels.items()}
     protocol = "first-k" if "final" in set(rows["stage"]) else "whole"
-    return ArmInfo(name, settings, space, "grid" if is_grid else "random", protocol)
+    objective = next(filter(is_objective, rows.columns), "faa")
+    # Under this name, a setting would make the arm pass for one of cltune's own trainer.
+    settings.pop("method.name", None)
+    return ArmInfo(name, settings, space, "grid" if is_grid else "random", protocol, (objective,))
 
 
 def _span(values: list[Any]) -> Any:
     if len(values) <= _MOST_LEVELS or not all(type(value) in (int, float) for value in values):
         return values
     low, high = min(values), max(values)
-    return {
-        "low": low,
-        "high": high,
-        "log": 0 < 20 * low <= high,
-        "integer": all(type(v) is int for v in values),
-    }
+    whole = all(type(value) is int for value in values)
+    return {"low": low, "high": high, "log": 0 < 20 * low <= high, "integer": whole}
 
 
 def _trials(
@@ -141,11 +118,7 @@ def _trials(
         matrices = {name: run[name] for name in MATRICES if run.get(name) and run["status"] != "failed"}
         results = run["status"], scores | matrices
         key = digest(["imported", run["arm"], setting, run["seed"], run["order"], *results])
-        error = (
-            "This run came without a score, or marked as failed or stopped early."
-            if run["status"] == "failed"
-            else None
-        )
+        error = _NO_SCORE if run["status"] == "failed" else None
         draw = run["seed"], run["order"], bool(run["task_identity"])
         records[key] = RunRecord(
             key, run["status"], values, *draw, "", error=error, reported=scores, **matrices

@@ -99,7 +99,7 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
             left_out = len(arm.trials) - len(arm.ranking)
             text = f"{partial} of {counted(len(arm.trials), 'setting')} lack some seeds or orders"
             text += ", which the choice allows for"
-            yield f"{text}; {left_out} had too few runs to take part" if left_out else text
+            yield f"{text}; {left_out} failed too often to take part" if left_out else text
         elif partial == len(arm.trials):
             yield "no trial has all its runs, so the choice is provisional"
         elif partial and arm.raced and not arm.has_draws:

@@ -27,10 +27,11 @@ from cltune.results.table import (
     score_limits,
     unscored,
 )
-from cltune.stats.in_turn import leaders
+from cltune.stats.in_turn import leaders, look_both_ways
 from cltune.stats.intervals import Interval
 from cltune.stats.sequential import judge
 from cltune.stats.verdicts import (
+    FEWEST_FOR_A_LOOK,
     RAREST_COLLAPSE,
     Collapse,
     Judgement,
@@ -51,6 +52,8 @@ class Evidence:
     training: equal for arms that differ only in their EMA, and so collapse together.
     collapse: how far the score falls in a collapse, and the lowest rate to allow for.
     choosing: if its seeds, or orders, took turns to choose and score, which of the two; see `_in_turn`.
+    at_best: the same as `scores`, or if they took turns, those of its winner on all runs.
+    copies: another trainer gave one score for every seed, and so may have ignored the seed.
     """
 
     scores: dict[tuple[int, str], float]
@@ -59,7 +62,9 @@ class Evidence:
     training: str
     collapse: Collapse
     lacking: int
-    choosing: str = ""
+    choosing: str
+    at_best: dict[tuple[int, str], float]
+    copies: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +97,11 @@ class Comparison:
     def flattered(self) -> bool:
         """Whether the arm that is ahead diverged in every run."""
         return _flattered(self.evidence, self.judgement)
+
+    @property
+    def from_copies(self) -> bool:
+        """Whether the seed changed nothing in any arm, so that nothing shows how runs vary."""
+        return _from_copies(self.evidence)
 
     @property
     def failed(self) -> dict[ArmRuns, int]:
@@ -159,9 +169,15 @@ def judgement_of(
     # A failed run may be the very one that would turn the verdict. Only a table's cannot be run again.
     if any(own.failed for own in evidence) and (stage == "verdict" or results.imported is None):
         return Judgement(found.runs, found.basis)
+    if _from_copies(evidence):
+        return replace(found, difference=Interval(found.difference.value), verdict="undecided")
     if found.verdict in ("better", "worse") and _flattered(evidence, found):
         return replace(found, verdict="undecided")
     return found
+
+
+def _from_copies(evidence: Sequence[Evidence]) -> bool:
+    return all(own.copies for own in evidence)
 
 
 def _flattered(evidence: Sequence[Evidence], found: Judgement) -> bool:
@@ -173,7 +189,10 @@ def _tested(
 ) -> Judgement:
     """The one choice of test: sequential for draws that go on until they decide, and else a single look."""
     if stage != "verdict" or not (plan := results.verdict):
-        return look_at_runs([own.scores for own in evidence], weights, rule)
+        scores = [own.scores for own in evidence]
+        if any(own.choosing for own in evidence):
+            return look_both_ways(scores, [own.at_best for own in evidence], weights, rule)
+        return look_at_runs(scores, weights, rule)
     count = min(plan.most_draws, *(len(own.scores) for own in evidence))
     differences = weighted_sums([list(own.scores.values())[:count] for own in evidence], weights)
     if not plan.draws:
@@ -215,7 +234,16 @@ def _evidence(arm: ArmRuns, stage: Label, chance: float) -> Evidence:
     training = repr(sorted((arm.info.settings | chosen | {"train.ema": None}).items()))
     scores = (score.direction * comparable(rows, arm.score)).to_dict()
     failed, lacking = count_status(asked, "failed"), unscored(rows, arm.score)
-    return Evidence(scores, all_diverged(rows), failed, training, collapse, lacking, choosing)
+    best = finished(tuned) if choosing else rows
+    at_best = (score.direction * comparable(best, arm.score)).to_dict() if choosing else scores
+    dead = all_diverged(rows)
+    return Evidence(scores, dead, failed, training, collapse, lacking, choosing, at_best, _copies(arm, best))
+
+
+def _copies(arm: ArmRuns, rows: pd.DataFrame) -> bool:
+    if arm.info.built_in or len(rows) < FEWEST_FOR_A_LOOK or count_status(rows, "diverged"):
+        return False
+    return rows[next(iter(arm.info.own_columns), "faa")].nunique() == 1
 
 
 def _in_turn(arm: ArmRuns, axis: str) -> pd.DataFrame:

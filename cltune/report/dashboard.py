@@ -13,7 +13,7 @@ import optuna
 import plotly.graph_objects as go
 from optuna_dashboard import get_note, save_note, save_plotly_graph_object
 
-from cltune.report.analysis import StudyAnalysis
+from cltune.report.analysis import MOST_COMPARISONS, StudyAnalysis
 from cltune.report.cautions import cautions
 from cltune.report.escaping import for_markdown
 from cltune.report.figures.canvas import Figure, Spec, hover
@@ -121,7 +121,11 @@ def _verdicts(analysis: StudyAnalysis, name: str) -> str:
     own = [found for found in analysis.comparisons if any(arm.info.name == name for arm in found.arms)]
     if not (own and analysis.results.verdict):
         return ""
-    sentences = _bullets(sentence(found, analysis) for found in own)
+    shown = own
+    if len(own) > MOST_COMPARISONS:
+        shown = [one for one in own if {*one.group.ranked[:1]} & {*one.arms}][:MOST_COMPARISONS]
+    rest = [f"The report has the other {len(own) - len(shown):,} comparisons."] * (shown != own)
+    sentences = _bullets([*(sentence(found, analysis) for found in shown), *rest])
     title = "Verdicts" + unit(analysis.score, ", on test data")
     return f"## {title}\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
 

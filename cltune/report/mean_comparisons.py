@@ -71,16 +71,23 @@ def _averaged(parts: Sequence[Evidence], stage: str) -> Evidence:
         by_draw = zip(parts[0].scores, *(own.scores.values() for own in parts), strict=False)
         scores = {draw: fmean(values) for draw, *values in by_draw}
     else:
-        shared = (draw for draw in parts[0].scores if all(draw in own.scores for own in parts))
-        scores = {draw: fmean(own.scores[draw] for own in parts) for draw in shared}
+        scores = _on_shared_draws([own.scores for own in parts])
     # At worst, a seed that collapses does so in every condition.
     shifts, rates = zip(*((own.collapse.shift, own.collapse.rarest) for own in parts), strict=True)
     return replace(
         parts[0],
         scores=scores,
+        at_best=_on_shared_draws([own.at_best for own in parts]),
+        choosing=max(own.choosing for own in parts),
+        copies=all(own.copies for own in parts),
         dead=all(own.dead for own in parts),
         failed=sum(own.failed for own in parts),
         lacking=sum(own.lacking for own in parts),
         training=repr([own.training for own in parts]),
         collapse=Collapse(fmean(shifts), min(rates)),
     )
+
+
+def _on_shared_draws(parts: Sequence[dict[tuple[int, str], float]]) -> dict[tuple[int, str], float]:
+    shared = (draw for draw in parts[0] if all(draw in own for own in parts))
+    return {draw: fmean(own[draw] for own in parts) for draw in shared}

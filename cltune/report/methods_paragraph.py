@@ -203,7 +203,10 @@ def _scoring(analysis: StudyAnalysis, arms: Sequence[ArmRuns]) -> Iterator[str]:
         )
         yield f"Methods are compared {_test(results, bool(drawn))}, {level}."
         for axis in dict.fromkeys(axis for one in analysis.comparisons for axis in one.in_turn.values()):
-            yield f"There, each {axis} but the first scores the setting chosen by the {axis}s before it."
+            yield (
+                f"There, each {axis} but the first scores the setting chosen by the {axis}s before it, and "
+                "the intervals also cover the setting that is best on all runs."
+            )
     if results.looks:
         yield looks_text(results)
     yield from failed_runs(analysis)

@@ -69,7 +69,7 @@ def data_name(arm: ArmRuns) -> str:
 def chosen_on(arms: Iterable[ArmRuns]) -> str:
     """The data on which these arms' settings were chosen."""
     tuned = [arm for arm in arms if arm.keys]
-    if any(is_objective(arm.score) for arm in tuned):
+    if any(is_objective(arm.score) and arm.on_test for arm in tuned):
         return "the trials' values"
     without = [arm.name for arm in tuned if arm.on_test]
     if without and len(without) < len(tuned):

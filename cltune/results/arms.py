@@ -115,7 +115,9 @@ class ArmRuns:
     def ranking(self) -> pd.DataFrame:
         """The winner, and then the other trials that could have won, best on validation data first."""
         trials = self.trials
-        enough = 2 * trials["runs"] > trials["runs"].max() if self.has_gaps else trials["whole"]
+        # In a table, more tries are no merit. But survivors flatter a setting that mostly failed.
+        tried = self.search["trial"].value_counts()[trials.index]
+        enough = 2 * trials["runs"] > tried if self.has_gaps else trials["whole"]
         able = trials.index[enough] if enough.any() else trials.index
         ranked = best_first(self.objective, self.values(self.objective)[able].to_dict())
         return trials.loc[list(dict.fromkeys([*trials.index.intersection(self.winners), *ranked]))]

@@ -55,7 +55,9 @@ def joined(
     columns = list(dict.fromkeys(column for naming in named.values() for column in naming)) or ["arm"]
     columns += ["trial", "stage", *keys, "seed", "order", "status", "benchmark", "task_identity"]
     rows = [row for trial in trials for row in _rows(named[trial.arm], trial, outcomes, matrices)]
-    numbers = dict.fromkeys([*(name for arm in arms for name in arm.own_columns), *NUMBERS], float)
+    own = [name for arm in arms for name in arm.own_columns]
+    own += [f"val_{name}" for name in set(own) if any(f"val_{name}" in row for row in rows)]
+    numbers = dict.fromkeys([*own, *NUMBERS], float)
     runs = pd.DataFrame(rows, columns=[*columns, *numbers, "run"]).astype(numbers)
     winners: dict[str, list[int]] = {}
     for trial in (trial for trial in trials if trial.chosen):

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import optuna
 
     from cltune.engine.final_model import FinalModel
+    from cltune.importing.columns import Layout
     from cltune.report.notebook import Analysis
 
 
@@ -106,6 +107,7 @@ def analyse(
     margin: float | None = None,
     against: str | None = None,
     chance: float | None = None,
+    minimize: bool = False,
 ) -> "Analysis":
     """The verdicts, answers and figures of a table of runs, of an Optuna study, or of a list of such studies.
 
@@ -120,15 +122,14 @@ def analyse(
     from cltune.importing.trials import imported
     from cltune.report.notebook import Analysis
 
-    hyperparameters = None if hyperparameters is None else _names(hyperparameters)
     unit = unit and coerce(unit, Literal["percent", "fraction"], "unit")
     margin = None if margin is None else coerce(margin, Positive, "margin")
     chance = None if chance is None else coerce(chance, NonNegative, "chance")
-    layout = Layout(columns or {}, hyperparameters, _names(ignore), unit, chance)
+    layout = Layout(columns or {}, _names(hyperparameters or ()), _names(ignore), unit, chance, minimize)
     studies: Any = frame if isinstance(frame, list | tuple) else [frame]
     if isinstance(frame, pd.DataFrame):
         labelled = frame if frame.index.is_unique and not any(frame.index.names) else numbered(frame)
-        runs = read_runs(labelled, layout)
+        runs = read_runs(labelled, layout, partial(_call, name=name, margin=margin, against=against))
     elif studies and all(isinstance(study, optuna.Study) for study in studies):
         runs = read_studies(studies, layout)
         name = name or (None if studies[1:] else studies[0].study_name)
@@ -172,6 +173,11 @@ def analysed(results: StudyResults) -> StudyAnalysis:
 def _warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
         logging.getLogger("cltune").warning(for_terminal(warning))
+
+
+def _call(layout: "Layout", **others: Any) -> str:
+    given = (f"{key}={value!r}" for key, value in (vars(layout) | others).items() if value)
+    return f"cltune.analyse(frame, {', '.join(given)})"
 
 
 def _names(given: Sequence[str]) -> Sequence[str]:

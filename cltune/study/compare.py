@@ -104,7 +104,8 @@ def _arms_in(going: Sequence[Comparison], analysis: StudyAnalysis) -> dict[ArmRu
 def _is_open(found: Comparison, winners: Winners) -> bool:
     """Whether more draws can decide it. They cannot after a draw without a score, or while an arm waits."""
     ready = all(map(winners.is_ready, found.arms))
-    return found.judgement.verdict == "undecided" and not (found.failed or found.lacking) and ready
+    hopeless = found.failed or found.lacking or found.from_copies
+    return found.judgement.verdict == "undecided" and not hopeless and ready
 
 
 def _next_look(plan: VerdictPlan, done: int, going: Sequence[Comparison], contested: bool) -> int:

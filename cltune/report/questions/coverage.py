@@ -93,7 +93,10 @@ def limits(analysis: StudyAnalysis) -> list[str]:
 def _on_settings(analysis: StudyAnalysis) -> Iterator[str]:
     arms = dict.fromkeys(arm for found in analysis.comparisons for arm in found.arms if arm.keys)
     if in_turn := {arm for found in analysis.comparisons for arm in found.in_turn}:
-        yield "Seeds that take turns judge an arm with its tuning, whose early choices rest on few runs."
+        yield (
+            "Taking turns can understate an arm's best setting, and its winner on all runs overstates it. "
+            "The intervals cover both."
+        )
         arms = {arm: None for arm in arms if arm not in in_turn}
     anew = [arm for arm in arms if arm.has_draws and arm.info.protocol in ("first-k", "per-task")]
     continued = [arm for arm in arms if analysis.tuned_on_draws and analysis.rivals(arm).continued]

@@ -33,6 +33,7 @@ from cltune.results.edges import beyond_edge
 from cltune.results.scores import is_objective, split_name, validation_column
 from cltune.results.table import DRAW, finished, score_limits
 from cltune.stats.intervals import estimate_of
+from cltune.support.text import first_few
 
 MOST_TRIALS = 12
 
@@ -43,6 +44,7 @@ class Plateau:
 
     chosen: the winning λ. low, high: the range within the margin of it on validation data.
     open_ended: that range reaches an end of what was tried, so it may be wider.
+    unscored: the values that have no validation score, and so are never within the range.
     """
 
     arm: ArmRuns
@@ -51,6 +53,7 @@ class Plateau:
     low: float
     high: float
     open_ended: bool
+    unscored: list[float]
 
 
 @once
@@ -72,7 +75,8 @@ def plateaus(analysis: StudyAnalysis, arm: ArmRuns) -> list[Plateau]:
 def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) -> Plateau:
     values = trials[key].astype(float).tolist()
     at = trials.index.get_loc(arm.winner)
-    close = arm.behind(arm.score)[trials.index].to_numpy() <= margin
+    behind = arm.behind(arm.score)[trials.index].to_numpy()
+    close = behind <= margin
     first = last = at
     if arm.sliceable(key):
         while first > 0 and close[first - 1]:
@@ -83,7 +87,8 @@ def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) 
         # A neighbour may be poor because of another key, so it does not end the range.
         first, last = close.nonzero()[0][[0, -1]]
     open_ended = bool(first == 0 or last == len(values) - 1)
-    return Plateau(arm, key, values[at], values[first], values[last], open_ended)
+    unscored = [value for value, gap in zip(values, behind, strict=True) if pd.isna(gap)]
+    return Plateau(arm, key, values[at], values[first], values[last], open_ended, unscored)
 
 
 def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
@@ -97,7 +102,10 @@ def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         name = key_name(item.key, weight_labels(arm))
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"
         near = near if item.low < item.high else f"no other {name} tried"
-        if analysis.margin:
+        if item.unscored:
+            values = first_few(list(map(value_text, item.unscored)), MOST_TRIALS)
+            parts.append(f"{name} has no validation score at {values}, and may be better there")
+        elif analysis.margin:
             margin = points(analysis.margin, arm.score)
             parts.append(f"{near} is within {margin} of it in tuning, on {chosen_on([arm])}")
         parts += [f"the best {name} {edge}"] if (edge := edge_text(arm, item.key)) else []
@@ -184,6 +192,8 @@ def settings_table(arms: Sequence[ArmRuns]) -> Table:
 
 
 def _range_text(item: Plateau) -> str:
+    if item.unscored:
+        return "not known: some lack a validation score"
     if item.low == item.high:
         return f"only {value_text(item.low)}"
     text, more = f"{value_text(item.low)} to {value_text(item.high)}", "+" if item.open_ended else ""

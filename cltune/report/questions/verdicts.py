@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from cltune.report.analysis import StudyAnalysis
+from cltune.report.analysis import StudyAnalysis, once
 from cltune.report.comparisons import Comparison
 from cltune.report.mean_comparisons import MeanComparison
 from cltune.report.rivals import failed_rivals
@@ -78,7 +78,8 @@ def _outcome(found: Comparison, results: StudyResults) -> str:
     noun = "draw" if found.stage == "verdict" else "paired run" if judged.paired else "unpaired run"
     text = f"{claim(found)}: {difference.value:{form}} {unit(score, 'points of') or 'in'} "
     text += score_of(score).full_name
-    text += f" ({ends if math.isfinite(difference.low) else 'no interval yet'}; {counted(judged.runs, noun)})"
+    none = "no interval" if found.from_copies else "no interval yet"
+    text += f" ({ends if math.isfinite(difference.low) else none}; {counted(judged.runs, noun)})"
     if found.decided:
         return f"{text}, {barring([judged.unseen_rate])}."
     return f"{text}. {capitalised(_what_is_missing(found, results))}."
@@ -93,11 +94,13 @@ def _what_is_missing(found: Comparison, results: StudyResults) -> str:
             f"there is no verdict after {failures(found)}. Run the study again, or have the trainer report "
             "a run that diverges as diverged"
         )
+    if found.from_copies:
+        return "there is no verdict, as the seed changed nothing: each arm has one score in all its runs"
     if scored and found.flattered:
         return "diverged runs flatter this score"
     if blind := [arm.name for arm in found.in_turn if arm.info.protocol != "whole"]:
         return f"{listed(blind)} chose by the test scores of these very seeds, and needs validation scores"
-    if found.in_turn and runs < FEWEST_FOR_A_LOOK:
+    if found.in_turn and not math.isfinite(found.difference.low):
         return (
             f"with one number to choose and to score by, a verdict needs the best settings on "
             f"{FEWEST_FOR_A_LOOK + 1} or more seeds, the same for each"
@@ -132,8 +135,11 @@ def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
         names = listed(arm.name for arm, own in found.in_turn.items() if own == axis)
         how = "chosen" + unit(found.group.score, " on test data")
         yield f"For {names}, each {axis} but the first scores the setting {how} by the {axis}s before it."
+    if not found.from_copies:
+        alike = (arm.name for arm, own in zip(found.arms, found.evidence, strict=True) if own.copies)
+        yield from (f"The seed changed nothing in {name}, so this assumes no spread there." for name in alike)
     for arm in found.arms:
-        yield from on_tuning(arm, analysis)
+        yield from _on_tuning(analysis, arm)
     if results.looks:
         yield looks_text(results)
     if found.failed and not math.isnan(found.difference.value):
@@ -173,6 +179,11 @@ def setting_of(arm: ArmRuns) -> str:
     if not arm.keys or arm.headline.empty:
         return ""
     return "a setting chosen anew at each task" if arm.info.protocol == "per-task" else choice(arm)
+
+
+@once
+def _on_tuning(analysis: StudyAnalysis, arm: ArmRuns) -> list[str]:
+    return list(on_tuning(arm, analysis))
 
 
 def on_tuning(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
