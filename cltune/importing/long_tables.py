@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cltune.errors import CltuneError
+from cltune.importing.columns import OWN, Columns
 from cltune.outside.matrices import looks_transposed
 from cltune.results.conditions import level_text
 from cltune.results.study import NUMBERS
@@ -21,13 +22,17 @@ _SWAPPED = "Are the columns for task and after swapped?"
 _ONLY_FAA = "There is only FAA, as the rows do not show for every run which task was learned at each step."
 
 
-def folded(rows: pd.DataFrame, roles: dict[str, str], notes: list[str]) -> pd.DataFrame:
+def folded(rows: pd.DataFrame, columns: Columns, notes: list[str]) -> pd.DataFrame:
     """Each run's last row, with its final scores. One that has scores, but none from the end, is pruned."""
     runs = []
     for (benchmark, _), place in rows.sort_values("after", kind="stable").groupby(["benchmark", "condition"]):
         # A run that is alone under its condition has no others to show where that ends.
         peers = place if place["run"].nunique() > 1 else rows[rows["benchmark"] == benchmark]
-        scores = _of_tasks(place, roles, notes) if "task" in roles else _of_curves(place, peers, roles, notes)
+        scores = (
+            _of_tasks(place, columns, notes)
+            if "task" in columns.roles
+            else _of_curves(place, peers, columns, notes)
+        )
         last = (
             place.drop_duplicates("run", keep="last").drop(columns=[*{*NUMBERS, *scores}]).join(scores, "run")
         )
@@ -38,11 +43,9 @@ def folded(rows: pd.DataFrame, roles: dict[str, str], notes: list[str]) -> pd.Da
     return pd.concat(runs).sort_values("run").reindex(columns=rows.columns)
 
 
-def _of_curves(
-    place: pd.DataFrame, peers: pd.DataFrame, roles: dict[str, str], notes: list[str]
-) -> pd.DataFrame:
+def _of_curves(place: pd.DataFrame, peers: pd.DataFrame, columns: Columns, notes: list[str]) -> pd.DataFrame:
     """By run, the accuracy at the last moment at which any run has one, and its own last other scores."""
-    scores = place.groupby("run")[list(NUMBERS)].last()
+    roles, scores = columns.roles, place.groupby("run")[list(NUMBERS)].last()
     for name, anytime in (("faa", "aaa"), ("val_faa", "val_aaa")):
         if not (moments := sorted(set(peers.loc[peers[name].notna(), "after"]))):
             continue
@@ -50,16 +53,17 @@ def _of_curves(
         curves = curves.reindex(index=scores.index, columns=moments)
         scores[name], whole = curves[moments[-1]], curves.dropna(subset=moments[-1])
         said = f"Whole runs end where {roles['after']} is {level_text(moments[-1])}"
-        if anytime not in roles and moments[1:] and len(whole) and whole.notna().all(axis=None):
+        wanted = anytime not in roles and columns.unit != OWN
+        if wanted and moments[1:] and len(whole) and whole.notna().all(axis=None):
             scores[anytime] = whole.mean(axis=1)
             said += f", and AAA is the mean of the {len(moments)} scores up to there"
         notes += [f"{said}."] if name == "faa" else []
     return scores
 
 
-def _of_tasks(place: pd.DataFrame, roles: dict[str, str], notes: list[str]) -> pd.DataFrame:
+def _of_tasks(place: pd.DataFrame, columns: Columns, notes: list[str]) -> pd.DataFrame:
     """By run, the mean over its tasks at the end, and its matrices if the order of the tasks shows."""
-    runs, place = place["run"].unique(), place.dropna(subset=["task", "after"])
+    roles, runs, place = columns.roles, place["run"].unique(), place.dropna(subset=["task", "after"])
     table = place.pivot(index=["run", "after"], columns="task", values=["faa", "val_faa"])
     sums, moments = list(_sums(table["faa"])), np.unique(place["after"])
     tasks = [task for task in place["task"].unique() if task not in sums]
@@ -79,7 +83,8 @@ def _of_tasks(place: pd.DataFrame, roles: dict[str, str], notes: list[str]) -> p
     # One moment more is from before any training. Of still more, it is not known which end a task.
     moments = moments[-len(tasks) :] if len(moments) <= len(tasks) + 1 else moments[-1:]
     table = table.reindex(pd.MultiIndex.from_product([runs, moments]))
-    certain = roles["task"] == "eval_exp"  # Avalanche counts the places in its stream
+    # Avalanche counts the places in its stream. Of a score that is no accuracy, no matrix is kept.
+    certain = roles["task"] == "eval_exp" or columns.unit == OWN
     scores = pd.DataFrame(index=runs)
     for name, split in (("faa", "test"), ("val_faa", "validation")):
         squares = table[name][tasks].to_numpy().reshape(len(runs), len(moments), len(tasks))

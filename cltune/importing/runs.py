@@ -60,9 +60,9 @@ def read_runs(frame: pd.DataFrame, layout: Layout, call: Callable[[Layout], str]
         parameters = [name for name in columns.unplaced if name.startswith("params_")]
         columns.unplaced = [name for name in parameters if looks_like("seed", name)]
         columns.settings += [name for name in parameters if name not in columns.unplaced]
-    table, status = _only_runs(table, roles, counts)
-    scores = read_scores(table, roles, numbers, columns.unit)
-    typed = table.map(numbers.value).assign(**{roles["faa"]: scores["faa"]})[status != "failed"]
+    table, status = _only_runs(table, columns, counts)
+    as_written = read_scores(table, {"faa": roles["faa"]}, numbers, OWN)["faa"]
+    typed = table.map(numbers.value).assign(**{roles["faa"]: as_written})[status != "failed"]
     _ask(frame, typed, columns, layout, call)
     notes = _budgets_as_conditions(typed, columns)
 
@@ -71,9 +71,10 @@ def read_runs(frame: pd.DataFrame, layout: Layout, call: Callable[[Layout], str]
     values = {key_of(name): numbers.column(table[name]) for name in columns.settings}
     if len(keys := list(values)) < len(columns.settings) or len(keys) > MOST_HYPERPARAMETERS:
         raise CltuneError(f"give at most {MOST_HYPERPARAMETERS} hyperparameters, each with its own name.")
-    rows = rows.join(scores).assign(status=status, **values, **_within_runs(table, roles, numbers))
+    rows = rows.join(read_scores(table, roles, numbers, columns.unit))
+    rows = rows.assign(status=status, **values, **_within_runs(table, roles, numbers))
     rows = _joined(rows.assign(run=numbered_alike(rows, [*DEFAULTS, *keys])), table, columns, counts)
-    rows = folded(rows, roles, notes) if roles.keys() & {"task", "after"} else rows
+    rows = folded(rows, columns, notes) if roles.keys() & {"task", "after"} else rows
     if not columns.unit:
         refuse_fractions(rows, table, roles)
     rows = _as_they_ended(rows, keys, columns, layout.chance, counts)
@@ -93,9 +94,16 @@ def varying(rows: pd.DataFrame, keys: list[str]) -> list[str]:
     return [key for key in keys if scored[key].groupby(scored["arm"]).nunique(dropna=False).max() > 1]
 
 
-def _only_runs(table: pd.DataFrame, roles: dict[str, str], counts: Counts) -> tuple[pd.DataFrame, pd.Series]:
+def _only_runs(table: pd.DataFrame, columns: Columns, counts: Counts) -> tuple[pd.DataFrame, pd.Series]:
     """The rows that are runs, and the status that each is given."""
-    status = pd.Series("complete", table.index, object)
+    roles, status = columns.roles, pd.Series("complete", table.index, object)
+    for cells in (table[name].dropna() for name in columns.ignored):
+        if all(map(status_of, cells)):
+            refuse(
+                cells,
+                cells.map(status_of).isin(("pruned", "diverged")),
+                "Ignored, it would count as complete.",
+            )
     if "status" in roles:
         status = table[roles["status"]].fillna("complete").map(status_of).astype(object)
         refuse(table[roles["status"]], status.isna(), "Write complete, diverged, pruned or failed.")

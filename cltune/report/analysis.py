@@ -15,6 +15,8 @@ from cltune.results.samples import Samples
 from cltune.results.study import StudyResults
 
 MOST_COMPARISONS = 20
+# Each arm's answers take a while, and few people read those of the 50th best.
+MOST_ARMS_IN_FULL = 12
 Subject = TypeVar("Subject")
 Answer = TypeVar("Answer")
 

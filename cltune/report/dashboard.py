@@ -85,6 +85,12 @@ def begin_note(study: optuna.Study, source: optuna.Study) -> None:
     _save_note(study, _UNFINISHED, _note_of(source)[1])
 
 
+def refer_to_the_report(study: optuna.Study) -> None:
+    _save_note(
+        study, f"Of so many arms, only the best have figures here. {_SEE_THE_REPORT}", _note_of(study)[1]
+    )
+
+
 def mark_as_earlier(study: optuna.Study) -> None:
     summary, own = _note_of(study)
     if not summary.startswith(_EARLIER):

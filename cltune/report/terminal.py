@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from cltune.report import answers, brief
-from cltune.report.analysis import StudyAnalysis
+from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis
 from cltune.report.cautions import cautions, study_cautions
 from cltune.report.paper_tables import main_tables
 from cltune.report.questions.conditions import TITLE, across_sentences
@@ -14,7 +14,7 @@ from cltune.report.questions.sensitivity import on_pairs
 from cltune.report.questions.tuning_curve import tuning_in_brief
 from cltune.report.questions.verdicts import bare_sentence
 from cltune.report.table_text import as_text, paragraph
-from cltune.report.wording import chosen_in, group_title
+from cltune.report.wording import chosen_in, counted, group_title
 from cltune.results.groups import Group
 
 
@@ -57,10 +57,12 @@ def _by_group(analysis: StudyAnalysis) -> Iterator[str]:
         overview = overview_table(group)
         yield _heading(group)
         yield as_text(overview) + "\n" + paragraph(overview.note)
-        for arm in group.ranked:
+        for arm in group.ranked[:MOST_ARMS_IN_FULL]:
             if said := answers.answers(arm, analysis):
                 yield "\n".join([paragraph(arm.name), _bullets(map(" ".join, said.items()))])
                 answered |= len(said) > 1
+        if rest := group.ranked[MOST_ARMS_IN_FULL:]:
+            yield f"The report has the answers for the other {counted(len(rest), 'arm')}."
         yield _bullets(on_pairs(analysis, group))
         yield _bullets(cautions(group, analysis.margin), "! ")
     if answered:

@@ -10,7 +10,8 @@ from optuna.trial import FrozenTrial, create_trial
 
 from cltune.errors import OptionError
 from cltune.importing.trials import Imported
-from cltune.report.analysis import StudyAnalysis
+from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis
+from cltune.report.dashboard import refer_to_the_report
 from cltune.results.arms import ArmRuns
 from cltune.results.study import ArmInfo
 from cltune.store.location import Location
@@ -37,6 +38,9 @@ def store_import(imported: Imported, location: Location) -> StudyAnalysis:
         with stored_studies(store, study, {arm: space for arm, (space, _, _) in shown.items()}) as optuna:
             for arm, (_, trials, _) in shown.items():
                 optuna.arms[arm].trials = {trial.user_attrs[MARK]: trial for trial in trials}
+            places = {arm.info.name: at for group in analysis.groups for at, arm in enumerate(group.ranked)}
+            for arm in sorted(shown, key=lambda arm: places.get(arm, math.inf))[MOST_ARMS_IN_FULL:]:
+                optuna.arms.pop(arm).write(refer_to_the_report, whole=True)
             optuna.annotate(analysis, shown, {arm: remark for arm, (_, _, remark) in shown.items()})
     return analysis
 

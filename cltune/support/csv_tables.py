@@ -89,7 +89,7 @@ def _tidied(body: str, header: list[str], separator: str, first: int, pad: bool)
     writer = csv.writer(tidy, delimiter=separator)
     rows = csv.reader(io.StringIO(f"{body}\n\n", newline=""), delimiter=separator, skipinitialspace=True)
     for number, row in enumerate(rows, first):
-        if not row or len(row) == 1 < width or row == header:
+        if not any(row) or len(row) == 1 < width or row == header:
             writer.writerow([])
         elif any(cell.strip() for cell in row[width:]) or (len(row) < width and not pad):
             raise CltuneError(

@@ -2,26 +2,16 @@
 
 from itertools import product
 
-import numpy as np
 import pandas as pd
 import pytest
+from chosen_on_test import CURVES, false_verdicts
 
 import cltune
-from cltune.stats.in_turn import leaders
-from cltune.stats.verdicts import Rule, look_at_draws
 
 
-def in_turn(scores):
-    return np.array([scores[row, turn] for turn, row in leaders(scores, np.arange(scores.shape[1])).items()])
-
-
-@pytest.mark.parametrize(("settings", "seeds"), [((20, 1), 5), ((20, 20), 10)])
-def test_equal_arms_are_told_apart_in_at_most_5_percent(settings, seeds):
-    random, tables, told = np.random.default_rng(0), 2000, 0
-    for _ in range(tables):
-        first, second = (in_turn(random.normal(size=(count, seeds))) for count in settings)
-        told += look_at_draws(first - second, Rule(margin=0)).verdict != "undecided"
-    assert told <= 0.05 * tables
+@pytest.mark.parametrize("first", ["30 equal", "29 close behind"])
+def test_arms_whose_best_settings_are_equal_are_told_apart_in_at_most_5_percent(first):
+    assert false_verdicts(CURVES[first], CURVES["untuned"], seeds=10, tables=300) <= 0.05
 
 
 def verdict(rows):
@@ -35,6 +25,14 @@ def test_a_seed_scores_the_setting_that_led_before_it():
     found = verdict([*tuned, *(("plain", None, seed, 60) for seed in range(5))])
     assert (found["runs"], found["difference"]) == (4, (12 + 19 + 19 + 19) / 4)
     assert "no partner" not in found["sentence"] and "This compares" not in found["sentence"]
+
+
+def test_a_poor_early_choice_does_not_make_an_arm_the_worse():
+    """The setting 2 equals the plain arm, but a lucky first seed keeps 1 in the lead until the last."""
+    scores = {1: [91, 65, 65.1, 64.9, 65, 65.1, 64.9, 65], 2: [60, 70, 70.2, 69.8, 70, 70.2, 69.8, 73]}
+    tuned = [("tuned", alpha, seed, own[seed]) for alpha, own in scores.items() for seed in range(8)]
+    found = verdict([*tuned, *(("plain", None, seed, 70 + seed % 2 / 10) for seed in range(8))])
+    assert found["difference"] < -5 and found["verdict"] == "undecided"
 
 
 def test_the_seed_that_picked_the_finalists_scores_nothing():

@@ -25,7 +25,7 @@ RUNS = pd.DataFrame(
 
 @pytest.fixture(scope="module")
 def found():
-    return cltune.analyse(RUNS, columns={"condition": "buffer"})
+    return cltune.analyse(RUNS, columns={"condition": "buffer"}, hyperparameters=["alpha"])
 
 
 def test_a_figures_data_has_real_values(found):

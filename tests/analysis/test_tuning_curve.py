@@ -148,7 +148,9 @@ def test_the_table_in_each_format():
 )
 def test_an_import_of_real_surfaces_agrees_with_a_direct_simulation(shared, data, fixed, lunch):
     runs = pd.read_csv(shared / "surfaces.csv").query("data == @data").drop(columns="data")
-    curves = cltune.analyse(runs).tuning_curve.set_index(["arm", "trials"])["score"]
+    curves = cltune.analyse(runs, hyperparameters=["lr", "lambda"]).tuning_curve.set_index(["arm", "trials"])[
+        "score"
+    ]
     np.testing.assert_allclose(
         [curves[arm][[1, 3, 10]] for arm in ("fixed", "lunch")], [fixed, lunch], atol=0.5
     )

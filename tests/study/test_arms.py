@@ -50,7 +50,7 @@ def test_spaces_merge_key_by_key(arms_of):
         [arms.all]
         [arms.wider]
         search.space."lambda.replay" = [7]
-        search.space."method.buffer" = [5, 6]
+        search.space."train.batch_size" = [5, 6]
         [arms.pinned]
         train.lr = 9
         [arms.none]
@@ -58,7 +58,11 @@ def test_spaces_merge_key_by_key(arms_of):
     """
     arms = arms_of(REPLAY + tables)
     assert searched(arms["all"]) == {"lambda.replay": [0.5, 2], "train.lr": [1, 2, 3]}
-    assert searched(arms["wider"]) == {"lambda.replay": [7], "train.lr": [1, 2, 3], "method.buffer": [5, 6]}
+    assert searched(arms["wider"]) == {
+        "lambda.replay": [7],
+        "train.lr": [1, 2, 3],
+        "train.batch_size": [5, 6],
+    }
     assert [(p.spec.train.lr, p.params) for p in arms["pinned"].grid] == [
         (9, {"lambda.replay": value}) for value in (0.5, 2)
     ]

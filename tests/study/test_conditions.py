@@ -67,9 +67,13 @@ def test_a_condition_that_would_mislead_is_refused(refusal, tables, cause):
     assert cause in refusal(tables)
 
 
-def test_searching_a_budget_gets_a_hint(command, study_file):
-    assert "[conditions]" in command("plan", study_file('[search.space]\n"method.buffer" = [4, 40]'))
-    assert "[conditions]" not in command("plan", study_file('[search.space]\n"train.lr" = [0.1, 1]'))
+def test_a_budget_is_tuned_only_against_a_cost(refusal, arms_of):
+    space = '[search.space]\n"method.buffer" = [4, 40]'
+    assert refusal(space).startswith("search.space.method.buffer: is a budget")
+    assert "move it to [conditions]" in refusal('[arms.a]\nsearch.space."train.epochs" = [1, 2]')
+    assert "is a budget" in refusal('[search.space]\n"train.lr" = [1, 2]', top='budgets = ["train.lr"]')
+    (arm,) = arms_of(space, 'search.objective=["faa","memory_bytes"]').values()
+    assert list(arm.space) == ["method.buffer"]
 
 
 @pytest.mark.slow

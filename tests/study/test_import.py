@@ -29,19 +29,23 @@ def table(seeds=4, orders=3, noise=0.1, seed=0):
     return pd.DataFrame(rows, columns=["arm", "alpha", "buffer", "seed", "order", "faa", "val_faa"])
 
 
+def analyse(runs):
+    return cltune.analyse(runs, hyperparameters=["alpha"])
+
+
 def verdicts(study):
     return study.verdicts.set_index(["first", "second"])["verdict"].to_dict()
 
 
 def read(tmp_path, content, **layout):
     (path := tmp_path / "runs.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    layout = Layout(**layout)
+    layout = Layout(hyperparameters=["alpha"], **layout)
     rows = read_runs(read_table(path, layout.is_header), layout).rows
     return rows.rename(columns=str.lower).reset_index(drop=True)
 
 
 def test_a_table_gives_the_planted_answers_and_every_figure():
-    study = cltune.analyse(table())
+    study = analyse(table())
     assert verdicts(study) == {
         ("ours", "er"): "better",
         ("ours", "twin"): "better",
@@ -66,7 +70,7 @@ def test_the_interval_is_that_of_one_look_shared_among_the_pairs():
 def test_a_gap_does_not_decide_the_choice():
     """The best setting lacks the easiest seed, which a plain mean would hold against it."""
     runs = table(orders=1).assign(val_faa=lambda t: t["val_faa"] + 30 * (t["seed"] == 3) - 20)
-    study = cltune.analyse(runs.query("not (alpha == 1 and seed == 3)"))
+    study = analyse(runs.query("not (alpha == 1 and seed == 3)"))
     assert set(study.summary["chosen"]) == {"alpha = 1"}
     assert any("1 of 3 settings lack some seeds or orders" in text for text in study.cautions)
 
@@ -75,7 +79,7 @@ def test_unequal_unpaired_and_unscored_runs_are_handled_and_stated():
     runs = table()
     runs.loc[runs["arm"] == "twin", "seed"] += 100
     runs.loc[runs.query("arm == 'ours' and alpha == 1").index[:2], "faa"] = None
-    study = cltune.analyse(runs)
+    study = analyse(runs)
     sentences = " ".join(study.verdicts["sentence"])
     assert "10 paired runs" in sentences and "12 unpaired runs" in sentences
     assert verdicts(study)["er", "twin"] == "undecided"
@@ -84,7 +88,7 @@ def test_unequal_unpaired_and_unscored_runs_are_handled_and_stated():
 
 @pytest.mark.slow
 def test_without_validation_scores_everything_says_test_data(tmp_path):
-    study = cltune.analyse(table().drop(columns="val_faa"))
+    study = analyse(table().drop(columns="val_faa"))
     page = study.report(tmp_path).read_text(encoding="utf-8")
     assert "chosen on validation data" not in page and "of it on validation data" not in page
     assert study.verdicts["sentence"].str.contains("chosen on test data").all()
@@ -95,8 +99,6 @@ def test_a_random_search_with_a_seed_of_its_own_for_each_run():
     rng = np.random.default_rng(0)
     runs = pd.DataFrame({"seed": range(60), "lr": 10 ** rng.uniform(-3, 0, 60), "wd": rng.random(60)})
     runs["faa"] = runs["val_faa"] = 80 - 10 * abs(np.log10(runs["lr"]) + 2)
-    with pytest.raises(cltune.CltuneError, match=r"row 0, column 'lr': .* a measurement or a hyperparameter"):
-        cltune.analyse(runs)
     study = cltune.analyse(runs, hyperparameters=["lr", "wd"])
     assert study.summary["faa_mean"][0] == runs["faa"].max() and "importance" in study.figures
 
@@ -107,7 +109,6 @@ SAVED = {
     "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
     "tabs": CLEAN.to_csv(index=False, sep="\t"),
     "quotes after spaces": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL).replace(",", ", "),
-    "rows that leave off an empty cell": CLEAN.to_csv(index=False).replace("\n", ",note\n", 1),
     "full-width numbers": CLEAN.to_csv(index=False).translate({c: c + 0xFEE0 for c in b".0123456789"}),
     "BOM and CRLF": CLEAN.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"),
     "letter case and spaces": CLEAN.rename(columns=lambda c: f" {c.upper().replace('_', ' ')} ").to_csv(
@@ -139,13 +140,16 @@ def test_exports_of_experiment_trackers(tmp_path):
     )
     wandb[["test/acc", "val/acc"]] /= 100
     wandb = pd.concat([wandb, wandb[:1].assign(State="crashed")])
+    own = ["Name", "Created", "_step", "train/loss"]
     columns = {"arm": "model", "faa": "test/acc", "val_faa": "val/acc"}
     pd.testing.assert_frame_equal(
-        read(tmp_path, wandb.to_csv(index=False), columns=columns, unit="fraction"), expected
+        read(tmp_path, wandb.to_csv(index=False), columns=columns, unit="fraction", ignore=own), expected
     )
     mlflow = CLEAN.rename(columns=lambda c: f"{'metrics' if 'faa' in c else 'params'}.{c}")
     mlflow = mlflow.assign(run_id=ids, status="FINISHED", **{"metrics.mine": CLEAN.index})
-    pd.testing.assert_frame_equal(read(tmp_path, mlflow.to_csv(index=False)), expected)
+    pd.testing.assert_frame_equal(
+        read(tmp_path, mlflow.to_csv(index=False), ignore=["run_id", "mine"]), expected
+    )
 
 
 HEADER = "arm,seed,alpha,faa\n"
@@ -157,20 +161,22 @@ HEADER = "arm,seed,alpha,faa\n"
         ("", "is empty"),
         (HEADER, "has no runs"),
         ("arm,seed,acc\na,0,70", "has no column faa.*--column faa=NAME.*acc"),
-        (HEADER + "a,0,1,70\n\na,0,1.0,71", "rows 2 and 4 are the same run"),
-        (HEADER + "a,0,1,70 ± 2", "row 2, column 'faa': '70 ± 2' is not a number"),
-        (HEADER + "a,0,1,170", "row 2, column 'faa': 170 percent is out of range"),
-        (HEADER + "a,0,1,70\nb,0,1,0.7", "row 3, column 'faa': 0.7 looks like a fraction"),
+        (HEADER + "a,0,1,70\n\na,0,1.0,71", "no arm, seed, order or hyperparameter tells rows 2 and 4 apart"),
+        (HEADER + "a,0,,70\na,0,,71", "alpha is empty in every row"),
+        (HEADER + "a,0,1,70 ± 2", "row 2, column 'faa' has '70 ± 2'. That is not a number"),
+        (HEADER + "a,0,1,170", "row 2, column 'faa' has '170'. That is out of range"),
+        (HEADER + "a,0,1,70\nb,0,1,0.7", "row 3, column 'faa' has '0.7'. That looks like a fraction"),
         (HEADER + "a,0,1,70,5", "row 2 has 5 cells"),
-        (HEADER + "a,mean,1,70", "row 2, column 'seed': a seed must be a whole number"),
-        (HEADER + "a,0,1,70\n,1,1,70", "row 3, column 'arm': is empty"),
-        (HEADER + "ER,0,1,70\ner,1,1,70", "row 3, column 'arm': .* letter case"),
-        (HEADER + "er,0,1,70\ner.,1,1,70", "row 3, column 'arm': .* a full stop"),
-        (HEADER + "er,0,1,70\n\uff45\uff52,1,1,70", "row 3, column 'arm': .* the form of their letters"),
-        (HEADER + 'a,0,"1,000",70', "row 2, column 'alpha': .* decimal or thousands"),
+        (HEADER + "a,0,1,70\na,1,71", "row 3 has 3 cells, but the header has 4"),
+        (HEADER + "a,mean,1,70", "row 2, column 'seed' has 'mean'. A seed must be a whole number"),
+        (HEADER + "a,0,1,70\n,1,1,70", "row 3, column 'arm' has nothing"),
+        (HEADER + "ER,0,1,70\ner,1,1,70", "row 3, column 'arm' .* letter case"),
+        (HEADER + "er,0,1,70\ner.,1,1,70", "row 3, column 'arm' .* a full stop"),
+        (HEADER + "er,0,1,70\n\uff45\uff52,1,1,70", "row 3, column 'arm' .* the form of its letters"),
+        ('buffer,faa\n"1,000",70', "row 2, column 'buffer' .* decimal or thousands"),
         ("arm,faa,FAA\na,1,2", "could both be faa"),
         ("arm,faa,x,x\na,70,2,3", "two columns called 'x'"),
-        ("arm,seed,faa,mine\na,0,70,0.3\na,1,71,0.4", "column 'mine': .* measurement or a hyperparameter"),
+        ("arm,seed,faa,mine\na,0,70,0.3\na,1,71,0.4", "say what these columns are"),
         ((HEADER + "é,0,1,70").encode("cp1252"), "line 2 is not UTF-8"),
         (HEADER.encode("utf-16"), "line 1 is not UTF-8 text. Save the file as UTF-8"),
         (HEADER + 'a,0,1,70\n"a,1,1,70\na,2,1,70', "row 3 opens a quote that is never closed"),
@@ -190,7 +196,9 @@ def test_what_is_wrong_or_ambiguous_is_named_and_nothing_is_stored(command, cont
 def test_an_import_is_a_study_like_any_other(command, study_file):
     hostile = "=<b>x</b>"
     table().replace({"twin": hostile}).rename(columns={"alpha": "runs"}).to_csv("runs.csv", index=False)
-    assert "ours is better than er" in command("import", "runs.csv", "--name", "tiny", "--against", "er")
+    assert "ours is better than er" in command(
+        "import", "runs.csv", "--name", "tiny", "--against", "er", "--hyperparameters", "runs"
+    )
     assert "tiny (revision 1): imported" in command("status")
     assert hostile not in Path(command("report", "tiny").strip()).read_text(encoding="utf-8")
     assert pd.read_csv(io.StringIO(command("export", "tiny", "--table", "verdicts")))["verdict"].tolist() == [

@@ -7,10 +7,11 @@ from pathlib import Path
 import optuna
 import pandas as pd
 import pytest
+from proposals import as_proposed
 
 import cltune
 
-FRACTIONS = {"columns": {"faa": "test_acc", "val_faa": "val_acc"}, "unit": "fraction"}
+SCORE = {"columns": {"faa": "test_acc"}}
 GRID = list(product(("er", "der"), (0.5, 1, 2), range(3)))
 
 
@@ -31,20 +32,6 @@ def test_avalanches_rows_for_each_task_become_matrices():
     halved = log.assign(eval_accuracy=log["eval_accuracy"] / 2)
     joined = pd.concat([log.assign(method="a"), halved.assign(method="b")], ignore_index=True)
     assert means(cltune.analyse(joined)) == {"a": 50, "b": 25}
-
-
-@pytest.mark.parametrize("column", ["random_seed", "fold", "Run Seed"])
-def test_a_seed_under_another_name_is_not_tuned(column):
-    rows = [(lr, seed, 60 + 4 * (seed - 2) - 5 * (lr < 0.1)) for lr in (0.1, 0.01) for seed in range(5)]
-    assert means(cltune.analyse(pd.DataFrame(rows, columns=["lr", column, "faa"]))) == {"default": 60}
-
-
-@pytest.mark.parametrize(
-    ("column", "flag"), [("rep", "--column seed=rep"), ("epoch", "--column after=epoch")]
-)
-def test_a_doubtful_column_names_the_flag_that_settles_it(column, flag):
-    with pytest.raises(cltune.CltuneError, match=flag):
-        cltune.analyse(pd.DataFrame({column: [1, 2, 3], "faa": [50, 60, 70]}))
 
 
 def test_optunas_pruned_trials_cannot_win():
@@ -75,7 +62,7 @@ def test_rays_trials_that_stopped_early_cannot_win():
             | {"timestamp": number, "test_acc": score, "val_acc": score}
             | {"config/method": method, "config/alpha": alpha, "config/seed": seed}
         )
-    assert means(cltune.analyse(pd.DataFrame(rows), **FRACTIONS)) == {"er": 55, "der": 60}
+    assert means(as_proposed(pd.DataFrame(rows), **SCORE)) == {"er": 55, "der": 60}
 
 
 def test_mlflows_parents_and_empty_failures_are_skipped_and_counted():
@@ -86,7 +73,7 @@ def test_mlflows_parents_and_empty_failures_are_skipped_and_counted():
         for number, point in enumerate(GRID)
     ]
     rows += [{"run_id": "p", "status": "FINISHED"}, {"run_id": "f", "status": "FAILED"}]
-    study = cltune.analyse(pd.DataFrame(rows), **FRACTIONS)
+    study = as_proposed(pd.DataFrame(rows), **SCORE)
     assert means(study) == {"er": 55, "der": 60} and " ".join(repr(study).split()).count("Skipped, as") == 2
 
 
@@ -101,19 +88,44 @@ def test_mammoths_log_is_read_and_never_run(command):
     assert means(cltune.load_study("logs")) == {"er": 71, "der": 74} and not Path("ran").exists()
 
 
+def mammoth_line(dataset, lr, seed, evaluations):
+    logged = {"dataset": dataset, "model": "er", "seed": seed, "lr": lr, "validation": None}
+    logged |= {"conf_jobnum": f"job-{lr}-{seed}", "n_epochs": 1, "eval_epochs": None}
+    for after, own in enumerate(evaluations, 1):
+        logged[f"accmean_task{after}"] = sum(own) / len(own)
+        if dataset != "perm-mnist":
+            logged |= {f"accuracy_{task}_task{after}": value for task, value in enumerate(own, 1)}
+    return str(logged)
+
+
+@pytest.mark.parametrize(("dataset", "tasks"), [("perm-mnist", 20), ("seq-cifar10", 2)])
+@pytest.mark.parametrize("validated", [True, False])
+def test_mammoths_validation_scores_choose(command, dataset, tasks, validated):
+    lines = []
+    for (lr, val, test), seed in product([(0.1, 80, 70), (0.01, 60, 75)], range(2)):
+        during = [[(val if validated else test) + seed] * task for task in range(1, tasks + 1)]
+        lines.append(mammoth_line(dataset, lr, seed, during + [[test + seed] * tasks] * validated))
+    Path("logs.pyd").write_text("\n".join(lines))
+    command("import", "logs.pyd", "--hyperparameters", "lr")
+    study = cltune.load_study("logs")
+    assert means(study) == {"er": 70.5 if validated else 75.5}
+    assert study.runs["val_faa"].max() == 81 if validated else study.runs["val_faa"].isna().all()
+
+
+def test_the_dictionaries_of_weights_and_biases_become_columns():
+    rows = [
+        {"name": f"run {n}", "config": str({"method": method, "opt": {"alpha": alpha}, "seed": seed})}
+        | {"summary": {"test_acc": accuracy(method, alpha, seed)}}
+        for n, (method, alpha, seed) in enumerate(GRID)
+    ]
+    study = as_proposed(pd.DataFrame(rows), **SCORE)
+    assert means(study) == {"er": 55, "der": 60} and "opt/alpha = 1" in study.summary["chosen"][0]
+
+
 @pytest.mark.parametrize("content", [b'[{"faa": 1}]', b"<table>", b"\x80\x04\x95", b"PK\3\4\x14\0\xa8"])
 def test_another_format_is_refused_with_those_that_are_read(command, content):
     Path("runs.csv").write_bytes(content)
     assert "must be a CSV or Parquet file" in " ".join(command("import", "runs.csv", status=2).split())
-
-
-def test_a_budget_can_be_a_condition():
-    scores = {("er", 200): 45, ("er", 5000): 80, ("der", 200): 48}
-    rows = [(*place, seed, score + seed) for place, score in scores.items() for seed in range(3)]
-    table = pd.DataFrame(rows, columns=["arm", "buffer_size", "seed", "faa"])
-    assert any("--column condition=buffer_size" in text for text in cltune.analyse(table).cautions)
-    (row,) = cltune.analyse(table, columns={"condition": "buffer_size"}).verdicts.itertuples()
-    assert (row.condition, row.difference) == ("buffer_size = 200", -3)
 
 
 @pytest.mark.parametrize("score", ["faa", "forgetting"])
@@ -156,4 +168,4 @@ def test_two_spellings_of_an_accent_are_one_arm_and_a_formulas_error_is_no_value
     arms = [unicodedata.normalize(form, "é") for form in ("NFC", "NFD")]
     assert means(cltune.analyse(pd.DataFrame({"arm": arms, "seed": [0, 1], "faa": [60, 70]}))) == {"é": 65}
     with pytest.raises(cltune.CltuneError, match="spreadsheet's error"):
-        cltune.analyse(pd.DataFrame({"alpha": ["0.5", "#DIV/0!"], "faa": [60, 70]}))
+        cltune.analyse(pd.DataFrame({"alpha": ["0.5", "#DIV/0!"], "faa": [60, 70]}), hyperparameters="alpha")

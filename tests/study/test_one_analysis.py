@@ -89,7 +89,6 @@ def test_a_weight_is_no_budget_whatever_its_name(outside):
 
     alpha, weight = printed("alpha"), printed("buffer_weight")
     assert "upper edge" in alpha and len(alpha.split()) == len(weight.split()) and "conditions" not in weight
-    assert "move it to [conditions]" in printed("buffer_size")
 
 
 def test_a_study_can_declare_a_budget(outside, refusal):

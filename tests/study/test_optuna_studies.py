@@ -181,3 +181,8 @@ def test_studies_that_cannot_be_read_or_compared_are_refused():
     ):
         with pytest.raises(CltuneError, match=cause):
             cltune.analyse(studies, **options)
+
+
+def test_between_arms_a_budget_is_a_condition():
+    verdicts = cltune.analyse([grid("a", 3, 1), grid("bb", 5, 1)]).verdicts
+    assert verdicts["condition"].tolist() == ["buffer = 10", "buffer = 20"]

@@ -64,7 +64,7 @@ def run(study_file, tmp_path):
 @pytest.mark.parametrize(("sampler", "trials"), [("gp", 7), ("cmaes", 14), ("nsga2", 14)])
 def test_a_sampler_leaves_its_random_start_and_can_be_extended(arms_of, sampler, trials):
     def path(sampler, trials):
-        space = RANGE + '"method.buffer" = { low = 10, high = 60 }'
+        space = RANGE + '"train.batch_size" = { low = 10, high = 60 }'
         (arm,) = arms_of(space, f"search.sampler={sampler}", f"search.trials={trials}").values()
         return [trial.params for trial in searched(arm)]
 

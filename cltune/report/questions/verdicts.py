@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from cltune.report.analysis import StudyAnalysis, once
+from cltune.report.analysis import StudyAnalysis
 from cltune.report.comparisons import Comparison
 from cltune.report.mean_comparisons import MeanComparison
 from cltune.report.rivals import failed_rivals
@@ -139,7 +139,7 @@ def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
         alike = (arm.name for arm, own in zip(found.arms, found.evidence, strict=True) if own.copies)
         yield from (f"The seed changed nothing in {name}, so this assumes no spread there." for name in alike)
     for arm in found.arms:
-        yield from _on_tuning(analysis, arm)
+        yield from on_tuning(arm, analysis)
     if results.looks:
         yield looks_text(results)
     if found.failed and not math.isnan(found.difference.value):
@@ -179,11 +179,6 @@ def setting_of(arm: ArmRuns) -> str:
     if not arm.keys or arm.headline.empty:
         return ""
     return "a setting chosen anew at each task" if arm.info.protocol == "per-task" else choice(arm)
-
-
-@once
-def _on_tuning(analysis: StudyAnalysis, arm: ArmRuns) -> list[str]:
-    return list(on_tuning(arm, analysis))
 
 
 def on_tuning(arm: ArmRuns, analysis: StudyAnalysis) -> Iterator[str]:
