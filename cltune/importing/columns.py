@@ -64,7 +64,7 @@ class Columns:
         self.settings = list(dict.fromkeys(_named(name, names) for name in layout.hyperparameters))
         ignored = [_named(name, names) for name in layout.ignore]
         told = [*self.roles.values(), *dict.fromkeys(self.axes), *self.settings, *dict.fromkeys(ignored)]
-        if twice := [name for name in told if told.count(name) > 1 and name not in self.roles.values()]:
+        if twice := [name for name in told if told.count(name) > 1]:
             raise CltuneError(f"the column {twice[0]!r} is given two roles.")
         free = [name for name in names if name not in told]
         self.roles = {role: name for role, name in tool.columns.items() if name in free} | self.roles

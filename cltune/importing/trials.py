@@ -82,7 +82,7 @@ def _arm(name: str, rows: pd.DataFrame, keys: list[str], about: About | None) ->
     )
     space = {key: values if is_grid else _span(values) for key, values in levels.items()}
     protocol = "first-k" if "final" in set(rows["stage"]) else "whole"
-    objective = next(filter(is_objective, rows.columns), "faa")
+    objective = next(filter(is_objective, rows.columns), "faa").removeprefix("val_")
     # Under this name, a setting would make the arm pass for one of cltune's own trainer.
     settings.pop("method.name", None)
     return ArmInfo(name, settings, space, "grid" if is_grid else "random", protocol, (objective,))

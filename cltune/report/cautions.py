@@ -86,6 +86,8 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         yield "no whole-sequence run has a score"
     if failed := count_status(arm.rows, "failed"):
         yield f"{counted(failed, 'run')} failed and left no score"
+    if arm.are_copies(arm.headline):
+        yield "every run has the same score, so check that the seed reaches the trainer"
     if unscored(arm):
         yield "its robustness is withheld until every run for it has a score"
     if diverged := count_status(arm.headline, "diverged"):
@@ -94,7 +96,7 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
             "chance"
         )
     if arm.winner is not None:
-        partial = int((~arm.trials["whole"]).sum())
+        partial = int((~arm.trials["whole"]).sum()) if arm.keys or not arm.has_gaps else 0
         if partial and arm.has_gaps:
             left_out = len(arm.trials) - len(arm.ranking)
             text = f"{partial} of {counted(len(arm.trials), 'setting')} lack some seeds or orders"

@@ -31,7 +31,6 @@ from cltune.stats.in_turn import leaders, look_both_ways
 from cltune.stats.intervals import Interval
 from cltune.stats.sequential import judge
 from cltune.stats.verdicts import (
-    FEWEST_FOR_A_LOOK,
     RAREST_COLLAPSE,
     Collapse,
     Judgement,
@@ -237,13 +236,9 @@ def _evidence(arm: ArmRuns, stage: Label, chance: float) -> Evidence:
     best = finished(tuned) if choosing else rows
     at_best = (score.direction * comparable(best, arm.score)).to_dict() if choosing else scores
     dead = all_diverged(rows)
-    return Evidence(scores, dead, failed, training, collapse, lacking, choosing, at_best, _copies(arm, best))
-
-
-def _copies(arm: ArmRuns, rows: pd.DataFrame) -> bool:
-    if arm.info.built_in or len(rows) < FEWEST_FOR_A_LOOK or count_status(rows, "diverged"):
-        return False
-    return rows[next(iter(arm.info.own_columns), "faa")].nunique() == 1
+    return Evidence(
+        scores, dead, failed, training, collapse, lacking, choosing, at_best, arm.are_copies(best)
+    )
 
 
 def _in_turn(arm: ArmRuns, axis: str) -> pd.DataFrame:

@@ -221,6 +221,12 @@ class ArmRuns:
         """The finished runs behind the arm's headline figure."""
         return finished(self.at_winner(self.headline_label))
 
+    def are_copies(self, rows: pd.DataFrame) -> bool:
+        """Whether another trainer gave one score to three or more runs, and so may have ignored the seed."""
+        if self.info.built_in or len(rows) < 3 or count_status(rows, "diverged"):
+            return False
+        return rows[next(iter(self.info.own_columns), "faa")].nunique() == 1
+
     @cached_property
     def rate_probed(self) -> bool:
         return bool(len(self.stage(*RATES)))

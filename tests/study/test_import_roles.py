@@ -86,6 +86,11 @@ def test_the_printed_command_is_whole_and_quoted(command):
     assert mean(study) == [64, 61] and set(study.summary["chosen"]) == {"λ $x = 3"}
 
 
+def test_test_scores_cannot_stand_in_for_validation_scores():
+    with pytest.raises(CltuneError, match="'faa' is given two roles"):
+        cltune.analyse(grid(), columns={"faa": "faa", "val_faa": "faa"})
+
+
 def test_a_column_added_to_an_export_is_asked_about():
     runs = cltune.analyse(grid(), hyperparameters=["lam"]).runs
     assert mean(cltune.analyse(runs)) == [64, 61]
@@ -117,8 +122,9 @@ def test_words_without_a_tools_mark_are_proposed_as_a_condition():
 def test_a_setting_that_was_tried_more_often_has_no_advantage(arguments):
     tries = [(0.1, 30), (1, 60), (1, 60.5), (1, 61), (1, 60.2), (2, 66), (20, 41)]
     rows = [(trial, lam, score, score) for trial, (lam, score) in enumerate(tries)]
-    summary = as_proposed(frame(rows, "trial lam val_faa faa"), **arguments).summary
-    assert summary[["chosen", "faa_mean", "worst_faa"]].to_numpy().tolist() == [["lam = 2", 66, 30]]
+    study = as_proposed(frame(rows, "trial lam val_faa faa"), **arguments)
+    assert "no other lam tried is within 1 point" in said(study)
+    assert study.summary[["chosen", "faa_mean", "worst_faa"]].to_numpy().tolist() == [["lam = 2", 66, 30]]
 
 
 def test_the_survivor_of_a_setting_that_mostly_failed_does_not_win():

@@ -30,7 +30,7 @@ from cltune.report.wording import (
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.edges import beyond_edge
-from cltune.results.scores import is_objective, split_name, validation_column
+from cltune.results.scores import is_objective, score_of, split_name, validation_column
 from cltune.results.table import DRAW, finished, score_limits
 from cltune.stats.intervals import estimate_of
 from cltune.support.text import first_few
@@ -75,7 +75,9 @@ def plateaus(analysis: StudyAnalysis, arm: ArmRuns) -> list[Plateau]:
 def _around_winner(arm: ArmRuns, key: str, trials: pd.DataFrame, margin: float) -> Plateau:
     values = trials[key].astype(float).tolist()
     at = trials.index.get_loc(arm.winner)
-    behind = arm.behind(arm.score)[trials.index].to_numpy()
+    means = trials[validation_column(arm.score)]
+    unpaired = score_of(arm.score).direction * (means[arm.winner] - means)  # for a trial on other seeds
+    behind = arm.behind(arm.score)[trials.index].fillna(unpaired).to_numpy()
     close = behind <= margin
     first = last = at
     if arm.sliceable(key):
