@@ -28,14 +28,12 @@ def folded(rows: pd.DataFrame, columns: Columns, notes: list[str]) -> pd.DataFra
     for (benchmark, _), place in rows.sort_values("after", kind="stable").groupby(["benchmark", "condition"]):
         # A run that is alone under its condition has no others to show where that ends.
         peers = place if place["run"].nunique() > 1 else rows[rows["benchmark"] == benchmark]
-        scores = (
-            _of_tasks(place, columns, notes)
-            if "task" in columns.roles
-            else _of_curves(place, peers, columns, notes)
-        )
-        last = (
-            place.drop_duplicates("run", keep="last").drop(columns=[*{*NUMBERS, *scores}]).join(scores, "run")
-        )
+        if "task" in columns.roles and place["faa"].count():
+            scores = _of_tasks(place, columns, notes)
+        else:
+            scores = _of_curves(place, peers, columns, notes)
+        last = place.drop_duplicates("run", keep="last").drop(columns=[*{*NUMBERS, *scores}])
+        last = last.join(scores, "run")
         began = last["run"].isin(place.loc[place["faa"].notna(), "run"])
         status = last["status"].mask(began & last["faa"].isna() & (last["status"] == "complete"), "pruned")
         diverged = last["run"].isin(place.loc[place["status"] == "diverged", "run"])
@@ -47,8 +45,9 @@ def _of_curves(place: pd.DataFrame, peers: pd.DataFrame, columns: Columns, notes
     """By run, the accuracy at the last moment at which any run has one, and its own last other scores."""
     roles, scores = columns.roles, place.groupby("run")[list(NUMBERS)].last()
     for name, anytime in (("faa", "aaa"), ("val_faa", "val_aaa")):
-        if not (moments := sorted(set(peers.loc[peers[name].notna(), "after"]))):
+        if not place[name].count() or "task" in roles:
             continue
+        moments = sorted(set(peers.loc[peers[name].notna(), "after"]))
         curves = place.dropna(subset=name).pivot(index="run", columns="after", values=name)
         curves = curves.reindex(index=scores.index, columns=moments)
         scores[name], whole = curves[moments[-1]], curves.dropna(subset=moments[-1])
@@ -74,11 +73,8 @@ def _of_tasks(place: pd.DataFrame, columns: Columns, notes: list[str]) -> pd.Dat
     notes.append(listing)
     if len(tasks) <= bool(sums):
         raise CltuneError(f"the column {roles['task']!r} has too few tasks. {listing}")
-    if (
-        "after" in roles
-        and len(moments) < len(tasks)
-        and moments[-1] < (tasks[-1] if is_counted else len(tasks))
-    ):
+    last_task = tasks[-1] if is_counted else len(tasks)
+    if "after" in roles and len(moments) < len(tasks) and moments[-1] < last_task:
         raise CltuneError(f"{roles['after']!r} ends at {moments[-1]:g}, before the last task. {listing}")
     # One moment more is from before any training. Of still more, it is not known which end a task.
     moments = moments[-len(tasks) :] if len(moments) <= len(tasks) + 1 else moments[-1:]
@@ -122,11 +118,10 @@ def _matrix(square: np.ndarray, certain: bool) -> list[list[Any]]:
         return []
     known = ~np.isnan(square)
     turns = known.argmax(axis=0)
+    gains_in_turn = known.all() and np.diff(square, axis=0).argmax(axis=1).tolist() == list(range(1, tasks))
     if sorted(turns) == list(range(tasks)):
         square = square[:, turns.argsort()]
-    elif not certain and not (
-        known.all() and (np.diff(square, axis=0).argmax(axis=1) == range(1, tasks)).all()
-    ):
+    elif not (certain or gains_in_turn):
         return []
     matrix = [square[after, : after + 1] for after in range(tasks)]
     return [] if np.isnan(np.concatenate(matrix)).any() else [row.tolist() for row in matrix]

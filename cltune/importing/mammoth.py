@@ -92,5 +92,5 @@ def _task_ends(count: int, tasks: int, logged: dict[str, Any]) -> tuple[range, b
     ends = range(each - 1, tasks * each, each) if type(tasks) is int and not logged.get("joint") else range(0)
     extra = count - each * len(ends) if ends else None
     if logged.get("validation") and extra != 1:
-        raise CltuneError("a run with --validation has no score that is known to be on test data.")
+        raise CltuneError("a run was made with --validation, and its last score may not be on test data.")
     return ends if extra in (0, 1) else range(0), extra == 1

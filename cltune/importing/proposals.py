@@ -77,7 +77,7 @@ def _by_name(
             role = "order"  # such as a fold, crossed with the seeds
         if role == "task" and name in numeric and "after" not in known:
             # A curve falls as tasks are added, while the last of a run's tasks is known best.
-            role = "after" if table[name].astype(float).cov(table[given["faa"]]) < 0 else role
+            role = "after" if table[name].astype(float).cov(table[given["faa"]], 2) < 0 else role
         fits = role != "after" or (name in numeric and not name.startswith(MARKS))
         if fits and role not in known and name not in known.values():
             roles[role] = name

@@ -17,14 +17,7 @@ from cltune.importing.proposals import looks_like, proposed
 from cltune.importing.reader import cleaned_table
 from cltune.importing.run_names import DEFAULTS, read_labels
 from cltune.importing.scores import read_scores, refuse_fractions
-from cltune.importing.statuses import (
-    WHOLE,
-    Counts,
-    diverged_at_chance,
-    numbered_alike,
-    without_pruned_winners,
-)
-from cltune.outside.statuses import status_of
+from cltune.importing.statuses import WHOLE, Counts, as_they_ended, numbered_alike, only_runs
 from cltune.report.wording import counted, listed
 from cltune.results.conditions import condition_text, contender_of, is_budget
 from cltune.results.scores import objective_column
@@ -32,6 +25,7 @@ from cltune.results.study import NUMBERS, ArmInfo
 from cltune.support.text import first_few
 
 MOST_HYPERPARAMETERS = 50
+_OPTUNAS = re.compile(r"number|duration|value|(values|datetime|params|user_attrs|system_attrs)_.*")
 
 
 @dataclass(frozen=True)
@@ -57,14 +51,12 @@ def read_runs(frame: pd.DataFrame, layout: Layout, call: Callable[[Layout], str]
     columns, counts = Columns(list(table), layout, searched if described else None), Counts()
     roles, numbers = columns.roles, Numbers(table[columns.roles["faa"]])
     if columns.is_optunas:
-        parameters = [name for name in columns.unplaced if name.startswith("params_")]
-        columns.unplaced = [name for name in parameters if looks_like("seed", name)]
-        columns.settings += [name for name in parameters if name not in columns.unplaced]
-    table, status = _only_runs(table, columns, counts)
+        _place_optunas_own(columns)
+    table, status = only_runs(table, columns, counts)
     as_written = read_scores(table, {"faa": roles["faa"]}, numbers, OWN)["faa"]
     typed = table.map(numbers.value).assign(**{roles["faa"]: as_written})[status != "failed"]
     _ask(frame, typed, columns, layout, call)
-    notes = _budgets_as_conditions(typed, columns)
+    notes = [] if described else _budgets_as_conditions(typed, columns)
 
     rows, conditions = read_labels(table, columns, numbers)
     about = {rows["arm"].get(where, where): own for where, own in described.items()}
@@ -77,7 +69,7 @@ def read_runs(frame: pd.DataFrame, layout: Layout, call: Callable[[Layout], str]
     rows = folded(rows, columns, notes) if roles.keys() & {"task", "after"} else rows
     if not columns.unit:
         refuse_fractions(rows, table, roles)
-    rows = _as_they_ended(rows, keys, columns, layout.chance, counts)
+    rows = as_they_ended(rows, keys, columns, layout.chance, counts)
     if layout.minimize:
         score = objective_column("minimize", roles["faa"])
         rows = rows.rename(columns={"faa": score, "val_faa": f"val_{score}"})
@@ -94,32 +86,11 @@ def varying(rows: pd.DataFrame, keys: list[str]) -> list[str]:
     return [key for key in keys if scored[key].groupby(scored["arm"]).nunique(dropna=False).max() > 1]
 
 
-def _only_runs(table: pd.DataFrame, columns: Columns, counts: Counts) -> tuple[pd.DataFrame, pd.Series]:
-    """The rows that are runs, and the status that each is given."""
-    roles, status = columns.roles, pd.Series("complete", table.index, object)
-    for cells in (table[name].dropna() for name in columns.ignored):
-        if all(map(status_of, cells)):
-            refuse(
-                cells,
-                cells.map(status_of).isin(("pruned", "diverged")),
-                "Ignored, it would count as complete.",
-            )
-    if "status" in roles:
-        status = table[roles["status"]].fillna("complete").map(status_of).astype(object)
-        refuse(table[roles["status"]], status.isna(), "Write complete, diverged, pruned or failed.")
-    nameless = table[[roles[role] for role in ("arm", "seed", "order", "benchmark") if role in roles]].isna()
-    unscored = (table[roles["faa"]].isna() | (status == "failed")) & (status != "diverged")
-    others = {"Skipped, as having no score and no arm or seed": unscored & nameless.any(axis=1)}
-    if {"run_id", parent := "tags.mlflow.parentRunId"} <= set(table):
-        others["Skipped, as the parent of other runs"] = table["run_id"].isin(table[parent].dropna())
-    if "after" in roles:  # as Avalanche writes it
-        others["Skipped, as from before any training"] = table[roles["after"]] == "None"
-    for why, skipped in reversed(others.items()):
-        counts[why, "row"] = skipped[table.index].sum()
-        table = table[~skipped[table.index]]
-    if table.empty:
-        raise CltuneError("has no runs.")
-    return table, status[table.index]
+def _place_optunas_own(columns: Columns) -> None:
+    """Its parameters are settings, and the rest is not. It does not say which is a seed or a budget."""
+    own = [name for name in columns.unplaced if _OPTUNAS.fullmatch(name) and not looks_like("seed", name)]
+    columns.settings += [name for name in own if name.startswith("params_") or is_budget(key_of(name))]
+    columns.unplaced = [name for name in columns.unplaced if name not in own]
 
 
 def _ask(
@@ -161,8 +132,6 @@ def _within_runs(table: pd.DataFrame, roles: dict[str, str], numbers: Numbers) -
 
 def _budgets_as_conditions(typed: pd.DataFrame, columns: Columns) -> list[str]:
     """More of a budget always wins, so it is no choice. One that is fixed is kept, to be compared."""
-    if columns.is_export:
-        return []
     arms = typed.get(columns.roles.get("arm"), pd.Series(0, typed.index))
     budgets = [name for name in columns.settings + columns.unplaced if is_budget(key_of(name))]
     tuned = [name for name in budgets if typed[name].groupby(arms).nunique(dropna=False).max() > 1]
@@ -193,29 +162,6 @@ def _joined(rows: pd.DataFrame, table: pd.DataFrame, columns: Columns, counts: C
     diverged = (rows["status"] == "diverged").groupby(places).transform("any")
     means = rows[list(NUMBERS)].groupby(places).transform("mean")
     return rows.assign(**means, status=rows["status"].mask(diverged, "diverged"))[~places.duplicated()]
-
-
-def _as_they_ended(
-    rows: pd.DataFrame, keys: list[str], columns: Columns, chance: float | None, counts: Counts
-) -> pd.DataFrame:
-    unscored = rows["faa"].isna() & (rows["status"] == "complete") & (rows["stage"] != "pruned")
-    unscored |= (rows["status"] == "diverged") & (columns.unit == OWN)  # which has no level of chance
-    rows = rows.assign(status=rows["status"].mask(unscored, "failed"))
-    pruned, whole = rows["status"] == "pruned", rows["status"].isin(WHOLE)
-    counts["Left out, as failed or without a score", "run"] = (rows["status"] == "failed").sum()
-    counts["Left out, as ending early", "run"] = pruned.sum()
-    for row in rows.index[pruned & ~whole.groupby([rows["contender"], rows["benchmark"]]).transform("any")]:
-        after = columns.roles.get("after")
-        advice = (
-            f" If its runs are whole, keep only each run's last row and --ignore {after}." if after else ""
-        )
-        raise CltuneError(f"no run of the arm {rows.at[row, 'contender']!r} came to the end.{advice}")
-    rows = without_pruned_winners(rows[~pruned | whole.groupby(rows["arm"]).transform("any")], keys)
-    if columns.is_export or not (diverged := (rows["status"] == "diverged").sum()):
-        return rows
-    counts["Diverged, and scored at chance", "run"] = diverged
-    scale = 100 if columns.unit == "fraction" else 1
-    return diverged_at_chance(rows, chance and round(scale * chance, 10))
 
 
 def counts_text(counts: Counts) -> list[str]:

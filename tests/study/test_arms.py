@@ -111,7 +111,9 @@ def test_searched_methods_each_get_their_own_keys(arms_of):
         "method.buffer" = { low = 10, high = 21, points = 4 }
         "weighting.clip" = [1, 2]
     """
-    points = [point.params for point in arms_of(tables)["default"].grid]
+    points = [
+        point.params for point in arms_of(tables, 'search.objective=["faa","memory_bytes"]')["default"].grid
+    ]
     expected = [{"method.name": "finetune"}]
     for clip in (1, 2):
         common = {"weighting.clip": clip}
@@ -130,6 +132,7 @@ def test_a_sampler_draws_whole_numbers_for_conditional_keys_and_lists(study_file
     tables = """[search]
         sampler = "random"
         trials = 6
+        objective = ["faa", "memory_bytes"]
         [search.space]
         "method.name" = ["finetune", "er"]
         "method.buffer" = { low = 10, high = 99 }

@@ -27,6 +27,17 @@ def run(command, text):
 
 
 @pytest.mark.slow
+def test_a_trainer_that_ignores_the_seed_gets_no_verdict_and_no_more_draws(command):
+    Path("train.py").write_text("def train(seed, order, level):\n    return {'faa': level}")
+    Path("s.toml").write_text(STUDY + "arms = { a.trainer.level = 70, b.trainer.level = 72 }\n[verdict]")
+    assert "the seed changed nothing" in " ".join(
+        command("run", "s.toml", "--workers", 1, "--no-report").split()
+    )
+    (row,) = cltune.load_verdicts("s").itertuples()
+    assert row.verdict == "undecided" and row.runs <= 48
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", ["runs", "draws"])
 def test_a_failed_draw_blocks_the_verdict_and_every_export_says_so(command, budget):
     run(command, f"arms = {{ fragile = {{ trainer.fragile = true }}, sturdy = {{}} }}\nverdict.{budget} = 12")

@@ -4,10 +4,12 @@ import shlex
 from itertools import product
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from optuna_dashboard import get_note
 from proposals import as_proposed
 
 import cltune
@@ -217,6 +219,17 @@ def test_a_setting_without_a_validation_score_is_said_to_have_none():
     table.loc[table["lam"] == 9, "val_faa"] = None
     text = said(cltune.analyse(table, hyperparameters=["lam"]))
     assert "lam has no validation score at 9" in text and "no other lam" not in text
+
+
+@pytest.mark.slow
+def test_of_many_arms_only_the_best_are_answered_but_all_are_stored(command, monkeypatch):
+    for module in ("report.terminal", "study.imports"):
+        monkeypatch.setattr(f"cltune.{module}.MOST_ARMS_IN_FULL", 1)
+    grid()[::-1].to_csv("t.csv", index=False)
+    printed = command("import", "t.csv", "--hyperparameters", "lam")
+    assert "\nnew\n- Which" in printed and "answers for the other 1 arm." in printed
+    old = optuna.load_study(study_name="t/old", storage="sqlite:///storage/cltune.db")
+    assert old.best_params == {"lam": 3} and "only the best have figures" in get_note(old)
 
 
 @pytest.mark.slow

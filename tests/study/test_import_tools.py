@@ -48,6 +48,9 @@ def test_optunas_pruned_trials_cannot_win():
     study.optimize(objective)
     trials = study.trials_dataframe()
     assert means(cltune.analyse(trials, columns={"faa": "value"})) == {"default": 60}
+    joined = pd.concat([trials.assign(setting="a"), trials.assign(setting="b")], ignore_index=True)
+    with pytest.raises(cltune.CltuneError, match=r"proposes:\n  setting \(a, b\): condition"):
+        cltune.analyse(joined, columns={"faa": "value"})
     with pytest.raises(cltune.CltuneError, match="would count as complete"):
         cltune.analyse(trials, columns={"faa": "value"}, ignore=["state"])
 
