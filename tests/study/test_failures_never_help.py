@@ -30,11 +30,9 @@ def run(command, text):
 def test_a_trainer_that_ignores_the_seed_gets_no_verdict_and_no_more_draws(command):
     Path("train.py").write_text("def train(seed, order, level):\n    return {'faa': level}")
     Path("s.toml").write_text(STUDY + "arms = { a.trainer.level = 70, b.trainer.level = 72 }\n[verdict]")
-    assert "the seed changed nothing" in " ".join(
-        command("run", "s.toml", "--workers", 1, "--no-report").split()
-    )
+    command("run", "s.toml", "--workers", 1, "--no-report")
     (row,) = cltune.load_verdicts("s").itertuples()
-    assert row.verdict == "undecided" and row.runs <= 48
+    assert row.verdict == "undecided" and row.runs == 48 and "the seed changed nothing" in row.sentence
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ buffer = 40
 """
 SPACE = {
     "lambda.replay": {"low": 0.01, "high": 4, "log": True},
-    "method.buffer": {"low": 10, "high": 60},
+    "train.batch_size": {"low": 10, "high": 60},
     "model.hidden": [[8], [16]],
 }
 
@@ -68,7 +68,7 @@ def test_a_resumed_search_is_the_uninterrupted_one(run, packed, sampler, tmp_pat
     assert resumed["run"].tolist() == whole["run"].tolist()
     assert resumed["lambda.replay"].nunique() == len(dashboard_trials(tmp_path)) == 8
     assert resumed["lambda.replay"].between(0.01, 4).all()
-    assert resumed["method.buffer"].dtype.kind == "i"
+    assert resumed["train.batch_size"].dtype.kind == "i"
     assert set(resumed["model.hidden"]) == {"[8]", "[16]"}
 
 

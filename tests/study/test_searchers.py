@@ -42,7 +42,7 @@ def searched(arm):
     ended = []
     for trials in explore(arm, lambda point: [point.spec], "search"):
         for trial in trials:
-            score = 90 - abs(trial.params["lambda.replay"] - 1) - trial.params.get("method.buffer", 0)
+            score = 90 - abs(trial.params["lambda.replay"] - 1) - trial.params.get("train.batch_size", 0)
             trial.outcomes = [Outcome("complete", {"val_faa": score}, [], [], {})]
         ended += [trial for trial in trials if trial.stage]
     return ended
