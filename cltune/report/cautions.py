@@ -78,7 +78,7 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         cause = "there are no validation scores, so the choice was made on test data"
         cause = cause if on_test_data(arm) else "one number both chose the setting and scores it"
         yield f"{cause}, which flatters its mean"
-    elif not arm.on_test and (lacking := int(finished(arm.search)["val_faa"].isna().sum())) > 0:
+    elif not arm.on_test and (lacking := finished(arm.search)[f"val_{arm.info.final_score}"].isna().sum()):
         yield f"{counted(lacking, 'run')} without a validation score took no part in the choice"
     if pending := count_status(arm.rows, "pending"):
         yield f"{counted(pending, 'run')} still to come, so the figures may change"

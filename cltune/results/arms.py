@@ -225,7 +225,7 @@ class ArmRuns:
         """Whether another trainer gave one score to three or more runs, and so may have ignored the seed."""
         if self.info.built_in or len(rows) < 3 or count_status(rows, "diverged"):
             return False
-        return rows[next(iter(self.info.own_columns), "faa")].nunique() == 1
+        return rows[self.info.final_score].nunique() == 1
 
     @cached_property
     def rate_probed(self) -> bool:

@@ -84,7 +84,7 @@ def group_arms(
         index, condition = contenders.index(info.contender), condition_text(info.condition)
         rows = runs[runs["arm"] == info.contender]
         rows = _typed(rows[rows[CONDITION] == condition] if condition else rows, list(info.space))
-        main = next(iter(info.own_columns), "faa")
+        main = info.final_score
         validated = f"val_{main}" in rows and rows[f"val_{main}"].count()
         if on_test := bool((info.own_columns or rows[main].count()) and not validated):
             rows = rows.assign(**{f"val_{name}": rows[name] for name in (*VALIDATED, *info.own_columns)})

@@ -104,6 +104,11 @@ class ArmInfo:
         """The scores that it has beyond `NUMBERS`."""
         return list(filter(is_objective, self.objectives))
 
+    @property
+    def final_score(self) -> str:
+        """The score that each of its finished runs has."""
+        return next(iter(self.own_columns), "faa")
+
     def is_budget(self, key: str) -> bool:
         return is_budget(key, self.budgets)
 

@@ -240,6 +240,7 @@ def test_lower_can_be_better(command, validated):
     table.loc[table["lam"] == 9, "test_error"] -= 10 * validated
     table.drop(columns=[] if validated else "val_error").to_csv("t.csv", index=False)
     printed = command("import", "t.csv", "--column", "faa=test_error", status=2).splitlines()[-1]
-    assert "new is better than old: -" in command(*shlex.split(printed)[1:])
+    found = command(*shlex.split(printed)[1:])
+    assert "new is better than old: -" in found and "without a validation score" not in found
     assert mean(cltune.load_study("t"), "minimize:test_error") == [136, 139]
     assert command("report", "t") and "136" in command("export", "t", "--format", "latex")
