@@ -78,7 +78,7 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         cause = "there are no validation scores, so the choice was made on test data"
         cause = cause if on_test_data(arm) else "one number both chose the setting and scores it"
         yield f"{cause}, which flatters its mean"
-    elif not arm.on_test and (lacking := int(finished(arm.search)["val_faa"].isna().sum())) > 0:
+    elif not arm.on_test and (lacking := finished(arm.search)[f"val_{arm.info.final_score}"].isna().sum()):
         yield f"{counted(lacking, 'run')} without a validation score took no part in the choice"
     if pending := count_status(arm.rows, "pending"):
         yield f"{counted(pending, 'run')} still to come, so the figures may change"
@@ -86,6 +86,8 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         yield "no whole-sequence run has a score"
     if failed := count_status(arm.rows, "failed"):
         yield f"{counted(failed, 'run')} failed and left no score"
+    if arm.are_copies(arm.headline):
+        yield "every run has the same score, so check that the seed reaches the trainer"
     if unscored(arm):
         yield "its robustness is withheld until every run for it has a score"
     if diverged := count_status(arm.headline, "diverged"):
@@ -94,12 +96,12 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
             "chance"
         )
     if arm.winner is not None:
-        partial = int((~arm.trials["whole"]).sum())
+        partial = int((~arm.trials["whole"]).sum()) if arm.keys or not arm.has_gaps else 0
         if partial and arm.has_gaps:
             left_out = len(arm.trials) - len(arm.ranking)
             text = f"{partial} of {counted(len(arm.trials), 'setting')} lack some seeds or orders"
             text += ", which the choice allows for"
-            yield f"{text}; {left_out} had too few runs to take part" if left_out else text
+            yield f"{text}; {left_out} failed too often to take part" if left_out else text
         elif partial == len(arm.trials):
             yield "no trial has all its runs, so the choice is provisional"
         elif partial and arm.raced and not arm.has_draws:

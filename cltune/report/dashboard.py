@@ -13,7 +13,7 @@ import optuna
 import plotly.graph_objects as go
 from optuna_dashboard import get_note, save_note, save_plotly_graph_object
 
-from cltune.report.analysis import StudyAnalysis
+from cltune.report.analysis import MOST_COMPARISONS, StudyAnalysis
 from cltune.report.cautions import cautions
 from cltune.report.escaping import for_markdown
 from cltune.report.figures.canvas import Figure, Spec, hover
@@ -85,6 +85,12 @@ def begin_note(study: optuna.Study, source: optuna.Study) -> None:
     _save_note(study, _UNFINISHED, _note_of(source)[1])
 
 
+def refer_to_the_report(study: optuna.Study) -> None:
+    _save_note(
+        study, f"Of so many arms, only the best have figures here. {_SEE_THE_REPORT}", _note_of(study)[1]
+    )
+
+
 def mark_as_earlier(study: optuna.Study) -> None:
     summary, own = _note_of(study)
     if not summary.startswith(_EARLIER):
@@ -121,7 +127,11 @@ def _verdicts(analysis: StudyAnalysis, name: str) -> str:
     own = [found for found in analysis.comparisons if any(arm.info.name == name for arm in found.arms)]
     if not (own and analysis.results.verdict):
         return ""
-    sentences = _bullets(sentence(found, analysis) for found in own)
+    shown = own
+    if len(own) > MOST_COMPARISONS:
+        shown = [one for one in own if {*one.group.ranked[:1]} & {*one.arms}][:MOST_COMPARISONS]
+    rest = [f"The report has the other {len(own) - len(shown):,} comparisons."] * (shown != own)
+    sentences = _bullets([*(sentence(found, analysis) for found in shown), *rest])
     title = "Verdicts" + unit(analysis.score, ", on test data")
     return f"## {title}\n\n{sentences}\n\n{for_markdown(' '.join(verdict_notes(analysis)))}"
 

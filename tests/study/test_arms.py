@@ -50,7 +50,7 @@ def test_spaces_merge_key_by_key(arms_of):
         [arms.all]
         [arms.wider]
         search.space."lambda.replay" = [7]
-        search.space."method.buffer" = [5, 6]
+        search.space."train.batch_size" = [5, 6]
         [arms.pinned]
         train.lr = 9
         [arms.none]
@@ -58,7 +58,11 @@ def test_spaces_merge_key_by_key(arms_of):
     """
     arms = arms_of(REPLAY + tables)
     assert searched(arms["all"]) == {"lambda.replay": [0.5, 2], "train.lr": [1, 2, 3]}
-    assert searched(arms["wider"]) == {"lambda.replay": [7], "train.lr": [1, 2, 3], "method.buffer": [5, 6]}
+    assert searched(arms["wider"]) == {
+        "lambda.replay": [7],
+        "train.lr": [1, 2, 3],
+        "train.batch_size": [5, 6],
+    }
     assert [(p.spec.train.lr, p.params) for p in arms["pinned"].grid] == [
         (9, {"lambda.replay": value}) for value in (0.5, 2)
     ]
@@ -107,7 +111,9 @@ def test_searched_methods_each_get_their_own_keys(arms_of):
         "method.buffer" = { low = 10, high = 21, points = 4 }
         "weighting.clip" = [1, 2]
     """
-    points = [point.params for point in arms_of(tables)["default"].grid]
+    points = [
+        point.params for point in arms_of(tables, 'search.objective=["faa","memory_bytes"]')["default"].grid
+    ]
     expected = [{"method.name": "finetune"}]
     for clip in (1, 2):
         common = {"weighting.clip": clip}
@@ -126,6 +132,7 @@ def test_a_sampler_draws_whole_numbers_for_conditional_keys_and_lists(study_file
     tables = """[search]
         sampler = "random"
         trials = 6
+        objective = ["faa", "memory_bytes"]
         [search.space]
         "method.name" = ["finetune", "er"]
         "method.buffer" = { low = 10, high = 99 }
