@@ -36,6 +36,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "ridge": "cltune.methods.pretrained.ridge:Ridge",
         "ranpac": "cltune.methods.pretrained.ranpac:RanPAC",
         "l2p": "cltune.methods.pretrained.l2p:L2P",
+        "plain-lora": "cltune.methods.pretrained.plain_lora:PlainLoRA",
     },
     "weighting": {
         "fixed": "cltune.weighting.fixed:Fixed",
@@ -57,6 +58,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "slim-resnet18": "cltune.models.backbones:slim_resnet18",
         "torchvision": "cltune.models.vision:torchvision_model",
         "timm": "cltune.models.from_timm:timm_model",
+        "transformers": "cltune.models.from_transformers:transformers_model",
     },
     "data": {
         "digits": "cltune.data.sources.standard:digits",

@@ -75,6 +75,7 @@ class Component:
     """A data source, model, method or weighting, with all its options.
 
     features, input_options: of a data source. integers: a model that is given its inputs as whole numbers.
+    tokenizer: of a source of text, the name and revision of the model whose tokens it gives.
     """
 
     kind: str
@@ -84,6 +85,7 @@ class Component:
     features: Features | None = None
     input_options: InputOptions = InputOptions()
     integers: bool = False
+    tokenizer: tuple[str, str] | None = None
 
     @property
     def factory(self) -> Callable[..., Any]:
@@ -157,6 +159,7 @@ class Train:
     schedule: Late[Literal["constant", "cosine"]] = "constant"
     warmup: Late[NonNegative] = 0.0
     eval_ahead: Late[bool] = False
+    head_lr: Positive | None = None
     # It acts by lowering `ema` before a key is made.
     ema_limit: Annotated[bool, Implied(lambda options: options["ema_limit"])] = True
 

@@ -68,6 +68,12 @@ def _validation(data: Benchmark) -> Iterator[str]:
 
 
 def _inputs(spec: RunSpec, data: Benchmark) -> Iterator[str]:
+    yield f"Inputs: text, cut to {data.tokens:,} tokens." if data.texts else _numbers(spec, data)
+    if data.frozen and spec.data.features:
+        yield f"Features: {data.frozen.width:,} from {spec.data.features.name}."
+
+
+def _numbers(spec: RunSpec, data: Benchmark) -> str:
     x, stored = data.x_train, data.stored
     values = survey(x[:: max(1, x.size // 2**26)], "the training data")
     low, high = (value / (255 if x.dtype == np.uint8 else 1) for value in (values.low, values.high))
@@ -80,12 +86,10 @@ def _inputs(spec: RunSpec, data: Benchmark) -> Iterator[str]:
     scaled = f"divided by {divisor:g}, {why}" if divisor != 1 else "not scaled"
     kind = "int64" if spec.model.integers else "floats"
     gets = f"{kind} of shape {x.shape[1:]} from {low:.4g} to {high:.4g}"
-    yield (
+    return (
         f"Inputs: {came}, {scaled}. The {'backbone' if data.frozen else 'model'} gets "
         f"{gets}{', then standardised' if spec.split.normalize else ''}."
     )
-    if data.frozen and spec.data.features:
-        yield f"Features: {data.frozen.width:,} from {spec.data.features.name}."
 
 
 def _on_test_data(data: Benchmark) -> Iterator[str]:

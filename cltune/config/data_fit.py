@@ -7,6 +7,7 @@ from typing import Any
 from cltune.data.benchmark import Benchmark
 from cltune.data.resident import load_benchmark
 from cltune.data.tasks import make_tasks
+from cltune.data.text import text_encoder
 from cltune.engine.checks.contracts import check_first_loss
 from cltune.engine.checks.rehearsal import stand_in
 from cltune.engine.checks.sizes import bounded_traits, check_extension, check_hypernet_size
@@ -34,12 +35,18 @@ def with_data(spec: RunSpec, orders: tuple[Order, ...]) -> RunSpec:
     if spec.model.plugin and benchmark.stored and not benchmark.frozen:
         spec = _as_the_model_takes_it(spec, benchmark)
         benchmark = guarded("data.name", lambda: load_benchmark(spec.data))
+    if spec.built_in and (checkpoint := text_encoder(spec.model, benchmark)):
+        data = replace(spec.data, tokenizer=(checkpoint.arch, checkpoint.revision))
+        spec, benchmark = (
+            replace(spec, data=data, model=replace(spec.model, integers=True)),
+            load_benchmark(data),
+        )
     _check_orders(benchmark, spec.split, orders)
     if not spec.built_in:
         return replace(spec, fingerprint=benchmark.content)
     shape = benchmark.input_shape
     traits = guarded("model.name", lambda: bounded_traits(spec.model, shape), f"on inputs of shape {shape}, ")
-    check_hypernet_size(spec.method.build(), traits.parameters)
+    check_hypernet_size(spec.method.build(), traits.trained)
     guarded("method.name", lambda: check_extension(spec.method, spec.model, shape))
     if traits.normalizes_input and spec.split.normalize:
         raise OptionError(

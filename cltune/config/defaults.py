@@ -19,6 +19,7 @@ from cltune.data.tasks import make_tasks
 from cltune.engine.fast.traits import is_pretrained, traits_of
 from cltune.errors import OptionError
 from cltune.methods.base import Method
+from cltune.methods.per_task.hypernet import Hypernet
 from cltune.options import Count, Positive, options_of
 from cltune.spec import Component, Order, RunSpec, Split, Train
 from cltune.support.coercion import coerce
@@ -54,15 +55,25 @@ def largest_batch(outlines: Iterable[Outline]) -> int:
     return max(sizes, default=Train.batch_size)
 
 
+def has_lora(model: Component) -> bool:
+    return not model.plugin and bool(dict(model.options).get("lora"))
+
+
 def with_optimizer(
-    given: Mapping[str, Any], method: Method, searched: Collection[str], unused: dict[str, str]
+    given: Mapping[str, Any],
+    method: Method,
+    model: Component,
+    searched: Collection[str],
+    unused: dict[str, str],
 ) -> dict[str, Any]:
     """The keys of [train], with the method's optimiser and each optimiser's rate where they are left out."""
-    train = {"optimizer": "adam" if method.needs_adam else "sgd"} | dict(given)
-    unasked = method.needs_adam and "optimizer" not in given and "train.lr" not in searched
+    adam = method.needs_adam or model.name == "transformers" or has_lora(model)
+    train = {"optimizer": "adam" if adam else "sgd"} | dict(given)
+    unasked = adam and "optimizer" not in given and "train.lr" not in searched
     if unasked and "lr" in given and coerce(given["lr"], Positive, "train.lr") > _HIGHEST_FOR_ADAM:
         unused["train.lr"] = (
-            "is a rate for SGD, and this method takes Adam. Remove it, or set train.optimizer."
+            f"is a rate for SGD, and this {'method' if method.needs_adam else 'model'} takes Adam. "
+            "Remove it, or set train.optimizer."
         )
         del train["lr"]
     kind = options_of(Train)["optimizer"].annotation
@@ -152,6 +163,8 @@ def _for_pretrained(spec: RunSpec, data: Benchmark) -> Chosen:
     gentle = spec.weighting.build().for_pretrained if spec.train.optimizer == "sgd" else {}
     if gentle and is_pretrained(spec.model, data.input_shape):
         wanted |= {f"weighting.{name}": value for name, value in gentle.items()}
+    if has_lora(spec.model) and isinstance(spec.method.build(), Hypernet):
+        wanted |= {"method.residual": True, "method.scaled": False}
     if spec.model.name == "torchvision" and is_pretrained(spec.model, data.input_shape):
         from cltune.models.vision import side_to_ask_for
 

@@ -19,8 +19,9 @@ def feature_keys(
                 "data.features_normalize", "would be ignored: a plug-in normalises as it likes."
             )
         return {"name": features}, features_size
-    library, _, arch = features.rpartition("/")
-    table: dict[str, Any] = {"name": library or "timm", "arch": arch, "pretrained": True}
+    library, arch = features.split("/", 1) if "/" in features else ("timm", features)
+    table: dict[str, Any] = {"name": library, "arch": arch}
+    table |= {} if library.lower() == "transformers" else {"pretrained": True}
     table |= {"normalize": False} if features_normalize is False else {}
     if library.lower() == "torchvision" and not features_size:
         from cltune.models.vision import trained_side

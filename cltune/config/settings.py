@@ -13,6 +13,7 @@ from cltune.config.defaults import with_optimizer
 from cltune.config.features import feature_keys
 from cltune.config.layers import SECTIONS, home_of
 from cltune.config.live_modules import check_against_file
+from cltune.config.pretrained import settled_options
 from cltune.config.trainer import read_trainer
 from cltune.data.benchmark import MAX_TASKS
 from cltune.data.resident import load_benchmark
@@ -103,7 +104,10 @@ class Reader:
         }
         parts["data"], split = self._data(sections["data"], unused)
         method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
-        train, first = self._train(with_optimizer(sections["train"], method, searched, unused), unused)
+        if (method.no_head_lr or not method.updates_per_batch) and sections["train"].pop("head_lr", None):
+            unused["train.head_lr"] = f"would be ignored: {parts['method'].name} trains no head directly."
+        given = with_optimizer(sections["train"], method, parts["model"], searched, unused)
+        train, first = self._train(given, unused)
         if weighting.sets_lambdas:
             unused |= {f"lambda.{term}": sets_its_own(parts["weighting"]) for term in sections["lambda"]}
             sections["lambda"] = {}
@@ -220,8 +224,10 @@ class Reader:
             return source
         table, size = feature_keys(**keys)
         try:
-            if "arch" in table and table["name"].lower() not in ("timm", "torchvision"):
-                raise OptionError("", 'must be "timm/NAME", "torchvision/NAME" or "file.py:NAME".')
+            if "arch" in table and table["name"].lower() not in ("timm", "torchvision", "transformers"):
+                raise OptionError(
+                    "", 'must be "timm/NAME", "torchvision/NAME", "transformers/NAME" or "file.py:NAME".'
+                )
             model = self._component("model", table, {})
         except OptionError as error:
             raise OptionError("data.features", error.cause) from None
@@ -244,6 +250,8 @@ class Reader:
         options = self.options(component.factory, given, kind, f"the {kind} {component.name}", unused)
         if not component.plugin:
             check_layers(kind, options)
+        if kind == "model" and component.name in ("timm", "transformers"):
+            options = settled_options(component, options, given, self.folder, unused)
         return replace(component, options=tuple(sorted(options.items())))
 
 

@@ -54,6 +54,8 @@ class Benchmark:
     is_validation: where the data has validation examples of its own, (N,) True for those among x_train.
     group_train: otherwise, (N,) labels that are equal for examples that a split must not part.
     tabular: each input is a column of a table, with a unit of its own.
+    texts: with these, x_* is (N, 1) positions among them. A model reads the first `tokens` of each, and
+        `frozen` gives those.
     test_source, validation_source, warnings, stored: for `plan` to tell.
     """
 
@@ -76,6 +78,8 @@ class Benchmark:
     group_train: np.ndarray | None = None
     tabular: bool = False
     validation_source: str = "its own"
+    texts: tuple[str, ...] = ()
+    tokens: int = 0
 
     @property
     def input_shape(self) -> tuple[int, ...]:

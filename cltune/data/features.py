@@ -14,6 +14,7 @@ from torch import Tensor
 from cltune.data.benchmark import Benchmark
 from cltune.data.cache import cached_images, is_cached
 from cltune.data.spill import collect
+from cltune.data.text import text_encoder, with_tokens
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
 from cltune.models.network import Network
@@ -24,6 +25,7 @@ from cltune.support.notices import notice
 # Each piece is stored by itself, so an interrupted pass goes on, and several workers share one pass.
 _PIECE = 1000
 _VALUES_AT_ONCE = {"cpu": 2**19, "cuda": 2**24}
+_RESIZING = ("timm", "transformers")
 
 
 class FrozenBackbone:
@@ -31,13 +33,15 @@ class FrozenBackbone:
 
     def __init__(self, features: Features, data: Benchmark) -> None:
         self._features, self._data = features, data
-        self._shape = data.input_shape
+        checkpoint = text_encoder(features.model, data)
+        self._tokens = with_tokens(data, checkpoint).frozen if checkpoint else None
+        self._shape = (self._tokens.width,) if self._tokens else data.input_shape
         if features.size:
             if len(self._shape) != 3:
                 raise OptionError("data.features", f"needs images, not examples of shape {self._shape}.")
             self._shape = (self._shape[0], features.size, features.size)
         model = features.model
-        if model.name == "timm":  # told the size, it does not resize a second time
+        if model.name in _RESIZING:  # told the size, it does not resize a second time
             model = replace(model, options=tuple((dict(model.options) | {"size": features.size}).items()))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # for a backbone that has untrained layers
@@ -55,7 +59,7 @@ class FrozenBackbone:
         shape = self._data.input_shape
         if self._features.size and shape[1] != shape[2]:
             yield "central square"
-        if self._features.model.name == "timm" and not self._features.size:
+        if self._features.model.name in _RESIZING and not (self._features.size or self._tokens):
             yield repr(self._network.backbone.resize)
 
     @property
@@ -69,7 +73,7 @@ class FrozenBackbone:
 
     def encoded(self, device: torch.device) -> tuple[np.ndarray, np.ndarray]:
         """The features of the training and of the test examples."""
-        splits = (self._data.x_train, self._data.x_test)
+        splits = self._tokens.encoded(device) if self._tokens else (self._data.x_train, self._data.x_test)
         starts = [range(0, len(x), _PIECE) for x in splits]
         pieces = [(split, start) for split in (0, 1) for start in starts[split]]
         random.Random().shuffle(pieces)  # so that two workers seldom wait for each other
@@ -99,7 +103,7 @@ class FrozenBackbone:
     def _prepared(self, x: Tensor) -> Tensor:
         x = x / 255 if x.dtype == torch.uint8 else x
         x = Resize(self._shape[1:])(x) if self._features.size else x
-        is_image = self._features.size or not self._features.model.plugin
+        is_image = self._features.size or not (self._features.model.plugin or self._tokens)
         return x.contiguous(memory_format=torch.channels_last) if is_image else x
 
 
@@ -108,4 +112,4 @@ def with_features(data: Benchmark, features: Features) -> Benchmark:
     try:
         return replace(data, frozen=FrozenBackbone(features, data))
     except OptionError as error:  # the backbone's own keys are not the user's here
-        raise OptionError("data.features", error.cause) from None
+        raise OptionError(error.key if error.key == "data.tokens" else "data.features", error.cause) from None

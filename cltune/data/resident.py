@@ -13,6 +13,8 @@ from cltune.data.benchmark import Benchmark
 from cltune.data.factory import as_benchmark
 from cltune.data.features import with_features
 from cltune.data.tasks import Examples, TaskSequence
+from cltune.data.text import with_tokens
+from cltune.models.hub import Checkpoint
 from cltune.spec import Component, Normalize
 
 _STATISTICS_EXAMPLES = 2000
@@ -22,6 +24,8 @@ RESIDENT_SHARE = 0.25  # of a GPU's free memory
 @lru_cache(maxsize=4)
 def load_benchmark(source: Component) -> Benchmark:
     data = as_benchmark(source.build(), source.input_options) if source.plugin else source.build()
+    if source.tokenizer:
+        return with_tokens(data, Checkpoint(*source.tokenizer))
     return with_features(data, source.features) if source.features else data
 
 

@@ -130,6 +130,8 @@ def make_tasks(benchmark: Benchmark, split: Split, order: Order) -> TaskSequence
 
 def _check(benchmark: Benchmark, split: Split) -> None:
     for key in ("augment", "permute"):
+        if benchmark.texts and getattr(split, key):
+            raise OptionError(f"data.{key}", "is not for text.")
         if benchmark.frozen and getattr(split, key):
             raise OptionError(f"data.{key}", "cannot go with data.features, which sees each image once.")
     for key in ("validation", "split_seed"):

@@ -84,11 +84,13 @@ def predictor(method: Method, net: Net, state: State) -> Callable[[Tensor], Tens
 def _inferring(run: Run, state: State) -> Callable[[Tensor], Tensor]:
     """Asks the network of every task so far. It gives the inferred scores, and each one's on its own head."""
     heads = state.task.heads
-    predictors = [predictor(run.method, run.net(task, state), state) for task in range(len(heads))]
+    nets = [run.net(task, state) for task in range(len(heads))]
+    predictors = [predictor(run.method, net, state) for net in nets]
 
     def scores(x: Tensor) -> Tensor:
         logits = [predict(x)[:, slice(*head)] for predict, head in zip(predictors, heads, strict=True)]
-        both = torch.stack([least_entropy(logits), torch.cat(logits, 1)], 1)
+        chosen = run.method.choose_task(nets[0], x, state)
+        both = torch.stack([least_entropy(logits, chosen), torch.cat(logits, 1)], 1)
         return F.pad(both, (0, run.data.sequence.outputs - heads[-1][1]))
 
     return scores

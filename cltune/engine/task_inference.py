@@ -20,10 +20,11 @@ def check_heads(widths: Iterable[int]) -> None:
         )
 
 
-def least_entropy(logits: Sequence[Tensor]) -> Tensor:
+def least_entropy(logits: Sequence[Tensor], chosen: Tensor | None = None) -> Tensor:
     """The probabilities of the head with the least entropy, and 0 for the classes of the other heads.
 
     logits: for each task, its own network's on its own head. A row is NaN if any of them is not finite.
+    chosen: each example's task, where the method picks that itself.
     """
     check_heads(own.shape[1] for own in logits)
     widest = max(own.shape[1] for own in logits)
@@ -31,7 +32,7 @@ def least_entropy(logits: Sequence[Tensor]) -> Tensor:
     heads = torch.stack(
         [F.pad(own.detach(), (0, widest - own.shape[1]), value=-torch.inf).T for own in logits], 1
     )
-    chosen = _log_entropy(heads.double()).T.argmin(dim=1)
+    chosen = _log_entropy(heads.double()).T.argmin(dim=1) if chosen is None else chosen
     tasks = torch.arange(len(logits), device=chosen.device)
     kept = heads.softmax(dim=0) * (chosen == tasks[:, None])
     scores = torch.cat([kept[: own.shape[1], task].T for task, own in enumerate(logits)], 1)

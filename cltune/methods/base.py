@@ -195,6 +195,8 @@ class Method:
     # Why `train.ema` or `train.eval_every` is refused, if it is.
     no_ema: ClassVar[str | None] = None
     no_eval_every: ClassVar[str | None] = None
+    # The head is not among what it trains, so `train.head_lr` does nothing.
+    no_head_lr: ClassVar[bool] = False
     # Its runs are too large to hold many at once.
     runs_alone: ClassVar[bool] = False
     # It learns little or diverges under SGD, so its default optimiser is Adam.
@@ -251,6 +253,10 @@ class Method:
     def predict(self, net: Net, x: Tensor, state: State) -> Tensor:
         """A finite score for each output. The largest among the possible classes is the prediction."""
         return net(x)
+
+    def choose_task(self, net: Net, x: Tensor, state: State) -> Tensor | None:
+        """With `infers_task`: each example's task, or None to leave that to the entropy. net: any task's."""
+        return None
 
     def extend_network(self, network: Network) -> None:
         """Adds, wraps or freezes modules, once, before the first task. `Net.call` runs them."""

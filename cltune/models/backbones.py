@@ -19,7 +19,7 @@ _CHANNELS_IN_A_REGISTER = 16
 
 def loads_weights(options: Mapping[str, object]) -> bool:
     """Whether a built-in model with these options starts from trained weights."""
-    return bool(options.get("pretrained") or options.get("weights"))
+    return bool(options.get("pretrained") or options.get("weights") or options.get("revision"))
 
 
 class ConvNet(nn.Sequential):

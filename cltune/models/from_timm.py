@@ -7,9 +7,11 @@ from unittest.mock import patch
 from torch import nn
 
 from cltune.errors import OptionError, suggest
+from cltune.models.constants import mark_loaded
+from cltune.models.lora import DEFAULT_LAYERS, Evaluating, add_lora, unfuse
 from cltune.models.resizing import Resize
 from cltune.models.vision import OwnNormalization, VisionBackbone, colour_or_grey, own_normalization
-from cltune.options import Side
+from cltune.options import Count, Late, Side
 from cltune.support.downloads import NOT_NOW, may_download
 from cltune.support.notices import first_line
 
@@ -20,12 +22,16 @@ def timm_model(
     pretrained: bool = False,
     size: Side | None = None,
     normalize: OwnNormalization = None,
+    lora: Count | None = None,
+    lora_layers: Late[tuple[str, ...]] = DEFAULT_LAYERS,
 ) -> nn.Module:
     """Any timm model by name, such as resnet18.a1_in1k, pretrained or not. Needs the extra cltune[timm]."""
     try:
         import timm
     except ImportError:
         raise OptionError("model.name", "timm is not installed. Run: pip install timm") from None
+    if lora and not pretrained:
+        raise OptionError("model.lora", "would freeze random weights. Set model.pretrained = true.")
     arch = arch.lower().removeprefix("timm/")
     own_size = colour_or_grey(input_shape, arch)
     published = timm.list_pretrained()
@@ -54,6 +60,12 @@ def timm_model(
         crop = min(config.get("crop_pct") or 1.0, 1.0) if pretrained else 1.0
         resize = Resize(tuple(config["input_size"][1:]), mode, crop, config.get("crop_mode") == "squash")
     normalization = own_normalization((config["mean"], config["std"]), pretrained, normalize)
-    backbone = VisionBackbone(net, resize, normalization, channels_last=False)
+    if lora and "qkv" not in lora_layers:
+        unfuse(net)
+    if pretrained:
+        mark_loaded(net)
+    if lora:
+        add_lora(net, lora, lora_layers)
+    backbone = VisionBackbone(Evaluating(net) if lora else net, resize, normalization, channels_last=False)
     backbone.capturable = False  # its many architectures have not been checked for state in Python
     return backbone

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch.func import functional_call
 
 from cltune.errors import OptionError
 from cltune.kernels.library import torch_kernels
+from cltune.models.constants import constants, share_constants
 from cltune.models.dropout import KeyedDropout
 from cltune.models.outputs import feature_picker
 from cltune.models.precision import bfloat16
@@ -58,6 +59,10 @@ class Network(nn.Module):
         self.tied = len({id(value) for _, value in tensors}) < len(tensors)
         self.train()
 
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        share_constants(super().to(*args, **kwargs))
+        return self
+
     def rows_at_once(self, device: torch.device) -> int:
         """The most examples to give it. Their stored size says little, as it may enlarge them."""
         return max(1, (_WIDEST_ON_A_CPU if device.type == "cpu" else _WIDEST_ON_A_GPU) // self._widest)
@@ -73,10 +78,14 @@ class Network(nn.Module):
         return (result if isinstance(result, Tensor) else self._pick(result)).flatten(1)
 
     def tensors(self) -> tuple[Tensors, Tensors]:
-        """Copies of the parameters, the head's last, and of the buffers. Frozen parameters are buffers."""
+        """Copies of the parameters, the head's last, and of the buffers.
+
+        Frozen parameters are buffers, but for a built-in model's loaded ones, which stay in the module.
+        """
         params = {name: p.detach().clone() for name, p in self.named_parameters() if p.requires_grad}
         others = [*self.named_buffers(), *self.named_parameters()]
-        return params, {name: value.detach().clone() for name, value in others if name not in params}
+        elsewhere = params | constants(self)
+        return params, {name: value.detach().clone() for name, value in others if name not in elsewhere}
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,13 @@ from cltune.data.sources.tables.shards import table_files
 from cltune.data.sources.tables.sheet import Sheet
 from cltune.data.spill import collect, take
 from cltune.errors import DataError, OptionError, suggest
-from cltune.options import Fraction, Side, bare
-from cltune.spec import InputOptions
+from cltune.options import Count, Fraction, Side, bare
+from cltune.spec import InputOptions, digest
 
 _TASK, _SPLIT = ("task", "domain", "taskid", "domainid"), ("split", "subset", "usage")
 _ROW_NUMBERS = ("", "id", "index", "rowid", "unnamed:0", "indexlevel0")
+_TOKENS = 128
+_MOST_TEXTS = 2**24  # their positions are held as float32
 Roles = dict[str, tuple[str, ...]]  # the names that a column of tasks, splits or groups may have
 
 
@@ -39,12 +41,14 @@ def table(
     input_options: InputOptions = InputOptions(),
     size: Side | None = None,
     shared_test: SharedTest = None,
+    text: str | None = None,
+    tokens: Count | None = None,
 ) -> Benchmark:
-    """A CSV or Parquet table with a column of labels, and features, arrays or images in the others."""
+    """A CSV or Parquet table with a column of labels, and features, arrays, images or text in the others."""
     warnings: list[str] = []
     named = input_options.groups
     roles = {"task": _TASK, "split": _SPLIT, "group": tuple(map(bare, group_names(named)))}
-    splits = _labelled(root, label, roles, warnings)
+    splits = _labelled(root, label, roles | {"text": (bare(text),) if text else ()}, warnings)
     sheets = list(chain(*splits.values()))
     for name in ignore:
         _require(sheets[0], name, "data.ignore")
@@ -52,11 +56,17 @@ def table(
         _require(sheets[0], named, "data.groups")
         ignore = tuple(name for name in ignore if bare(name) != bare(named))
     taken = [label, *ignore]
-    columns = _input_columns(sheets, taken, roles, warnings)
+    text = _text_column(sheets, text, taken)
+    if tokens and not text:
+        raise OptionError("data.tokens", "would be ignored: the table has no text. Name that as data.text.")
+    columns = _input_columns(sheets, taken, roles, text, warnings)
     parts = _parts(splits, taken, roles, root)
     wishes = Wishes(str(root), input_options, test, shared_test, own_tasks)
-    kind, stored = cells.kind_of(sheets[0].types[columns[0]]), None
-    if kind == "numbers":
+    kind, stored = "text" if text else cells.kind_of(sheets[0].types[columns[0]]), None
+    if text:
+        x, texts = _texts(sheets, text, input_options)
+        wishes = replace(wishes, input_options=replace(input_options, scale=1))
+    elif kind == "numbers":
         x = collect(piece for sheet in sheets for piece in cells.numbers(sheet, columns))
     elif kind == "arrays":
         x = collect(cells.arrays(sheets, columns[0]))
@@ -68,12 +78,39 @@ def table(
         )
     data = from_parts([replace(part, x=take(x, part.x)) for part in parts], wishes)
     data = replace(data, classes=_named(data.classes, sheets[0], label), stored=stored or data.stored)
+    if text:
+        content = digest([[texts[int(at)] for at in own[:, 0]] for own in (data.x_train, data.x_test)])
+        data = replace(data, texts=texts, tokens=tokens or _TOKENS, digest=content, stored=None)
     return resized(warned(replace(data, tabular=kind == "numbers"), warnings), size)
 
 
 def _require(sheet: Sheet, column: str, key: str) -> None:
     if not sheet.find(column):
         raise OptionError(key, f"{sheet.path} has no column {column!r}. {suggest(column, sheet.types)}")
+
+
+def _text_column(sheets: list[Sheet], named: str | None, taken: Sequence[str]) -> str | None:
+    """The column that is named, or else one called "text" that holds text."""
+    if named:
+        for sheet in sheets:
+            _require(sheet, named, "data.text")
+        if bare(named) in map(bare, taken):
+            raise OptionError("data.text", f"{named!r} is also data.label, or in data.ignore.")
+        return named
+    found = _role_column(sheets[0], ["text"], taken)
+    alone = all(cells.kind_of(kind) == "numbers" for kind in sheets[0].types.values())
+    return found if found and alone and cells.is_text(sheets[0].types[found]) else None
+
+
+def _texts(sheets: list[Sheet], column: str, options: InputOptions) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's position among the different texts, so that equal ones stay on one side, and those texts."""
+    if options.scale or options.raw is not None:
+        raise OptionError("data.scale" if options.scale else "data.raw", "is not for text. Remove it.")
+    places: dict[str, int] = {}
+    x = [[places.setdefault(text, len(places))] for text in cells.prose(sheets, column)]
+    if len(places) > _MOST_TEXTS:
+        raise DataError(f"{sheets[0].path} has more than the limit of {_MOST_TEXTS:,} texts.")
+    return np.array(x, np.float32), tuple(places)
 
 
 def _parts(splits: dict[str, list[Sheet]], taken: Sequence[str], roles: Roles, root: Path) -> list[Part]:
@@ -142,8 +179,10 @@ def _role(sheets: list[Sheet], role: str, names: Sequence[str], taken: Sequence[
     return np.concatenate([cells.texts(s, s.column(name), role) for s, name in found]) if found else None
 
 
-def _input_columns(sheets: list[Sheet], named: Sequence[str], roles: Roles, warnings: list[str]) -> list[str]:
-    """Those that hold the examples: one of images or arrays, or else all that have no other role."""
+def _input_columns(
+    sheets: list[Sheet], named: Sequence[str], roles: Roles, text: str | None, warnings: list[str]
+) -> list[str]:
+    """Those that hold the examples: one of text, images or arrays, or else all that have no other role."""
 
     def spare(sheet: Sheet) -> list[str]:
         taken = [*named, *filter(None, [_role_column(sheet, names, named) for names in roles.values()])]
@@ -151,6 +190,8 @@ def _input_columns(sheets: list[Sheet], named: Sequence[str], roles: Roles, warn
 
     def inputs(sheet: Sheet) -> dict[str, str]:
         """What each column holds."""
+        if text:
+            return {name: "text" for name in spare(sheet) if bare(name) == bare(text)}
         kinds = {name: cells.kind_of(sheet.types[name]) for name in spare(sheet)}
         whole = {name: kind for name, kind in kinds.items() if kind != "numbers"}
         if len(whole) > 1:

@@ -7,6 +7,7 @@ from cltune.data.resident import resident_inputs
 from cltune.engine.fast.stack import leaves
 from cltune.engine.run import Run
 from cltune.methods.base import Phase
+from cltune.models.constants import constants
 
 _LABEL_BYTES = 8
 
@@ -25,6 +26,7 @@ def kept_bytes(run: Run, ema: float | None) -> int | None:
     state, held = run.state, len(run.memory.rows)
     trees = (state.params, state.buffers, state.kept, state.running, run.averages.get(str(ema), {}))
     tensors = [run.logits[1 : 1 + held], *(leaf for tree in trees for leaf in leaves(tree))]
+    tensors += constants(run.module).values()
     if run.watch.found or not all(isinstance(value, Tensor) for value in tensors):
         return None
     # A method may also go back to earlier examples without the memory, as joint training does.

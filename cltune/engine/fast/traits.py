@@ -29,6 +29,7 @@ class Traits:
     """
 
     parameters: int
+    trained: int
     convolutional: bool
     dropout: bool
     channels_last: bool
@@ -74,6 +75,7 @@ def traits_of(model: Component, input_shape: tuple[int, ...]) -> Traits:
     return Traits(
         fan_in=0 if normalised else max(math.prod(value.shape[1:]) for value in network.parameters()),
         parameters=sum(value.numel() for value in network.parameters()),
+        trained=sum(value.numel() for value in network.parameters() if value.requires_grad),
         convolutional=any(isinstance(part, nn.Conv1d | nn.Conv2d | nn.Conv3d) for part in network.modules()),
         dropout=dropout.calls > 0,
         channels_last=getattr(network.backbone, "channels_last", False) and len(input_shape) == 3,

@@ -17,6 +17,7 @@ class Optimizer:
     lr: (runs, 1), or (1,) for one run. decay: the weight decay of each value, added to its gradient.
     trainable: 1 or 0 for each value. It masks the final update, so that neither weight decay nor
         momentum moves a frozen weight.
+    factors: of each value's rate.
     """
 
     values: Tensor
@@ -24,6 +25,7 @@ class Optimizer:
     train: Train
     decay: Tensor | None = None
     trainable: Tensor | None = None
+    factors: Tensor | None = None
     state: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -38,6 +40,7 @@ class Optimizer:
 
     def step(self, gradient: Tensor) -> None:
         lr = self.lr if self.trainable is None else self.lr * self.trainable
+        lr = lr if self.factors is None else lr * self.factors
         if self.decay is not None and self.train.optimizer == "adamw":
             self.values.mul_(1 - lr * self.decay)
         elif self.decay is not None:

@@ -38,7 +38,7 @@ class Step:
         rates = [self._model.values.new_tensor([self._phase.lr or run.train.lr]) for run in runs]
         self._initial_lr, lr = stack(rates), stack(rates)
         self._optimizer = Optimizer(
-            self._model.values, lr, first.train, self._decay(), self._trainable(phases)
+            self._model.values, lr, first.train, self._decay(), self._trainable(phases), self._factors()
         )
         self._objective = Objective(first, self._phase, len(runs))
         self.kept = stack([run.state.kept for run in runs], copy=False)
@@ -245,6 +245,19 @@ class Step:
             name: torch.ones_like(value, dtype=torch.bool) for name, value in self._first.state.params.items()
         }
         return self._model.joined_from([free | phase.trainable for phase in phases]).to(self._first.dtype)
+
+    def _factors(self) -> Tensor | None:
+        """What turns each value's rate into `train.head_lr` in the head."""
+        if not (head_lr := self._first.train.head_lr):
+            return None
+        factors = [
+            {
+                k: torch.full_like(v, head_lr / run.train.lr if k in HEAD else 1)
+                for k, v in run.state.params.items()
+            }
+            for run in self._runs
+        ]
+        return self._model.joined_from(factors)
 
     def _decay(self) -> Tensor | None:
         """Each value's weight decay. Other tasks' heads get none: with no gradient, Adam would erase them."""

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from cltune.methods.base import Learner, Method, Phase, State, Task, Terms
+from cltune.methods.prototypes import class_means, nearest_mean
 from cltune.models.hypernetwork import Hypernetwork
-from cltune.models.network import Tensors
+from cltune.models.network import Net, Tensors
 from cltune.options import Count, Late
 
 # Generated weights have one size in all layers, which suits the first fan-in and diverges beyond the second.
@@ -25,6 +26,9 @@ class Hypernet(Method):
     paper's for ResNet-32.
 
     scaled: shrinks the weights of each wide layer by its fan-in, after `drift` is measured.
+    residual: generates what is added to the initial weights, from zero on, so a pretrained network is kept.
+        That is divided by the last layer's fan-in, or a step of Adam would move a weight so many times as far.
+    task_from: "features" takes the task of the class whose mean is nearest in the initial network's features.
     """
 
     chunk: Count = 7000
@@ -35,10 +39,13 @@ class Hypernet(Method):
     lookahead: bool = True
     protect: Literal["own-head", "all"] = "own-head"
     scaled: Late[bool] = field(default=False, kw_only=True)
+    residual: Late[bool] = field(default=False, kw_only=True)
+    task_from: Late[Literal["entropy", "features"]] = field(default="entropy", kw_only=True)
 
     needs_task_identity = True
     infers_task = True
     needs_adam = True
+    no_head_lr = True
 
     def terms(self, task: int) -> dict[str, float]:
         return {"new": 1.0, "drift": 0.05} if task else {"new": 1.0}
@@ -56,6 +63,10 @@ class Hypernet(Method):
         state, hypernetwork = run.state, self.hypernetwork(run.state)
         if task.index == 0:
             initial = hypernetwork.initial(self.task_embedding, self.chunk_embedding)
+            if self.residual:
+                initial["output"].zero_()
+            if self.residual or self.task_from == "features":
+                state.kept["initial"] = state.params
             state.params = {name: run.place(value) for name, value in initial.items()}
             state.kept["fresh buffers"] = dict(state.buffers)
         else:
@@ -63,11 +74,20 @@ class Hypernet(Method):
             state.kept["anchor"] = hypernetwork.anchor(state.params, self.old_embeddings(state), heads)
         state.params["embedding"] = run.place(torch.randn(self.task_embedding))
         state.buffers = dict(state.kept["fresh buffers"])
+        if self.task_from == "features":
+            means = class_means(_initial(run.net(task.index), state), run.batches())
+            state.kept["means"] = state.kept.get("means", 0) + means
         yield self.guided_phase(run, task, Phase(lookahead=self.lookahead and "drift" in task.terms))
         embedding = run.state.params.pop("embedding")
         run.state.kept.pop("anchor", None)
         run.state.kept[f"task {task.index}"] = {"embedding": embedding, "buffers": dict(run.state.buffers)}
         run.note("embedding", embedding.tolist())
+
+    def choose_task(self, net: Net, x: Tensor, state: State) -> Tensor | None:
+        if self.task_from == "entropy":
+            return None
+        cosines = nearest_mean(_initial(net, state).logits_and_features(x)[1], state.kept["means"])
+        return torch.stack([cosines[:, slice(*head)].amax(1) for head in state.task.heads], 1).argmax(1)
 
     def guided_phase(self, run: Learner, task: Task, phase: Phase) -> Phase:
         """Prepares any guidance of the new embedding, and adds to the phase what that needs."""
@@ -84,9 +104,16 @@ class Hypernet(Method):
         weights = self.hypernetwork(state).generate(state.params, bank["embedding"])
         for name, value in weights.items() if self.scaled else ():
             weights[name] = value * min(math.sqrt(_SUITED_FAN_IN / math.prod(value.shape[1:])), 1)
+        if self.residual:
+            initial, fan_in = state.kept["initial"], len(state.params["output"])
+            weights = {name: initial[name] + value / fan_in for name, value in weights.items()}
         return weights, bank["buffers"]
 
     def penalty(self, state: State) -> Terms:
         if "drift" not in state.task.terms:
             return {}
         return {"drift": self.hypernetwork(state).drift(state.params, state.kept["anchor"])}
+
+
+def _initial(net: Net, state: State) -> Net:
+    return net.frozen(state.kept["initial"], state.kept["fresh buffers"])

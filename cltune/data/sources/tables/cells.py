@@ -1,6 +1,7 @@
 """Turns a table's cells into labels, numbers, arrays and pictures, or names the first that is none."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,21 @@ def texts(sheet: Sheet, cells: Sequence[Any], role: str) -> np.ndarray:
         row = sheet.rows[found.index("")]
         raise DataError(f"{sheet.path}, row {row}: the {role} is missing. Fill it in, or drop the row.")
     return np.array(found, str)
+
+
+def is_text(kind: Any) -> bool:
+    from pyarrow import types
+
+    return types.is_string(kind := getattr(kind, "value_type", kind)) or types.is_large_string(kind)
+
+
+def prose(sheets: Sequence[Sheet], name: str) -> Iterator[str]:
+    """A column of texts, without the space around them and with one kind of line break."""
+    for sheet in sheets:
+        for cell, row in zip(sheet.column(sheet.find(name) or name), sheet.rows, strict=True):
+            if not isinstance(cell, str) or not cell.strip():
+                raise DataError(f"{sheet.path}, row {row}, column {name!r}: holds no text. Drop the row.")
+            yield "\n".join(unicodedata.normalize("NFC", cell).strip().splitlines())
 
 
 def numbers(sheet: Sheet, names: Sequence[str]) -> Iterator[np.ndarray]:
@@ -103,6 +119,6 @@ def _numbers(cells: Any, name: str, rows: np.ndarray, sheet: Sheet) -> np.ndarra
         cause = "is empty" if listed[at] is None else f"{str(listed[at])[:40]!r} is not a finite number"
         raise DataError(
             f"{sheet.path}, row {rows[at]}, column {name!r}: {cause}. Mend it, or list the column in "
-            "data.ignore."
+            "data.ignore. A column of text is named as data.text."
         )
     return values

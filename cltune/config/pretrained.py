@@ -1,0 +1,23 @@
+"""Settles the keys of a timm or transformers model."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from cltune.models.hub import Checkpoint
+from cltune.options import options_of
+from cltune.spec import Component
+
+
+def settled_options(
+    model: Component, options: dict[str, Any], given: Collection[str], folder: Path, unused: dict[str, str]
+) -> dict[str, Any]:
+    """With the revision that the weights have now, and without what would be ignored."""
+    idle = {} if options["lora"] else {"lora_layers": "without model.lora"}
+    options = options | {"lora_layers": tuple(sorted(set(options["lora_layers"])))}
+    if model.name == "transformers":
+        checkpoint = Checkpoint.find(options["arch"], options["revision"], folder)
+        options = options | vars(checkpoint)
+        idle |= dict.fromkeys(("size", "normalize"), "on text") if checkpoint.reads_text() else {}
+    unused |= {f"model.{name}": f"would be ignored {why}." for name, why in idle.items() if name in given}
+    return options | {name: options_of(model.factory)[name].default for name in idle}
