@@ -9,7 +9,7 @@ from cltune.data.sources.standard import cifar100
 
 
 def part(root: Path = Path("data"), classes: int = 12, train: int = 24, held: int = 12) -> Benchmark:
-    """The first classes, each with its first `train` images, the next `held` to validate and `held` to test."""
+    """The first classes, each with `train` images to train on, and `held` each to validate and to test."""
     whole = cifar100(root)
 
     def first(y: np.ndarray, count: int) -> np.ndarray:

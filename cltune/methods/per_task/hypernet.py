@@ -27,7 +27,7 @@ class Hypernet(Method):
 
     scaled: shrinks the weights of each wide layer by its fan-in, after `drift` is measured.
     residual: generates what is added to the initial weights, from zero on, so a pretrained network is kept.
-        That is divided by the last layer's fan-in, or a step of Adam would move a weight so many times as far.
+        That is divided by the last layer's fan-in, or a step of Adam would move a weight that much further.
     task_from: "features" takes the task of the class whose mean is nearest in the initial network's features.
     """
 
