@@ -37,6 +37,12 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "ranpac": "cltune.methods.pretrained.ranpac:RanPAC",
         "l2p": "cltune.methods.pretrained.l2p:L2P",
         "plain-lora": "cltune.methods.pretrained.plain_lora:PlainLoRA",
+        "ewc-lora": "cltune.methods.pretrained.ewc_lora:EWCLoRA",
+        "o-lora": "cltune.methods.pretrained.o_lora:OLoRA",
+        "inflora": "cltune.methods.pretrained.inflora:InfLoRA",
+        "sd-lora": "cltune.methods.pretrained.sd_lora:SDLoRA",
+        "dualprompt": "cltune.methods.pretrained.dualprompt:DualPrompt",
+        "coda-prompt": "cltune.methods.pretrained.coda_prompt:CodaPrompt",
     },
     "weighting": {
         "fixed": "cltune.weighting.fixed:Fixed",

@@ -13,7 +13,10 @@ from cltune.engine.keys import trainings_of
 from cltune.engine.runner import Job, run_job, train
 
 TESTS = Path(__file__).parent
-METHODS = list(registry.BUILT_IN["method"])
+# These need a loaded transformer, and have tests of their own.
+ON_LORA = ("plain-lora", "ewc-lora", "o-lora", "inflora", "sd-lora")
+ON_A_TRANSFORMER = (*ON_LORA, "dualprompt", "coda-prompt")
+METHODS = [name for name in registry.BUILT_IN["method"] if name not in ON_A_TRANSFORMER]
 BASE = {
     "data.name": "digits",
     "data.tasks": 3,

@@ -17,6 +17,7 @@ from cltune.engine.task_inference import least_entropy
 from cltune.engine.update.hooks import hook
 from cltune.errors import CltuneError
 from cltune.methods.base import Method, State, Task
+from cltune.models.constants import constants
 from cltune.models.network import Net, Network, Tensors
 from cltune.plugins.plugin import find_plugin
 from cltune.spec import Component
@@ -45,14 +46,22 @@ class FinalModel(nn.Module):
             self.register_buffer(name, prepare.get(name))
 
     def forward(self, x: Tensor) -> Tensor:
+        x = self.prepared(x)
+        scores = self.ask("predict", x) if self.rule else self.network(x)[0]
+        return scores[:, self.outputs]
+
+    def prepared(self, x: Tensor) -> Tensor:
         tensors = dict(self.named_buffers(recurse=False))
         x = x.to(self.network.head.weight.dtype) if self.network.integers else x
         if "mean" in tensors:
             x = (x - tensors["mean"]) / tensors["deviation"]
         if "permutation" in tensors:
             x = x.flatten(1)[:, tensors["permutation"]].view(x.shape)
-        if not self.rule:
-            return self.network(x)[0][:, self.outputs]
+        return x
+
+    def ask(self, question: str, x: Tensor) -> Any:
+        """What a hook of the method, such as "predict", says of prepared inputs."""
+        assert self.rule
         method, state = self.rule
 
         def placed(value: Tensor) -> Tensor:
@@ -62,19 +71,21 @@ class FinalModel(nn.Module):
         params: Tensors = dict(self.network.named_parameters())
         buffers = dict(self.network.named_buffers())
         state = replace(state, params=params, buffers=buffers, **own)
-        return method.predict(Net(self.network, params, buffers, self.training), x, state)[:, self.outputs]
+        return getattr(method, question)(Net(self.network, params, buffers, self.training), x, state)
 
 
 class InferringModel(FinalModel):
-    """A model for each task, of which the least uncertain answers. The scores are its probabilities."""
+    """A model for each task, of which one answers for each example. The scores are its probabilities."""
 
     def __init__(self, by_task: list[FinalModel]) -> None:
         classes = [name for model in by_task for name in model.classes]
-        super().__init__(by_task[-1].network, classes, slice(0, len(classes)), {})
+        last, prepare = by_task[-1], dict(by_task[-1].named_buffers(recurse=False))
+        super().__init__(last.network, classes, slice(0, len(classes)), prepare, last.rule)
         self.by_task = nn.ModuleList(by_task)
 
     def forward(self, x: Tensor) -> Tensor:
-        return least_entropy([model(x) for model in self.by_task])
+        chosen = self.ask("choose_task", self.prepared(x)) if self.rule else None
+        return least_entropy([model(x) for model in self.by_task], chosen)
 
 
 @torch.no_grad()
@@ -86,7 +97,8 @@ def export_model(run: Run, ema: float | None) -> bytes:
     prepare = dict(zip(("mean", "deviation"), run.data.statistics or (), strict=False))
     if sequence.permutations is not None:
         prepare["permutation"] = torch.from_numpy(sequence.permutations)
-    shaping = any(hook(run.method, name) for name in ("predict", "extend_network"))
+    ruling = hook(run.method, "predict") or (run.infers_task and hook(run.method, "choose_task"))
+    shaping = ruling or hook(run.method, "extend_network")
     facts = _facts_of(model) | {
         "method": _facts_of(run.spec.method) if shaping else None,
         "task": vars(state.task),
@@ -100,7 +112,7 @@ def export_model(run: Run, ema: float | None) -> bytes:
     tensors = {
         "weights": {str(at): net.params | net.buffers for at, net in enumerate(nets)},
         "prepare": prepare,
-        "rule": {"kept": state.kept, "running": state.running} if hook(run.method, "predict") else {},
+        "rule": {"kept": state.kept, "running": state.running} if ruling else {},
     }
     tensors = tree_map(lambda value: value.to("cpu", copy=True), tensors)
     return to_bytes(tensors | {"facts": json.dumps(facts, default=str)})
@@ -132,10 +144,10 @@ def _model(content: dict[str, Any], facts: dict[str, Any], task: int | None, hea
     weights = content["weights"].get(str(task), content["weights"]["0"])
     method = _component("method", facts["method"]).build() if facts.get("method") else None
     network = build_network(_component("model", facts), tuple(facts["input_shape"]), heads[-1][1], 0, method)
-    network.to(weights["head.weight"].dtype)
-    with torch.no_grad():
-        for name, value in (*network.named_parameters(), *network.named_buffers()):
-            value.copy_(weights[name])
+    loaded = constants(network.to(weights["head.weight"].dtype))
+    for name, value in (*network.named_parameters(), *network.named_buffers()):
+        if name in weights or name not in loaded:  # by assignment, as a method may have grown it
+            value.data = weights[name].to(value.dtype, copy=True)
     if head is None:
         start, names = 0, [name for own in classes for name in own]
     else:

@@ -79,3 +79,8 @@ def add_lora(net: nn.Module, rank: int, layers: tuple[str, ...]) -> None:
 def adapted(names: Iterable[str]) -> list[str]:
     """The layers that have matrices, from the names of a network's parameters."""
     return [name.removesuffix(DOWN) for name in names if name.endswith(DOWN)]
+
+
+def refuse_lora(network: nn.Module) -> None:
+    if adapted(dict(network.named_parameters())):
+        raise OptionError("model.lora", 'would be ignored: this method freezes the model. Set it to "none".')

@@ -46,7 +46,7 @@ class Network(nn.Module):
         features = self._pick(result)
         if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
             raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")
-        self.backbone = backbone
+        self.backbone, self.input_shape = backbone, input_shape
         self.head = Linear(features[0].numel(), outputs)
         self.settle()
 

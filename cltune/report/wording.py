@@ -290,9 +290,15 @@ def amount(value: float) -> str:
 
 
 def inferred_text(arms: Iterable[ArmRuns]) -> str:
-    if not (names := dict.fromkeys(arm.name for arm in arms if arm.info.infers_task)):
-        return ""
-    return f"For {listed(names)} the task is inferred: the least uncertain of the tasks' networks answers."
+    ways = {
+        "entropy": "the least uncertain of the tasks' networks answers",
+        "features": "it is that of the nearest class mean in the initial network's features",
+    }
+    names: dict[str, dict[str, None]] = {}
+    for arm in (arm for arm in arms if arm.info.infers_task):
+        way = ways[arm.info.settings.get(key := "method.task_from", "entropy")]
+        names.setdefault(f"{key} says how" if key in arm.keys else way, {})[arm.name] = None
+    return " ".join(f"For {listed(own)} the task is inferred: {way}." for way, own in names.items())
 
 
 def duration(seconds: float) -> str:
