@@ -93,6 +93,10 @@ class Component:
             return self.plugin.load()
         return registry.import_attribute(registry.BUILT_IN[self.kind][self.name])
 
+    @property
+    def has_lora(self) -> bool:
+        return not self.plugin and bool(dict(self.options).get("lora"))
+
     def build(self, input_shape: tuple[int, ...] | None = None) -> Any:
         """A model gets `input_shape` if it has an argument of that name."""
         factory = self.factory

@@ -1,6 +1,7 @@
 """The shipped studies and benchmarks, at toy size, on generated files in the real data sets' layouts."""
 
 import pickle
+import runpy
 import struct
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import auto_table
 import claim_tables
+import encoders
 import numpy as np
 import pytest
 import results_tables
@@ -19,6 +21,7 @@ import cltune
 from cltune import registry
 from cltune.config.definition import load_study
 from cltune.data.sources.cifar import CIFAR10, CIFAR100
+from cltune.data.sources.table import table as read_table
 from cltune.study.__main__ import main
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +31,9 @@ STUDIES = sorted(
 STUDIES.remove(ROOT / "studies" / "auto.toml")
 STUDIES.remove(PAPER := ROOT / "studies" / "paper.toml")
 STUDIES.remove(DIGITS := ROOT / "studies" / "pretrained" / "digits.toml")
+STUDIES.remove(VIT := DIGITS.with_name("vit-b16.toml"))  # it is rehearsed with the work for a GPU
+ON_ENCODERS = [DIGITS.with_name(f"{name}.toml") for name in ("lora", "text", "lora-or-linear")]
+STUDIES = [path for path in STUDIES if path not in ON_ENCODERS]
 SMALL = {
     "model.depth": 8,
     "model.width": 2,
@@ -124,6 +130,39 @@ def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tm
     assert "failed" not in set(runs["status"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("study", ON_ENCODERS, ids=lambda path: path.stem)
+def test_a_study_on_a_hub_model_runs_every_arm_on_a_tiny_one(study, data, tmp_path):
+    text = study.read_text(encoding="utf-8")
+    for real, toy in {
+        "facebook/dinov2-small": encoders.vit(),
+        "sentence-transformers/all-MiniLM-L6-v2": encoders.bert(),
+        "fortunes.csv": encoders.table(),
+        "size = 56": "size = 8",
+        "epochs = 2": "epochs = 1",
+    }.items():
+        text = text.replace(real, toy)
+    part = study.with_name("cifar_part.py").read_text(encoding="utf-8")
+    part = part.replace('Path("data")', f"Path({str(data)!r})").replace(
+        "= 24, held: int = 12", "= 1, held: int = 1"
+    )
+    (tmp_path / "cifar_part.py").write_text(part, encoding="utf-8")
+    (file := tmp_path / study.name).write_text(text, encoding="utf-8")
+    runs = cltune.run_study(file, storage=tmp_path, overrides={"verdict": False}, workers=1)
+    assert set(runs["arm"]) == set(tomllib.loads(text)["arms"]) and "failed" not in set(runs["status"])
+
+
+def test_the_table_of_sayings_has_no_authors_and_no_saying_twice(tmp_path):
+    script = runpy.run_path(str(DIGITS.with_name("fortunes.py")))
+    for topic in script["TOPICS"]:
+        entries = [f"Saying {at % 90}, on\n{topic}.\n\t\t-- Someone {at}" for at in range(120)]
+        (tmp_path / topic).write_text("\n%\n".join(entries), encoding="utf-8")
+    script["main"](tmp_path, tmp_path / "sayings.csv")
+    made = read_table(tmp_path / "sayings.csv")
+    assert (len(made.texts), len(made.y_test), made.is_validation.sum()) == (720, 180, 180)
+    assert all(text.endswith(tuple(f" on {topic}." for topic in made.classes)) for text in made.texts)
+
+
 def test_the_study_for_a_paper_crosses_its_arms_with_its_conditions(data, tmp_path, capsys):
     assert main(["plan", str(PAPER), "--set", f"data.root={data}", "--storage", str(tmp_path)]) == 0
     assert f"{3 * 9 * 3 * 2 * 3} runs needed" in capsys.readouterr().out
@@ -154,9 +193,10 @@ def test_an_export_holds_every_run_of_its_study(study, data):
     assert "failed" not in set(runs["status"])
 
 
-def test_two_shipped_studies_have_every_method_and_one_the_weightings_from_multi_task_learning(data):
+def test_three_shipped_studies_have_every_method_and_one_the_weightings_from_multi_task_learning(data):
     study = load_study(ROOT / "studies" / "fashion-methods.toml", [f"data.root={data}"])
-    pretrained = {arm["method"]["name"] for arm in tomllib.loads(DIGITS.read_text("utf-8"))["arms"].values()}
+    arms = [arm for file in (DIGITS, VIT) for arm in tomllib.loads(file.read_text("utf-8"))["arms"].values()]
+    pretrained = {arm["method"]["name"] for arm in arms}
     assert {arm.default.method.name for arm in study.arms} | pretrained == set(registry.BUILT_IN["method"])
     assert len({arm.default.weighting.name for arm in study.arms} - {"fixed"}) == 6
 
@@ -171,6 +211,7 @@ def test_the_work_for_a_gpu_stops_in_time_and_goes_on(data, tmp_path):
     assert "out of time" in call("--seconds", "0.5")
     assert call().endswith("All is done.\n"), [path.read_text()[-400:] for path in tmp_path.glob("*.log")]
     assert call("--seconds", "0.5") == "All is done.\n"
+    assert list(cltune.load_runs("vit-b16", storage=tmp_path / "storage")["status"]) == ["complete"] * 7
     assert "µs an update" in (tmp_path / "profile.log").read_text()
     assert len(cltune.load_verdicts("hypernets-permuted", storage=tmp_path / "storage")) == 3
 

@@ -55,10 +55,6 @@ def largest_batch(outlines: Iterable[Outline]) -> int:
     return max(sizes, default=Train.batch_size)
 
 
-def has_lora(model: Component) -> bool:
-    return not model.plugin and bool(dict(model.options).get("lora"))
-
-
 def with_optimizer(
     given: Mapping[str, Any],
     method: Method,
@@ -67,7 +63,7 @@ def with_optimizer(
     unused: dict[str, str],
 ) -> dict[str, Any]:
     """The keys of [train], with the method's optimiser and each optimiser's rate where they are left out."""
-    adam = method.needs_adam or model.name == "transformers" or has_lora(model)
+    adam = method.needs_adam or model.name == "transformers" or model.has_lora
     train = {"optimizer": "adam" if adam else "sgd"} | dict(given)
     unasked = adam and "optimizer" not in given and "train.lr" not in searched
     if unasked and "lr" in given and coerce(given["lr"], Positive, "train.lr") > _HIGHEST_FOR_ADAM:
@@ -163,7 +159,7 @@ def _for_pretrained(spec: RunSpec, data: Benchmark) -> Chosen:
     gentle = spec.weighting.build().for_pretrained if spec.train.optimizer == "sgd" else {}
     if gentle and is_pretrained(spec.model, data.input_shape):
         wanted |= {f"weighting.{name}": value for name, value in gentle.items()}
-    if has_lora(spec.model) and isinstance(spec.method.build(), Hypernet):
+    if spec.model.has_lora and isinstance(spec.method.build(), Hypernet):
         wanted |= {"method.residual": True, "method.scaled": False}
     if spec.model.name == "torchvision" and is_pretrained(spec.model, data.input_shape):
         from cltune.models.vision import side_to_ask_for

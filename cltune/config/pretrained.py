@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cltune.models.hub import Checkpoint
+from cltune.models.lora import DEFAULT_LAYERS
 from cltune.options import options_of
 from cltune.spec import Component
 
@@ -14,7 +15,9 @@ def settled_options(
 ) -> dict[str, Any]:
     """With the revision that the weights have now, and without what would be ignored."""
     idle = {} if options["lora"] else {"lora_layers": "without model.lora"}
-    options = options | {"lora_layers": tuple(sorted(set(options["lora_layers"])))}
+    if options["lora_layers"] == ():
+        raise OptionError("model.lora_layers", "names no layer.")
+    options = options | {"lora_layers": tuple(sorted(set(options["lora_layers"] or DEFAULT_LAYERS)))}
     if model.name == "transformers":
         checkpoint = Checkpoint.find(options["arch"], options["revision"], folder)
         options = options | vars(checkpoint)

@@ -8,10 +8,10 @@ from torch import nn
 
 from cltune.errors import OptionError, suggest
 from cltune.models.constants import mark_loaded
-from cltune.models.lora import DEFAULT_LAYERS, Evaluating, add_lora, unfuse
+from cltune.models.lora import DEFAULT_LAYERS, Evaluating, add_lora, check_reached, unfuse
 from cltune.models.resizing import Resize
 from cltune.models.vision import OwnNormalization, VisionBackbone, colour_or_grey, own_normalization
-from cltune.options import Count, Late, Side
+from cltune.options import Count, Side
 from cltune.support.downloads import NOT_NOW, may_download
 from cltune.support.notices import first_line
 
@@ -23,7 +23,7 @@ def timm_model(
     size: Side | None = None,
     normalize: OwnNormalization = None,
     lora: Count | None = None,
-    lora_layers: Late[tuple[str, ...]] = DEFAULT_LAYERS,
+    lora_layers: tuple[str, ...] | None = None,
 ) -> nn.Module:
     """Any timm model by name, such as resnet18.a1_in1k, pretrained or not. Needs the extra cltune[timm]."""
     try:
@@ -60,7 +60,7 @@ def timm_model(
         crop = min(config.get("crop_pct") or 1.0, 1.0) if pretrained else 1.0
         resize = Resize(tuple(config["input_size"][1:]), mode, crop, config.get("crop_mode") == "squash")
     normalization = own_normalization((config["mean"], config["std"]), pretrained, normalize)
-    if lora and "qkv" not in lora_layers:
+    if lora and set(lora_layers or DEFAULT_LAYERS) & {"query", "key", "value"}:
         unfuse(net)
     if pretrained:
         mark_loaded(net)
@@ -68,4 +68,6 @@ def timm_model(
         add_lora(net, lora, lora_layers)
     backbone = VisionBackbone(Evaluating(net) if lora else net, resize, normalization, channels_last=False)
     backbone.capturable = False  # its many architectures have not been checked for state in Python
+    if lora:
+        check_reached(backbone, input_shape)
     return backbone

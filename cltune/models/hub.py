@@ -62,6 +62,8 @@ class Checkpoint:
                 f"{self.arch} is a {config.model_type} model, which is no plain encoder of images or of "
                 "text, such as ViT, DINOv2 or BERT.",
             )
+        if getattr(config, "quantization_config", None):
+            raise OptionError("model.arch", f"{self.arch} is quantised. Give the original weights.")
         return text
 
 

@@ -1,6 +1,8 @@
 """Low-rank adaptation (Hu et al. 2022): a frozen layer W computes W + BA, and B starts at zero."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Self
 
 import torch
@@ -55,7 +57,7 @@ def unfuse(net: nn.Module) -> None:
             module.qkv = Unfused(fused)
 
 
-def add_lora(net: nn.Module, rank: int, layers: tuple[str, ...]) -> None:
+def add_lora(net: nn.Module, rank: int, layers: tuple[str, ...] | None) -> None:
     """Adds matrices to the linear layers whose names end in one of `layers`, and freezes the rest."""
     try:
         from peft import LoraConfig, inject_adapter_in_model
@@ -63,24 +65,29 @@ def add_lora(net: nn.Module, rank: int, layers: tuple[str, ...]) -> None:
         raise OptionError("model.lora", "peft is not installed. Run: pip install peft") from None
     linear = {name: layer for name, layer in net.named_modules() if isinstance(layer, nn.Linear)}
     chosen: list[str] = []
-    for wanted in layers:
+    for wanted in layers or DEFAULT_LAYERS:
         ends = tuple(f".{end}" for end in _SPELLINGS.get(wanted, (wanted,)))
         if not (found := [name for name in linear if f".{name}".endswith(ends)]):
             known = {name.rpartition(".")[2] for name in linear}
             raise OptionError("model.lora_layers", f"no linear layer is {wanted!r}. {suggest(wanted, known)}")
         chosen += found
-    if not chosen:
-        raise OptionError("model.lora_layers", "names no layer.")
     if rank > (most := min(min(linear[name].weight.shape) for name in chosen)):
         raise OptionError("model.lora", f"is a rank, and these layers have at most {most}.")
     inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=chosen), net)
 
 
+def check_reached(backbone: nn.Module, input_shape: tuple[int, ...]) -> None:
+    """Refuses a model that reads a layer's weight without calling the layer, and so misses its matrices."""
+    called: set[nn.Module] = set()
+    watching = nn.modules.module.register_module_forward_hook(lambda layer, *_: called.add(layer))
+    with torch.no_grad(), watching, suppress(AttributeError):  # of `Unfused`, which has no weight
+        backbone(torch.zeros(1, *input_shape))
+    for layer in adapted(dict(backbone.named_parameters())):
+        if backbone.get_submodule(layer) not in called:
+            name = re.sub(r"^(net\.)+", "", layer)
+            raise OptionError("model.lora_layers", f"this model never calls {name}. Name other layers.")
+
+
 def adapted(names: Iterable[str]) -> list[str]:
     """The layers that have matrices, from the names of a network's parameters."""
     return [name.removesuffix(DOWN) for name in names if name.endswith(DOWN)]
-
-
-def refuse_lora(network: nn.Module) -> None:
-    if adapted(dict(network.named_parameters())):
-        raise OptionError("model.lora", 'would be ignored: this method freezes the model. Set it to "none".')

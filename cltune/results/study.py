@@ -38,6 +38,8 @@ LATE_DEFAULTS = {
     "method.updates": 1,
     "method.guided": "decoder",
     "method.scaled": False,
+    "method.residual": False,
+    "method.task_from": "entropy",
 }
 # The benchmark of runs from outside that name none.
 UNNAMED_BENCHMARK = "your own benchmark"

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cltune.data import Benchmark
-from cltune.data.sources.standard import cifar100
+from cltune.data import Benchmark, cifar100
 
 
 def part(root: Path = Path("data"), classes: int = 12, train: int = 24, held: int = 12) -> Benchmark:

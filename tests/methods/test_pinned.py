@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from building import METHODS, make_spec, records, trained, weights
+from building import METHODS, ON_A_TRANSFORMER, make_spec, records, trained, weights
+
+from encoders import on_images
 
 from cltune.metrics import aaa
 from cltune.spec import ALGORITHM, CORRECTIONS
@@ -25,14 +27,14 @@ CASES = {name: {"method.name": name, "train.lr": 0.01} for name in METHODS} | {
 
 
 def measured(name):
-    spec = make_spec(CASES[name])
+    spec = make_spec(CASES.get(name) or on_images(name))
     (run,) = trained(spec)
     (record,) = records(spec)
     return [weights(run).abs().sum().item(), record.traces[-1].losses.get("new", [0])[-1], aaa(record.test)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*CASES, *ON_A_TRANSFORMER])
 def test_a_run_computes_what_its_algorithm_number_says(name):
     """If it must change, raise ALGORITHM or CORRECTIONS and add its pins. Never edit released pins."""
     stored, pins = json.loads(PINS.read_text()), {}

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from building import METHODS
 from sklearn.datasets import load_digits, load_wine
 from torchvision import models
 
@@ -72,7 +73,7 @@ def test_the_usual_methods_reach_about_90_on_digits(score, method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", sorted(registry.BUILT_IN["method"].keys() - {"l2p", "packnet", "wsn"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"l2p", "packnet", "wsn"}))
 def test_no_method_diverges_or_stays_at_chance(score, method):
     narrow = {"method.width": 500} if method == "ranpac" else {}
     assert score(method, orders=(0, 1), **narrow) > (12 if method in FORGETFUL else 25)
@@ -215,7 +216,7 @@ def test_no_weighting_raises_the_rate_of_a_pretrained_model(spec_of, pretrained,
         assert auto.build().largest_step == balanced.build().scale(0.001) == most
 
 
-@pytest.mark.parametrize("method", sorted(registry.BUILT_IN["method"].keys() - {"l2p"}))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - {"l2p"}))
 def test_writing_out_any_default_keeps_the_key(arms_of, method):
     given = [f"method.name={method}", "data.scenario=task", "data.augment=true"]
     (arm,) = arms_of("", *given, base=DIGITS).values()

@@ -13,6 +13,7 @@ from cltune.engine.update.hooks import hook
 from cltune.errors import OptionError
 from cltune.methods.base import Method
 from cltune.methods.per_task.hypernet import Hypernet
+from cltune.models.lora import adapted
 from cltune.spec import Component
 
 MAX_PARAMETERS = 1_000_000_000
@@ -60,7 +61,9 @@ def check_extension(method: Component, model: Component, input_shape: tuple[int,
     """Lets a method change the network once, which it may refuse to do."""
     if hook(built := method.build(), "extend_network"):
         with _counted("method"):
-            build_network(model, input_shape, 2, 0, built)
+            network = build_network(model, input_shape, 2, 0, built)
+        if model.has_lora and not adapted(network.tensors()[0]):
+            raise OptionError("model.lora", f'would be ignored: {method.name} freezes it. Set it to "none".')
 
 
 def check_hypernet_size(method: Method, generated: int) -> None:

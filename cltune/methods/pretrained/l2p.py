@@ -9,8 +9,6 @@ from torch import Tensor, nn
 
 from cltune.errors import OptionError
 from cltune.methods import Batch, Method, Net, Network, State, Terms
-from cltune.methods.pretrained.own_head import own_loss
-from cltune.models.lora import refuse_lora
 from cltune.options import Count
 
 # What timm and torchvision call a vision transformer's blocks and its final normalisation.
@@ -35,13 +33,13 @@ class L2P(Method):
         return {"new": 1.0, "keys": 0.1}
 
     def extend_network(self, network: Network) -> None:
-        refuse_lora(network)
         network.backbone = Prompted(network.backbone, network.head.in_features, self)
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         features, distance = net.call("backbone", batch.x, True)
-        logits = net.call("head", features.to(batch.x))
-        return {"new": own_loss(logits, batch, state), "keys": distance.to(batch.x).mean()}
+        start, stop = state.task.heads[-1]
+        logits = net.call("head", features.to(batch.x))[:, start:stop]
+        return {"new": F.cross_entropy(logits, batch.y - start), "keys": distance.to(batch.x).mean()}
 
 
 class Prompted(nn.Module):

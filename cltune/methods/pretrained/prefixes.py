@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from cltune.errors import OptionError
 from cltune.methods import Network
-from cltune.models.lora import Evaluating, refuse_lora
+from cltune.models.lora import Evaluating
 
 NO_AVERAGE = "its prompts grow in number with each task."
 
@@ -19,7 +19,6 @@ class Prefixed(Evaluating):
     """A frozen transformer. width: of its keys. It may be any that calls torch's attention in each block."""
 
     def __init__(self, network: Network, blocks: int) -> None:
-        refuse_lora(network)
         super().__init__(network.backbone.requires_grad_(False))
         x = torch.zeros(2, *network.input_shape, dtype=torch.long if network.integers else None)
         with torch.no_grad(), _Attention(()) as attention:

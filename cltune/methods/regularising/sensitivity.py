@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 from torch.func import jacrev, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cltune.methods.batch import Batch
 from cltune.models.network import Net, Tensors
@@ -41,7 +42,8 @@ def importance(
         return function(net.frozen(params)(x[None])[0], y).flatten()
 
     def add_mapped(x: Tensor, y: Tensor) -> None:
-        found = vmap(jacrev(scores), in_dims=(None, 0, 0))(net.params, x, y)
+        with sdpa_kernel(SDPBackend.MATH):  # a CPU's fused attention cannot be mapped
+            found = vmap(jacrev(scores), in_dims=(None, 0, 0))(net.params, x, y)
         # All or nothing, so that no example counts twice if memory runs out half-way.
         total.update({name: total[name] + size(rows).sum((0, 1)) for name, rows in found.items()})
 
