@@ -2,7 +2,6 @@
 
 import csv
 import random
-import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -86,7 +85,3 @@ def on_images(method, **more):
 def on_text(method, **more):
     text = {"data.name": "table", "data.root": table(), "data.tokens": 12, "model.arch": bert()}
     return on_images(method) | text | {key.replace("__", "."): value for key, value in more.items()}
-
-
-if __name__ == "__main__":
-    save_vit(sys.argv[1])

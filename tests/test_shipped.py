@@ -31,7 +31,7 @@ STUDIES = sorted(
 STUDIES.remove(ROOT / "studies" / "auto.toml")
 STUDIES.remove(PAPER := ROOT / "studies" / "paper.toml")
 STUDIES.remove(DIGITS := ROOT / "studies" / "pretrained" / "digits.toml")
-STUDIES.remove(VIT := DIGITS.with_name("vit-b16.toml"))  # it is rehearsed with the work for a GPU
+STUDIES.remove(VIT := DIGITS.with_name("vit-b16.toml"))
 ON_ENCODERS = [DIGITS.with_name(f"{name}.toml") for name in ("lora", "text", "lora-or-linear")]
 STUDIES = [path for path in STUDIES if path not in ON_ENCODERS]
 SMALL = {
@@ -152,6 +152,16 @@ def test_a_study_on_a_hub_model_runs_every_arm_on_a_tiny_one(study, data, tmp_pa
     assert set(runs["arm"]) == set(tomllib.loads(text)["arms"]) and "failed" not in set(runs["status"])
 
 
+@pytest.mark.slow
+def test_the_published_setting_runs_every_arm_on_a_tiny_transformer(data, tmp_path):
+    toy = {"data.root": data, "data.tasks": 2, "train.epochs": 1, "arms.dualprompt.train.epochs": 1}
+    toy |= {"model": {"name": "transformers", "arch": encoders.vit(), "lora": 2}}
+    toy |= {f"arms.{name}.method.blocks": 2 for name in ("dualprompt", "coda-prompt")}
+    toy |= {"arms.dualprompt.method.shared": 1, "train.precision": "bf16"}
+    runs = cltune.run_study(VIT, storage=tmp_path, overrides=toy, workers=1)
+    assert list(runs["status"]) == ["complete"] * 7
+
+
 def test_the_table_of_sayings_has_no_authors_and_no_saying_twice(tmp_path):
     script = runpy.run_path(str(DIGITS.with_name("fortunes.py")))
     for topic in script["TOPICS"]:
@@ -211,7 +221,6 @@ def test_the_work_for_a_gpu_stops_in_time_and_goes_on(data, tmp_path):
     assert "out of time" in call("--seconds", "0.5")
     assert call().endswith("All is done.\n"), [path.read_text()[-400:] for path in tmp_path.glob("*.log")]
     assert call("--seconds", "0.5") == "All is done.\n"
-    assert list(cltune.load_runs("vit-b16", storage=tmp_path / "storage")["status"]) == ["complete"] * 7
     assert "µs an update" in (tmp_path / "profile.log").read_text()
     assert len(cltune.load_verdicts("hypernets-permuted", storage=tmp_path / "storage")) == 3
 

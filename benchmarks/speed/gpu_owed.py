@@ -33,18 +33,6 @@ STUDIES = {
         ["verdict={draws=10}", "fwt=false"],
         ["verdict={draws=3}", "model.hidden=[8]", "train.steps=2", "method.chunk=100", "method.h_samples=8"],
     ),
-    # Last, as each of its seven runs takes hours.
-    "vit-b16": (
-        "studies/pretrained/vit-b16.toml",
-        ["train.precision=bf16"],
-        [
-            "model={name='transformers', arch='OUT/tiny-vit', lora=2}",
-            "train={optimizer='adam', epochs=1, batch_size=128}",
-            "arms.dualprompt.train.epochs=1",
-            "arms.dualprompt.method={name='dualprompt', blocks=2, shared=1}",
-            "arms.coda-prompt.method={name='coda-prompt', blocks=2}",
-        ],
-    ),
 }
 
 
@@ -55,13 +43,13 @@ def pieces(data: Path, out: Path, quick: bool) -> Iterator[tuple[str, list[str]]
         yield file.stem, ["-m", "pytest", "-q", str(file)]
     yield "profile", ["benchmarks/speed/gpu_profile.py", str(data), *small]
     yield "slim", ["benchmarks/speed/speed.py", "gpu-slim", "--cifar", str(data), *small]
-    if quick:
-        yield "tiny-vit", ["tests/encoders.py", str(out / "tiny-vit")]
     for name, (study, changes, toy) in STUDIES.items():
-        toy = [setting.replace("OUT", str(out)) for setting in toy]
         settings = [f"name={name}", f"data.root={data}", *changes, *(TOY + toy if quick else [])]
         flags = ["--storage", str(out / "storage"), *(f"--set={setting}" for setting in settings)]
         yield name, ["-m", "cltune.study", "run", study, *flags]
+    if not quick:  # last, as each of its seven runs takes hours; it needs the hub, so it has no rehearsal
+        flags = ["--storage", str(out / "storage"), f"--set=data.root={data}", "--set=train.precision=bf16"]
+        yield "vit-b16", ["-m", "cltune.study", "run", "studies/pretrained/vit-b16.toml", *flags]
 
 
 def finished(arguments: list[str], log: Path, seconds: float) -> int | None:

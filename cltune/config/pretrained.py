@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from cltune.errors import OptionError
 from cltune.models.hub import Checkpoint
 from cltune.models.lora import DEFAULT_LAYERS
 from cltune.options import options_of

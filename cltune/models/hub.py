@@ -54,6 +54,8 @@ class Checkpoint:
         config = self.load("AutoConfig")
         from transformers import MODEL_FOR_IMAGE_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
 
+        if config.model_type == "timm_wrapper":
+            raise OptionError("model.arch", f'{self.arch} is a model of timm. Set model.name = "timm".')
         text = type(config) in MODEL_FOR_MASKED_LM_MAPPING
         decodes = getattr(config, "is_encoder_decoder", False) or getattr(config, "is_decoder", False)
         if decodes or not (text or type(config) in MODEL_FOR_IMAGE_MAPPING):
@@ -120,8 +122,11 @@ def _cause(error: BaseException, arch: str) -> str:
     for kind, cause in causes.items():
         if isinstance(error, kind) or isinstance(error.__cause__, kind):
             return cause
+    origin = error.__cause__ or error
+    if isinstance(origin, errors.HfHubHTTPError) and origin.response.status_code in (401, 403):
+        return "the hub refuses it. Check its name, and that `hf auth login` has a token that may read it."
     if "trust_remote_code" in str(error):
         return "it needs code of its own, which cltune never runs."
     if not (may_download.get() or Path(arch).is_absolute()):
         return f"it is not all here yet. {NOT_NOW}"
-    return first_line(error.__cause__ or error)
+    return first_line(origin)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from building import METHODS, ON_A_TRANSFORMER, make_spec, records, trained, weights
-
 from encoders import on_images
 
 from cltune.metrics import aaa

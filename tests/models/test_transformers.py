@@ -99,7 +99,8 @@ def test_the_rank_is_searched_and_adam_and_residual_hypernets_are_the_defaults(t
 
     (file := tmp_path / "s.toml").write_text(
         f"data.name = 'digits'\nmodel = {{ name = 'transformers', arch = '{vit()}' }}\ntrain.head_lr = 0.01\n"
-        "search.space.'model.lora' = [1, 4]\narms = { er = { method.name = 'er' }, h = { method.name = 'hnet' } }"
+        "search.space.'model.lora' = [1, 4]\n"
+        "arms = { er = { method.name = 'er' }, h = { method.name = 'hnet' } }"
     )
     er, hypernet = load_study(file).arms
     assert er.values("model.lora") == [1, 4] and er.default.train.optimizer == "adam"
@@ -220,7 +221,7 @@ def hub(tmp_path, monkeypatch):
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
             asked.append(code := self.path.split("/")[2])
-            self.send_response(403 if code == "GatedRepo" else 404)
+            self.send_response(403 if code in ("GatedRepo", "Other") else 404)
             self.send_header("X-Error-Code", code)
             self.end_headers()
 
@@ -238,6 +239,7 @@ def hub(tmp_path, monkeypatch):
     ("code", "cause"),
     [
         ("GatedRepo", "it is gated"),
+        ("Other", "the hub refuses it"),
         ("RepoNotFound", "no such model"),
         ("RevisionNotFound", "no such model.rev"),
     ],
@@ -269,5 +271,6 @@ def test_what_does_not_fit_is_refused(settings, message):
 
 @pytest.mark.slow
 def test_a_run_without_them_does_not_import_the_libraries():
-    code = "import sys, building; building.trained(building.make_spec()); print({'peft', 'transformers'} & {*sys.modules})"
+    code = "import sys, building; building.trained(building.make_spec());"
+    code += "print({'peft', 'transformers'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1]) == b"set()\n"
