@@ -1,6 +1,7 @@
-"""Settles the keys of a timm or transformers model."""
+"""Settles the keys that pretrained networks bring."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from cltune.errors import OptionError
 from cltune.models.hub import Checkpoint
 from cltune.models.lora import DEFAULT_LAYERS
 from cltune.options import options_of
-from cltune.spec import Component
+from cltune.spec import Component, Split
 
 
 def settled_options(
@@ -25,3 +26,11 @@ def settled_options(
         idle |= dict.fromkeys(("size", "normalize"), "on text") if checkpoint.reads_text() else {}
     unused |= {f"model.{name}": f"would be ignored {why}." for name, why in idle.items() if name in given}
     return options | {name: options_of(model.factory)[name].default for name in idle}
+
+
+def without_idle_inference(method: Component, split: Split, unused: dict[str, str]) -> Component:
+    options = dict(method.options)
+    if method.plugin or split.scenario == "class" or options.get("task_from") != "features":
+        return method
+    unused["method.task_from"] = "would be ignored: the task is given at test time."
+    return replace(method, options=tuple((options | {"task_from": "entropy"}).items()))

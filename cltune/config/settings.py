@@ -13,7 +13,7 @@ from cltune.config.defaults import with_optimizer
 from cltune.config.features import feature_keys
 from cltune.config.layers import SECTIONS, home_of
 from cltune.config.live_modules import check_against_file
-from cltune.config.pretrained import settled_options
+from cltune.config.pretrained import settled_options, without_idle_inference
 from cltune.config.trainer import read_trainer
 from cltune.data.benchmark import MAX_TASKS
 from cltune.data.resident import load_benchmark
@@ -103,6 +103,7 @@ class Reader:
             kind: self._component(kind, sections[kind], unused) for kind in ("method", "weighting", "model")
         }
         parts["data"], split = self._data(sections["data"], unused)
+        parts["method"] = without_idle_inference(parts["method"], split, unused)
         method, weighting = (guarded(f"{kind}.name", parts[kind].build) for kind in ("method", "weighting"))
         if (method.no_head_lr or not method.updates_per_batch) and sections["train"].pop("head_lr", None):
             unused["train.head_lr"] = f"would be ignored: {parts['method'].name} trains no head directly."

@@ -17,9 +17,11 @@ def constants(net: nn.Module) -> dict[str, nn.Parameter]:
     return {name: p for name, p in net.named_parameters() if "loaded" in vars(p) and not p.requires_grad}
 
 
-def share_constants(net: nn.Module) -> None:
+def share_constants(net: nn.Module, names: list[str]) -> None:
     """Gives up each constant that a living network has too, for that one's memory."""
-    for name, own in constants(net).items():
+    for name in names:
+        own = net.get_parameter(name)
+        vars(own)["loaded"] = True  # a move to another device may have made it anew
         twin = _held.setdefault((name, own.device, own.dtype), own)
         if twin is not own and (twin.device, twin.dtype) == (own.device, own.dtype) and twin.equal(own):
             own.data = twin.data

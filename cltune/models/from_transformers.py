@@ -83,7 +83,8 @@ class TextEncoder(Evaluating):
 def _weights(checkpoint: Checkpoint) -> nn.Module:
     # Otherwise its configuration could name kernels on the hub, which transformers would fetch and run.
     own_code = dict.fromkeys(("attn_implementation", "experts_implementation"))
-    net, found = checkpoint.load("AutoModel", dtype=torch.float32, output_loading_info=True, **own_code)
+    with torch.random.fork_rng(devices=[]):  # what loading draws must not change a seed's matrices and head
+        net, found = checkpoint.load("AutoModel", dtype=torch.float32, output_loading_info=True, **own_code)
     if hasattr(getattr(net, "pooler", None), "dense"):  # a layer for the task of pretraining, often untrained
         net.pooler = None
     if hasattr(net.config, "mask_ratio"):  # MAE would go on hiding random patches

@@ -60,7 +60,8 @@ class Network(nn.Module):
         self.train()
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        share_constants(super().to(*args, **kwargs))
+        names = list(constants(self))
+        share_constants(super().to(*args, **kwargs), names)
         return self
 
     def rows_at_once(self, device: torch.device) -> int:

@@ -1,15 +1,18 @@
 """The methods for a frozen transformer, against plain loops on a transformer that is written out here."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
-from building import ON_A_TRANSFORMER, ON_LORA, everything, make_spec, method_class, trained, weights
+from building import BASE, ON_A_TRANSFORMER, ON_LORA, everything, make_spec, method_class, trained, weights
 from encoders import on_images, on_text, vit
 from plainly import Repeat
 from safetensors.torch import load_file
+from second_device import second_device
 
+from cltune.config.settings import Reader
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.final_model import export_model, import_model
 from cltune.engine.keys import Training
@@ -275,6 +278,15 @@ def test_on_text_a_run_ignores_padding_resumes_and_is_kept(name, tmp_path, caplo
     torch.testing.assert_close(model(x), alone)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ON_A_TRANSFORMER)
+def test_it_trains_on_another_device_as_on_the_cpu(name):
+    spec = make_spec(on_images(name, train__head_lr=0.01, train__batch_size=16))
+    with second_device():
+        found = everything(trained(spec, device="meta")[0])
+    torch.testing.assert_close(found, everything(trained(spec)[0]), rtol=1e-6, atol=1e-6)
+
+
 def test_inflora_leaves_padding_out_of_its_subspaces():
     (run,) = trained(spec := make_spec(on_text("inflora")))
     with pytest.MonkeyPatch.context() as patch:
@@ -312,6 +324,8 @@ def test_a_hypernet_adds_to_the_initial_matrices_and_picks_the_task_by_frozen_fe
         chosen = task_of[F.cosine_similarity(frozen(x)[:, None], means, dim=2).argmax(1)]
         within = run.net(task)(x)[:, slice(*r.heads[task])].argmax(1) + r.heads[task][0]
         assert accuracy == pytest.approx(100 * ((chosen == task) & (within == y)).double().mean().item())
+    told = Reader(Path()).configure(BASE | on_images("hnet") | options | {"data.scenario": "task"})
+    assert "method.task_from" in told.unused and told.spec.settings()["method.task_from"] == "entropy"
     (idle,) = trained(make_spec(on_images("hnet", train__lr=1e-30) | options))
     torch.testing.assert_close(idle.net(1).logits_and_features(x)[1], frozen(x))
 
