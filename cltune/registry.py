@@ -36,6 +36,13 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "ridge": "cltune.methods.pretrained.ridge:Ridge",
         "ranpac": "cltune.methods.pretrained.ranpac:RanPAC",
         "l2p": "cltune.methods.pretrained.l2p:L2P",
+        "plain-lora": "cltune.methods.pretrained.plain_lora:PlainLoRA",
+        "ewc-lora": "cltune.methods.pretrained.ewc_lora:EWCLoRA",
+        "o-lora": "cltune.methods.pretrained.o_lora:OLoRA",
+        "inflora": "cltune.methods.pretrained.inflora:InfLoRA",
+        "sd-lora": "cltune.methods.pretrained.sd_lora:SDLoRA",
+        "dualprompt": "cltune.methods.pretrained.dualprompt:DualPrompt",
+        "coda-prompt": "cltune.methods.pretrained.coda_prompt:CodaPrompt",
     },
     "weighting": {
         "fixed": "cltune.weighting.fixed:Fixed",
@@ -57,6 +64,7 @@ BUILT_IN: dict[str, dict[str, str]] = {
         "slim-resnet18": "cltune.models.backbones:slim_resnet18",
         "torchvision": "cltune.models.vision:torchvision_model",
         "timm": "cltune.models.from_timm:timm_model",
+        "transformers": "cltune.models.from_transformers:transformers_model",
     },
     "data": {
         "digits": "cltune.data.sources.standard:digits",

@@ -75,6 +75,7 @@ class Component:
     """A data source, model, method or weighting, with all its options.
 
     features, input_options: of a data source. integers: a model that is given its inputs as whole numbers.
+    tokenizer: of a source of text, the name and revision of the model whose tokens it gives.
     """
 
     kind: str
@@ -84,12 +85,17 @@ class Component:
     features: Features | None = None
     input_options: InputOptions = InputOptions()
     integers: bool = False
+    tokenizer: tuple[str, str] | None = None
 
     @property
     def factory(self) -> Callable[..., Any]:
         if self.plugin:
             return self.plugin.load()
         return registry.import_attribute(registry.BUILT_IN[self.kind][self.name])
+
+    @property
+    def has_lora(self) -> bool:
+        return not self.plugin and bool(dict(self.options).get("lora"))
 
     def build(self, input_shape: tuple[int, ...] | None = None) -> Any:
         """A model gets `input_shape` if it has an argument of that name."""
@@ -157,6 +163,7 @@ class Train:
     schedule: Late[Literal["constant", "cosine"]] = "constant"
     warmup: Late[NonNegative] = 0.0
     eval_ahead: Late[bool] = False
+    head_lr: Positive | None = None
     # It acts by lowering `ema` before a key is made.
     ema_limit: Annotated[bool, Implied(lambda options: options["ema_limit"])] = True
 

@@ -47,6 +47,9 @@ def pieces(data: Path, out: Path, quick: bool) -> Iterator[tuple[str, list[str]]
         settings = [f"name={name}", f"data.root={data}", *changes, *(TOY + toy if quick else [])]
         flags = ["--storage", str(out / "storage"), *(f"--set={setting}" for setting in settings)]
         yield name, ["-m", "cltune.study", "run", study, *flags]
+    if not quick:  # last, as each of its seven runs takes hours; it needs the hub, so it has no rehearsal
+        flags = ["--storage", str(out / "storage"), f"--set=data.root={data}", "--set=train.precision=bf16"]
+        yield "vit-b16", ["-m", "cltune.study", "run", "studies/pretrained/vit-b16.toml", *flags]
 
 
 def finished(arguments: list[str], log: Path, seconds: float) -> int | None:

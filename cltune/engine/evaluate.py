@@ -119,7 +119,8 @@ def _inferring(run: Run, nets: list[Net], state: State, x: Tensor) -> Tensor:
     logits = [
         predictor(run.method, net, state)(x)[:, slice(*head)] for net, head in zip(nets, heads, strict=True)
     ]
-    both = torch.stack([least_entropy(logits), torch.cat(logits, 1)], 1)
+    chosen = run.method.choose_task(nets[0], x, state)
+    both = torch.stack([least_entropy(logits, chosen), torch.cat(logits, 1)], 1)
     return F.pad(both, (0, run.data.sequence.outputs - heads[-1][1]))
 
 

@@ -2,13 +2,14 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from cltune.errors import OptionError
+from cltune.models.constants import constants, share_constants
 from cltune.models.dropout import KeyedDropout
 from cltune.models.linear import Linear
 from cltune.models.outputs import feature_picker
@@ -45,7 +46,7 @@ class Network(nn.Module):
         features = self._pick(result)
         if not isinstance(features, Tensor) or features.ndim < 2 or len(features) != 2:
             raise OptionError("model.name", "the module must return one tensor of features, (batch, d).")
-        self.backbone = backbone
+        self.backbone, self.input_shape = backbone, input_shape
         self.head: nn.Linear = Linear(features[0].numel(), outputs)
         self.settle()
 
@@ -57,6 +58,11 @@ class Network(nn.Module):
         ]
         self.tied = len({id(value) for _, value in tensors}) < len(tensors)
         self.train()
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        names = list(constants(self))
+        share_constants(super().to(*args, **kwargs), names)
+        return self
 
     def rows_at_once(self, device: torch.device) -> int:
         """The most examples to give it. Their stored size says little, as it may enlarge them."""
@@ -73,10 +79,14 @@ class Network(nn.Module):
         return (result if isinstance(result, Tensor) else self._pick(result)).flatten(1)
 
     def tensors(self) -> tuple[Tensors, Tensors]:
-        """Copies of the parameters, the head's last, and of the buffers. Frozen parameters are buffers."""
+        """Copies of the parameters, the head's last, and of the buffers.
+
+        Frozen parameters are buffers, but for a built-in model's loaded ones, which stay in the module.
+        """
         params = {name: p.detach().clone() for name, p in self.named_parameters() if p.requires_grad}
         others = [*self.named_buffers(), *self.named_parameters()]
-        return params, {name: value.detach().clone() for name, value in others if name not in params}
+        elsewhere = params | constants(self)
+        return params, {name: value.detach().clone() for name, value in others if name not in elsewhere}
 
 
 @dataclass(frozen=True)
