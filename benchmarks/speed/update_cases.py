@@ -57,6 +57,7 @@ def against_jax(setup: Setup) -> Iterator[Figure]:
 def every_method(setup: Setup) -> Iterator[Figure]:
     """On the built-in study's network, in stacks of 32. Methods without updates have no figure."""
     base = _DIGITS | {"data.scenario": "task", "data.tasks": 3, "train.optimizer": "adam", "train.epochs": 2}
+    base |= {"method.chunk": 250, "method.task_embedding": 8, "method.chunk_embedding": 8}
     found = {}
     for name in registry.BUILT_IN["method"]:
         try:

@@ -34,7 +34,7 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> pd.DataFra
             return numbered(pd.read_parquet(path))
         except (pyarrow.ArrowException, OSError) as error:
             raise CltuneError(f"is a damaged Parquet file: {str(error).partition(chr(10))[0]}") from None
-    table, first = read_csv(content, is_header, is_text=lambda name: True, pad=False)
+    table, first = read_csv(content, is_header, is_text=lambda name: True)
     _check_size(*table.shape)
     return table.to_pandas().set_axis(range(first, first + len(table)))
 

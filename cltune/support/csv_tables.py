@@ -19,13 +19,12 @@ _FORMATS = "A table must be a CSV or Parquet file."
 
 
 def read_csv(
-    content: bytes, is_header: Callable[[list[str]], bool], is_text: Callable[[str], bool], pad: bool
+    content: bytes, is_header: Callable[[list[str]], bool], is_text: Callable[[str], bool]
 ) -> tuple[Any, int]:
     """The Arrow table below the header, and the number of its first row in the file.
 
     Empty cells are null. So are remarks and repeats of the header, which keeps the later rows' numbers.
     is_text: whether a column stays text. The others become numbers if they can.
-    pad: whether a row may leave off its last cells.
     """
     import pyarrow as pa
     import pyarrow.csv
@@ -54,7 +53,7 @@ def read_csv(
         with contextlib.suppress(pa.ArrowInvalid):  # its answer to uneven rows
             return parsed(body), first
     try:
-        return parsed(_tidied(body, header, separator, first, pad)), first
+        return parsed(_tidied(body, header, separator, first)), first
     except (csv.Error, pa.ArrowInvalid) as error:
         raise CltuneError(f"{str(error)[:300]}. {_FORMATS}") from None
 
@@ -83,7 +82,7 @@ def _may_mislead_arrow(body: str, header: list[str]) -> bool:
     return ' "' in body or body.count('"') % 2 == 1 or all(name in body for name in header)
 
 
-def _tidied(body: str, header: list[str], separator: str, first: int, pad: bool) -> str:
+def _tidied(body: str, header: list[str], separator: str, first: int) -> str:
     """The same rows in the form that Arrow reads. This takes several times as long as Arrow does."""
     tidy, width = io.StringIO(), len(header)
     writer = csv.writer(tidy, delimiter=separator)
@@ -91,13 +90,13 @@ def _tidied(body: str, header: list[str], separator: str, first: int, pad: bool)
     for number, row in enumerate(rows, first):
         if not any(row) or len(row) == 1 < width or row == header:
             writer.writerow([])
-        elif any(cell.strip() for cell in row[width:]) or (len(row) < width and not pad):
+        elif any(cell.strip() for cell in row[width:]) or len(row) < width:
             raise CltuneError(
                 f"row {number} has {len(row)} cells, but the header has {width}. Look for a missing cell, "
                 f"an unclosed quote, or a cell that holds {separator!r} and has no quotes."
             )
         else:
-            writer.writerow(row[:width] + [""] * (width - len(row)))
+            writer.writerow(row[:width])
     if row:  # the empty line that was added is then part of a cell
         raise CltuneError(f"row {number} opens a quote that is never closed.")
     return tidy.getvalue()

@@ -125,7 +125,6 @@ def _csv(path: Path, label: str, texts: Collection[str]) -> tuple[Any, int]:
             path.read_bytes(),
             is_header=lambda row: bare(label) in map(bare, row),
             is_text=lambda name: bare(name) in (bare(label), *texts),
-            pad=False,
         )
     except CltuneError as error:
         raise DataError(f"{path}: {error}") from None
