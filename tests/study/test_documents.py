@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from building import everything, make_spec, trained
+from encoders import vit
 
 import cltune
 from cltune.cli.main import _COMMANDS, _parser
@@ -82,6 +83,12 @@ def test_the_tuning_and_model_examples(arms_of):
     base = '[data]\nname = "digits"\n[method]\nname = "er"'
     (arm,) = arms_of(blocks("models", "toml")[0], base=base).values()
     assert dict(arm.default.model.options)["depth"] == 20
+
+
+def test_the_hub_model_example(arms_of):
+    table = blocks("pretrained", "toml")[0].replace("facebook/dinov2-small", vit())
+    (arm,) = arms_of(table, base='[data]\nname = "digits"\n[method]\nname = "er"').values()
+    assert arm.default.model.has_lora
 
 
 def public_names():
