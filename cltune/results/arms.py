@@ -115,7 +115,9 @@ class ArmRuns:
     def ranking(self) -> pd.DataFrame:
         """The winner, and then the other trials that could have won, best on validation data first."""
         trials = self.trials
-        enough = 2 * trials["runs"] > trials["runs"].max() if self.has_gaps else trials["whole"]
+        # In a table, more tries are no merit. But survivors flatter a setting that mostly failed.
+        tried = self.search["trial"].value_counts()[trials.index]
+        enough = 2 * trials["runs"] > tried if self.has_gaps else trials["whole"]
         able = trials.index[enough] if enough.any() else trials.index
         ranked = best_first(self.objective, self.values(self.objective)[able].to_dict())
         return trials.loc[list(dict.fromkeys([*trials.index.intersection(self.winners), *ranked]))]
@@ -218,6 +220,12 @@ class ArmRuns:
     def headline(self) -> pd.DataFrame:
         """The finished runs behind the arm's headline figure."""
         return finished(self.at_winner(self.headline_label))
+
+    def are_copies(self, rows: pd.DataFrame) -> bool:
+        """Whether another trainer gave one score to three or more runs, and so may have ignored the seed."""
+        if self.info.built_in or len(rows) < 3 or count_status(rows, "diverged"):
+            return False
+        return rows[self.info.final_score].nunique() == 1
 
     @cached_property
     def rate_probed(self) -> bool:

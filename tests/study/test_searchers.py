@@ -42,7 +42,7 @@ def searched(arm):
     ended = []
     for trials in explore(arm, lambda point: [point.spec], "search"):
         for trial in trials:
-            score = 90 - abs(trial.params["lambda.replay"] - 1) - trial.params.get("method.buffer", 0)
+            score = 90 - abs(trial.params["lambda.replay"] - 1) - trial.params.get("train.batch_size", 0)
             trial.outcomes = [Outcome("complete", {"val_faa": score}, [], [], {})]
         ended += [trial for trial in trials if trial.stage]
     return ended
@@ -64,7 +64,7 @@ def run(study_file, tmp_path):
 @pytest.mark.parametrize(("sampler", "trials"), [("gp", 7), ("cmaes", 14), ("nsga2", 14)])
 def test_a_sampler_leaves_its_random_start_and_can_be_extended(arms_of, sampler, trials):
     def path(sampler, trials):
-        space = RANGE + '"method.buffer" = { low = 10, high = 60 }'
+        space = RANGE + '"train.batch_size" = { low = 10, high = 60 }'
         (arm,) = arms_of(space, f"search.sampler={sampler}", f"search.trials={trials}").values()
         return [trial.params for trial in searched(arm)]
 
