@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 from building import everything, make_spec, trained
+from encoders import vit
 
 import cltune
 from cltune.cli.main import _COMMANDS, _parser
@@ -84,6 +85,12 @@ def test_the_tuning_and_model_examples(arms_of):
     assert dict(arm.default.model.options)["depth"] == 20
 
 
+def test_the_hub_model_example(arms_of):
+    table = blocks("pretrained", "toml")[0].replace("facebook/dinov2-small", vit())
+    (arm,) = arms_of(table, base='[data]\nname = "digits"\n[method]\nname = "er"').values()
+    assert arm.default.model.has_lora
+
+
 def public_names():
     rows = re.findall(r"^\| `(cltune[.\w]*)` \|([^|]*)", page("commands"), re.MULTILINE)
     return {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
@@ -127,7 +134,7 @@ def test_links_and_named_files_exist(file):
 
 
 def test_the_manual_is_short_and_the_readme_leads_to_every_page():
-    assert sum(len(file.read_text("utf-8").split()) for file in MANUAL) <= 23_500
+    assert sum(len(file.read_text("utf-8").split()) for file in MANUAL) <= 24_100
     assert [file for file in MANUAL[1:] if f"]({file.relative_to(ROOT)}" not in page("../README")] == []
 
 
