@@ -100,7 +100,13 @@ def outside_trainer(setup: Setup) -> Iterator[Figure]:
 
 def every_command(setup: Setup) -> Iterator[Figure]:
     """On the built-in study's storage, and on that of a few of its runs."""
-    few = [*TOY, "--set=search.space={}", "--set=arms={fixed={}, ema={train.ema=0.95}}"]
+    few = [
+        *TOY[:2],
+        "--set=verdict.draws=4",
+        "--set=robustness=false",
+        "--set=search.space={}",
+        "--set=arms={fixed={}, ema={train.ema=0.95}}",
+    ]
     small, large = (dict(_commands(flags)) for flags in (few, few if setup.quick else []))
     for name, seconds in large.items():
         yield Figure(name, "none", f"{seconds:.1f} s", f"{small[name]:.1f} s on a small study")

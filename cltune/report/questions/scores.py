@@ -80,8 +80,9 @@ def overview_table(group: Group) -> Table:
     note = (
         f"Mean ± sd of {headline_runs(group.arms)} in percent, "
         f"{'over all examples' if score_of(group.score).pooled else 'with tasks weighted equally'}; then "
-        f"the tuning runs' {score_name(group.score)} at the default setting, on average, and at its worst "
-        f"point. Diverged runs count at chance. {basis_note(group.arms)} {task_given_note(group.arms)}"
+        f"the tuning runs' {score_name(group.score)} at the default setting, on average, and at the worst "
+        f"on validation data. Diverged runs count at chance. {basis_note(group.arms)} "
+        f"{task_given_note(group.arms)}"
     )
     if is_objective(group.score):
         note = (
