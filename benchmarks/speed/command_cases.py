@@ -1,5 +1,6 @@
 """Whole commands in new processes with cold caches: against an earlier release, and each by itself."""
 
+import csv
 import os
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import pandas as pd
 from measuring import Figure, Setup
 
 ROOT = Path(__file__).parents[2]
@@ -116,7 +116,8 @@ def _commands(flags: list[str]) -> Iterator[tuple[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         command(folder, "run", *flags)
         python(folder, "-c", "import cltune; cltune.load_runs('digits').to_csv('runs.csv')")
-        run = pd.read_csv(Path(folder, "runs.csv"), dtype=str)["run"].iloc[0]
+        with Path(folder, "runs.csv").open(encoding="utf-8") as file:
+            run = next(csv.DictReader(file))["run"]
         for arguments in (
             ["run", *flags],
             ["plan", *flags],

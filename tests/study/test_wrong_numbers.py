@@ -146,11 +146,12 @@ torch.set_num_threads(2), torch.set_grad_enabled(False), torch.set_float32_matmu
 if hasattr(torch.backends, "fp32_precision"):
     torch.backends.cudnn.conv.fp32_precision = "ieee"
 opened, cdll = [], ctypes.CDLL
+import sklearn.datasets  # where rich is installed, importing this draws from Python's generator
 before = state()
 import cltune
 from cltune.study.__main__ import main
 from cltune.study.api import load_results
-import cltune.study.coordinator, sklearn.datasets
+import cltune.study.coordinator
 ctypes.CDLL = lambda name, *rest, **more: opened.append(name) or cdll(name, *rest, **more)
 runs = cltune.run_study("s.toml", storage="caller", workers=1)
 assert main(["run", "s.toml", "--storage", "again", "--workers", "1", "--no-report"]) == 0
