@@ -46,6 +46,12 @@ def timetable_of(run: Run, phase: Phase) -> Timetable:
     return Timetable.of(examples, len(run.memory.rows), run.train, phase, run.state.task)
 
 
+def feed_of(run: Run, phase: Phase, timetable: Timetable, noise: dict[str, int]) -> Feed:
+    task, rows = run.state.task, phase_rows(run, phase)
+    stream = (run.spec.seed, task.index, run.phases)
+    return Feed(run.data.sequence, rows, stream, task, phase, timetable, run.memory, run.dropout, noise)
+
+
 def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
     """A value that is equal for runs that can take this phase together, whatever their λ and rate."""
     spec, state, timetable = run.spec, run.state, timetable_of(run, phase)
@@ -188,11 +194,9 @@ def _feeds(
     feeds: dict[Any, Feed] = {}
     found = []
     for run, phase, timetable in zip(runs, phases, timetables, strict=True):
-        task, rows, memory = run.state.task, phase_rows(run, phase), run.memory
-        own = None if phase.rows is None else rows.tobytes()
-        name = run.spec.seed, run.spec.order, own, memory.seen, memory.rows.tobytes()
-        stream = (run.spec.seed, task.index, run.phases)
-        feed = Feed(run.data.sequence, rows, stream, task, phase, timetable, memory, run.dropout, noise)
+        feed = feed_of(run, phase, timetable, noise)
+        own = None if phase.rows is None else feed.rows.tobytes()
+        name = run.spec.seed, run.spec.order, own, feed.memory.seen, feed.memory.rows.tobytes()
         found.append(feeds.setdefault(name, feed))
     return found
 

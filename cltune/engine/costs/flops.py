@@ -17,9 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cltune.engine.devices import seeded
 from cltune.engine.fast.stack import layout
-from cltune.engine.fit import phase_rows
+from cltune.engine.fit import feed_of
 from cltune.engine.replay.feeding import fed
-from cltune.engine.replay.sampling import Feed, Timetable
+from cltune.engine.replay.sampling import Timetable
 from cltune.engine.run import Run
 from cltune.engine.update.step import Step
 from cltune.methods.base import Phase
@@ -69,18 +69,7 @@ def _shapes(run: Run, phase: Phase, timetable: Timetable) -> Any:
 def _update_flops(run: Run, phase: Phase, single: Timetable) -> int:
     with seeded(run.device, "counting"):
         step = Step([run], [phase])
-        rows, stream = phase_rows(run, phase), (run.spec.seed, run.state.task.index, run.phases)
-        feed = Feed(
-            run.data.sequence,
-            rows,
-            stream,
-            run.state.task,
-            phase,
-            single,
-            run.memory,
-            run.dropout,
-            step.noise,
-        )
+        feed = feed_of(run, phase, single, step.noise)
         inputs = {name: value[0] for name, value in next(fed([feed], [run.data]))[1].items()}
         with _unfused(run.module), _Counter() as counter:
             step(inputs, {"new": single.sizes[0]} | dict(single.replay))

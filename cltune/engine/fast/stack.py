@@ -85,17 +85,13 @@ class Flat:
     def joined(self, stacked: Sequence[Tensor]) -> Tensor:
         return torch.cat([value.reshape(*self.leading, -1) for value in stacked], dim=-1)
 
-    def variables(self, values: Tensor) -> Tensors:
-        """Views to differentiate by, which follow every later update of `values`."""
-        return {name: view.requires_grad_() for name, view in self._views(values).items()}
-
-    def of_one(self, values: Tensor) -> Tensors:
-        """One run's row as named tensors, each with memory of its own."""
-        return {name: view.clone() for name, view in self._views(values).items()}
-
-    def _views(self, values: Tensor) -> Tensors:
-        pieces = values.split_with_sizes([prod(shape) for shape in self.shapes.values()], dim=-1)
+    def views(self, values: Tensor) -> Tensors:
+        pieces = values.split([prod(shape) for shape in self.shapes.values()], dim=-1)
         return {
-            name: piece.view((*values.shape[:-1], *shape)).detach()
+            name: piece.view((*self.leading, *shape))
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
         }
+
+    def variables(self, values: Tensor) -> Tensors:
+        """Views to differentiate by, which follow every later update of `values`."""
+        return {name: view.detach().requires_grad_() for name, view in self.views(values).items()}

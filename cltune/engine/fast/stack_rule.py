@@ -18,7 +18,7 @@ from cltune.spec import Component, RunSpec
 from cltune.support.notices import first_line, notice
 
 # Seconds, as measured on one core. They are constants, so that the same job is always trained the same way.
-_SAVED_BY_CALL, _SAVED_BY_PARAMETER, SECONDS_TO_COMPILE = 1e-3, 2e-9, 4.0
+_SAVED_BY_CALL, _SAVED_BY_PARAMETER, _SECONDS_TO_COMPILE = 1e-3, 2e-9, 4.0
 # The tests compare these stacked and alone, so they need no probe.
 _KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
 # These treat each example by itself, and the methods' losses on new examples are means of `Batch.losses`.
@@ -40,7 +40,7 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     elif device == "cpu":
         # A plain call costs as much as a hundred small runs' arithmetic. A compiled one is cheap, so long
         # runs are better spread over the workers.
-        most = 32 if _batches(spec) * _SAVED_BY_CALL >= SECONDS_TO_COMPILE else 256
+        most = 32 if _batches(spec) * _SAVED_BY_CALL >= _SECONDS_TO_COMPILE else 256
         size = min(most, 2**20 // traits.parameters) if traits.small else 1
     else:
         size = 64 if traits.small else 1
@@ -60,7 +60,7 @@ def repays_capture(job: Job, device: str) -> bool:
     traits = traits_of(spec.model, load_benchmark(spec.data).input_shape)
     calls, values = ceil(len(job.trainings) / job.stack), len(job.trainings) * traits.parameters
     saved = _batches(spec) * (calls * _SAVED_BY_CALL + values * _SAVED_BY_PARAMETER)
-    return device != "cpu" or (traits.small and saved >= SECONDS_TO_COMPILE)
+    return device != "cpu" or (traits.small and saved >= _SECONDS_TO_COMPILE)
 
 
 def _batches(spec: RunSpec) -> float:

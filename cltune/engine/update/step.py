@@ -130,15 +130,15 @@ class Step:
 
     def result(self, position: int) -> Result:
         run, own = self._runs[position], partial(unstack, position=position, size=len(self._runs))
-        tensors = own({name: self._tensors[name] for name in ("buffers", "running")})
-        tensors["params"] = self._model.of_one(own(self._model.values))
-        if self._auxiliary:
-            tensors["auxiliary"] = self._auxiliary[0].of_one(own(self._auxiliary[0].values))
-        averages = {str(ema): own(self._averages[ema]) for ema in run.emas}
-        for average in averages.values():
-            average["params"] = self._model.of_one(average["params"])
-        state = replace(run.state, **{"auxiliary": {}} | tensors)
-        return Result(state, averages, own(self._logits), own(self.weights.learned))
+        tensors = {name: self._tensors[name] for name in ("buffers", "running")}
+        tensors["params"] = self._model.views(self._model.values)
+        tensors["auxiliary"] = self._auxiliary[0].views(self._auxiliary[0].values) if self._auxiliary else {}
+        averages = {
+            str(ema): self._averages[ema] | {"params": self._model.views(self._averages[ema]["params"])}
+            for ema in run.emas
+        }
+        state = replace(run.state, **own(tensors))
+        return Result(state, own(averages), own(self._logits), own(self.weights.learned))
 
     def hand_over(self, position: int, result: Result) -> None:
         run, state = self._runs[position], result.state

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cltune.errors import OptionError
 from cltune.methods import Batch, Method, Net, Network, State, Terms
+from cltune.methods.pretrained.own_head import own_loss
 from cltune.options import Count
 
 # What timm and torchvision call a vision transformer's blocks and its final normalisation.
@@ -37,9 +38,8 @@ class L2P(Method):
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         features, distance = net.call("backbone", batch.x, True)
-        start, stop = state.task.heads[-1]
-        logits = net.call("head", features.to(batch.x))[:, start:stop]
-        return {"new": F.cross_entropy(logits, batch.y - start), "keys": distance.to(batch.x).mean()}
+        logits = net.call("head", features.to(batch.x))
+        return {"new": own_loss(logits, batch, state), "keys": distance.to(batch.x).mean()}
 
 
 class Prompted(nn.Module):
