@@ -4,9 +4,10 @@ from cltune.methods.base import Learner, Method, Phase, Replay, State, Task, Ter
 from cltune.methods.batch import Batch
 from cltune.methods.prototypes import class_means, herd, nearest_mean
 from cltune.methods.regularising.sensitivity import importance
-from cltune.models.network import Net, Network
+from cltune.models.network import HEAD, Net, Network
 
 __all__ = [
+    "HEAD",
     "Batch",
     "Learner",
     "Method",

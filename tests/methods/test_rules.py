@@ -360,6 +360,7 @@ HOOKED = [
 def test_they_use_nothing_that_a_plug_in_could_not():
     weightings = [r for name, r in registry.BUILT_IN["weighting"].items()][3:]
     modules = [method_class(name).__module__ for name in HOOKED] + [r.partition(":")[0] for r in weightings]
+    modules.append("cltune.methods.pretrained.own_head")
     for module in modules:
         source = (Path(registry.__file__).parents[1] / f"{module.replace('.', '/')}.py").read_text(
             encoding="utf-8"

@@ -4,8 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cltune.methods import Batch, State
-from cltune.models.network import HEAD, Tensors
+from cltune.methods import HEAD, Batch, State
 
 
 def own_loss(logits: Tensor, batch: Batch, state: State) -> Tensor:
@@ -13,7 +12,7 @@ def own_loss(logits: Tensor, batch: Batch, state: State) -> Tensor:
     return F.cross_entropy(logits[:, start:stop], batch.y - start)
 
 
-def own_rows(state: State) -> Tensors:
+def own_rows(state: State) -> dict[str, Tensor]:
     """For `Phase.trainable`, so that weight decay cannot erase the other tasks' outputs."""
     return {name: only_rows(state.params[name], slice(*state.task.heads[-1])) for name in HEAD}
 
