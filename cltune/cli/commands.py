@@ -60,7 +60,7 @@ def run(arguments: Namespace) -> int:
     if not arguments.no_report:
         from cltune.report.terminal import comparison_text
 
-        print(f"\n{comparison_text(summary.analysis)}")
+        print(f"\n{comparison_text(summary.analysis)}", end="")
         page = location.folder("reports", study.name) / "index.html"
         if not (summary.stamp and summary.stamp.covers(page)):
             from cltune.report.page import write_report

@@ -53,14 +53,13 @@ class Study:
 
     @property
     def hints(self) -> list[str]:
-        hints = []
-        specs = (arm.default for arm in self.arms)
-        if any(spec.weighting.name == "auto" and "replay" in dict(spec.lambdas) for spec in specs):
-            hints.append(
-                "With replay, the weighting auto has been 8 points behind a searched λ "
-                "on a ResNet. Check it against a grid before you rely on it. docs/results.md has the cases."
-            )
-        return hints
+        specs = (arm.default for arm in self.arms if arm.default.model.name != "mlp")
+        if not any(spec.weighting.name == "auto" and "replay" in dict(spec.lambdas) for spec in specs):
+            return []
+        return [
+            "With replay, the weighting auto has been 8 points behind a searched λ on a ResNet. Check it "
+            "against a grid before you rely on it."
+        ]
 
 
 def load_study(

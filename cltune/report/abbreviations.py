@@ -1,4 +1,4 @@
-"""Spells out each abbreviation where a page first uses it, and on hover everywhere."""
+"""Spells out each abbreviation where a page first needs it, and on hover everywhere."""
 
 import re
 
@@ -24,6 +24,7 @@ class Explainer:
         self._explained: set[str] = set()
 
     def __call__(self, text: str) -> Markup:
+        self._explained |= {short for short, meaning in MEANINGS.items() if meaning in text}
         return Markup(_ANY.sub(self._marked, escape(text)))
 
     def _marked(self, found: re.Match[str]) -> str:

@@ -92,6 +92,11 @@ class StudyAnalysis:
             one for one in planned if len(planned) <= MOST_COMPARISONS or {*group.ranked[:1]} & {*one.arms}
         ]
 
+    def baseline(self, group: Group) -> ArmRuns | None:
+        """The arm that `verdict.against` names."""
+        against = self.results.verdict and self.results.verdict.against
+        return next((arm for arm in group.ranked if arm.name == against), None)
+
     def between(self, first: ArmRuns, second: ArmRuns) -> Comparison | None:
         """The comparison of two arms, either way round. None if the study plans none."""
         return self._pairs.get(frozenset((first, second)))

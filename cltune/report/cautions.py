@@ -17,41 +17,56 @@ from cltune.report.wording import (
     value_text,
 )
 from cltune.results.arms import ArmRuns
-from cltune.results.groups import Group
+from cltune.results.groups import Group, unlike
 from cltune.results.scores import is_objective, score_name, validation_column
 from cltune.results.table import DRAW, count_status, finished
+from cltune.support.text import first_few
 
 # In points of accuracy, between the best and worst trial along one key.
 NEGLIGIBLE = 0.05
+_MOST_NAMED = 3
 
 
 def cautions(group: Group, margin: float = 1.0, in_full: bool = True) -> list[str]:
-    """A group's cautions. Arms that earn the same one share it."""
+    """A group's cautions, or only those that could change a conclusion. Arms that earn the same share it."""
     named: dict[str, list[str]] = {}
     for arm in group.arms:
-        for text in (*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm), *on_better_rates(arm, margin)):
+        own = [*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm, margin), *on_better_rates(arm, margin)]
+        for text in (*own, *(_on_curves(arm) if in_full else ())):
             named.setdefault(text, []).append(arm.name)
     shared = (f"{listed(names)}: {text}." for text, names in named.items())
     return [
-        *filter(None, [unlike_text(group.arms, in_full)]),
+        *filter(None, [unlike_text(group.arms) if in_full else _unlike_in_brief(group)]),
         *_on_trainers(group),
         *_on_pooling(group),
         *shared,
-        *_on_budgets(group),
+        *_on_budgets(group, in_full),
     ]
 
 
-def study_cautions(groups: Sequence[Group], margin: float) -> list[str]:
+def study_cautions(groups: Sequence[Group], margin: float, in_full: bool = True) -> list[str]:
     """The cautions of all groups. One that holds under several conditions is given once."""
-    where: dict[str, list[str]] = {}
+    where: dict[str, dict[str, None]] = {}
     for group in groups:
-        for text in cautions(group, margin):
-            where.setdefault(text, []).append(condition_name(group.arms[0]))
+        for text in cautions(group, margin, in_full):
+            where.setdefault(text, {})[condition_name(group.arms[0])] = None
     everywhere = {condition_name(group.arms[0]) for group in groups}
+    most = len(everywhere) if in_full else _MOST_NAMED
     return [
-        text if set(names) == everywhere else f"{text} This is with {'; '.join(dict.fromkeys(names))}."
+        text if set(names) == everywhere else f"{text} This is with {first_few(list(names), most, '; ')}."
         for text, names in where.items()
     ]
+
+
+def _unlike_in_brief(group: Group) -> str:
+    if not (keys := unlike(group.arms)):
+        return ""
+    first = (group.ranked or group.arms)[0].name
+    apart = {
+        name for sides in keys.values() for names in sides.values() if first not in names for name in names
+    }
+    odd = [arm.name for arm in group.arms if arm.name in apart]
+    return f"Not like for like: {listed(odd)} differ{'s' * (len(odd) == 1)} from {first} in {listed(keys)}."
 
 
 def _on_trainers(group: Group) -> Iterator[str]:
@@ -104,20 +119,23 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
             yield f"{text}; {left_out} failed too often to take part" if left_out else text
         elif partial == len(arm.trials):
             yield "no trial has all its runs, so the choice is provisional"
-        elif partial and arm.raced and not arm.has_draws:
-            yield "the race dropped its weaker values early, so their means rest on fewer seeds and orders"
         elif partial and not arm.raced:
             yield f"{counted(partial, 'trial')} with runs missing took no part in the choice"
         if len(arm.ranking) > 1 and arm.ranking[validation_column(arm.objective)].isna().all():
             yield f"{score_name(arm.objective)} was not measured, so the first trial stands in for a choice"
-    if pruned := arm.stage("pruned")["trial"].nunique():
-        yield (
-            f"curves and averages leave out {counted(pruned, 'pruned trial')}, so they lean to good settings"
-        )
     if keys := [key for key in arm.benchmark_keys if len(arm.info.space[key]) > 1]:
         yield f"searching {listed(keys)} makes other benchmarks, which the dashboard's best trial mixes"
     if arm.at_winner("confirm").empty and not arm.stage("confirm").empty:
         yield "the confirmation runs are of another setting than the winner, and are not used"
+
+
+def _on_curves(arm: ArmRuns) -> Iterator[str]:
+    if arm.raced and not (arm.has_draws or arm.has_gaps) and 0 < arm.trials["whole"].sum() < len(arm.trials):
+        yield "the race dropped its weaker values early, so their means rest on fewer seeds and orders"
+    if pruned := arm.stage("pruned")["trial"].nunique():
+        yield (
+            f"curves and averages leave out {counted(pruned, 'pruned trial')}, so they lean to good settings"
+        )
 
 
 def _on_sample_size(arm: ArmRuns) -> Iterator[str]:
@@ -134,7 +152,7 @@ def _on_sample_size(arm: ArmRuns) -> Iterator[str]:
             yield f"2 {axis}s are too few for a useful interval over {axis}s; use 3 or more"
 
 
-def _on_keys(arm: ArmRuns) -> Iterator[str]:
+def _on_keys(arm: ArmRuns, margin: float) -> Iterator[str]:
     if arm.winner is None:
         return
     for key, chosen in arm.setting(arm.winner).items():
@@ -147,17 +165,18 @@ def _on_keys(arm: ArmRuns) -> Iterator[str]:
             yield f"{name} was tuned; to compare the arms at each value, {how}"
         elif not is_objective(arm.score) and trials[arm.score].max() - trials[arm.score].min() < NEGLIGIBLE:
             yield f"{name} changed nothing (under {NEGLIGIBLE} points)"
-        elif edge := edge_text(arm, key):
+        elif edge := edge_text(arm, key, margin):
             yield f"the best {name}, {value_text(chosen)}, {edge}"
 
 
-def _on_budgets(group: Group) -> Iterator[str]:
+def _on_budgets(group: Group, in_full: bool) -> Iterator[str]:
     budgets: dict[int, list[str]] = {}
     for arm in group.arms:
         # An untuned arm's other rates have been tried, and are spoken of if they gain.
         if (trials := trials_tried(arm)) and (arm.keys or not arm.rate_probed):
             budgets.setdefault(trials, []).append(arm.name)
-    if len(budgets) > 1:
+    by_rank = [trials for arm in group.ranked for trials, names in budgets.items() if arm.name in names]
+    if len(budgets) > 1 and (in_full or by_rank != sorted(by_rank)):  # an arm with more is ahead
         spent = "; ".join(f"{listed(names)} {counted(trials, 'trial')}" for trials, names in budgets.items())
         yield f"Unequal budgets: {spent}. More trials favour an arm."
     scored = [arm for arm in group.ranked if not (count_status(arm.rows, "pending") or arm.has_draws)]

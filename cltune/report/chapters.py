@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 
-from cltune.report.analysis import StudyAnalysis
-from cltune.report.answers import QUESTIONS, SEEDS_OR_ORDERS, answers
+from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis
+from cltune.report.answers import NOTE, QUESTIONS, SEEDS_OR_ORDERS, answers
 from cltune.report.figures.canvas import Figure, file_name
 from cltune.report.figures.marks import on_one_scale
 from cltune.report.paper_columns import columns_of
@@ -14,6 +14,7 @@ from cltune.report.questions import (
     conditions,
     cost,
     curves,
+    differences,
     embeddings,
     learning,
     orders,
@@ -26,14 +27,12 @@ from cltune.report.questions import (
 )
 from cltune.report.questions.condition_maps import loss_maps, score_against_shared_loss, scores_by_condition
 from cltune.report.questions.condition_transfer import transfer_tables
-from cltune.report.questions.differences import interval_plot, row_of
-from cltune.report.questions.learned_weights import worth_text
 from cltune.report.questions.probes import probed
-from cltune.report.questions.sensitivity import on_pairs
-from cltune.report.questions.tuning_curve import on_tuning, tuning_plot, tuning_tables
+from cltune.report.questions.sensitivity import on_matters, on_pairs
+from cltune.report.questions.tuning_curve import on_tuning, tuning_in_brief, tuning_plot, tuning_tables
+from cltune.report.questions.verdicts import sentence
 from cltune.report.robustness_table import spread_table
-from cltune.report.sensitivity_tables import lambda_table, sensitivity_table
-from cltune.report.summary import MOST_ARMS
+from cltune.report.sensitivity_tables import lambda_table, loss_plot, sensitivity_table
 from cltune.report.table_text import Table
 from cltune.report.wording import chosen_in, group_title, held_text, listed
 from cltune.results.arms import ArmRuns
@@ -41,31 +40,37 @@ from cltune.results.conditions import Condition, level_text
 from cltune.results.groups import Group
 from cltune.results.scores import is_objective
 
-BETTER, COST, TRAINING = "Which is better?", "What did it cost?", "How did it train?"
-PARTS = (BETTER, *QUESTIONS, COST, TRAINING)
+PARTS = WINS, TUNING, KEYS, CHANCE, COST, TRAINING = (
+    "Which wins?",
+    "What does tuning buy?",
+    "Which keys matter?",
+    SEEDS_OR_ORDERS,
+    "What does it cost?",
+    "How did it train?",
+)
 
 
 @dataclass(frozen=True)
 class Section:
-    """Some tables and figures. question: their part of the report. folded: closed until asked for."""
+    """Some tables and figures. question: their part of the report, or nothing for the first screen.
+
+    One with a title is folded under it. One without leads its part, with a figure and a few sentences.
+    """
 
     question: str
     title: str
     tables: list[Table] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    folded: bool = True
 
 
 @dataclass(frozen=True)
 class Chapter:
-    """All about one group. errors: by arm, its first failure. answers: by arm and question."""
+    """All about one group. errors: by arm, its first failure."""
 
     title: str
-    findings: list[str]
     sections: list[Section]
     errors: dict[str, str]
-    answers: dict[str, dict[str, str]]
 
     @property
     def figures(self) -> list[Figure]:
@@ -99,142 +104,143 @@ def chapters(analysis: StudyAnalysis) -> list[Chapter]:
 def _across(analysis: StudyAnalysis) -> Chapter:
     groups, chosen = analysis.groups, hyperparameter_table(columns_of([analysis]))
     transfers, shared = transfer_tables(conditions.families(groups)), list(score_against_shared_loss(groups))
+
+    def said(question: str) -> list[str]:
+        answered = (answer for answer in conditions.across(analysis) if answer[1] == question)
+        return [f"{arm}: {text}" if arm else text for arm, _, text in answered]
+
     sections = [
-        Section(BETTER, "Scores", figures=list(scores_by_condition(groups)), folded=False),
-        Section(QUESTIONS[0], "Chosen settings", [chosen] if chosen.rows else [], folded=False),
-        Section(QUESTIONS[1], "One setting for all", transfers, shared, folded=False),
-        Section(QUESTIONS[1], "What each value loses", figures=on_one_scale(loss_maps(groups)), folded=False),
+        Section("", "", figures=list(scores_by_condition(groups))),
+        Section(WINS, "", notes=said(conditions.RANKING)),
+        Section(WINS, conditions.ON_AVERAGE, notes=said(conditions.ON_AVERAGE)),
+        Section(TUNING, "", [chosen] if chosen.rows else [], shared),
+        Section(TUNING, conditions.ONE_SETTING, transfers, notes=said(conditions.ONE_SETTING)),
+        Section(KEYS, "What each value loses", figures=on_one_scale(loss_maps(groups))),
     ]
-    return Chapter(conditions.TITLE, [], [s for s in sections if s.tables or s.figures], {}, {})
+    return Chapter(conditions.TITLE, _with_content(sections), {})
 
 
 def _chapter(group: Group, analysis: StudyAnalysis) -> Chapter:
-    def told(figure: Figure, arms: Sequence[ArmRuns]) -> Figure:
-        if "Held fixed: " in figure.caption:
-            return figure
-        figure = figure.traceable()
-        return replace(figure, caption=f"{figure.caption} {held_text(arms, group.benchmark)}")
+    picture, others = _curves(group)
+    parts = [_wins, _tuning, _keys, _chance]
+    parts += [] if is_objective(group.score) else [_cost, _training]  # Optuna keeps neither updates nor tasks
+    sections = [Section("", "", figures=picture), *(one for part in parts for one in part(analysis, group))]
+    sections.append(Section(KEYS, "More curves", figures=others))
+    sections = [replace(s, figures=[_told(one, group, group.arms) for one in s.figures]) for s in sections]
+    errors = {arm.name: error for arm in group.arms if (error := analysis.samples.first_error(arm))}
+    return Chapter(group_title(group), _with_content(sections), errors)
 
-    def each_arm(draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
-        return [told(figure, [arm]) for arm in group.arms for figure in draw(arm)]
 
-    results, samples = analysis.results, analysis.samples
+def _with_content(sections: Iterable[Section]) -> list[Section]:
+    found = (replace(section, tables=[one for one in section.tables if one.rows]) for section in sections)
+    return [section for section in found if section.tables or section.figures or section.notes]
+
+
+def _told(figure: Figure, group: Group, arms: Sequence[ArmRuns]) -> Figure:
+    """With what it holds fixed."""
+    if "Held fixed: " in figure.caption:
+        return figure
+    figure = figure.traceable()
+    return replace(figure, caption=f"{figure.caption} {held_text(arms, group.benchmark)}")
+
+
+def _each_arm(group: Group, draw: Callable[[ArmRuns], Iterable[Figure]]) -> list[Figure]:
+    return [_told(figure, group, [arm]) for arm in group.arms for figure in draw(arm)]
+
+
+def _curves(group: Group) -> tuple[list[Figure], list[Figure]]:
+    """The first screen's picture, if any key is searched, and the other curves over keys."""
+    by_key, relative = list(curves.sensitivity_curves(group)), list(curves.relative_curves(group))
+    firsts = [arm.weights[0] for arm in group.arms if arm.winner is not None and arm.weights]
+    # Arms that mostly tune different weights share no other figure.
+    shared = not firsts or 2 * firsts.count(firsts[0]) > len(firsts)
+    found = [*by_key, *relative] if shared else [*relative, *by_key]
+    return found[:1], [*found[1:], *curves.retuned_curves(group)]
+
+
+def _answers(analysis: StudyAnalysis, group: Group, part: str, question: str) -> Section:
+    rows = [[arm.name, said] for arm in group.ranked if (said := answers(arm, analysis).get(question))]
+    return Section(part, "Each arm's answer", [Table("", ["arm", question], rows, ("arm", question), NOTE)])
+
+
+def _wins(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
+    said = list(filter(None, [*differences.on_outcomes(analysis, group), chosen_in(group)]))
+    yield Section(WINS, "", figures=list(differences.against_the_best(analysis, group)), notes=said)
+    twins = analysis.by_each_score(group)
+    verdicts = [sentence(found, own) for own, twin in twins for found in own.within(twin)]
+    yield Section(WINS, "Every comparison", [], list(differences.every_pair(analysis, group)), verdicts)
+    overview = [scores.overview_table(group), replace(scores.scores_table(group), title="All scores")]
+    tables = overview[:1] if is_objective(group.score) else overview
+    yield Section(WINS, "Scores", tables, notes=list(scores.on_divergence(group)))
+
+
+def _tuning(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
+    said = list(filter(None, [tuning_in_brief(analysis, group)]))
+    yield Section(TUNING, "", figures=list(tuning_plot(analysis, group)), notes=said)
+    tables, contests = list(tuning_tables(analysis, group)), list(on_tuning(analysis, group))
+    yield Section(TUNING, "By number of trials", tables, notes=contests)
+    yield _answers(analysis, group, TUNING, QUESTIONS[0])
     around = [item for arm in group.arms for item in setting.plateaus(analysis, arm)]
+    tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
+    settings = [setting.plateau_table(around, analysis.margin)] if around and analysis.margin else []
+    settings += [setting.settings_table(tuned)] if tuned else []
+    yield Section(TUNING, "Each setting", settings, on_one_scale(_each_arm(group, curves.pair_maps)))
+    fronts = [pareto.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
+    yield Section(TUNING, "Trade-offs", fronts, list(pareto.pareto_plots(group)))
+
+
+def _keys(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
     # An untuned arm has only seeds and orders to share its variance, and [robustness] says more about those.
     keyed = [arm for arm in group.arms if arm.keys or not group.has_robustness]
     shares = list(filter(None, map(variance.variance_shares, keyed)))
+    said = list(on_matters(analysis, group))
+    said += variance.on_keys([own for own in shares if own.arm in group.ranked[:MOST_ARMS_IN_FULL]])
+    yield Section(KEYS, "", figures=list(loss_plot(analysis, group)), notes=said)
+    yield _answers(analysis, group, KEYS, QUESTIONS[1])
+    off = [sensitivity_table(analysis, group), lambda_table(analysis, group)]
+    pairs = [*on_pairs(analysis, group), *on_pairs(analysis, group, weights=False)]
+    yield Section(KEYS, "At 4 times off", off, notes=pairs)
     surrogates = {arm: found for arm in group.arms if (found := variance.surrogate_of(arm))}
+    importance = [*variance.variance_bars(shares), *variance.surrogate_figures(surrogates)]
+    tables, withheld = [variance.variance_table(shares)] if shares else [], variance.on_withheld(surrogates)
+    yield Section(KEYS, "Shares of the variance", tables, importance, list(withheld))
+
+
+def _chance(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
+    figures, said = list(spread.share_plot(analysis, group)), list(spread.on_shares(analysis, group))
+    yield Section(CHANCE, "", figures=figures, notes=said)
+    yield _answers(analysis, group, CHANCE, QUESTIONS[2])
+    if arms := probed(analysis, group):
+        tables = [spread_table(analysis, group), spread.steadiness_table(analysis, group)]
+        steadier = list(spread.on_steadiness(analysis, group))
+        yield Section(CHANCE, "Which arm is steadier?", tables, list(spread.distributions(arms)), steadier)
+        extremes, ranking = orders.extremes_table(analysis, group), list(orders.on_ranking(analysis, group))
+        shuffled = (arm for arm in arms if spread.seeds_or_orders(analysis, arm).order_sd)
+        why = [f"{arm.name}: {orders.positions_text(analysis, arm)}." for arm in shuffled]
+        yield Section(CHANCE, "Which orders hurt?", [extremes], notes=[*ranking, *why])
+    draws = [orders.draws_table(group, axis, analysis.samples) for axis in ("order", "seed")]
+    maps = on_one_scale(_each_arm(group, curves.draw_map))
+    yield Section(CHANCE, "Tuning's runs", draws, maps)
+
+
+def _cost(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
+    said = [*cost.on_cost(group), *_on_cost(group)]
+    yield Section(COST, "", figures=list(cost.total_cost_plot(group)), notes=said)
+    yield Section(COST, "Updates and time", [cost.cost_table(group)], list(cost.time_overhead(group)))
+
+
+def _training(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
+    samples = analysis.samples
     records = {
         arm: runs for arm in group.arms if (runs := [run for run in samples.headline(arm) if run.test])
     }
-    by_key, relative = list(curves.sensitivity_curves(group)), list(curves.relative_curves(group))
-    # Arms that tune different weights share no other figure.
-    one_weight = len({arm.weights[0] for arm in group.arms if arm.winner is not None and arm.weights}) < 2
-    by_key = [*by_key[:2], *relative, *by_key[2:]] if one_weight else [*relative, *by_key]
-    tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]
-    fronts = [pareto.pareto_table(a) for a in group.arms if a.info.objectives[1:] and a.winner is not None]
-    overview = [scores.overview_table(group), replace(scores.scores_table(group), title="All scores")]
-    overview = overview[:1] if is_objective(group.score) else overview
-    settings = [setting.plateau_table(around, results.margin)] if around and results.margin else []
-    settings += [setting.settings_table(tuned)] if tuned else []
-    off = sensitivity_table(analysis, group), lambda_table(analysis, group)
-    importance = [*variance.variance_bars(shares), *variance.surrogate_figures(surrogates)]
-    draws = [table for axis in ("order", "seed") if (table := orders.draws_table(group, axis, samples)).rows]
-    compared = [row_of(found, analysis) for found in analysis.within(group)]
-    withheld = list(variance.on_withheld(surrogates))
-    prices = [*cost.total_cost_plot(group), *cost.time_overhead(group)]
-    absolute = each_arm(
-        lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
+    figures, lacking = list(learning.training_figures(records)), list(_on_training(group, records))
+    yield Section(TRAINING, "Task by task", figures=figures, notes=lacking)
+    absolute = _each_arm(
+        group, lambda arm: (*weights.weights_by_start(arm, samples), *weights.absolute_weights(arm, samples))
     )
-    which, matters, survives = QUESTIONS
-    differences = list(interval_plot(compared, results.margin, group.score))
-    sections = [
-        Section(BETTER, "Scores", overview),
-        Section(BETTER, "Differences", figures=differences),
-        Section(which, "Sensitivity", figures=by_key[:2], folded=bool(group.condition)),
-        Section(
-            which,
-            "Other keys",
-            figures=[*by_key[2:], *curves.retuned_curves(group), *on_one_scale(each_arm(curves.pair_maps))],
-        ),
-        Section(which, "Trade-offs", fronts, list(pareto.pareto_plots(group))),
-        Section(
-            matters,
-            "At 4 times off",
-            [t for t in off if t.rows],
-            notes=list(on_pairs(analysis, group)),
-            folded=bool(group.condition),
-        ),
-        Section(matters, "Each setting", settings),
-        Section(
-            matters,
-            "Which keys matter?",
-            [variance.variance_table(shares)] if shares else [],
-            importance,
-            withheld,
-        ),
-        Section(matters, "Learned weights", figures=[*weights.relative_weights(group, samples), *absolute]),
-        *_robustness(group, analysis),
-        Section(
-            survives,
-            "Orders in tuning",
-            draws[:1],
-            folded=group.has_robustness or len(results.arms if group.condition else group.arms) > MOST_ARMS,
-        ),
-        Section(
-            survives,
-            "Seeds, and each run, in tuning",
-            draws[1:],
-            on_one_scale(each_arm(curves.draw_map)),
-        ),
-        _tuning(group, analysis),
-        Section(COST, "Updates and time", [cost.cost_table(group)], prices, list(_on_cost(group))),
-        Section(
-            TRAINING,
-            "Task by task",
-            figures=list(learning.training_figures(records)),
-            notes=list(_on_training(group, records)),
-        ),
-        Section(TRAINING, "Task embeddings", figures=list(embeddings.hypernet_maps(records))),
-    ]
-    if is_objective(group.score):  # Optuna keeps neither updates nor tasks
-        sections = [section for section in sections if section.question not in (COST, TRAINING)]
-    sections = [replace(s, figures=[told(figure, group.arms) for figure in s.figures]) for s in sections]
-    sentences = [
-        *filter(None, [chosen_in(group)]),
-        scores.on_arms(group),
-        *filter(None, [worth_text(analysis, group)]),
-        *variance.on_keys(shares),
-        *scores.on_divergence(group),
-        *filter(None, [scores.basis_note(group.arms)]),
-    ]
-    return Chapter(
-        group_title(group),
-        sentences,
-        [section for section in sections if section.tables or section.figures or section.notes],
-        {arm.name: error for arm in group.arms if (error := samples.first_error(arm))},
-        {arm.name: said for arm in group.ranked if (said := answers(arm, analysis))},
-    )
-
-
-def _robustness(group: Group, analysis: StudyAnalysis) -> Iterator[Section]:
-    if not (arms := probed(analysis, group)):
-        return
-    survives, figures = QUESTIONS[2], list(spread.distributions(arms))
-    steadier, extremes = spread.steadiness_table(analysis, group), orders.extremes_table(analysis, group)
-    spreads, said = [spread_table(analysis, group)], list(spread.on_steadiness(analysis, group))
-    yield Section(survives, SEEDS_OR_ORDERS, spreads, figures, said, folded=bool(group.condition))
-    yield Section(survives, "Which arm is steadier?", [steadier] if steadier.rows else [])
-    ranking = list(orders.on_ranking(analysis, group))
-    yield Section(survives, "Which order is worst?", [extremes] if extremes.rows else [], notes=ranking)
-    shuffled = (arm for arm in arms if spread.seeds_or_orders(analysis, arm).order_sd)
-    why = [f"{arm.name}: {orders.positions_text(analysis, arm)}." for arm in shuffled]
-    yield Section(survives, "Which classes hurt, first or last?", notes=why)
-
-
-def _tuning(group: Group, analysis: StudyAnalysis) -> Section:
-    tables, figures = list(tuning_tables(analysis, group)), list(tuning_plot(analysis, group))
-    return Section(COST, "What does tuning buy?", tables, figures, list(on_tuning(analysis, group)))
+    yield Section(TRAINING, "Learned weights", figures=[*weights.relative_weights(group, samples), *absolute])
+    yield Section(TRAINING, "Task embeddings", figures=list(embeddings.hypernet_maps(records)))
 
 
 def _on_cost(group: Group) -> Iterator[str]:

@@ -131,6 +131,10 @@ class Comparison:
         """The arms that one number both chose and scored, with the axis that took turns."""
         return {arm: own.choosing for arm, own in zip(self.arms, self.evidence, strict=True) if own.choosing}
 
+    def difference_for(self, arm: ArmRuns) -> Interval:
+        """Of a pair: this arm's score minus the other's."""
+        return self.difference if arm is self.arms[0] else self.difference.negated()
+
     def verdict_on(self, arm: ArmRuns) -> Verdict:
         """The verdict on a pair, as seen from one of its arms."""
         mirrored: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}

@@ -25,7 +25,7 @@ from cltune.report.questions.scores import lacking_note, scores_table, search_sc
 from cltune.report.questions.tuning_curve import tuning_frame, tuning_tables
 from cltune.report.questions.verdicts import (
     COLUMNS,
-    mean_caveats,
+    caveats,
     mean_verdict_table,
     qualifications,
     verdict_table,
@@ -271,7 +271,7 @@ def _mean_verdicts_for_a_page(analysis: StudyAnalysis) -> Table:
     ]
     score = unit(analysis.score, "points of ") + score_of(analysis.score).full_name
     title = f"Verdicts on the mean over the conditions: first minus second, in {score}"
-    doubts = {found.label: mean_caveats(found, analysis) for found in analysis.mean_comparisons}
+    doubts = {found.label: caveats(found, analysis) for found in analysis.mean_comparisons}
     notes = [f"{label}: {'; '.join(own)}." for label, own in doubts.items() if own]
     words, note = ("first", "second", "verdict"), " ".join([*notes, *mean_notes(analysis)])
     return Table(title, COLUMNS[:7], rows, words, note)

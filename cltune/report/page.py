@@ -1,10 +1,9 @@
 """Writes a study's report: one HTML file that needs no network, and its figures as files if asked."""
 
 import json
-import math
 import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -12,27 +11,23 @@ from markupsafe import escape
 from plotly.offline import get_plotlyjs
 
 from cltune.errors import CltuneError, OptionError, suggest
-from cltune.report import answers, summary
-from cltune.report.abbreviations import MEANINGS, Explainer
+from cltune.report.abbreviations import Explainer
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.cautions import study_cautions
-from cltune.report.chapters import PARTS, chapters, figures_of
+from cltune.report.chapters import PARTS, Chapter, chapters, figures_of
 from cltune.report.figures.canvas import Figure
 from cltune.report.figures.images import write_images
 from cltune.report.methods_paragraph import methods_text
-from cltune.report.paper_tables import main_tables
-from cltune.report.questions.conditions import across_sentences
 from cltune.report.questions.coverage import verdict_notes
-from cltune.report.questions.differences import Row
-from cltune.report.questions.verdicts import sentence
+from cltune.report.summary import MARK, summary_of
 from cltune.report.table_text import Table
-from cltune.report.wording import ABSENT, counted, gap_digits, unit
-from cltune.results.scores import is_objective
+from cltune.report.wording import ABSENT, counted
 from cltune.results.study import StudyResults, override_flags
 from cltune.spec import digest
 from cltune.support.files import write_atomically
 
 _PROVISIONAL = " The study is unfinished, so all results here are provisional."
+_MOST_ROWS, _PICTURE_HEIGHT = 8, 170
 
 
 def write_report(analysis: StudyAnalysis, out: Path, formats: Sequence[str] = ()) -> Path:
@@ -68,11 +63,8 @@ def _identity(results: StudyResults) -> str:
 
 
 def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
-    results, groups, content = analysis.results, analysis.groups, chapters(analysis)
-    # With conditions, the main table takes the place of the verdicts and answers on the first screen.
-    summarised = [] if results.has_conditions else groups
-    shown = summary.foremost(analysis, summarised)
-    foremost = [summary.as_ranked(found, analysis) for found in shown]
+    results, content, summary = analysis.results, chapters(analysis), summary_of(analysis)
+    picture = _picture(content)
     figures = [figure for chapter in content for figure in chapter.figures]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -85,39 +77,45 @@ def _rendered(analysis: StudyAnalysis) -> tuple[str, list[Figure]]:
     page = templates.get_template("report.html").render(
         results=results,
         identity=_identity(results),
-        parts=PARTS[:-2] if is_objective(analysis.score) else PARTS,
-        in_points=unit(analysis.score, " in points"),
-        gap=lambda value: format(value, gap_digits(analysis.score, "+.2f")),
-        foremost=foremost,
-        hidden=len(analysis.on_all_scores) - len(foremost),
-        place=_scale(foremost, results.margin),
-        lead=summary.lead(analysis, summarised),
-        trust=summary.trust(analysis, shown),
-        apart=summary.apart(summarised),
-        in_brief=summary.answers_table(analysis, summarised),
-        main=main_tables([analysis]) if results.has_conditions else [],
-        across=across_sentences(analysis),
-        warnings=study_cautions(groups, analysis.margin),
-        methods=methods_text(analysis),
-        meanings=list(MEANINGS)[:5],
         progress=_progress(results),
-        verdicts=[sentence(found, own) for found, own in analysis.on_all_scores],
-        verdict_notes=verdict_notes(analysis),
-        answers_note=answers.NOTE,
+        summary=summary,
+        leading=_leading,
+        mark=MARK,
+        picture=picture,
+        parts=[part for part in PARTS if any(s.question == part for own in content for s in own.sections)],
         chapters=content,
+        verdict_notes=verdict_notes(analysis),
+        cautions=study_cautions(analysis.groups, analysis.margin),
+        methods=methods_text(analysis),
+        export=shlex.join(["cltune", "report", results.name]) if results.storage else "",
         command=shlex.join(["cltune", "run", "study.toml", *override_flags(results.overrides)]),
         provenance=_provenance(results),
-        plots={figure.name: figure.for_screen() for figure in figures},
+        plots={one.name: _beside_text(one, picture).for_screen() for one in figures},
         plotly=get_plotlyjs(),
     )
     return page, figures
 
 
-def _scale(rows: Sequence[Row], margin: float) -> Callable[[float], str]:
-    """A function from a difference to its place in the picture, as a percentage of the width."""
-    ends = [value for row in rows for value in astuple(row.difference) if math.isfinite(value)]
-    low, high = min([*ends, -1.5 * margin]), max([*ends, 1.5 * margin])
-    return lambda value: f"{3 + 94 * (value - low) / (high - low or 1):.2f}%"
+def _picture(content: Sequence[Chapter]) -> Figure | None:
+    """The first screen's: the score against λ, or else the figure that leads the first question."""
+    return (
+        next((one for s in content[0].sections if not s.title for one in s.figures), None)
+        if content
+        else None
+    )
+
+
+def _beside_text(figure: Figure, picture: Figure | None) -> Figure:
+    return replace(figure, height=min(figure.height, _PICTURE_HEIGHT)) if figure is picture else figure
+
+
+def _leading(table: Table) -> Table:
+    """As many rows as fit on the first screen, unless they are not in order of rank."""
+    if table.tiers or not (left := len(table.rows[_MOST_ROWS:])):
+        return table
+    return replace(
+        table, rows=table.rows[:_MOST_ROWS], note=f"The scores below have {counted(left, 'more arm')}."
+    )
 
 
 def _progress(results: StudyResults) -> str:

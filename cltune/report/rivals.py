@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import pandas as pd
 
 from cltune.results.arms import ArmRuns
-from cltune.results.edges import beyond_edge
+from cltune.results.edges import open_edge
 from cltune.results.plans import MOST_SAMPLED
 from cltune.results.scores import COSTS, is_objective
 from cltune.results.stages import DRAWN
 from cltune.results.table import DRAW, count_status, finished, merit
-from cltune.stats.dropping import leading, not_ruled_out
+from cltune.stats.dropping import leading, not_ruled_out, possible_leads
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Rivals:
     leader: the best so far, which may be ahead of the stored winner. open: the others not ruled out.
     carried: those of them that go on to the next draws. edges: keys in which the winner ends the search.
     continued: whether the draws may choose among its settings.
+    gain: the most that an open setting may yet gain, in points of the objective.
     """
 
     leader: int | None = None
@@ -27,12 +28,13 @@ class Rivals:
     carried: tuple[int, ...] = ()
     edges: tuple[str, ...] = ()
     continued: bool = False
+    gain: float = 0.0
 
 
 def rivals_of(arm: ArmRuns, margin: float) -> Rivals:
     if arm.winner is None or not arm.keys:
         return Rivals(arm.winner)
-    edges = tuple(key for key in arm.keys if not arm.info.is_budget(key) and beyond_edge(arm, key))
+    edges = tuple(key for key in arm.keys if open_edge(arm, key, margin))
     if arm.objective in COSTS or is_objective(arm.objective):  # the rule for dropping is in points
         return Rivals(arm.winner, edges=edges)
     numbers = {tuple(arm.setting(n).values()): n for n in arm.trials.index}
@@ -52,10 +54,12 @@ def rivals_of(arm: ArmRuns, margin: float) -> Rivals:
     seeds, orders = (pd.factorize(table.columns.get_level_values(axis))[0] for axis in DRAW)
     # Draws that take a few fixed orders in turn speak for no others, so those are no sample.
     sampled = drawn["order"].nunique() == drawn["seed"].nunique()
-    still = [trials[row] for row in not_ruled_out(merits, at, margin, [seeds, orders][: 1 + sampled])]
+    shared = [seeds, orders][: 1 + sampled]
+    still = [trials[row] for row in not_ruled_out(merits, at, margin, shared)]
+    gain = max(possible_leads(merits, at, shared).values()) if still else 0.0
     candidates = trials if arm.info.gridded else _best_few(arm)
     carried = tuple(n for n in still if n in candidates and n not in broken and not arm.on_test)
-    return Rivals(leader, tuple(still), carried, edges, not arm.on_test)
+    return Rivals(leader, tuple(still), carried, edges, not arm.on_test, gain)
 
 
 def _best_few(arm: ArmRuns) -> list[int]:

@@ -1,4 +1,4 @@
-"""The losses at 4 times off the winner, and LUNCH's table of the scores there: for pages, and as data."""
+"""The losses at 4 times off the winner, and LUNCH's table of the scores there: as pages and as data."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from cltune.report.analysis import StudyAnalysis
+from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis
+from cltune.report.figures.axes import axis, row_axis
+from cltune.report.figures.canvas import Figure
+from cltune.report.figures.marks import GREY, intervals_by_row
 from cltune.report.questions.neighbours import Neighbours, Variant, is_near, neighbours
 from cltune.report.questions.rate import fixed_rate, fixed_rates_text
 from cltune.report.questions.sensitivity import READINGS, Reading, less_sensitive, sensitivity
@@ -23,6 +26,7 @@ from cltune.report.wording import (
     mean_and_sd,
     unit,
     value_text,
+    weight_labels,
 )
 from cltune.results.arms import ArmRuns
 from cltune.results.conditions import condition_cells
@@ -89,6 +93,31 @@ def sensitivity_table(analysis: StudyAnalysis, group: Group) -> Table:
     )
     header = ["arm", "key", "chosen", *READINGS]
     return Table(f"The loss at 4 times off: {group_title(group)}", header, rows, ("arm", "key"), note.strip())
+
+
+def loss_plot(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
+    """For each leading arm's first key, which is a loss weight if it searches one."""
+    rows: dict[ArmRuns, tuple[str, list[Interval]]] = {}
+    for arm in group.ranked[:MOST_ARMS_IN_FULL]:
+        near = neighbours(analysis, arm)
+        if near and (key := next(iter(near.sides), None)) and _loss(analysis, near, key, "held"):
+            losses = (_loss(analysis, near, key, reading) for reading in READINGS[: len(arm.keys)])
+            rows[arm] = key_name(key, weight_labels(arm)), [loss or Interval(math.nan) for loss in losses]
+    if not rows:
+        return
+    kinds, keys = max(len(losses) for _, losses in rows.values()), {key for key, _ in rows.values()}
+    data = []
+    for place, reading in enumerate(READINGS[:kinds]):
+        own = [[*losses, Interval(math.nan)][place] for _, losses in rows.values()]
+        data.append(intervals_by_row(f"other keys {reading}", place, kinds, own) | {"showlegend": kinds > 1})
+    names = [arm.name if len(keys) == 1 else f"{arm.name}: {key}" for arm, (key, _) in rows.items()]
+    gist = f"The loss with {next(iter(keys)) if len(keys) == 1 else 'a key'} 4 times off, on the worse side."
+    sources = " or ".join(dict.fromkeys(sensitivity(analysis, arm).source for arm in rows))
+    caption = f"{gist} The intervals are 95%, on {sources}. {fixed_rates_text(list(rows))}".strip()
+    x = axis(
+        f"{unit(group.score, 'points of ')}{split_name(group.score)} lost", zeroline=True, zerolinecolor=GREY
+    )
+    yield Figure("losses", caption, data, x, row_axis(names), 70 + 22 * len(rows), gist=gist)
 
 
 def _around(analysis: StudyAnalysis, groups: Sequence[Group]) -> Iterator[tuple[dict[str, Any], Variant]]:

@@ -1,12 +1,13 @@
 """A table of plain text, and its layout for a terminal, Markdown and LaTeX."""
 
 import textwrap
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 
 from tabulate import tabulate
 
 from cltune.report.escaping import for_latex, for_markdown, for_terminal
+from cltune.report.wording import ABSENT
 
 TERMINAL_WIDTH = 110
 # A tabular cannot break across pages.
@@ -42,6 +43,17 @@ class Table:
     @property
     def left(self) -> list[bool]:
         return [heading in self.words for heading in self.header]
+
+    def without(self, headings: Collection[str]) -> "Table":
+        kept = [at for at, heading in enumerate(self.header) if heading not in headings]
+        header, *rows = ([row[at] for at in kept] for row in (self.header, *self.rows))
+        bold = frozenset((row, kept.index(column)) for row, column in self.bold if column in kept)
+        tiers = [[tier[at] for at in kept] for tier in self.tiers]
+        return replace(self, header=header, rows=rows, bold=bold, tiers=tiers)
+
+    def without_empty_columns(self) -> "Table":
+        columns = zip(self.header, *self.rows, strict=True)
+        return self.without([heading for heading, *cells in columns if set(cells) <= {"", ABSENT}])
 
 
 def _written(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:

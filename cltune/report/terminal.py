@@ -1,103 +1,103 @@
-"""What `run` prints: the verdicts, and then each group's arms, answers and warnings."""
+"""What `run` prints: the study's summary, with as much else as fits on a screen."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-from cltune.report import answers, brief
-from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis
-from cltune.report.cautions import cautions, study_cautions
-from cltune.report.paper_tables import main_tables
-from cltune.report.questions.conditions import TITLE, across_sentences
-from cltune.report.questions.coverage import limits, verdict_notes
-from cltune.report.questions.learned_weights import worth_text
-from cltune.report.questions.scores import overview_table
-from cltune.report.questions.sensitivity import on_pairs
-from cltune.report.questions.tuning_curve import tuning_in_brief
-from cltune.report.questions.verdicts import bare_sentence
-from cltune.report.table_text import as_text, paragraph
-from cltune.report.wording import chosen_in, counted, group_title
-from cltune.results.groups import Group
+from cltune.report.analysis import StudyAnalysis
+from cltune.report.answers import answers_in_brief
+from cltune.report.paper_columns import columns_of
+from cltune.report.paper_means import MEAN_HEADINGS
+from cltune.report.paper_tables import hyperparameter_table
+from cltune.report.summary import CHOSEN, MARK, WHAT, Block, Summary, summary_of
+from cltune.report.table_text import Table, as_text, fits, paragraph
+from cltune.report.wording import chosen_text, counted, listed
+from cltune.results.scores import FOOTPRINT, score_name
+
+# With the lines that `run` prints around it, eight arms take at most 40.
+LINES, ARMS, LINES_FOR_ANOTHER_ARM = 35, 8, 2
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """need: the lowest are kept first. noun: what the reader is told is left out."""
+
+    need: int
+    text: str
+    noun: str
+
+    @property
+    def lines(self) -> int:
+        return self.text.count("\n") + 1
 
 
 def comparison_text(analysis: StudyAnalysis) -> str:
-    results = analysis.results
-    in_full = _by_condition if results.has_conditions else _by_group
-    layout = _in_brief if all(group.has_robustness for group in analysis.groups) else in_full
-    blocks = [*layout(analysis), *(_across_conditions(analysis) if results.has_conditions else ())]
-    return "\n\n".join(filter(None, [paragraph(" ".join(results.imported or ())), *blocks])) + "\n"
+    arms = len({arm.contender for arm in analysis.results.arms})
+    room = LINES + LINES_FOR_ANOTHER_ARM * max(arms - ARMS, 0)
+    parts = list(_parts(analysis, summary_of(analysis, emphasis="A star")))
+    kept = _fitting(parts, room if sum(part.lines for part in parts) <= room else room - 1)
+    left = [part.noun for part in parts if part not in kept]
+    more = [counted(left.count(noun), f"more {noun}") for noun in dict.fromkeys(left)]
+    lines = [part.text for part in parts if part in kept] + (
+        [f"The report has {listed(more)}."] if more else []
+    )
+    text = "\n".join(lines).strip("\n")
+    return "\n".join([text, *_answers(analysis, room - text.count("\n") - 1)]) + "\n"
 
 
-def _in_brief(analysis: StudyAnalysis) -> Iterator[str]:
-    """With [robustness], every answer has fresh draws behind it and fits into a line."""
-    for group in analysis.groups:
-        ranking, said = brief.ranking_table(analysis, group), brief.answers_table(analysis, group)
-        yield "\n".join([_heading(group), as_text(ranking), paragraph(ranking.note)])
-        for further in (brief.ranking_table(*pair) for pair in analysis.by_each_score(group)[1:]):
-            yield "\n".join([as_text(further), paragraph(further.note)]).lstrip()
-        pairs = " ".join(on_pairs(analysis, group, weights_only=True))
-        findings = filter(None, [worth_text(analysis, group), tuning_in_brief(analysis, group), pairs])
-        lines = [
-            as_text(said),
-            paragraph(said.note),
-            _bullets(findings),
-            _bullets(cautions(group, analysis.margin, in_full=False), "! "),
-        ]
-        yield "\n".join(filter(None, lines))
-    yield paragraph(" ".join(limits(analysis)))
+def _fitting(parts: list[_Part], room: int) -> list[_Part]:
+    kept = []
+    for part in sorted(parts, key=lambda part: part.need):
+        if part.lines <= room or not part.need:
+            kept.append(part)
+            room -= part.lines
+    return kept
 
 
-def _by_group(analysis: StudyAnalysis) -> Iterator[str]:
-    if analysis.comparisons:
-        title = "Verdicts" if analysis.results.verdict else "Differences"
-        yield "\n".join([title, _verdicts(analysis, analysis.groups)])
-    yield paragraph(" ".join(verdict_notes(analysis)))
-    if analysis.groups[1:]:
-        yield "The groups below differ in benchmark or task identity, and cannot be compared."
-    answered = False
-    for group in analysis.groups:
-        overview = overview_table(group)
-        yield _heading(group)
-        yield as_text(overview) + "\n" + paragraph(overview.note)
-        for arm in group.ranked[:MOST_ARMS_IN_FULL]:
-            if said := answers.answers(arm, analysis):
-                yield "\n".join([paragraph(arm.name), _bullets(map(" ".join, said.items()))])
-                answered |= len(said) > 1
-        if rest := group.ranked[MOST_ARMS_IN_FULL:]:
-            yield f"The report has the answers for the other {counted(len(rest), 'arm')}."
-        yield _bullets(on_pairs(analysis, group))
-        yield _bullets(cautions(group, analysis.margin), "! ")
-    if answered:
-        yield paragraph(answers.NOTE)
+def _parts(analysis: StudyAnalysis, summary: Summary) -> Iterator[_Part]:
+    for place, block in enumerate(summary.blocks):
+        yield _Part(3 if place else 0, _block_text(block), "ranking")
+        yield from (_Part(4, f"\n{_table_text(table)}", "table") for table in block.tables[1:])
+    chosen = chosen_text({arm.contender: arm.chosen for arm in analysis.results.arms})
+    yield from (
+        _Part(1, paragraph(text), "note") for text in [" ".join([*summary.notes, chosen]).strip()] if text
+    )
+    yield from (_Part(2, paragraph(text, f"{MARK} "), "caution") for text in summary.cautions)
+    if imported := analysis.results.imported:
+        yield _Part(1, paragraph(" ".join(imported)), "note")
+    if analysis.results.has_conditions and (settings := hyperparameter_table(columns_of([analysis]))).rows:
+        yield _Part(5, f"\n{_table_text(settings)}", "table")
+    if summary.arms:
+        yield _Part(6, f"\n{_table_text(summary.arms)}", "table")
 
 
-def _by_condition(analysis: StudyAnalysis) -> Iterator[str]:
-    """Each arm's three answers under each condition would fill several screens, and are in the report."""
-    for group in analysis.groups:
-        verdicts = _verdicts(analysis, [group])
-        yield "\n".join([_heading(group), as_text(overview_table(group)), verdicts]).rstrip()
-    yield paragraph(" ".join(verdict_notes(analysis)))
-    yield _bullets(study_cautions(analysis.groups, analysis.margin), "! ")
+def _block_text(block: Block) -> str:
+    below = [paragraph(block.title), *(_table_text(table) for table in block.tables[:1] if table.rows)]
+    return "\n".join(["", paragraph(" ".join(block.headline)), "", *filter(None, below)]).rstrip()
 
 
-def _across_conditions(analysis: StudyAnalysis) -> Iterator[str]:
-    for table in main_tables([analysis], emphasis="A star"):
-        yield "\n".join([paragraph(table.title), as_text(table), paragraph(table.note)])
-    if sentences := across_sentences(analysis):
-        yield "\n".join([TITLE, _bullets(sentences)])
+def _table_text(table: Table) -> str:
+    """Without the columns that it can spare, where they do not fit."""
+    for spare in ([WHAT], list(map(score_name, FOOTPRINT))):
+        table = table if fits(table) else table.without(spare)
+    if as_text(table).count("\n") > 2 * max(len(table.rows), ARMS) + 2:
+        table = table.without([CHOSEN])
+    # Only a table of conditions has tiers.
+    conditions = [name for name in table.header if table.tiers and name not in (*table.words, *MEAN_HEADINGS)]
+    columns = len(table.header)
+    while conditions[1:] and not fits(table):
+        table = table.without([conditions.pop()])
+    left = columns - len(table.header)
+    note = f"The report has {counted(left, 'more column')}. {table.note}" if left else table.note
+    return "\n".join(filter(None, [paragraph(table.title), as_text(table), paragraph(note)]))
 
 
-def _heading(group: Group) -> str:
-    return "\n".join(map(paragraph, filter(None, [group_title(group), chosen_in(group)])))
-
-
-def _verdicts(analysis: StudyAnalysis, groups: Sequence[Group]) -> str:
-    twins = [pair for group in groups for pair in analysis.by_each_score(group)]
-    # With conditions, the main tables show the further scores.
-    told = [(own, group) for own, group in twins if own is analysis or not group.condition]
-    sentences = [bare_sentence(found, own) for own, group in told for found in own.foremost(group)]
-    if left := sum(len(own.within(group)) for own, group in twins) - len(sentences):
-        sentences.append(f"The report has the other {left:,} comparisons.")
-    return _bullets(sentences)
-
-
-def _bullets(sentences: Iterable[str], bullet: str = "- ") -> str:
-    return "\n".join(paragraph(text, bullet) for text in sentences)
+def _answers(analysis: StudyAnalysis, room: int) -> Iterator[str]:
+    """Of as many of the leading arms as there is room for."""
+    for group in analysis.groups[: 0 if analysis.results.has_conditions else 1]:
+        table = answers_in_brief(analysis, group)
+        for count in range(len(table.rows), 0, -1):
+            note = table.note + " The report has the other arms." * bool(table.rows[count:])
+            text = f"\n{_table_text(replace(table, rows=table.rows[:count], note=note.strip()))}"
+            if text.count("\n") < room:
+                yield text
+                return

@@ -17,12 +17,6 @@ from cltune.results.table import Level, count_status, finished, in_order, is_wei
 from cltune.stats.intervals import Interval
 
 ABSENT = "–"
-LINKS = {
-    "better": "better than",
-    "worse": "worse than",
-    "equivalent": "equivalent to",
-    "undecided": "not told apart from",
-}
 _CLASSES_SHOWN = 30
 _ALWAYS_NAMED = ("model.name", "method.buffer", "data.features")
 
@@ -125,12 +119,12 @@ def chosen_text(by_arm: Mapping[str, Mapping[str, Sequence[Any]]]) -> str:
     return f"Chosen by cltune: {'; '.join(parts)}." if parts else ""
 
 
-def unlike_text(arms: Sequence[ArmRuns], in_full: bool = True) -> str:
+def unlike_text(arms: Sequence[ArmRuns]) -> str:
     """What else than their methods and weights sets the arms apart. Empty if nothing does."""
     parts = []
     for key, names in unlike(arms).items():
         values = "; ".join(f"{value_text(value)} in {listed(own)}" for value, own in names.items())
-        parts.append(f"{key} ({values})" if in_full else key)
+        parts.append(f"{key} ({values})")
     return f"Not like for like: the arms differ in {listed(parts)}." if parts else ""
 
 

@@ -3,12 +3,25 @@
 import math
 
 from cltune.results.arms import ArmRuns
+from cltune.results.scores import COSTS
 from cltune.results.table import is_weight, level
 
 # The step between the values of λ in LUNCH's paper.
 PAPER_FACTOR = 4.0
 # The part of a sampled range, at either end, that counts as its edge.
 SAMPLED_EDGE = 0.05
+
+
+def open_edge(arm: ArmRuns, key: str, margin: float) -> tuple[str, list[float]] | None:
+    """The same as `beyond_edge`, if searching further could pay.
+
+    More of a budget always wins, and a key that moved the objective by under half the margin never will.
+    """
+    if arm.info.is_budget(key) or not (edge := beyond_edge(arm, key)):
+        return None
+    behind = arm.behind(arm.objective).reindex(arm.along(key).index)
+    flat = arm.objective not in COSTS and len(behind) > 1 and (behind.abs() < margin / 2).all()
+    return None if flat else edge
 
 
 def beyond_edge(arm: ArmRuns, key: str) -> tuple[str, list[float]] | None:

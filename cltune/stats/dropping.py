@@ -27,12 +27,19 @@ def leading(merits: np.ndarray, winner: int, able: np.ndarray) -> int:
 def not_ruled_out(
     merits: np.ndarray, leader: int, margin: float, shared: Sequence[np.ndarray] = (), total: float = math.inf
 ) -> list[int]:
-    """The settings that may yet be half a margin ahead of the leader, the likeliest first.
+    """The settings that may yet be half a margin ahead of the leader, the likeliest first."""
+    return [row for row, lead in possible_leads(merits, leader, shared, total).items() if lead > margin / 2]
+
+
+def possible_leads(
+    merits: np.ndarray, leader: int, shared: Sequence[np.ndarray] = (), total: float = math.inf
+) -> dict[int, float]:
+    """How far each other setting may yet be ahead of the leader, the likeliest first.
 
     shared: for seeds and for orders, a code for each run. Runs with one code count as one.
     total: the runs of a full grid, if only those are in question and not all that could be drawn.
     """
-    means = {}
+    means, leads = {}, {}
     for row, gaps in enumerate(merits - merits[leader]):
         known = np.isfinite(gaps)
         if row == leader or not known.any():
@@ -40,9 +47,8 @@ def not_ruled_out(
         mean, unknown = gaps[known].mean(), 1 - known.sum() / total
         clusters = [codes[known] for codes in shared if np.ptp(codes[known])] or [np.arange(known.sum())]
         reach = max(_reach(gaps[known] - mean, codes) for codes in clusters)
-        if mean + reach * math.sqrt(unknown) > margin / 2:
-            means[row] = mean
-    return sorted(means, key=lambda row: -means[row])
+        means[row], leads[row] = mean, mean + reach * math.sqrt(unknown)
+    return {row: leads[row] for row in sorted(means, key=lambda row: -means[row])}
 
 
 def _reach(deviations: np.ndarray, codes: np.ndarray) -> float:

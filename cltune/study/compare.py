@@ -125,7 +125,8 @@ def _lead_in_tuning(found: Comparison) -> float:
 def _warn_of_edges(arms: Sequence[ArmRuns], analysis: StudyAnalysis) -> None:
     for arm in arms:
         for key in analysis.rivals(arm).edges:
-            text = f"Before the draws: the best {key} of {arm.info.name} {edge_text(arm, key)}."
+            advice = edge_text(arm, key, analysis.margin)
+            text = f"Before the draws: the best {key} of {arm.info.name} {advice}."
             logging.getLogger("cltune").warning(for_terminal(text))
 
 

@@ -12,7 +12,7 @@ from cltune.errors import CltuneError
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.export import export_text, paper_text
 from cltune.report.questions.condition_maps import score_against_shared_loss
-from cltune.report.questions.conditions import across_sentences
+from cltune.report.questions.conditions import across
 from cltune.results.plans import VerdictPlan
 
 
@@ -57,7 +57,7 @@ def test_the_verdict_is_on_the_mean_and_no_single_condition(leads, verdict):
     (row,) = table(results, "mean-verdicts").itertuples()
     assert table(results, "verdicts")["verdict"].tolist() == ["better", "worse"]
     assert row.verdict == verdict and row.low < sum(leads.values()) / 2 < row.high
-    assert row.sentence in across_sentences(StudyAnalysis(results))
+    assert row.sentence in [text for *_, text in across(StudyAnalysis(results))]
 
 
 def test_it_uses_only_shared_draws_and_takes_no_look_where_one_condition_stopped():
@@ -96,7 +96,7 @@ def test_a_setting_that_a_race_dropped_gets_no_loss(winner_too):
     dropped = rows[rows["status"] == "dropped"]
     assert set(dropped["used_on"]) == {"method.buffer = 3"} and dropped["loss"].isna().all()
     assert dropped["loss_until_dropped"].tolist() == pytest.approx([4, 4])
-    assert "a race ended it after 3 runs" in " ".join(across_sentences(analysis))
+    assert "a race ended it after 3 runs" in str(across(analysis))
     assert "likely too high" in next(score_against_shared_loss(analysis.groups)).caption
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from cltune.report.brief import ranking_table
 from synthetic import LAMBDA, Planted, peak, study
 
 import cltune
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.brief import ranking_table
 from cltune.report.export import summary, verdicts
 from cltune.report.questions.scores import overview_table, scores_table
 from cltune.report.table_text import fits

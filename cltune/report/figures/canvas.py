@@ -28,7 +28,10 @@ _ABOVE_THE_PLOT = {"x": 0, "xref": "container", "y": 1, "yref": "container", "ya
 
 @dataclass(frozen=True)
 class Figure:
-    """name: a safe file name. caption: plain text. height: of the plot in a column, without its legend."""
+    """name: a safe file name. caption: plain text. height: of the plot in a column, without its legend.
+
+    gist: a caption of one line, for a figure that may lead a section of the page.
+    """
 
     name: str
     caption: str
@@ -37,6 +40,7 @@ class Figure:
     y: Spec
     height: int = 230
     shapes: list[Spec] | None = None
+    gist: str = ""
 
     def traceable(self) -> "Figure":
         """The figure with no curve hidden beneath another."""

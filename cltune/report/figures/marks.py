@@ -11,6 +11,7 @@ from cltune.report.escaping import for_plotly
 from cltune.report.figures.axes import axis, tick_labels, ticks
 from cltune.report.figures.canvas import LEVELS, Figure, Spec, label
 from cltune.results.arms import ArmRuns
+from cltune.stats.intervals import Interval
 
 # Okabe and Ito's palette without its yellow, which is faint on white, then three of Tol's muted colours.
 COLOURS: tuple[str, ...] = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -58,6 +59,11 @@ def whiskers(lengths: Any, shade: str) -> Spec:
     return {"array": lengths, "color": shade, "thickness": 1, "width": 3}
 
 
+def error_bars(intervals: Sequence[Interval], shade: str) -> Spec:
+    above, below = ([abs(getattr(one, end) - one.value) for one in intervals] for end in ("high", "low"))
+    return whiskers(above, shade) | {"arrayminus": below}
+
+
 def series(
     arm: ArmRuns, x: Iterable[Any], y: Iterable[Any], mode: str = "lines+markers", **options: Any
 ) -> Spec:
@@ -69,6 +75,15 @@ def series(
         "hoverlabel": {"namelength": -1},
     }
     return _scatter(arm.name, x, y, mode) | style | hovering | options
+
+
+def intervals_by_row(name: str, place: int, kinds: int, intervals: Sequence[Interval]) -> Spec:
+    """One of several kinds of estimate, for `row_axis`."""
+    rows = np.arange(len(intervals)) + 0.7 * ((place + 0.5) / kinds - 0.5)
+    shade, symbol = [("#222", "circle"), (COLOURS[0], "square"), (COLOURS[1], "diamond")][place]
+    style = {"marker": {"color": shade, "symbol": symbol, "size": 7}, "hoverinfo": "x+name"}
+    trace = _scatter(name, (one.value for one in intervals), rows, "markers")
+    return trace | style | {"error_x": error_bars(intervals, shade)}
 
 
 def band(arm: ArmRuns, x: Sequence[float], mean: np.ndarray, sd: np.ndarray) -> Spec:

@@ -41,7 +41,7 @@ def scores_by_condition(groups: Sequence[Group]) -> Iterator[Figure]:
     caption = f"The {split_name(score)} of each arm in each condition, at the setting chosen there"
     caption += f": the mean of {headline_runs([arm for family in found for arm in family])}, ± 1 sd."
     height = 60 + len(rows) * max(22, 8 * len(found))
-    yield Figure("conditions", caption, data, axis(score_title(score)), up, height)
+    yield Figure("conditions", caption, data, axis(score_title(score)), up, height, gist=caption)
 
 
 def score_against_shared_loss(groups: Sequence[Group]) -> Iterator[Figure]:

@@ -7,7 +7,7 @@ from statistics import fmean, mode
 
 import pandas as pd
 
-from cltune.report.analysis import MOST_COMPARISONS, StudyAnalysis
+from cltune.report.analysis import MOST_COMPARISONS, StudyAnalysis, once
 from cltune.report.comparisons import Comparison
 from cltune.report.mean_comparisons import MeanComparison
 from cltune.report.questions.coverage import mean_notes
@@ -161,6 +161,11 @@ def reversals(groups: Sequence[Group], judged: Sequence[Comparison]) -> Iterator
 
 def across(analysis: StudyAnalysis) -> list[tuple[str, str, str]]:
     """The answers, each with the arm that it is about, if any, and its question."""
+    return _across(analysis, None)
+
+
+@once
+def _across(analysis: StudyAnalysis, _: None) -> list[tuple[str, str, str]]:
     groups = [group for group in analysis.groups if group.condition and group.ranked]
     if _conditions(groups) < 2:
         return []
@@ -177,17 +182,12 @@ def across(analysis: StudyAnalysis) -> list[tuple[str, str, str]]:
             text = " ".join(_one_for_all(family, shared) for shared in found) or _why_not(family)
             said.append((family[0].name, ONE_SETTING, text))
     compared = [group for group in groups if group.ranked[1:]]
-    if _conditions(compared) > 1:
-        sentences = [*_on_ranking(compared, analysis.comparisons)]
+    if sentences := list(on_ranking(analysis)):
         # A dropped setting has other seeds and orders than the arms that it would be ranked among.
         if trials and not dropped:
             sentences.append(_on_ranking_when_shared(compared, trials))
         said.append(("", RANKING, " ".join(sentences)))
     return said
-
-
-def across_sentences(analysis: StudyAnalysis) -> list[str]:
-    return [f"{arm}: {text}" if arm else text for arm, _, text in across(analysis)]
 
 
 def _on_average(analysis: StudyAnalysis) -> Iterator[str]:
@@ -241,19 +241,23 @@ def _why_not(family: Family) -> str:
     )
 
 
-def _on_ranking(groups: Sequence[Group], judged: Sequence[Comparison]) -> Iterator[str]:
-    if not (found := list(reversals(groups, judged))):
+def on_ranking(analysis: StudyAnalysis) -> Iterator[str]:
+    """Whether it holds, and then the pairs that change places, the surest first."""
+    groups = [group for group in analysis.groups if group.condition and group.ranked[1:]]
+    if _conditions(groups) < 2:
+        return
+    if not (found := list(reversals(groups, analysis.comparisons))):
         orders = dict.fromkeys(", then ".join(arm.name for arm in group.ranked) for group in groups)
-        yield f"The ranking by mean score is the same in all {_conditions(groups)} conditions"
-        yield f"({'; '.join(list(orders)[:_MOST_NAMED])})."
+        named = "; ".join(list(orders)[:_MOST_NAMED])
+        yield f"The ranking by mean score is the same in all {_conditions(groups)} conditions ({named})."
         return
     yield "The ranking by mean score changes with the condition."
     for pair in sorted(found, key=lambda pair: not pair.shown)[: 2 * _MOST_NAMED]:
         usual, rare = (pair.first, pair.second)[:: 1 if len(pair.ahead) >= len(pair.behind) else -1]
         fewer, more = sorted((pair.behind, pair.ahead), key=len)
-        yield f"{usual} is ahead of {rare} in {counted(len(more), 'condition')},"
-        yield f"and behind with {_where(fewer)}"
-        yield "(each is shown to be better somewhere)." if pair.shown else "(this may be noise)."
+        how_sure = "each is shown to be better somewhere" if pair.shown else "this may be noise"
+        ahead = f"{usual} is ahead of {rare} in {counted(len(more), 'condition')}"
+        yield f"{ahead}, and behind with {_where(fewer)} ({how_sure})."
     if left := len(found[2 * _MOST_NAMED :]):
         yield f"So do {counted(left, 'more pair')}."
 

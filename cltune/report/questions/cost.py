@@ -1,7 +1,7 @@
 """What did an arm's result cost?"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +11,10 @@ from cltune.report.figures.axes import axis, log_axis, row_axis, score_title
 from cltune.report.figures.canvas import Figure, Spec, hover
 from cltune.report.figures.marks import bars, colour, legend_key, marker, series, whiskers
 from cltune.report.table_text import Table
-from cltune.report.wording import headline_runs, number
+from cltune.report.wording import ABSENT, amount, headline_runs, listed, number
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
-from cltune.results.scores import score_name
+from cltune.results.scores import FOOTPRINT, score_name
 from cltune.results.stages import TRIED, TUNE
 from cltune.results.table import count_status, finished, is_weight
 
@@ -24,6 +24,7 @@ PROTOCOLS = {
     "transfer": "another benchmark",
     "per-task": "at every task",
 }
+_UNEQUAL_COST = 2
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,46 @@ def seconds_per_draw(arm: ArmRuns) -> float:
     return float(rows["cost_seconds"].sum()) / len(arm.chosen_runs)
 
 
+def _backbone(arm: ArmRuns) -> object:
+    """The network behind its cached features, which its bytes and FLOPs leave out."""
+    key = "data.features"
+    return frozenset(arm.headline[key].dropna()) or None if key in arm.keys else arm.info.settings.get(key)
+
+
+def costlier_text(arm: ArmRuns, other: ArmRuns) -> str:
+    """In what one of its runs costs over twice as much, of the costs that are counted alike for both."""
+    names = FOOTPRINT if _backbone(arm) == _backbone(other) else ["parameters"]
+    more = [
+        f"{cost / other.footprint[name]:,.1f} times the {score_name(name)}"
+        for name, cost in arm.footprint.items()
+        if name in names and cost > _UNEQUAL_COST * other.footprint.get(name, math.inf) > 0
+    ]
+    return f"{arm.name} has {listed(more)} of {other.name}." if more else ""
+
+
+def footprint_cells(own: Sequence[ArmRuns], among: Sequence[ArmRuns]) -> dict[str, str]:
+    """What one run of an arm costs, in each measure that any arm has. own: the arm in each condition."""
+    cells = {}
+    for name in (name for name in FOOTPRINT if any(name in other.footprint for other in among)):
+        costs = [arm.footprint[name] for arm in own if name in arm.footprint]
+        text = " to ".join(dict.fromkeys(map(amount, (min(costs), max(costs))))) if costs else ABSENT
+        uncounted = costs and name != "parameters" and any(map(_backbone, own))
+        cells[score_name(name)] = f"{text} + backbone" if uncounted else text
+    return cells
+
+
+def on_cost(group: Group) -> Iterator[str]:
+    """The best arm against the cheapest."""
+    costs = {arm: steps for arm in group.ranked if (steps := total_cost(arm).undiverged_steps) > 0}
+    if len(costs) > 1 and (best := group.ranked[0]) in costs:
+        cheapest = min(costs, key=costs.__getitem__)
+        if (ratio := costs[best] / costs[cheapest]) > _UNEQUAL_COST:
+            yield (
+                f"With its tuning, and had no run diverged, {best.name} takes {ratio:,.0f} times the updates "
+                f"of {cheapest.name}."
+            )
+
+
 def cost_table(group: Group) -> Table:
     rows = []
     for arm in group.arms:
@@ -130,7 +171,8 @@ def total_cost_plot(group: Group) -> Iterator[Figure]:
     if len(data) > len(costs):
         data.append(legend_key("had none diverged", symbol="line-ns-open"))
         caption += " A run counts up to where its loss stopped being finite, though a stack computes on."
-    yield Figure("cost", caption, data, log_axis("total updates", places), axis(score_title(group.score)))
+    x, y = log_axis("total updates", places), axis(score_title(group.score))
+    yield Figure("cost", caption, data, x, y, gist="Mean ± sd, against all updates, tuning included.")
 
 
 def time_overhead(group: Group) -> Iterator[Figure]:

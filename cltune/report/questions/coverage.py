@@ -12,10 +12,8 @@ from cltune.results.groups import Group
 from cltune.results.samples import Samples
 from cltune.results.table import count_status
 
-HOW_TO_GET_THEM = (
-    "For verdicts from fresh draws, add a line [verdict] to the study file, or run it with "
-    "--set verdict=true. The winners are then trained until each pair is decided."
-)
+HOW_TO_GET_THEM = "For verdicts from fresh draws, add [verdict] to the study file, or --set verdict=true."
+_ALL_FRESH = "Each draw has a fresh seed and a fresh class order, the same for every arm."
 _FEW_ORDERS = 1000
 
 
@@ -28,42 +26,58 @@ def guarantee(judged: Sequence[Comparison], within: str = "") -> str:
 
 def verdict_notes(analysis: StudyAnalysis) -> list[str]:
     """What the verdicts cover, or why there are none."""
-    results, judged = analysis.results, [found for found, _ in analysis.on_all_scores]
+    judged = [found for found, _ in analysis.on_all_scores]
     if not judged:
-        if results.verdict is None:
-            return []
+        return limits(analysis)
+    within = " within each condition" if analysis.results.has_conditions else ""
+    notes = [
+        equivalent_text(analysis),
+        guarantee(judged, within),
+        *_on_runs(analysis),
+        *_on_settings(analysis),
+    ]
+    if rests_on_draws(analysis.results):
+        notes += (text for own in analysis.by_score.values() for text in _on_divergence(own.comparisons))
+    return list(dict.fromkeys(filter(None, notes)))
+
+
+def limits(analysis: StudyAnalysis) -> list[str]:
+    """Of those notes, only what sets these verdicts apart from the usual ones."""
+    results = analysis.results
+    if not analysis.comparisons and results.verdict:
         one = f", and {results.verdict.against} as one of them" if results.verdict.against else ""
         return [
             f"There is nothing to judge: verdicts need two arms with one benchmark and task identity{one}."
         ]
-    within = " within each condition" if results.has_conditions else ""
-    equivalent = f"Equivalent means within {points(results.margin, analysis.score)} either way."
-    if not results.margin:
-        equivalent = "No arms are called equivalent unless you give a margin, with --margin."
-    notes = list(filter(None, [equivalent, guarantee(judged, within)]))
+    said = [*_on_runs(analysis), *([looks_text(results)] if results.looks else [])]
+    return [text for text in said if analysis.comparisons and not text.endswith(_ALL_FRESH)]
+
+
+def equivalent_text(analysis: StudyAnalysis) -> str:
+    if not analysis.margin:
+        return "No arms are called equivalent unless you give a margin, with --margin."
+    return f"Equivalent means within {points(analysis.margin, analysis.score)} either way."
+
+
+def _on_runs(analysis: StudyAnalysis) -> Iterator[str]:
+    results = analysis.results
     if not (results.verdict and rests_on_draws(results)):
-        notes.append(
+        yield (
             "These verdicts are from the runs at hand, and not from fresh draws. They assume that no runs "
             "were added or dropped because of their results, and cover other seeds and orders only where "
             "there are several."
         )
-        return [
-            *notes,
-            *_on_settings(analysis),
-            *([] if results.imported or results.verdict else [HOW_TO_GET_THEM]),
-        ]
-    notes += _on_settings(analysis)
+        yield from [] if results.imported or results.verdict else [HOW_TO_GET_THEM]
+        return
     if against := results.verdict.against:
-        compared = {arm.info.name for found in judged for arm in found.arms}
+        compared = {arm.info.name for found in analysis.comparisons for arm in found.arms}
         names = (arm.info.name for group in analysis.groups for arm in group.arms)
         if apart := [name for name in names if name not in compared]:
-            notes.append(f"{listed(apart)}: no verdict, as {against} has another benchmark.")
+            yield f"{listed(apart)}: no verdict, as {against} has another benchmark."
     own_groups = dict.fromkeys(found.group for found in analysis.comparisons if found.judgement.runs)
     covered = {group: _coverage(group, analysis.samples) for group in own_groups}
     labelled = dict.fromkeys(f"On {group.benchmark}: {text}" for group, text in covered.items())
-    notes += labelled if len(set(covered.values())) > 1 else set(covered.values())
-    said = (text for own in analysis.by_score.values() for text in _on_divergence(own.comparisons))
-    return [*notes, *dict.fromkeys(said)]
+    yield from labelled if len(set(covered.values())) > 1 else set(covered.values())
 
 
 def mean_notes(analysis: StudyAnalysis) -> list[str]:
@@ -77,19 +91,6 @@ def mean_notes(analysis: StudyAnalysis) -> list[str]:
         held.replace("the intervals", "the averages' intervals"),
         "Their 5% of error is apart from each condition's.",
     ]
-
-
-def limits(analysis: StudyAnalysis) -> list[str]:
-    """For a short text: all the notes, unless the verdicts are of the usual kind and need none."""
-    results, plan = analysis.results, analysis.results.verdict
-    drawn = [arm.draws for group in analysis.groups for arm in group.arms]
-    fresh = all((rows["order"] == rows["seed"].astype(str)).all() for rows in drawn)
-    usual = (
-        plan and not (plan.draws and results.looks) and not plan.against and rests_on_draws(results) and fresh
-    )
-    if usual and (analysis.tuned_on_draws or not any(arm.space for arm in results.arms)):
-        return []
-    return [*verdict_notes(analysis), *([looks_text(results)] if results.looks else [])]
 
 
 def _on_settings(analysis: StudyAnalysis) -> Iterator[str]:
@@ -134,7 +135,7 @@ def _coverage(group: Group, samples: Samples) -> str:
             f"Each draw has a fresh seed. These classes make only {counted(existing, 'order')} of tasks, so "
             "the draws come from those, the ones used in tuning included."
         )
-    return "Each draw has a fresh seed and a fresh class order, the same for every arm."
+    return _ALL_FRESH
 
 
 def _named(arm: ArmRuns) -> str:

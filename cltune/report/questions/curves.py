@@ -68,14 +68,17 @@ def sensitivity_curves(group: Group) -> Iterator[Figure]:
                 data.append(
                     series(arm, scale.span, [runs[group.score].mean()] * 2, "lines", line={"dash": "dash"})
                 )
-        if any(trace["line"].get("dash") for trace in data):
+        if dashed := any(trace["line"].get("dash") for trace in data):
             caption += " Dashed lines are arms with no curve over this key, at their chosen setting."
         if any(trials["diverged"].any() for trials in curves.values()):
             data.append(legend_key("runs diverged", **CROSS, line={"width": 1.2, "color": "#222"}))
             caption += " A cross marks a mean that includes diverged runs, at chance."
         if not all(_full(arm, trials).all() for arm, trials in curves.items()):
             data.append(legend_key("runs missing", symbol="circle-open"))
-        yield Figure(file_name("sensitivity", key), caption, data, scale.spec(), score_axis(group.score), 250)
+        gist = f"Mean ± sd in tuning{', with the other keys held' if held else ''}."
+        gist += " Dashed arms do not search this key." if dashed else ""
+        name, y = file_name("sensitivity", key), score_axis(group.score)
+        yield Figure(name, caption, data, scale.spec(), y, 250, gist=gist)
 
 
 def retuned_curves(group: Group) -> Iterator[Figure]:
@@ -134,7 +137,10 @@ def relative_curves(group: Group) -> Iterator[Figure]:
         f"Chosen on {chosen_on(curves)}: {chosen_values}."
     )
     caption += _marks_text(curves)
-    yield Figure("relative-sensitivity", caption, data, scale.spec(), score_axis(group.score), 250)
+    held = ", with the other keys held" if any(arm.keys[1:] and arm.info.gridded for arm in curves) else ""
+    gist = f"Mean ± sd in tuning{held}."
+    gist += " Crosses include diverged runs." if any(own["diverged"].any() for own in curves.values()) else ""
+    yield Figure("relative-sensitivity", caption, data, scale.spec(), score_axis(group.score), 250, gist=gist)
 
 
 def pair_maps(arm: ArmRuns) -> Iterator[Figure]:

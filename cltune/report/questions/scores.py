@@ -10,8 +10,6 @@ from cltune.report.questions.cost import total_cost
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
-    a_score,
-    amount,
     choice,
     chosen_on,
     digits,
@@ -28,7 +26,6 @@ from cltune.report.wording import (
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import (
-    FOOTPRINT,
     TASK_GIVEN,
     TESTED,
     is_objective,
@@ -40,7 +37,8 @@ from cltune.results.stages import TUNE
 from cltune.results.table import count_status, finished, of_every_run, unscored
 
 POOLING_GAP = 0.5  # in points
-_NOT_IN_OPTUNA = ("default", "diverged", "updates")
+_OF_TUNING = {"default": "default setting", "average": "all settings", "worst": "last-ranked setting"}
+_NOT_IN_OPTUNA = (_OF_TUNING["default"], "diverged", "updates")
 
 
 def basis_note(arms: Sequence[ArmRuns]) -> str:
@@ -73,15 +71,15 @@ def overview_table(group: Group) -> Table:
         | {split_name(group.score): mean_and_sd(arm.headline[group.score])}
         | task_given_cells(arm, group.arms)
         | {"runs": str(len(arm.headline))}
-        | {name: number(score, digits(group.score)) for name, score in search_scores(arm).items()}
+        | {_OF_TUNING[name]: number(score, digits(group.score)) for name, score in search_scores(arm).items()}
         | {"diverged": diverged_share(_without_draws(arm)), "updates": number(total_cost(arm).steps, ",.0f")}
         for arm in _best_first(group)
     ]
     note = (
         f"Mean ± sd of {headline_runs(group.arms)} in percent, "
         f"{'over all examples' if score_of(group.score).pooled else 'with tasks weighted equally'}; then "
-        f"the tuning runs' {score_name(group.score)} at the default setting, on average, and at the worst "
-        f"on validation data. Diverged runs count at chance. {basis_note(group.arms)} "
+        f"the tuning runs' {score_name(group.score)} at the default setting, over all, and at the last "
+        f"by validation data. Diverged runs count at chance. {basis_note(group.arms)} "
         f"{task_given_note(group.arms)}"
     )
     if is_objective(group.score):
@@ -117,14 +115,6 @@ def lacking_note(arms: Sequence[ArmRuns], score: str) -> str:
     """Why some arms have no mean of this score. Empty if all have."""
     counts = {arm: count for arm in arms if (count := unscored(arm.headline, score))}
     return f"There is no figure where {lacking_text(counts, score)}." if counts else ""
-
-
-def footprint_cells(arm: ArmRuns, group: Group) -> dict[str, str]:
-    """What one run of the arm costs, in each measure that any arm of the group has."""
-    known = [name for name in FOOTPRINT if any(name in other.footprint for other in group.arms)]
-    return {
-        score_name(name): amount(arm.footprint[name]) if name in arm.footprint else ABSENT for name in known
-    }
 
 
 def scores_table(group: Group) -> Table:
@@ -174,22 +164,6 @@ def search_scores(arm: ArmRuns) -> dict[str, float]:
 def _without_draws(arm: ArmRuns) -> pd.DataFrame:
     """The rows for rates of divergence, which the many fresh draws would water down."""
     return arm.stage(*TUNE, "confirm")
-
-
-def headline(arm: ArmRuns) -> str:
-    if arm.headline.empty:
-        return f"{arm.name} has no score yet."
-    runs = headline_runs([arm])
-    if diverged := count_status(arm.headline, "diverged"):
-        runs += f", of which {diverged} diverged"
-    scores = mean_and_sd(arm.headline[arm.score])
-    return f"{arm.name} ({choice(arm)}) has {a_score(arm.score)} of {scores} over {runs}."
-
-
-def on_arms(group: Group) -> str:
-    if not group.ranked:
-        return "No arm has a score yet."
-    return ("Ranked first: " if group.ranked[1:] else "") + headline(group.ranked[0])
 
 
 def on_divergence(group: Group) -> Iterator[str]:

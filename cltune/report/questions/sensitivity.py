@@ -14,9 +14,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from cltune.report.analysis import StudyAnalysis, once
+from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis, once
 from cltune.report.questions.neighbours import Neighbours, Setting, Variant, is_near, neighbours
-from cltune.report.questions.rate import fixed_rate_text
+from cltune.report.questions.rate import RATE, fixed_rate_text
 from cltune.report.wording import (
     ABSENT,
     capitalised,
@@ -41,6 +41,7 @@ from cltune.stats.intervals import Interval
 from cltune.stats.surrogate_losses import surrogate_losses
 from cltune.stats.verdicts import Judgement, Rule, Verdict, look_at_runs, verdict_on
 from cltune.stats.worse_side import larger_minus_larger, larger_of
+from cltune.support.text import first_few
 
 Reading = Literal["held", "retuned"]
 READINGS: tuple[Reading, ...] = "held", "retuned"
@@ -165,11 +166,16 @@ def _comparable(first: Neighbours, second: Neighbours, key: str) -> bool:
     return same_step and first.winner.fresh == second.winner.fresh
 
 
-def on_pairs(analysis: StudyAnalysis, group: Group, weights_only: bool = False) -> Iterator[str]:
-    """Which arms are less sensitive than which. The retuned reading needs a second key in some arm."""
+def on_pairs(
+    analysis: StudyAnalysis, group: Group, weights: bool = True, most: int = _MOST_COMPARED
+) -> Iterator[str]:
+    """Which arms are less sensitive than which: to their loss weights, or else to the other keys.
+
+    The retuned reading needs a second key in both arms. most: the clauses of a sentence.
+    """
     for (key, reading), pairs in less_sensitive(analysis, group).items():
         arms = [arm for arm in group.ranked if key in arm.keys]
-        if (weights_only and key not in arms[0].weights) or not pairs:
+        if weights != (key in arms[0].weights) or not pairs:
             continue
         if reading == "retuned" and not all(arm.keys[1:] for pair in pairs for arm in pair):
             continue
@@ -177,12 +183,26 @@ def on_pairs(analysis: StudyAnalysis, group: Group, weights_only: bool = False) 
         for arm in dict.fromkeys(first for first, _ in pairs):
             calmer.setdefault(listed(b.name for a, b in pairs if a is arm), []).append(arm.name)
         name = key_name(key, weight_labels(arms[0]))
-        parts = (
+        parts = [
             f"{listed(names)} {'are' if names[1:] else 'is'} less sensitive to {name} than {others}"
             for others, names in calmer.items()
-        )
-        how = f"With the other keys {reading}, " if any(arm.keys[1:] for arm in arms) else ""
-        yield f"{how}{'; '.join(parts)}."
+        ]
+        rest = {other for arm in arms for other in arm.keys} - {key}
+        how = f"With {'the rate' if rest == {RATE} else 'the other keys'} {reading}, " if rest else ""
+        yield f"{how}{first_few(parts, most, '; ')}."
+
+
+def on_matters(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
+    """Whether λ matters, for all the leading arms at once."""
+    arms = [arm for arm in group.ranked[:MOST_ARMS_IN_FULL] if arm.weights]
+    texts = {
+        "yes": "λ matters for {}.",
+        "no": f"λ does not matter by {points(analysis.margin, group.score)} for {{}}.",
+        "cannot tell": "These runs cannot tell whether λ matters for {}.",
+    }
+    for answer, text in texts.items():
+        names = [arm.name for arm in arms if sensitivity(analysis, arm).matters == answer]
+        yield from [text.format(listed(names))] if names else []
 
 
 def matters_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
@@ -242,7 +262,7 @@ def matters_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     near, found = neighbours(analysis, arm), sensitivity(analysis, arm)
     if not (near and near.sides and found.matters):
         return found.matters or ABSENT
-    key = next((key for key in near.sides if key in arm.weights), next(iter(near.sides)))
+    key = next(iter(near.sides))  # a loss weight, if there is one
     if not (held := found.losses.get((key, "held"))):
         return f"{found.matters}: {_untried(near, found, key)}"
     named = "" if is_weight(key) and len(arm.weights) == 1 else f"{key_name(key, arm.labels)} "

@@ -29,7 +29,7 @@ from cltune.report.wording import (
     weight_labels,
 )
 from cltune.results.arms import ArmRuns
-from cltune.results.edges import beyond_edge
+from cltune.results.edges import open_edge
 from cltune.results.scores import is_objective, score_of, split_name, validation_column
 from cltune.results.table import DRAW, finished, score_limits
 from cltune.stats.intervals import estimate_of
@@ -110,22 +110,12 @@ def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         elif analysis.margin:
             margin = points(analysis.margin, arm.score)
             parts.append(f"{near} is within {margin} of it in tuning, on {chosen_on([arm])}")
-        parts += [f"the best {name} {edge}"] if (edge := edge_text(arm, item.key)) else []
+        parts += [f"the best {name} {edge}"] if (edge := edge_text(arm, item.key, analysis.margin)) else []
     return "; ".join(parts)
 
 
-def which_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
-    around = plateaus(analysis, arm)
-    if any(edge_text(arm, item.key) for item in around):
-        return f"{choice(arm)}, at the edge of the search"
-    if len(around) == 1 and (near := around[0]).low < near.high:
-        name = f"{key_name(near.key, weight_labels(arm))} " if arm.keys[1:] else ""
-        return f"{choice(arm)}; {name}{value_text(near.low)} to {value_text(near.high)} close in tuning"
-    return choice(arm)
-
-
-def edge_text(arm: ArmRuns, key: str) -> str:
-    if arm.info.is_budget(key) or not (edge := beyond_edge(arm, key)):  # more of a budget always wins
+def edge_text(arm: ArmRuns, key: str, margin: float) -> str:
+    if not (edge := open_edge(arm, key, margin)):
         return ""
     side, further = edge
     advice = f"add {listed(map(value_text, further))}" if further else "extend it"

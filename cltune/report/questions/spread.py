@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cltune.report.analysis import StudyAnalysis, once
-from cltune.report.figures.axes import axis, score_axis
+from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis, once
+from cltune.report.figures.axes import axis, row_axis, score_axis
 from cltune.report.figures.canvas import Figure
-from cltune.report.figures.marks import series
+from cltune.report.figures.marks import intervals_by_row, series
 from cltune.report.questions.probes import (
     CROSSED,
     by_draw,
@@ -30,6 +30,8 @@ from cltune.stats.seeds_and_orders import SeedsAndOrders, from_repeats, from_tab
 from cltune.stats.steadiness import Spread, Steadiness, spread_of, steadiness
 
 Pair = tuple[ArmRuns, ArmRuns]
+_SOURCES = {"luck": "luck", "order": "orders", "seed": "seeds"}
+_UNTOLD = "cannot tell seeds, orders and luck apart"
 
 
 @once
@@ -63,7 +65,7 @@ def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         seeds, orders = crossed_table(arm, fresh).shape
         runs = f"{seeds} {'fresh ' * fresh}seeds × {orders} orders"
         whole = f"That is of the variance of {split_name(arm.score)}, on {runs}"
-        return f"{capitalised(_shares_text(found, True))}. {whole}"
+        return f"{capitalised(_shares_text(found, True) or _UNTOLD)}. {whole}"
     form, score = gap_digits(arm.score, "z.1f"), unit(arm.score, "points of ") + split_name(arm.score)
     sizes = {
         axis: interval_text(sd, form) if sd.low >= 0 else f"{sd.value:{form}}"
@@ -78,7 +80,7 @@ def spread_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
 
 def spread_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     if (found := seeds_or_orders(analysis, arm)).shares:
-        return _shares_text(found, False)
+        return _shares_text(found, False) or ABSENT
     sds = [f"{sd.value:{gap_digits(arm.score, '.1f')}} by {axis}" for axis, sd in _sds(found).items()]
     return f"sd {', '.join(sds)}" if sds else ABSENT
 
@@ -94,13 +96,45 @@ def _shares_text(found: SeedsAndOrders, in_full: bool) -> str:
         elif share.high < 50:
             parts.append(f"{name}s{verb} {under} {max(math.ceil(share.high), 1)}%")
     if not parts:
-        return "cannot tell seeds, orders and luck apart"
-    names = {"seed": "seeds", "order": "orders", "luck": "luck"}
-    mostly = (f"mostly {names[source]}" for source, share in found.shares.items() if share.low > 50)
+        return ""
+    mostly = (f"mostly {_SOURCES[source]}" for source, share in found.shares.items() if share.low > 50)
     luck = (
         interval_text(found.shares["luck"], ".0f", "%") if in_full else f"{found.shares['luck'].value:.0f}%"
     )
     return f"{next(mostly, f'luck {luck}')}; {', '.join(parts)}"
+
+
+def _shares(analysis: StudyAnalysis, group: Group) -> dict[ArmRuns, dict[str, Interval]]:
+    """Of the leading arms, those that show or bound a share."""
+    found = {arm: seeds_or_orders(analysis, arm) for arm in group.ranked[:MOST_ARMS_IN_FULL]}
+    return {arm: own.shares for arm, own in found.items() if own.shares and _shares_text(own, False)}
+
+
+def on_shares(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
+    """What is shown of each source of variance, for all arms at once."""
+    shares = _shares(analysis, group)
+    for source, name in _SOURCES.items():
+        most = [arm.name for arm, own in shares.items() if own[source].low > 50]
+        some = [arm.name for arm, own in shares.items() if 0.5 <= own[source].low <= 50]
+        if most:
+            yield f"{capitalised(name)} explain{'s' * (source == 'luck')} most of the variance of {listed(most)}."
+        if some and source != "luck":
+            yield f"{capitalised(name)} explain some of the variance of {listed(some)}."
+
+
+def share_plot(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
+    if not (shares := _shares(analysis, group)):
+        return
+    data = [
+        intervals_by_row(name, place, len(_SOURCES), [own[source] for own in shares.values()])
+        for place, (source, name) in enumerate(_SOURCES.items())
+    ]
+    fresh = all(is_probed(analysis, arm) for arm in shares)
+    gist = "Shares of the variance, with 95% intervals. Luck belongs to one seed with one order."
+    runs = "fresh seeds crossed with fresh orders" if fresh else crossed_text(list(shares))
+    caption = f"{gist} They are of the {split_name(group.score)} at each arm's chosen setting, on {runs}."
+    x, y = axis("share of variance (%)", range=[-3, 103]), row_axis([arm.name for arm in shares])
+    yield Figure("shares", caption, data, x, y, 70 + 22 * len(shares), gist=gist)
 
 
 def _sds(found: SeedsAndOrders) -> dict[str, Interval]:

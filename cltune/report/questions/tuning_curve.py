@@ -8,12 +8,13 @@ import pandas as pd
 
 from cltune.report.analysis import StudyAnalysis, once
 from cltune.report.figures.axes import log_axis, score_axis
-from cltune.report.figures.canvas import Figure, Spec, hover
+from cltune.report.figures.canvas import Figure, Spec, hover, label
 from cltune.report.figures.marks import colour, series, whiskers
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     chosen_on,
     counted,
+    digits,
     group_title,
     interval_text,
     key_name,
@@ -158,6 +159,7 @@ def tuning_plot(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
         found = {trials: _score(arm, expected) for trials, expected in curve.items()}
         if not arm.keys and most > 1:  # it needs no trials, so it is a level for the others to reach
             level: Spec = {"line": {"dash": "dash"}, "showlegend": False, "hoverinfo": "skip"}
+            level["name"] = label(f"{arm.name}, as a level")
             data.append(series(arm, [1, most], [found[1].value] * 2, "lines", **level))
         value, low, high = np.transpose([astuple(one) for one in found.values()])
         # Whiskers at every budget would hide the curves.
@@ -170,7 +172,23 @@ def tuning_plot(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
     spaces = dict.fromkeys(space_text(arm) for arm in curves if arm.keys)
     named = [f"The space is {next(iter(spaces))}."] if len(spaces) == 1 else ["The table names each space."]
     caption = " ".join([_definition(curves), *named, *_limits(analysis, group)])
-    yield Figure("expected-best", caption, data, log_axis("trials", [1, most]), score_axis(group.score))
+    gist = "The expected score after so many trials, with 95% intervals."
+    yield Figure(
+        "expected-best", caption, data, log_axis("trials", [1, most]), score_axis(group.score), gist=gist
+    )
+
+
+def gain_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
+    """How much tuning the arm needs. Empty unless its whole search is shown to beat one trial."""
+    curve = tuning_curve(analysis, arm)
+    if 1 not in curve or (most := max(curve)) == 1:
+        return ""
+    if curve[most].minus(curve[1]).sign != score_of(arm.score).direction:
+        return ""
+    budgets = {1: "one trial of tuning"} | {n: str(n) for n in _rows(curve)[1:]} | {most: f"all {most:,}"}
+    form = digits(arm.score, ".1f")
+    scores = (f"{_score(arm, curve[n]).value:{form}} from {name}" for n, name in budgets.items())
+    return f"For {arm.name}, expect {listed(scores)}."
 
 
 def _contests(

@@ -88,13 +88,13 @@ def _levels(arm: ArmRuns, key: str) -> pd.Index:
 
 def on_keys(found: Sequence[VarianceShares]) -> Iterator[str]:
     """Seeds and orders have a question of their own."""
-    parts = []
+    by_key: dict[str, list[str]] = {}
     for item in found:
         if keys := [source for source in item.shares if source in (*item.arm.keys, SETTINGS)]:
             key = max(keys, key=item.shares.__getitem__)
-            parts.append(f"{key_name(key, item.arm.labels)} in {item.arm.name} ({item.shares[key]:.0%})")
-    if parts:
-        yield f"Over the values tried, the key with the largest share of the variance is {listed(parts)}."
+            by_key.setdefault(key_name(key, item.arm.labels), []).append(item.arm.name)
+    if parts := [f"{key} in {listed(arms)}" for key, arms in by_key.items()]:
+        yield f"Over the values tried, the key that explains the most variance is {'; '.join(parts)}."
 
 
 def on_withheld(surrogates: dict[ArmRuns, Surrogate]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Which arm is better? The words that the terminal, the report, the dashboard and the exports all use."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple
 from itertools import permutations
 
@@ -11,6 +11,7 @@ import pandas as pd
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.comparisons import Comparison
 from cltune.report.mean_comparisons import MeanComparison
+from cltune.report.questions.cost import costlier_text
 from cltune.report.rivals import failed_rivals
 from cltune.report.wording import (
     barring,
@@ -32,7 +33,7 @@ from cltune.results.arms import ArmRuns
 from cltune.results.conditions import CONDITION, condition_text
 from cltune.results.groups import judged_scores, reported_score, unlike
 from cltune.results.plans import MOST_DRAWS
-from cltune.results.scores import score_name, score_of
+from cltune.results.scores import score_of
 from cltune.results.study import UNNAMED_BENCHMARK, StudyResults
 from cltune.results.table import finished
 from cltune.stats.sequential import draws_to_decide
@@ -42,8 +43,8 @@ from cltune.support.text import first_few
 COLUMNS = ["first", "second", "difference", "low", "high", "runs", "verdict", "score", "basis", "sentence"]
 _MORE_COLUMNS = ["first_setting", "second_setting", "open_settings", "failed", "benchmark", "unseen_rate"]
 _MOST_NAMED = 3
-_UNEQUAL_COST = 2
-SETTINGS_OPEN = "settings left open"
+SETTINGS_OPEN, RIVALS_FAILED = "settings left open", "other settings' draws failed"
+NO_PARTNER, COSTLIER = "some runs have no partner", "costs differ over twofold"
 
 
 def sentence(found: Comparison, analysis: StudyAnalysis) -> str:
@@ -57,21 +58,16 @@ def bare_sentence(found: Comparison, analysis: StudyAnalysis) -> str:
 
 
 def mean_sentence(found: MeanComparison, analysis: StudyAnalysis) -> str:
-    doubts = mean_caveats(found, analysis)
+    doubts = caveats(found, analysis)
     text = f"On average over the {len(found.parts)} conditions, {_outcome(found, analysis.results)}"
     return f"{text} Caveats: {'; '.join(doubts)}." if doubts else text
-
-
-def mean_caveats(found: MeanComparison, analysis: StudyAnalysis) -> list[str]:
-    """Those of any condition."""
-    return list(dict.fromkeys(text for part in found.parts for text in caveats(part, analysis)))
 
 
 def _outcome(found: Comparison, results: StudyResults) -> str:
     judged, difference = found.judgement, found.difference
     if math.isnan(difference.value):
         on = f" on {score_of(found.group.score).full_name}" if judged_scores(results)[1:] else ""
-        return f"{claim(found)}{on}: {_what_is_missing(found, results)}."
+        return f"{claim(found)}{on}: {what_is_missing(found, results)}."
     score = found.group.score
     form = gap_digits(score, "+z.2f")
     ends = f"{difference.low:{form}} to {difference.high:{form}}"
@@ -82,10 +78,10 @@ def _outcome(found: Comparison, results: StudyResults) -> str:
     text += f" ({ends if math.isfinite(difference.low) else none}; {counted(judged.runs, noun)})"
     if found.decided:
         return f"{text}, {barring([judged.unseen_rate])}."
-    return f"{text}. {capitalised(_what_is_missing(found, results))}."
+    return f"{text}. {capitalised(what_is_missing(found, results))}."
 
 
-def _what_is_missing(found: Comparison, results: StudyResults) -> str:
+def what_is_missing(found: Comparison, results: StudyResults) -> str:
     runs, scored = found.judgement.runs, not math.isnan(found.difference.value)
     if found.lacking:
         return f"there is no verdict, as {lacking_text(found.lacking, found.group.score)}"
@@ -131,10 +127,7 @@ def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
         yield f"This compares {'; '.join(settings)}."
     if settings and found.group.score != reported_score(results):
         yield tuned_for(found.arms)
-    for axis in dict.fromkeys(found.in_turn.values()) if found.judgement.runs else ():
-        names = listed(arm.name for arm, own in found.in_turn.items() if own == axis)
-        how = "chosen" + unit(found.group.score, " on test data")
-        yield f"For {names}, each {axis} but the first scores the setting {how} by the {axis}s before it."
+    yield from on_turns(found.in_turn if found.judgement.runs else {})
     if not found.from_copies:
         alike = (arm.name for arm, own in zip(found.arms, found.evidence, strict=True) if own.copies)
         yield from (f"The seed changed nothing in {name}, so this assumes no spread there." for name in alike)
@@ -158,18 +151,16 @@ def qualifications(found: Comparison, analysis: StudyAnalysis) -> Iterator[str]:
         yield f"The setting of {listed(on_test)} was chosen on test data."
     if keys := unlike(found.arms):
         yield f"They also differ in {listed(keys)}."
-    yield from unequal_costs(found)
-
-
-def unequal_costs(found: Comparison) -> Iterator[str]:
     for arm, other in permutations(found.arms) if len(found.arms) == 2 else ():
-        ratios = (
-            f"{cost / other.footprint[name]:,.1f} times the {score_name(name)}"
-            for name, cost in arm.footprint.items()
-            if cost > _UNEQUAL_COST * other.footprint.get(name, math.inf) > 0
-        )
-        if more := list(ratios):
-            yield f"{arm.name} has {listed(more)} of {other.name}."
+        yield from filter(None, [costlier_text(arm, other)])
+
+
+def on_turns(in_turn: Mapping[ArmRuns, str]) -> Iterator[str]:
+    for axis in dict.fromkeys(in_turn.values()):
+        arms = [arm for arm, own in in_turn.items() if own == axis]
+        names = listed(dict.fromkeys(arm.name for arm in arms))
+        how = "chosen" + unit(arms[0].score, " on test data")
+        yield f"For {names}, each {axis} but the first scores the setting {how} by the {axis}s before it."
 
 
 def setting_of(arm: ArmRuns) -> str:
@@ -248,19 +239,34 @@ def claim(found: Comparison, verdict: str = "") -> str:
     return f"Ablation: {found.label} {effects.get(verdict, 'is undecided')}"
 
 
-def caveats(found: Comparison, analysis: StudyAnalysis) -> list[str]:
-    """In a few words each, what its verdict must not be shown without."""
+def caveats(found: Comparison, analysis: StudyAnalysis) -> dict[str, list[ArmRuns]]:
+    """What could change its verdict, in a few words each, with the arms concerned.
+
+    More tuning can only help an arm, and what favours an arm cannot have made it lose.
+    """
+    parts = found.parts if isinstance(found, MeanComparison) else (found,)
+    arms = [arm for part in parts for arm in part.arms]
+    pairs = [pair for part in parts if len(part.arms) == 2 for pair in permutations(part.arms)]
+    fate = {arm.name: found.verdict_on(arm) for arm in found.arms} if pairs else {}
+    gaining = [arm for arm in arms if fate.get(arm.name) != "better"]
+    favoured = [arm for arm in arms if fate.get(arm.name) != "worse"]
+    in_turn = {arm for part in parts for arm in part.in_turn}
+
+    def may_catch_up(arm: ArmRuns) -> bool:
+        rivals, gap = analysis.rivals(arm), min(abs(found.difference.low), abs(found.difference.high))
+        out_of_reach = fate.get(arm.name) == "worse" and arm.score == arm.objective and rivals.gain < gap
+        return bool(rivals.open) and not out_of_reach
+
+    failed = "on the runs that did not fail" if found.decided else "runs failed"
     applying = {
-        "on the runs that did not fail" if found.decided else "runs failed": found.failed,
-        "runs lack this score": found.lacking,
-        "other settings' draws failed": any(map(failed_rivals, found.arms)),
-        "some runs have no partner": found.spare,
-        SETTINGS_OPEN: any(analysis.rivals(arm).open for arm in found.arms),
-        "a grid's edge": any(analysis.rivals(arm).edges for arm in found.arms),
-        "tuned on test data": any(
-            arm.on_test and arm.keys and arm not in found.in_turn for arm in found.arms
-        ),
-        "not like for like": unlike(found.arms),
-        "costs differ over twofold": any(unequal_costs(found)),
+        failed: [arm for part in parts for arm in part.failed],
+        "runs lack this score": list(found.lacking),
+        RIVALS_FAILED: list(filter(failed_rivals, gaining)),
+        NO_PARTNER: [arm for part in parts for arm in part.spare],
+        SETTINGS_OPEN: list(filter(may_catch_up, gaining)),
+        "a grid's edge": [arm for arm in gaining if analysis.rivals(arm).edges],
+        "tuned on test data": [arm for arm in favoured if arm.on_test and arm.keys and arm not in in_turn],
+        "not like for like": [arm for part in parts if unlike(part.arms) for arm in part.arms],
+        COSTLIER: [arm for arm, other in pairs if arm in favoured and costlier_text(arm, other)],
     }
-    return [text for text, applies in applying.items() if applies]
+    return {text: concerned for text, concerned in applying.items() if concerned}

@@ -1,6 +1,6 @@
 const plots = JSON.parse(document.getElementById("plots").textContent);
 
-// Starting plotly.js takes longer than all the rest of the page, and the first screen does not need it.
+// Starting plotly.js takes longer than all the rest of the page, so the text is shown first.
 function plotly() {
   if (!window.Plotly) {
     const script = document.createElement("script");
@@ -28,7 +28,7 @@ async function draw(element) {
 // A table that is too wide is shown as one card for each row.
 function fit(box) {
   box.classList.remove("cards");
-  if (box.scrollWidth <= box.clientWidth + 1 && !(box.closest("#answers") && box.clientWidth < 560)) return;
+  if (box.scrollWidth <= box.clientWidth + 1 && !(box.closest(".ranking") && box.clientWidth < 560)) return;
   const headings = [...box.querySelectorAll("th")].map(heading => heading.textContent);
   for (const cell of box.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex];
   box.classList.add("cards");
@@ -63,10 +63,18 @@ document.getElementById("unfold").onclick = async () => {
   document.body.dataset.drawn = "all";
 };
 
-// A printer does not scroll or unfold, and does not wait.
+// A printer does not scroll or unfold, does not wait, and has a width of its own.
 addEventListener("beforeprint", () => {
-  for (const details of document.querySelectorAll("details")) details.open = true;
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const details of folded) details.open = true;
+  document.body.classList.add("printing");
+  refresh();
   for (const element of document.querySelectorAll(".plot")) draw(element);
+  addEventListener("afterprint", () => {
+    for (const details of folded) details.open = false;
+    document.body.classList.remove("printing");
+    refresh();
+  }, {once: true});
 });
 
 for (const button of document.querySelectorAll(".save")) {
