@@ -27,35 +27,40 @@ NEGLIGIBLE = 0.05
 _MOST_NAMED = 3
 
 
-def cautions(group: Group, margin: float = 1.0, in_full: bool = True) -> list[str]:
-    """A group's cautions, or only those that could change a conclusion. Arms that earn the same share it."""
-    named: dict[str, list[str]] = {}
-    for arm in group.arms:
-        own = [*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm, margin), *on_better_rates(arm, margin)]
-        for text in (*own, *(_on_curves(arm) if in_full else ())):
-            named.setdefault(text, []).append(arm.name)
-    shared = (f"{listed(names)}: {text}." for text, names in named.items())
-    return [
-        *filter(None, [unlike_text(group.arms) if in_full else _unlike_in_brief(group)]),
-        *_on_trainers(group),
-        *_on_pooling(group),
-        *shared,
-        *_on_budgets(group, in_full),
-    ]
+def cautions(group: Group, margin: float = 1.0) -> list[str]:
+    return study_cautions([group], margin)
 
 
 def study_cautions(groups: Sequence[Group], margin: float, in_full: bool = True) -> list[str]:
-    """The cautions of all groups. One that holds under several conditions is given once."""
-    where: dict[str, dict[str, None]] = {}
+    """All, or only those that could change a conclusion. One that holds in several places is given once."""
+    by_condition: dict[str, list[Group]] = {}
     for group in groups:
-        for text in cautions(group, margin, in_full):
-            where.setdefault(text, {})[condition_name(group.arms[0])] = None
-    everywhere = {condition_name(group.arms[0]) for group in groups}
-    most = len(everywhere) if in_full else _MOST_NAMED
+        by_condition.setdefault(condition_name(group.arms[0]), []).append(group)
+    where: dict[str, dict[str, None]] = {}
+    for condition, own in by_condition.items():
+        for text in _in_one_condition(own, margin, in_full):
+            where.setdefault(text, {})[condition] = None
+    most = len(by_condition) if in_full else _MOST_NAMED
     return [
-        text if set(names) == everywhere else f"{text} This is with {first_few(list(names), most, '; ')}."
+        text
+        if len(names) == len(by_condition)
+        else f"{text} This is with {first_few(list(names), most, '; ')}."
         for text, names in where.items()
     ]
+
+
+def _in_one_condition(groups: Sequence[Group], margin: float, in_full: bool) -> Iterator[str]:
+    for group in groups:
+        yield from filter(None, [unlike_text(group.arms) if in_full else _unlike_in_brief(group)])
+        yield from (*_on_trainers(group), *_on_pooling(group))
+    arms, named = [arm for group in groups for arm in group.arms], dict[str, dict[str, None]]()
+    for arm in arms:
+        own = [*_on_runs(arm), *_on_sample_size(arm), *_on_keys(arm, margin), *on_better_rates(arm, margin)]
+        for text in (*own, *(_on_curves(arm) if in_full else ())):
+            named.setdefault(text, {})[arm.name] = None
+    for text, names in named.items():
+        yield f"{'Every arm' if _MOST_NAMED < len(names) == len(arms) else listed(names)}: {text}."
+    yield from (text for group in groups for text in _on_budgets(group, in_full))
 
 
 def _unlike_in_brief(group: Group) -> str:

@@ -1,7 +1,7 @@
 """The answer in a few sentences, with which the terminal and the report both begin."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from cltune.report.analysis import StudyAnalysis
@@ -12,6 +12,7 @@ from cltune.report.questions import conditions
 from cltune.report.questions.rate import fixed_rate
 from cltune.report.questions.scores import lacking_note
 from cltune.report.questions.sensitivity import on_pairs
+from cltune.report.questions.setting import around_the_choice
 from cltune.report.questions.tuning_curve import gain_text
 from cltune.report.questions.verdicts import caveats
 from cltune.report.wording import capitalised, counted, digits, gap_digits, listed, unit
@@ -26,6 +27,7 @@ _VERBS = {
     "undecided": "is not told apart from",
     "better": "beats",
 }
+_SEE = " (but see the cautions{})"
 _MOST_NAMED = 3
 
 
@@ -34,7 +36,9 @@ def headline(analysis: StudyAnalysis, group: Group) -> list[str]:
     said = [_standing_in(*pair) for pair in analysis.by_each_score(group)]
     said += [*_worth(analysis, group), *islice(on_pairs(analysis, group, most=2), 2)]
     said += [gain_text(analysis, arm) for arm in group.ranked[:1]]
-    return list(filter(None, said))
+    if len(group.ranked) == 1:  # its one question is which λ
+        said += (f"In tuning, {text}." for text in around_the_choice(analysis, group.ranked[0]))
+    return _one_pointer(filter(None, said))
 
 
 def headline_over_conditions(analysis: StudyAnalysis) -> list[str]:
@@ -48,7 +52,16 @@ def headline_over_conditions(analysis: StudyAnalysis) -> list[str]:
             best = best or list(means)[:1]
     said += islice(conditions.on_ranking(analysis), 2)
     shared = (answer for answer in conditions.across(analysis) if answer[1] == conditions.ONE_SETTING)
-    return [*said, *islice((f"{arm}: {text}" for arm, _, text in shared if [arm] == best or not best), 1)]
+    said += islice((f"{arm}: {text}" for arm, _, text in shared if [arm] == best or not best), 1)
+    return _one_pointer(said)
+
+
+def _one_pointer(sentences: Iterable[str]) -> list[str]:
+    """The reader is sent to the cautions once."""
+    kept: list[str] = []
+    for text in sentences:
+        kept.append(text.replace(_SEE.format(""), "") if _SEE.format("") in "".join(kept) else text)
+    return kept
 
 
 def in_order_of_score(group: Group) -> list[ArmRuns]:
@@ -76,7 +89,9 @@ def _standing(analysis: StudyAnalysis, scores: dict[str, float], comparisons: Se
     if not others:
         return f"{best} reaches {value} in {score}."
     if not analysis.has_verdicts:
-        return f"{best} has the best {score} ({value}) on the search's own runs, which is not a verdict."
+        return (
+            f"{best} has the best {score} ({value}) on the runs at hand, with no fresh draws to confirm it."
+        )
     pairs = {frozenset(arm.name for arm in found.arms): found for found in comparisons}
     against = {name: pairs[pair] for name in others if (pair := frozenset((best, name))) in pairs}
     verdicts = {name: found.verdict_on(_arm(found, best)) for name, found in against.items()}
@@ -106,7 +121,7 @@ def _doubt(analysis: StudyAnalysis, comparisons: Mapping[str, Comparison]) -> st
     """comparisons: by the arm to name, if only some of them have caveats."""
     names = [name for name, found in comparisons.items() if caveats(found, analysis)]
     whose = f" on {listed(names)}" if 0 < len(names) < len(comparisons) and not names[_MOST_NAMED:] else ""
-    return f" (but see the cautions{whose})" if names else ""
+    return _SEE.format(whose) if names else ""
 
 
 def _twins(analysis: StudyAnalysis, group: Group) -> Iterator[tuple[ArmRuns, ArmRuns, Comparison]]:
@@ -129,6 +144,9 @@ def _worth(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
         ):
             continue
         verdicts = {found.verdict_on(arm) for arm, _, found in own}
+        if tuned and verdicts == {"undecided"}:
+            yield "These runs cannot tell whether learning λ pays."
+            continue
         if not tuned:
             start = "without tuning,"
         elif verdicts == {"better"}:

@@ -62,14 +62,15 @@ def _against(columns: Sequence[Column], row: str, best: str) -> tuple[str, int]:
     return "", 100
 
 
-def means_note(means: dict[str, Mean], undecided_mark: str) -> str:
+def means_note(means: dict[str, Mean], undecided_mark: str, said: str) -> str:
+    """said: the rest of the table's note."""
     notes = ["The last two columns weigh the conditions equally, among the methods that have all of them."]
     if any(own.verdict for own in means.values()):
         notes.append("The mean is marked by the verdicts on it.")
     if any(own.verdict == "undecided" for own in means.values()):
         notes[-1] = f"The mean is marked by the verdicts on it, with {undecided_mark} where undecided."
     if rates := [own.unseen_rate for own in means.values() if own.verdict not in ("", "undecided")]:
-        notes.append(f"Those hold {barring(rates)}.")
+        notes += [] if barring(rates) in said else [f"Those hold {barring(rates)}."]
     if apart := [row for row, own in means.items() if not (own.best or own.verdict)]:
         notes.append(f"The mean of {listed(apart)} was not compared with the best.")
     return " ".join(notes)

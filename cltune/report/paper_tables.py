@@ -1,5 +1,6 @@
 """A paper's main table and its table of chosen hyperparameters: methods as rows, conditions as columns."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -126,7 +127,10 @@ def _with_means(table: Table, means: dict[str, Mean], form: str) -> Table:
         else:
             rows.append([*row, ABSENT, ABSENT])
     tiers = [[*tier, *(MEAN_HEADINGS if tier is table.tiers[-1] else ("", ""))] for tier in table.tiers]
-    header, note = [*table.header, *MEAN_HEADINGS], f"{table.note} {means_note(means, _UNDECIDED)}"
+    header, note = (
+        [*table.header, *MEAN_HEADINGS],
+        f"{table.note} {means_note(means, _UNDECIDED, table.note)}",
+    )
     return replace(table, header=header, rows=rows, tiers=tiers, bold=frozenset(bold), note=note)
 
 
@@ -166,9 +170,8 @@ def _notes(cells: list[_Cell], emphasis: str) -> Iterator[str]:
         yield f"{_DIVERGED} Includes {span(diverged, 'diverged run')}, counted {diverged_as(arms[0].score)}."
     if any(cell.lacking for cell in cells):
         yield f"{_INCOMPLETE} Some of its runs failed or are still to come."
-    if failed := [
-        f"{counted(cell.arm.failures, 'run')} of {cell.row}" for cell in cells if cell.arm.failures
-    ]:
+    failures = Counter(cell.row for cell in cells for _ in range(cell.arm.failures))
+    if failed := [f"{counted(count, 'run')} of {row}" for row, count in failures.items()]:
         yield f"At the chosen settings, {listed(failed)} failed."
     if tossed := dict.fromkeys(c.row for c in tuned if c.column.studies[c.arm].rivals(c.arm).open):
         yield f"Tuning did not rule out other settings of {listed(tossed)}."

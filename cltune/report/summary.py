@@ -141,7 +141,8 @@ def _arms_table(groups: Sequence[Group]) -> Table | None:
 
 def _notes(analysis: StudyAnalysis, arms: Sequence[ArmRuns], shown: Sequence[Comparison]) -> Iterator[str]:
     if scored := [arm for arm in arms if len(arm.headline)]:
-        yield f"Mean ± sd over {headline_runs(scored)}."
+        several = any(len(arm.headline) > 1 for arm in scored)
+        yield f"{'Mean ± sd over' if several else 'Each score is of'} {headline_runs(scored)}."
         yield task_given_note(scored)
     if further := [score_name(score) for score in analysis.by_score if score != analysis.score]:
         yield tuned_for(arms).replace("this score", " or ".join(further))

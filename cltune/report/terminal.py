@@ -15,6 +15,7 @@ from cltune.results.scores import FOOTPRINT, score_name
 
 # With the lines that `run` prints around it, eight arms take at most 40.
 LINES, ARMS, LINES_FOR_ANOTHER_ARM = 35, 8, 2
+HEADLINE_LINES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +56,14 @@ def _fitting(parts: list[_Part], room: int) -> list[_Part]:
 
 def _parts(analysis: StudyAnalysis, summary: Summary) -> Iterator[_Part]:
     for place, block in enumerate(summary.blocks):
-        yield _Part(3 if place else 0, _block_text(block), "ranking")
+        yield _Part(2 if place else 0, _block_text(block, len(summary.blocks) == 1), "ranking")
+        yield from (_Part(1, paragraph(table.note), "note") for table in block.tables[:1] if table.note)
         yield from (_Part(4, f"\n{_table_text(table)}", "table") for table in block.tables[1:])
     chosen = chosen_text({arm.contender: arm.chosen for arm in analysis.results.arms})
     yield from (
         _Part(1, paragraph(text), "note") for text in [" ".join([*summary.notes, chosen]).strip()] if text
     )
-    yield from (_Part(2, paragraph(text, f"{MARK} "), "caution") for text in summary.cautions)
+    yield from (_Part(3, paragraph(text, f"{MARK} "), "caution") for text in summary.cautions)
     if imported := analysis.results.imported:
         yield _Part(1, paragraph(" ".join(imported)), "note")
     if analysis.results.has_conditions and (settings := hyperparameter_table(columns_of([analysis]))).rows:
@@ -70,9 +72,14 @@ def _parts(analysis: StudyAnalysis, summary: Summary) -> Iterator[_Part]:
         yield _Part(6, f"\n{_table_text(summary.arms)}", "table")
 
 
-def _block_text(block: Block) -> str:
-    below = [paragraph(block.title), *(_table_text(table) for table in block.tables[:1] if table.rows)]
-    return "\n".join(["", paragraph(" ".join(block.headline)), "", *filter(None, below)]).rstrip()
+def _block_text(block: Block, alone: bool) -> str:
+    """The answer comes first, unless the reader must be told which of several benchmarks it is about."""
+    starts = (paragraph(" ".join(block.headline[:count])) for count in range(len(block.headline), 1, -1))
+    first, title = paragraph("".join(block.headline[:1])), paragraph(block.title)
+    headline = next((text for text in starts if text.count("\n") < HEADLINE_LINES), first)
+    tables = [_table_text(replace(table, note="")) for table in block.tables[:1] if table.rows]
+    lines = [f"{headline}\n", title, *tables] if alone else [title, headline, *tables]
+    return "\n" + "\n".join(filter(None, lines)).strip()
 
 
 def _table_text(table: Table) -> str:
@@ -93,11 +100,12 @@ def _table_text(table: Table) -> str:
 
 def _answers(analysis: StudyAnalysis, room: int) -> Iterator[str]:
     """Of as many of the leading arms as there is room for."""
-    for group in analysis.groups[: 0 if analysis.results.has_conditions else 1]:
-        table = answers_in_brief(analysis, group)
-        for count in range(len(table.rows), 0, -1):
-            note = table.note + " The report has the other arms." * bool(table.rows[count:])
-            text = f"\n{_table_text(replace(table, rows=table.rows[:count], note=note.strip()))}"
-            if text.count("\n") < room:
-                yield text
-                return
+    if analysis.results.has_conditions:
+        return
+    table = answers_in_brief(analysis)
+    for count in range(len(table.rows), 0, -1):
+        note = table.note + " The report has the other arms." * bool(table.rows[count:])
+        text = f"\n{_table_text(replace(table, rows=table.rows[:count], note=note.strip()))}"
+        if text.count("\n") < room:
+            yield text
+            return

@@ -208,6 +208,8 @@ def headline_runs(arms: Sequence[ArmRuns]) -> str:
     for arm in (arm for arm in arms if len(arm.headline)):
         kind = "fresh draw" if arm.has_draws else "confirmation run" if arm.confirmed else _tuning_run(arm)
         kinds.setdefault(kind, []).append(len(arm.headline))
+    if "tuning run" in kinds:  # an untuned arm has the same seeds and orders
+        kinds["tuning run"] += kinds.pop("run", [])
     return " or ".join(span(counts, kind) for kind, counts in kinds.items()) or "no runs"
 
 

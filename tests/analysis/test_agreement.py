@@ -1,6 +1,7 @@
 """The main table, the terminal, the report and the dashboard give the same verdicts."""
 
 import io
+import re
 import tempfile
 from dataclasses import replace
 from html import unescape
@@ -79,6 +80,16 @@ def check_main_table(analysis):
     return verdicts
 
 
+def check_ranking(analysis, verdicts):
+    said = {(row.first, row.second): row.verdict for row in verdicts.itertuples()}
+    said |= {(second, first): MIRRORED.get(word, word) for (first, second), word in said.items()}
+    table = comparison_text(analysis).partition("\n---")[2].splitlines()[1 : 1 + len(NAMES)]
+    names = [line.split()[0] for line in table]
+    for line, name, below in zip(table, names, [*names[1:], None], strict=True):
+        word = said.get((name, analysis.results.verdict.against or below))
+        assert re.findall("better|worse|equivalent|undecided", line) == ([word] if word else [])
+
+
 @settings(max_examples=4)
 @given(studies())
 def test_each_mark_follows_from_a_row_of_the_verdicts(analysis):
@@ -90,7 +101,8 @@ def test_each_mark_follows_from_a_row_of_the_verdicts(analysis):
 @given(studies())
 def test_every_output_gives_the_same_verdicts(analysis):
     verdicts = check_main_table(analysis)
-    printed = " ".join(comparison_text(analysis).split())
+    if not analysis.results.has_conditions:  # or else the terminal has the main table
+        check_ranking(analysis, verdicts)
     with tempfile.TemporaryDirectory() as folder:
         page = unescape(write_report(analysis, Path(folder)).read_text(encoding="utf-8"))
     notes = dict.fromkeys(NAMES, "")
@@ -98,6 +110,5 @@ def test_every_output_gives_the_same_verdicts(analysis):
         dashboard.annotate(shown := optuna.create_study(), analysis, arm.name)
         notes[arm.contender] += get_note(shown)
     for row in verdicts.itertuples():
-        bare = row.sentence[row.sentence.index(f"{row.first} is ") :]
-        assert bare in printed and row.sentence in page
+        assert row.sentence in page
         assert all(for_markdown(row.sentence) in notes[name] for name in (row.first, row.second))

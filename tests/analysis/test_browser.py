@@ -180,17 +180,17 @@ def test_the_report_of_a_real_study_shows_its_numbers(storage):
         assert page.locator('[data-name="stability-gap"], [data-name="weights-replay"]').count() == 2
 
 
-def assert_fits_every_width(index):
+def assert_fits_every_width(index, with_picture=True):
     with opened(index.as_uri(), index.as_uri()) as page:
         page.set_viewport_size({"width": 1366, "height": 768})
-        for part in ("#verdicts", "#answers")[page.locator("#verdicts").count() == 0 :]:
-            box = page.locator(part).bounding_box()
+        for part in (page.locator(".ranking").first, page.locator("#top .plot"))[: 1 + with_picture]:
+            box = part.bounding_box()
             assert box["y"] + box["height"] <= 768
         for width in WIDTHS:
             page.set_viewport_size({"width": width, "height": 800})
             unfold(page)
             assert page.evaluate(FAULTS) == [], width
-            page.get_by_role("link", name="Does it survive?").click()
+            page.get_by_role("link", name="What does it cost?").click()
             assert page.locator("nav").bounding_box()["y"] == 0 < page.evaluate("scrollY")
 
 
@@ -205,6 +205,24 @@ def test_printing_draws_every_figure_and_an_unfinished_study_is_provisional(tmp_
             "return [...document.querySelectorAll('.plot')].map(p => !!p.querySelector('.trace, .hm')) }"
         )
         assert len(drawn) > 5 and all(drawn) and not page.locator("details:not([open])").count()
+
+
+@pytest.mark.parametrize("window", [820, 960, 1366])
+def test_nothing_printed_is_wider_than_the_page(storage, window):
+    index, a4 = next(storage.rglob("index.html")), round((210 - 2 * 15) / 25.4 * 96)
+    with opened(index.as_uri(), index.as_uri()) as page:
+        page.set_viewport_size({"width": window, "height": 800})
+        folded = page.locator("details:not([open])").count()
+        # A printer takes the page as the script left it, and lays it out on its own paper.
+        page.evaluate("dispatchEvent(new Event('beforeprint')); window.draw = window.fit = () => {}")
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": a4, "height": 1000})
+        edges = page.locator("table, .main-svg").evaluate_all(
+            "all => all.map(e => e.getBoundingClientRect().right)"
+        )
+        assert len(edges) > 30 and max(edges) <= a4 and page.evaluate(FAULTS) == []
+        page.evaluate("dispatchEvent(new Event('afterprint'))")
+        assert page.locator("details:not([open])").count() == folded > 0
 
 
 def test_two_arms_fit_every_width(storage):
@@ -239,7 +257,7 @@ def test_a_running_study_is_shown_everywhere_and_a_killed_one_leaves_no_trial_ru
         )
         assert re.search(r"\d/8 runs, [\d:]+ left; leading: \w+ \(λ replay", lab.command("status").succeed())
         lab.command("report", "tiny").succeed()
-        assert_fits_every_width(tmp_path / "report" / "index.html")
+        assert_fits_every_width(tmp_path / "report" / "index.html", with_picture=False)
         with served(lab.storage) as address, opened(address, address) as page:
             page.get_by_text("tiny/plain").click()
             page.locator('a[href$="/trials"]').click()

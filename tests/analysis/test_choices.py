@@ -160,7 +160,7 @@ def test_a_sound_study_and_a_best_weight_of_zero_earn_no_warning():
 
 def test_arms_with_and_without_task_identity_are_never_compared():
     text = comparison_text(StudyAnalysis(study(Planted("blind"), Planted("told", task_identity=True))))
-    first, second = text.split("task identity given")
+    first, second = text.split("The tables differ")[0].split("task identity given")
     assert "task identity not given" in first
     assert ("blind" in first, "told" in first, "blind" in second, "told" in second) == (
         True,

@@ -132,4 +132,4 @@ def test_a_confounded_ablation_is_not_offered():
 def test_the_comparison_fits_a_terminal():
     text = comparison_text(StudyAnalysis(everything()))
     assert max(map(len, text.splitlines())) <= TERMINAL_WIDTH
-    assert "8/30" in text
+    assert "two keys" in text and "hypernet" in text

@@ -161,11 +161,11 @@ def test_the_report_leads_with_findings_and_ends_with_how_to_reproduce(tmp_path)
     results = replace(study(*four_cells()), overrides=("data.root=my data",))
     page = write_report(StudyAnalysis(results), tmp_path / "new" / "folder").read_text()
     marks = [
-        "ema (λ replay = 1)",
-        'id="verdicts"',
-        'id="answers"',
-        "The same seeds and orders choose",
+        "ema has the best final average accuracy",
+        'class="ranking"',
         'data-name="sensitivity',
+        "from the runs at hand",
+        "The same seeds and orders choose",
         "Reproduce</h2>",
         "--set &#39;data.root=my data&#39;",
         "0123abcd",
@@ -191,7 +191,7 @@ def test_without_a_browser_the_html_is_still_written(tmp_path, monkeypatch):
     monkeypatch.setenv("BROWSER_PATH", str(tmp_path / "no-browser"))
     with pytest.raises(CltuneError, match="apt install chromium"):
         write_report(StudyAnalysis(two()), tmp_path, ["png"])
-    assert "Findings" in (tmp_path / "index.html").read_text()
+    assert "Which wins?" in (tmp_path / "index.html").read_text()
 
 
 def test_bad_formats_and_folders_are_refused(tmp_path):
@@ -267,17 +267,20 @@ def test_the_first_screen_says_what_each_arm_is_and_names_the_leader_first(tmp_p
     )
     page = write_report(StudyAnalysis(study(*arms)), tmp_path).read_text(encoding="utf-8")
     first = page.partition("<main>")[2].partition("</section>")[0]
-    assert "lunch (λ replay = 1) has the best final average accuracy" in first
+    assert "lunch has the best final average accuracy" in first
     assert "experience replay, learned λ, averaged weights" in first and "train.lr = 0.001" in first
-    assert first.index("lunch is better than plain") < first.index("plain is better than slow")
+    assert (
+        first.index(">lunch<") < first.index(">better +10.1") < first.index(">plain<") < first.index(">slow<")
+    )
 
 
 def test_every_figure_says_which_runs_it_is_from():
     figures = figures_of(two())
-    del figures["verdicts"]  # whose sentences do
     assert len(figures) > 10
     assert [
-        name for name, figure in figures.items() if not re.search("tuning|1 complete run", figure.caption)
+        name
+        for name, figure in figures.items()
+        if not re.search(r"tuning|1 complete run|over \d runs", figure.caption)
     ] == []
 
 

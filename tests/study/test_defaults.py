@@ -119,7 +119,7 @@ def test_one_pass_stays_where_it_trains(spec_of, arms_of, tmp_path):
     assert {point.spec.train.epochs for arm in arms.values() for point in arm.grid} == {10}
 
 
-def test_what_was_chosen_is_shown_with_the_benchmark(command):
+def test_what_was_chosen_is_shown_in_every_output(command):
     arms = "arms = { er = {}, slow.train.ema = 0.999, wsn.method.name = 'wsn' }"
     Path("s.toml").write_text(f"{DIGITS}\ndata.scenario = 'task'\nmodel.hidden = [8]\n{arms}")
     said = (
@@ -127,7 +127,7 @@ def test_what_was_chosen_is_shown_with_the_benchmark(command):
         "cannot follow so short a run; for wsn, train.optimizer = adam and train.lr = 0.001."
     )
     assert said in " ".join(command("plan", "s.toml").split())
-    assert f"given at test time {said}" in " ".join(command("run", "s.toml", "--workers", 1).split())
+    assert said in " ".join(command("run", "s.toml", "--workers", 1).split())
     assert said in next(Path("storage").rglob("index.html")).read_text(encoding="utf-8")
 
 

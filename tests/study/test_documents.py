@@ -186,7 +186,8 @@ def test_your_own_trainer_and_your_own_results(tmp_path, monkeypatch, capsys):
     Path("runs.csv").write_text(blocks("import", "text")[0], encoding="utf-8")
     type_in(blocks("import", "sh")[0].splitlines())
     exec(blocks("import", "python")[0], {})
-    assert capsys.readouterr().out.count("ours is better than er") == 2
+    printed = capsys.readouterr().out
+    assert "ours wins on final average accuracy" in printed and "ours is better than er" in printed
 
 
 def conclusion_of_a_recipe(place, folder, **overrides):

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from cltune.report.brief import ranking_table
 from synthetic import LAMBDA, Planted, peak, study
 
 import cltune
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.export import summary, verdicts
 from cltune.report.questions.scores import overview_table, scores_table
-from cltune.report.table_text import fits
+from cltune.report.summary import summary_of
+from cltune.report.terminal import comparison_text
 from cltune.results.plans import VerdictPlan
 from cltune.study.api import load_results
 
@@ -55,7 +55,7 @@ def test_draws_go_on_for_a_further_score_and_every_table_has_it(run, command):
     assert (wca.score, wca.verdict, wca.runs, len(draws())) == ("wca", "better", 48, 2 * 48)
     means = draws().groupby("arm")["wca"].mean()
     assert wca.difference == pytest.approx(means["a"] - means["b"])
-    assert "points of worst-case accuracy" in wca.sentence and wca.sentence in printed
+    assert "points of worst-case accuracy" in wca.sentence and "a wins on worst-case accuracy" in printed
     assert bwt.verdict == "undecided" and "the trainer did not report it" in bwt.sentence
     assert {found.rule.level for found, _ in StudyAnalysis(load_results("s", "storage")).on_all_scores} == {
         0.05 / 3
@@ -129,9 +129,14 @@ def test_the_ranking_fits_and_gives_no_mean_where_older_runs_lack_the_score():
     runs.loc[(runs["arm"] == "ema") & (runs["seed"] == 0), "faa_task_given"] = np.nan
     analysis = StudyAnalysis(replace(results, runs=runs))
     (group,) = analysis.groups
-    for table in (ranking_table(analysis, group), overview_table(group), scores_table(group)):
+    shown = summary_of(analysis)
+    for table in (
+        replace(shown.blocks[0].tables[0], note=" ".join(shown.notes)),
+        overview_table(group),
+        scores_table(group),
+    ):
         column = next(at for at, heading in enumerate(table.header) if "task given" in heading)
         assert [row[column][:4] for row in table.rows[:3]] == ["95.0", "–", "95.0"]
         assert "faa_task_given is missing from 3 runs of ema" in table.note
-    assert fits(ranking_table(analysis, group))
+    assert comparison_text(analysis).count("λ replay = 0.0625, train.lr = 0.0125") == len(names)
     assert summary(analysis)["faa_task_given_mean"].isna().tolist() == [name == "ema" for name in names]

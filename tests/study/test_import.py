@@ -57,7 +57,7 @@ def test_a_table_gives_the_planted_answers_and_every_figure():
     assert "Order 2 did worst" in said["Does it survive?"]
     assert {"sensitivity-alpha", "variance", "seeds-orders-er"} <= study.figures.keys()
     assert all(isinstance(figure, go.Figure) for figure in study.figures.values())
-    assert "ours is better than er" in repr(study) and "<table" in study._repr_html_()
+    assert "ours wins on final average accuracy" in repr(study) and "<table" in study._repr_html_()
 
 
 def test_the_interval_is_that_of_one_look_shared_among_the_pairs():

@@ -83,8 +83,9 @@ def test_the_printed_command_is_whole_and_quoted(command):
     table.assign(**{"time, s": table.index}).to_csv("my runs.csv", index=False)
     flags = ["--column", "faa=test acc", "--name", "mine", "--margin", "0.5", "--storage", "elsewhere"]
     printed = command("import", "my runs.csv", *flags, status=2).splitlines()[-1]
-    assert "within 0.5 points" in " ".join(command(*shlex.split(printed)[1:]).split())
+    command(*shlex.split(printed)[1:])
     study = cltune.load_study("mine", storage="elsewhere")
+    assert "within 0.5 points" in study.answers["answer"][0]
     assert mean(study) == [64, 61] and set(study.summary["chosen"]) == {"λ $x = 3"}
 
 
@@ -217,7 +218,7 @@ def test_a_curve_gives_aaa(column):
 def test_a_setting_without_a_validation_score_is_said_to_have_none():
     table = grid()
     table.loc[table["lam"] == 9, "val_faa"] = None
-    text = said(cltune.analyse(table, hyperparameters=["lam"]))
+    text = cltune.analyse(table, hyperparameters=["lam"]).answers["answer"][0]
     assert "lam has no validation score at 9" in text and "no other lam" not in text
 
 

@@ -87,7 +87,7 @@ def test_mammoths_log_is_read_and_never_run(command):
         for (model, score), seed in product({"er": 70, "der": 73}.items(), range(3))
     )
     Path("logs.pyd").write_text("\n".join(lines))
-    assert "This is on toy." in " ".join(command("import", "logs.pyd").split())
+    assert "toy" in command("import", "logs.pyd").splitlines()
     assert means(cltune.load_study("logs")) == {"er": 71, "der": 74} and not Path("ran").exists()
 
 

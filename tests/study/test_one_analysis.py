@@ -11,7 +11,7 @@ from synthetic import Planted, study
 import cltune
 from cltune.report import analysis as analysing
 from cltune.report import dashboard
-from cltune.report.terminal import comparison_text
+from cltune.report.notebook import Analysis
 from cltune.study.__main__ import main
 from cltune.study.api import load_results
 
@@ -38,7 +38,7 @@ def test_a_run_groups_and_compares_its_arms_once(outside, monkeypatch):
     for name in ("group_arms", "compare"):
         function = getattr(analysing, name)
         monkeypatch.setattr(analysing, name, lambda *given, f=function: calls.append(f.__name__) or f(*given))
-    assert "a is better than b" in outside("arms = { a = { trainer.alpha = 4 }, b = {} }")
+    assert "better +3.0" in outside("arms = { a = { trainer.alpha = 4 }, b = {} }")
     assert sorted(calls) == ["compare", "group_arms"]
 
 
@@ -66,9 +66,8 @@ def test_the_dashboard_names_the_reports_worst_order():
     results.runs.loc[results.runs["order"] == "2", ["val_faa", "faa"]] -= [9, 7]
     analysis, shown = analysing.StudyAnalysis(results), optuna.create_study()
     dashboard.annotate(shown, analysis, "a")
-    texts = (
-        " ".join(text.split()) for text in (get_note(shown).replace("\\", ""), comparison_text(analysis))
-    )
+    (answer,) = Analysis(analysis).answers.query("question == 'Does it survive?'")["answer"]
+    texts = (" ".join(text.split()) for text in (get_note(shown).replace("\\", ""), answer))
     note, printed = (re.search(r"Order \d .{,40}did worst", text)[0] for text in texts)
     assert note == printed and note.startswith("Order 2 ")
 
@@ -93,6 +92,6 @@ def test_a_weight_is_no_budget_whatever_its_name(outside):
 
 def test_a_study_can_declare_a_budget(outside, refusal):
     arms = "arms = { a = { trainer.n_iters = 4 }, b = {} }"
-    assert "differ in trainer.n_iters" not in outside(arms)
-    assert "differ in trainer.n_iters" in outside(f'budgets = ["trainer.n_iters"]\n{arms}')
+    assert "differs from a in trainer.n_iters" not in outside(arms)
+    assert "differs from a in trainer.n_iters" in outside(f'budgets = ["trainer.n_iters"]\n{arms}')
     assert "each is a whole key" in refusal(top='budgets = ["n_iters"]')

@@ -58,9 +58,9 @@ def verdict():
 
 @pytest.mark.slow
 def test_two_copies_of_a_method_are_not_told_apart_by_luck_in_tuning(run):
-    printed = run()
+    run()
     assert verdict().verdict == "equivalent" and verdict().open_settings == 0
-    assert "This compares lucky at trainer.alpha = 2; plain at trainer.alpha = 2." in printed
+    assert "This compares lucky at trainer.alpha = 2; plain at trainer.alpha = 2." in verdict().sentence
     assert drawn("verdict") == {("lucky", 2): 48, ("plain", 2): 48}
     assert {alpha for _, alpha in drawn("rival")} == {1} and max(drawn("rival").values()) <= 12
     assert set(cltune.load_runs("s").query("chosen")["trainer.alpha"]) == {2}
@@ -70,8 +70,14 @@ def test_two_copies_of_a_method_are_not_told_apart_by_luck_in_tuning(run):
 def test_chosen_keeps_tunings_choice_and_says_that_it_was_a_toss_up(run):
     printed = run("verdict.settings=chosen")
     assert verdict().verdict == "worse" and not drawn("rival")
-    assert "Tuning lucky was a toss-up: validation data did not rule out trainer.alpha = 2." in printed
-    assert "about the setting that tuning chose" in printed
+    assert (
+        "Tuning lucky was a toss-up: validation data did not rule out trainer.alpha = 2."
+        in verdict().sentence
+    )
+    assert (
+        "(but see the cautions)" in printed
+        and "! Tuning did not rule out other settings of lucky." in printed
+    )
 
 
 def test_test_data_chooses_nothing(run):
@@ -80,7 +86,8 @@ def test_test_data_chooses_nothing(run):
 
 
 def test_a_rival_that_is_still_open_is_named(run):
-    assert "Still open for lucky: trainer.alpha = " in run("verdict.runs=2")
+    assert "did not rule out other settings of lucky" in run("verdict.runs=2")
+    assert "Still open for lucky: trainer.alpha = " in verdict().sentence
     assert verdict().open_settings == 1
 
 
@@ -103,7 +110,8 @@ def test_the_edge_is_warned_of_before_the_draws_and_said_with_the_verdict(run, c
         patch.setattr(winners, "afresh", stop)
         run(grid)
     assert "Before the draws: the best trainer.alpha of plain" in caplog.text
-    assert "plain is at the edge of its search in trainer.alpha." in run(grid, "verdict.runs=6")
+    assert "2, lies on the upper edge of the search: add 4 and 8" in run(grid, "verdict.runs=6")
+    assert "plain is at the edge of its search in trainer.alpha." in verdict().sentence
 
 
 THREE = "arms={a={trainer.lead=5}, b={}, c={trainer.lead=0.01}}"
@@ -121,7 +129,7 @@ def test_fixed_draws_get_one_look_with_a_shared_5_percent(run):
             "one look",
             39,
         )
-    assert "10 draws), barring outliers, such as collapses, in under 39% of runs." in printed
+    assert "over 10 fresh draws" in printed and "such as collapses, in under 39% of runs." in printed
 
 
 @pytest.mark.slow

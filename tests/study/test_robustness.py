@@ -111,16 +111,18 @@ def test_fixed_orders_stay_fixed(run, orders):
     assert study.robustness["order_sd"].isna().all() == one and study.robustness["seed_sd"].notna().all()
 
 
-def test_the_first_screen_asks_the_question_that_its_cells_answer(run, tmp_path):
+def test_the_report_says_where_the_variance_is_from(run, tmp_path):
     run(*SMALL)
     (page,) = tmp_path.rglob("index.html")
-    first = page.read_text(encoding="utf-8").partition("<main>")[2].partition("</section>")[0]
-    assert "Seeds, orders or luck?" in first and "mostly seeds" in first and "Does it survive?" not in first
+    assert "Seeds explain most of the variance of seeds." in page.read_text(encoding="utf-8")
 
 
-def test_each_condition_has_its_answers_in_the_terminal(run):
+def test_each_condition_has_its_answers_in_the_report(run, tmp_path):
     printed = run(*SMALL, "--set", 'conditions={"trainer.by_class" = [0, 12]}')
-    assert printed.count("Seeds, orders or luck?") == 2 and "Across the conditions" in printed
+    assert "On average over the 2 conditions, seeds wins" in printed
+    (page,) = tmp_path.rglob("index.html")
+    assert page.read_text(encoding="utf-8").count("Seeds, orders or luck?</h2>") == 1
+    assert len(cltune.load_study("s").answers.query("question == 'Does it survive?'")) == 4
 
 
 def test_fewer_draws_make_a_new_revision_and_none_give_no_table(run, command):

@@ -190,7 +190,10 @@ def test_bad_set_is_refused(refusal, override, expected):
     assert expected in refusal("[arms.lunch]\ntrain.ema = 0.9", override)
 
 
-@pytest.mark.parametrize(("method", "warned"), [("er", True), ("ewc", False)])
-def test_plan_warns_of_auto_where_it_has_missed(command, method, warned):
-    Path("s.toml").write_text(f'data.name = "digits"\nmethod.name = "{method}"\nweighting.name = "auto"')
+@pytest.mark.parametrize(
+    ("method", "model", "warned"), [("er", "resnet", True), ("ewc", "resnet", False), ("er", "mlp", False)]
+)
+def test_plan_warns_of_auto_where_it_has_missed(command, method, model, warned):
+    arm = f'method.name = "{method}"\nmodel.name = "{model}"\nweighting.name = "auto"'
+    Path("s.toml").write_text(f'data.name = "digits"\n{arm}')
     assert ("behind a searched λ" in " ".join(command("plan", "s.toml").split())) == warned

@@ -161,7 +161,7 @@ def test_less_forgetting_is_better(run):
     printed = run("verdict.runs=8", "search.objective=forgetting")
     row = cltune.load_verdicts("s").iloc[1]
     assert (row["second"], row["verdict"], row["score"]) == ("forgetful", "better", "forgetting")
-    assert row["low"] < row["difference"] < row["high"] < 0 and "points of forgetting" in printed
+    assert row["low"] < row["difference"] < row["high"] < 0 and "has the best forgetting" in printed
 
 
 def test_an_order_that_the_user_fixed_stays_and_the_verdict_says_so(run):

@@ -209,9 +209,13 @@ def _conditions(groups: Sequence[Group]) -> int:
     return len({condition_text(group.condition) for group in groups})
 
 
+def _everywhere(count: int) -> str:
+    return "both conditions" if count == 2 else f"all {count} conditions"
+
+
 def _one_for_all(family: Family, shared: SharedSetting) -> str:
     setting = setting_text(shared.setting, family[0].labels)
-    everywhere = "both conditions" if len(family) == 2 else f"all {len(family)} conditions"
+    everywhere = _everywhere(len(family))
     if all(trial == arm.winner for arm, trial in shared.trials.items()):
         return f"{setting} is the choice in {everywhere}."
     worst = max(shared.losses, key=shared.losses.__getitem__)
@@ -249,7 +253,7 @@ def on_ranking(analysis: StudyAnalysis) -> Iterator[str]:
     if not (found := list(reversals(groups, analysis.comparisons))):
         orders = dict.fromkeys(", then ".join(arm.name for arm in group.ranked) for group in groups)
         named = "; ".join(list(orders)[:_MOST_NAMED])
-        yield f"The ranking by mean score is the same in all {_conditions(groups)} conditions ({named})."
+        yield f"The ranking by mean score is the same in {_everywhere(_conditions(groups))} ({named})."
         return
     yield "The ranking by mean score changes with the condition."
     for pair in sorted(found, key=lambda pair: not pair.shown)[: 2 * _MOST_NAMED]:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from cltune.report.analysis import StudyAnalysis
+from cltune.report.comparisons import rests_on_draws
 from cltune.report.figures.axes import axis, row_axis
 from cltune.report.figures.canvas import Figure, Spec, hover, label
 from cltune.report.figures.marks import COLOURS, GREY, error_bars
 from cltune.report.questions.verdicts import caveats, claim
-from cltune.report.wording import gap_digits, interval_text, listed, points, unit
+from cltune.report.wording import gap_digits, interval_text, listed, points, span, unit
 from cltune.results.groups import Group
 from cltune.results.scores import score_name
 from cltune.stats.intervals import Interval
@@ -25,11 +26,15 @@ class Row:
     claim: str
     difference: Interval
     decided: bool
+    runs: int
 
 
 def every_pair(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
-    rows = [Row(one.label, claim(one), one.difference, one.decided) for one in analysis.within(group)]
-    return _interval_plot("verdicts", rows, analysis.margin, group.score, "difference")
+    rows = [
+        Row(one.label, claim(one), one.difference, one.decided, one.judgement.runs)
+        for one in analysis.within(group)
+    ]
+    return _interval_plot("verdicts", rows, analysis, "difference")
 
 
 def against_the_best(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
@@ -37,13 +42,11 @@ def against_the_best(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
     if not (base := analysis.baseline(group) or next(iter(group.ranked), None)):
         return
     rows = [
-        Row(arm.name, claim(found), found.difference_for(arm), found.decided)
+        Row(arm.name, claim(found), found.difference_for(arm), found.decided, found.judgement.runs)
         for arm in group.ranked
         if arm is not base and (found := analysis.between(arm, base))
     ]
-    yield from _interval_plot(
-        "against-best", rows, analysis.margin, group.score, f"minus that of {base.name}"
-    )
+    yield from _interval_plot("against-best", rows, analysis, f"minus that of {base.name}")
 
 
 def on_outcomes(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
@@ -65,7 +68,8 @@ def on_outcomes(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
             yield f"{claim(found)}, {size}{f'; {doubts}' if doubts else ''}."
 
 
-def _interval_plot(name: str, rows: Sequence[Row], margin: float, score: str, title: str) -> Iterator[Figure]:
+def _interval_plot(name: str, rows: Sequence[Row], analysis: StudyAnalysis, title: str) -> Iterator[Figure]:
+    margin, score = analysis.margin, analysis.score
     shown = [row for row in rows if math.isfinite(row.difference.value)][:MOST_ROWS]
     if not shown:
         return
@@ -92,7 +96,9 @@ def _interval_plot(name: str, rows: Sequence[Row], margin: float, score: str, ti
     band_text = f"Arms are equivalent only if the whole interval lies in the grey, ±{points(margin, score)}. "
     caption += band_text if margin else ""
     caption += "" if all(row.decided for row in shown) else "Hollow marks are undecided."
-    caption = caption.strip()
+    gist = caption.strip()
+    kind = "fresh draw" if rests_on_draws(analysis.results) else "run"
+    caption = f"{gist} Each is over {span([row.runs for row in shown], kind)}."
     caption += f" These are the first {MOST_ROWS}." if len(rows) > MOST_ROWS else ""
     x, y = axis(f"{score_name(score)} {title}"), row_axis([row.label for row in shown])
     # Each arm's name is shortened by itself, so that both can be made out.
@@ -102,4 +108,4 @@ def _interval_plot(name: str, rows: Sequence[Row], margin: float, score: str, ti
         else text
         for row, text in zip(shown, y["ticktext"], strict=True)
     ]
-    yield Figure(name, caption, [trace], x, y, 80 + 17 * len(shown), [band, zero], caption)
+    yield Figure(name, caption, [trace], x, y, 80 + 17 * len(shown), [band, zero], gist)

@@ -264,7 +264,8 @@ def matters_in_brief(analysis: StudyAnalysis, arm: ArmRuns) -> str:
         return found.matters or ABSENT
     key = next(iter(near.sides))  # a loss weight, if there is one
     if not (held := found.losses.get((key, "held"))):
-        return f"{found.matters}: {_untried(near, found, key)}"
+        link = ":" if found.matters == "cannot tell" else ", though"
+        return f"{found.matters}{link} {_untried(near, found, key)}"
     named = "" if is_weight(key) and len(arm.weights) == 1 else f"{key_name(key, arm.labels)} "
     step = "" if is_near(near.factors[key], PAPER_FACTOR) else f" at {near.factors[key]:.3g} times off"
     form = gap_digits(arm.score, "z.1f")

@@ -1,6 +1,6 @@
 """Which λ? An arm's winner, and the range of values that do about as well."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -100,18 +100,25 @@ def which_text(analysis: StudyAnalysis, arm: ArmRuns) -> str:
     parts += filter(None, [fixed_rate_text(arm)])
     if earlier := overtaken(arm):
         parts.append(f"it overtook {earlier} during the draws")
+    parts += (f"in tuning, {text}" for text in around_the_choice(analysis, arm))
+    for item in plateaus(analysis, arm):
+        if edge := edge_text(arm, item.key, analysis.margin):
+            parts.append(f"the best {key_name(item.key, weight_labels(arm))} {edge}")
+    return "; ".join(parts)
+
+
+def around_the_choice(analysis: StudyAnalysis, arm: ArmRuns) -> Iterator[str]:
+    """For each loss weight, the values that do as well."""
     for item in plateaus(analysis, arm):
         name = key_name(item.key, weight_labels(arm))
         near = f"{name} from {value_text(item.low)} to {value_text(item.high)}"
         near = near if item.low < item.high else f"no other {name} tried"
         if item.unscored:
             values = first_few(list(map(value_text, item.unscored)), MOST_TRIALS)
-            parts.append(f"{name} has no validation score at {values}, and may be better there")
+            yield f"{name} has no validation score at {values}, and may be better there"
         elif analysis.margin:
             margin = points(analysis.margin, arm.score)
-            parts.append(f"{near} is within {margin} of it in tuning, on {chosen_on([arm])}")
-        parts += [f"the best {name} {edge}"] if (edge := edge_text(arm, item.key, analysis.margin)) else []
-    return "; ".join(parts)
+            yield f"{near} is within {margin} of the choice, on {chosen_on([arm])}"
 
 
 def edge_text(arm: ArmRuns, key: str, margin: float) -> str:

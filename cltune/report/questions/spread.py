@@ -116,8 +116,9 @@ def on_shares(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
     for source, name in _SOURCES.items():
         most = [arm.name for arm, own in shares.items() if own[source].low > 50]
         some = [arm.name for arm, own in shares.items() if 0.5 <= own[source].low <= 50]
+        verb = "explains" if source == "luck" else "explain"
         if most:
-            yield f"{capitalised(name)} explain{'s' * (source == 'luck')} most of the variance of {listed(most)}."
+            yield f"{capitalised(name)} {verb} most of the variance of {listed(most)}."
         if some and source != "luck":
             yield f"{capitalised(name)} explain some of the variance of {listed(some)}."
 
