@@ -35,6 +35,7 @@ class Worker:
     """A plain subprocess, since pools such as pebble's build on multiprocessing.
 
     Its `spawn` runs the user's script again, and its `fork` hangs once torch has used threads.
+    Its workers also outlive a killed study.
     """
 
     def __init__(self, device: str, threads: int) -> None:
