@@ -1,8 +1,10 @@
 """The package as a user installs it, away from the checkout."""
 
 import os
+import re
 import subprocess
 import sys
+from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,24 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
+
+
+class Unfolded(HTMLParser):
+    """What a page shows before the reader opens anything."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.figures, self.hidden = [], 0, 0
+
+    def handle_starttag(self, tag, attrs):
+        self.hidden += {"details": 1, "summary": -1}.get(tag, 0)
+        self.figures += tag == "figure" and not self.hidden
+
+    def handle_endtag(self, tag):
+        self.hidden -= {"details": 1, "summary": -1}.get(tag, 0)
+
+    def handle_data(self, data):
+        self.words += [] if self.hidden else re.findall(r"\S*\w\S*", data)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -46,4 +66,7 @@ def test_the_built_in_study_runs_from_an_installed_copy(source, tmp_path):
     assert "against the next" in printed and "Seeds, orders or luck?" in printed
     assert "optuna-dashboard sqlite:///storage/cltune.db" in printed
     (report,) = work.glob("storage/reports/*/index.html")
-    assert "h-embedding" in report.read_text(encoding="utf-8")
+    page = Unfolded()
+    page.feed(report.read_text(encoding="utf-8").partition("<main>")[2].partition("</main>")[0])
+    assert len(printed.splitlines()) <= 40 and "h-embedding" in page.words
+    assert 0 < page.figures <= 8 and len(page.words) <= 900

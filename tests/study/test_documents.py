@@ -134,7 +134,7 @@ def test_links_and_named_files_exist(file):
 
 
 def test_the_manual_is_short_and_the_readme_leads_to_every_page():
-    assert sum(len(file.read_text("utf-8").split()) for file in MANUAL) <= 24_100
+    assert sum(len(file.read_text("utf-8").split()) for file in MANUAL) <= 20_000
     assert [file for file in MANUAL[1:] if f"]({file.relative_to(ROOT)}" not in page("../README")] == []
 
 
