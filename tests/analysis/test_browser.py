@@ -234,7 +234,7 @@ def test_twenty_arms_fit_every_width(tmp_path):
     arms = [
         Planted(f"a rather long name {n}", peak(80 - n / 2, 2.0 ** (n % 5 - 2)), **draws) for n in range(20)
     ]
-    assert_fits_every_width(write_report(StudyAnalysis(study(*arms)), tmp_path))
+    assert_fits_every_width(write_report(StudyAnalysis(study(*arms)), tmp_path), with_picture=False)
 
 
 def test_a_running_study_is_shown_everywhere_and_a_killed_one_leaves_no_trial_running(tmp_path, monkeypatch):

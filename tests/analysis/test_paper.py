@@ -59,7 +59,7 @@ def test_the_loss_of_one_weight_for_all_is_the_planted_one():
 
 @pytest.mark.parametrize(
     ("lead", "said"),
-    [(5, "is the same in all 2 conditions"), (-5, "each is shown to be better somewhere")],
+    [(5, "is the same in both conditions"), (-5, "each is shown to be better somewhere")],
 )
 def test_it_says_whether_the_ranking_holds(lead, said):
     arms = [under(50, "a", peak(55)), under(50, "b", peak(50))]
