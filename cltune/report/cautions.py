@@ -10,6 +10,7 @@ from cltune.report.questions.setting import edge_text
 from cltune.report.wording import (
     condition_name,
     counted,
+    diverged_as,
     key_name,
     listed,
     on_test_data,
@@ -112,8 +113,8 @@ def _on_runs(arm: ArmRuns) -> Iterator[str]:
         yield "its robustness is withheld until every run for it has a score"
     if diverged := count_status(arm.headline, "diverged"):
         yield (
-            f"{diverged} of {counted(len(arm.headline), 'run')} at the chosen setting diverged, scored at "
-            "chance"
+            f"{diverged} of {counted(len(arm.headline), 'run')} at the chosen setting diverged, scored "
+            f"{diverged_as(arm.score)}"
         )
     if arm.winner is not None:
         partial = int((~arm.trials["whole"]).sum()) if arm.keys or not arm.has_gaps else 0

@@ -175,10 +175,11 @@ def _wins(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
 
 
 def _tuning(analysis: StudyAnalysis, group: Group) -> Iterator[Section]:
-    said = list(filter(None, [tuning_in_brief(analysis, group)]))
-    yield Section(TUNING, "", figures=list(tuning_plot(analysis, group)), notes=said)
-    tables, contests = list(tuning_tables(analysis, group)), list(on_tuning(analysis, group))
-    yield Section(TUNING, "By number of trials", tables, notes=contests)
+    if not is_objective(group.score):  # the curve is in points of a test score
+        said = list(filter(None, [tuning_in_brief(analysis, group)]))
+        yield Section(TUNING, "", figures=list(tuning_plot(analysis, group)), notes=said)
+        tables, contests = list(tuning_tables(analysis, group)), list(on_tuning(analysis, group))
+        yield Section(TUNING, "By number of trials", tables, notes=contests)
     yield _answers(analysis, group, TUNING, QUESTIONS[0])
     around = [item for arm in group.arms for item in setting.plateaus(analysis, arm)]
     tuned = [arm for arm in group.arms if arm.keys and arm.winner is not None]

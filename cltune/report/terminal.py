@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from cltune.report import answers
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.answers import answers_in_brief
 from cltune.report.paper_columns import columns_of
 from cltune.report.paper_means import MEAN_HEADINGS
 from cltune.report.paper_tables import hyperparameter_table
@@ -102,9 +102,10 @@ def _answers(analysis: StudyAnalysis, room: int) -> Iterator[str]:
     """Of as many of the leading arms as there is room for."""
     if analysis.results.has_conditions:
         return
-    table = answers_in_brief(analysis)
+    table, ranked = answers.answers_in_brief(analysis), sum(len(group.ranked) for group in analysis.groups)
     for count in range(len(table.rows), 0, -1):
-        note = table.note + " The report has the other arms." * bool(table.rows[count:])
+        left = bool(table.rows[count:]) or ranked > answers.MOST_ARMS_IN_FULL
+        note = table.note + " The report has the other arms." * left
         text = f"\n{_table_text(replace(table, rows=table.rows[:count], note=note.strip()))}"
         if text.count("\n") < room:
             yield text

@@ -78,7 +78,7 @@ def test_a_file_is_read_and_left_as_it_was(kind, theirs, bring, tmp_path, capsys
     file = made(kind, theirs)
     before = contents(theirs)
     status, said = bring(file, "--study", "ours", "--study", "base")
-    assert status == 0 and "ours is better than base: -0.00206 in objective" in said
+    assert status == 0 and "ours wins on objective (0.003075), 0.00206 ahead of base" in said
     assert contents(theirs) == before
 
     stored = cltune.load_study("search", storage=tmp_path / "storage")
@@ -152,7 +152,7 @@ def test_postgresql_is_only_read_and_its_password_goes_nowhere(postgres, bring, 
     fill(RDBStorage(url.replace("://", "+psycopg://")))
     before = tables()
     status, good = bring(url, "--study", "ours", "--study", "base")
-    assert status == 0 and "ours is better than base" in good and tables() == before
+    assert status == 0 and "ours wins on objective" in good and tables() == before
     unnamed, refused = bring(url)[1], bring(url.replace("Zq7", "Zq7x"))[1]
     assert "'ours', 'base'" in unnamed and "password authentication failed" in refused
     assert "s3cret" not in empty + good + unnamed + refused + bring(url.replace("postgresql", "other"))[1]

@@ -52,7 +52,7 @@ def test_the_starter_runs(command):
     )
     assert "my-study: 46 runs trained, 0 already stored." in printed
     assert {"[verdict]", "[robustness]"} <= set(Path("study.toml").read_text(encoding="utf-8").split())
-    assert "Verdicts\n- fixed is" in printed
+    assert "has the best final average accuracy" in printed and "against the next" in printed
     assert Path(printed.partition("Report:")[2].splitlines()[0].strip()).is_file()
     assert "sqlite:///storage/cltune.db" in printed
     assert cltune.load_runs("my-study")["faa"].max() > 50

@@ -63,7 +63,7 @@ def test_the_readme_and_what_the_manual_does_with_its_study(tmp_path, monkeypatc
     )
     Path("study.toml").write_text(short, encoding="utf-8")
     type_in(rest)
-    assert "Which is better?" in Path("report/index.html").read_text(encoding="utf-8")
+    assert "Which wins?" in Path("report/index.html").read_text(encoding="utf-8")
     assert "arm,trial,stage" in capsys.readouterr().out
 
     type_in(blocks("../storage/README", "sh")[0].splitlines())

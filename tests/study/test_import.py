@@ -196,7 +196,7 @@ def test_what_is_wrong_or_ambiguous_is_named_and_nothing_is_stored(command, cont
 def test_an_import_is_a_study_like_any_other(command, study_file):
     hostile = "=<b>x</b>"
     table().replace({"twin": hostile}).rename(columns={"alpha": "runs"}).to_csv("runs.csv", index=False)
-    assert "ours is better than er" in command(
+    assert "It beats er." in command(
         "import", "runs.csv", "--name", "tiny", "--against", "er", "--hyperparameters", "runs"
     )
     assert "tiny (revision 1): imported" in command("status")

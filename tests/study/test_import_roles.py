@@ -224,11 +224,11 @@ def test_a_setting_without_a_validation_score_is_said_to_have_none():
 
 @pytest.mark.slow
 def test_of_many_arms_only_the_best_are_answered_but_all_are_stored(command, monkeypatch):
-    for module in ("report.terminal", "study.imports"):
+    for module in ("report.answers", "study.imports"):
         monkeypatch.setattr(f"cltune.{module}.MOST_ARMS_IN_FULL", 1)
     grid()[::-1].to_csv("t.csv", index=False)
     printed = command("import", "t.csv", "--hyperparameters", "lam")
-    assert "\nnew\n- Which" in printed and "answers for the other 1 arm." in printed
+    assert "\nnew  yes" in printed and "\nold  yes" not in printed and "has the other arms" in printed
     old = optuna.load_study(study_name="t/old", storage="sqlite:///storage/cltune.db")
     assert old.best_params == {"lam": 3} and "only the best have figures" in get_note(old)
 
@@ -242,6 +242,10 @@ def test_lower_can_be_better(command, validated):
     table.drop(columns=[] if validated else "val_error").to_csv("t.csv", index=False)
     printed = command("import", "t.csv", "--column", "faa=test_error", status=2).splitlines()[-1]
     found = command(*shlex.split(printed)[1:])
-    assert "new is better than old: -" in found and "without a validation score" not in found
+    assert (
+        "new wins on test_error (136)" in found
+        and "better -" in found
+        and "without a validation score" not in found
+    )
     assert mean(cltune.load_study("t"), "minimize:test_error") == [136, 139]
     assert command("report", "t") and "136" in command("export", "t", "--format", "latex")

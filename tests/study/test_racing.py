@@ -58,7 +58,7 @@ def test_a_race_trains_a_part_of_the_grid_and_everything_names_its_winner(study_
     study = optuna.load_study(study_name="tiny/default", storage=f"sqlite:///{storage}/cltune.db")
     best = study.best_params["lambda.replay"]
     assert len(raced) < 0.7 * 80 and sizes[1e6] == 2 and sizes[best] == sizes.max()
-    assert f"Which λ? λ replay = {best:g}," in capsys.readouterr().out
+    assert f"λ replay = {best:g} " in capsys.readouterr().out
     assert f"<td>10 of {len(raced)}</td>" in next(storage.glob("reports/*/index.html")).read_text(
         encoding="utf-8"
     )

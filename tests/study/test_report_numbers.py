@@ -59,7 +59,9 @@ def test_tables_figures_and_captions_agree_with_the_export(storage, exported, ar
     def spread(values):
         return f"{values.mean():.2f} ± {values.std():.2f}"
 
-    assert row("Arms")[["chosen", "test FAA", "runs", "default", "average", "diverged"]].tolist() == [
+    assert row("Arms")[
+        ["chosen", "test FAA", "runs", "default setting", "all settings", "diverged"]
+    ].tolist() == [
         *(f"λ replay = {weight:g}", spread(chosen["faa"]), "6"),
         *(f"{by_weight['faa'].mean()[1]:.2f}", f"{runs['faa'].mean():.2f}", "6/18"),
     ]

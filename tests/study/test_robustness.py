@@ -82,7 +82,7 @@ def test_planted_effects_are_found_and_absent_ones_are_not(run, command):
     assert again["faa"].mean() == pytest.approx(table.at["orders", "worst_order_score"])
     assert not {*again["seed"]} & {*runs.query("stage != 'extreme-order'")["seed"]}
 
-    assert printed.count("\n") < 40 and "costs differ over twofold" in printed
+    assert printed.count("\n") < 40 and "times the parameters of" in printed
     assert re.search(r"seeds +yes: trainer.alpha (4.9|5.0|5.1) .* mostly seeds", printed)
     page = unescape(next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8"))
     assert "steady is steadier than seeds and orders." in page

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from html import unescape
 from pathlib import Path
 
@@ -40,6 +41,10 @@ def close_pair(verdicts):
     return verdicts.set_index(["first", "second"]).loc["replay", "smaller"]
 
 
+def reported():
+    return unescape(next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8"))
+
+
 @pytest.fixture
 def run(command):
     """What `run` prints, on one line."""
@@ -67,12 +72,12 @@ def test_draws_are_fresh_and_paired_and_every_output_says_the_same(run, command)
     assert runs["seed"].min() > 1 and set(runs["lambda.replay"].dropna()) == {1}
 
     scores = runs.pivot_table("faa", ["seed", "order"], "arm")
-    page = unescape(next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8"))
+    page = reported()
     for row in verdicts.itertuples():
         differences = (scores[row.first] - scores[row.second])[: row.runs]
         assert differences.notna().all() and row.difference == pytest.approx(differences.mean())
         assert row.low < row.difference < row.high and "final average accuracy" in row.sentence
-        assert row.sentence in printed and 0 < page.index(row.sentence) < page.index("Findings")
+        assert row.verdict in printed and row.sentence in page
         study = optuna.load_study(study_name=f"s/{row.first}", storage="sqlite:///storage/cltune.db")
         stored = study._storage.get_study_system_attrs(study._study_id)
         note = "".join(value for key, value in sorted(stored.items()) if "note_str" in key)
@@ -87,9 +92,9 @@ def test_draws_are_fresh_and_paired_and_every_output_says_the_same(run, command)
 @pytest.mark.slow
 def test_a_study_without_the_table_trains_as_before_and_then_gains_verdicts(run, command):
     printed = run()
-    assert "20 runs trained" in printed and "add a line [verdict]" in printed
+    assert "20 runs trained" in printed and "add [verdict] to the study file" in printed
     assert "[verdict]" in next(Path("storage/reports").glob("*/index.html")).read_text(encoding="utf-8")
-    assert "add a line [verdict]" in command("export", "s", "--table", "verdicts", status=2)
+    assert "add [verdict]" in command("export", "s", "--table", "verdicts", status=2)
     printed, rivals = run("verdict.runs=6"), len(cltune.load_runs("s").query("stage == 'rival'"))
     assert f"{18 + rivals} runs trained, 20 already stored" in printed and len(draws()) == 18
     Path("s.toml").write_text(STUDY + "[verdict]\nruns = 6")
@@ -107,7 +112,7 @@ def test_a_raised_budget_goes_on_and_ends_as_one_given_at_once(run, command):
     before, printed = len(cltune.load_runs("s")), run("verdict.runs=9", options=alone)
     assert f"{len(cltune.load_runs('s')) - before} runs trained, {before} already stored" in printed
     assert len(draws()) == 27
-    assert "9 draws), barring outliers, such as collapses, in under 42% of runs." in printed
+    assert "over 9 fresh draws" in printed and "such as collapses, in under 42% of runs." in printed
     assert set(cltune.load_verdicts("s")["basis"]) == {"one look"}
     assert "0 runs trained" in run("verdict.runs=9", options=alone)
     assert "(revision 1): finished" in command("status", "s")
@@ -136,7 +141,7 @@ def test_against_plans_only_the_comparisons_with_one_arm(run):
 
 @pytest.mark.slow
 def test_minutes_end_the_stage_and_a_rerun_spends_no_more(run):
-    assert "The budget ended" in run("verdict.minutes=0.00001")
+    assert "the budget ended" in run("verdict.minutes=0.00001")
     assert set(cltune.load_verdicts("s")["runs"]) == {2}
     assert "0 runs trained" in run("verdict.minutes=0.00001", options=QUIET)
     run("verdict.minutes=10", "verdict.runs=7")
@@ -152,7 +157,7 @@ def test_arms_that_never_differ_are_equivalent(run):
 
 @pytest.mark.slow
 def test_a_wide_margin_makes_close_arms_equivalent(run):
-    assert "replay is equivalent to smaller" in run("verdict.margin=15")
+    assert re.search("It matches (replay|smaller)", run("verdict.margin=15"))
     pair = close_pair(cltune.load_verdicts("s"))
     assert -15 < pair["low"] < pair["high"] < 15
 
@@ -172,7 +177,8 @@ def test_an_order_that_the_user_fixed_stays_and_the_verdict_says_so(run):
 @pytest.mark.slow
 def test_where_few_orders_exist_the_verdict_says_so(run):
     assert "only 252 orders of tasks" in run("verdict.runs=3")
-    assert "a fresh seed and a fresh class order" in run("verdict.runs=3", "data.tasks=5")
+    assert "orders of tasks" not in run("verdict.runs=3", "data.tasks=5")
+    assert "a fresh seed and a fresh class order" in reported()
 
 
 def test_draws_keep_clear_of_large_seeds_used_in_tuning(run):
@@ -203,7 +209,8 @@ def test_every_way_of_tuning_gets_verdicts_on_the_studys_own_benchmark(run, sett
 def test_the_ablation_is_judged_on_the_same_draws(run):
     learned = 'weighting.name="uncertainty"'
     arms = f"arms={{a={{}}, b={{train.ema=0.9}}, c={{{learned}}}, d={{{learned}, train.ema=0.9}}}}"
-    assert run("verdict.runs=6", arms).count("Ablation:") == 3
+    run("verdict.runs=6", arms)
+    assert reported().partition("Every comparison")[2].partition("</details>")[0].count("<p>Ablation:") == 3
     a, b, c, d = draws().groupby("arm")["faa"].mean()
     effects = [
         found.difference.value
@@ -217,14 +224,17 @@ def test_the_ablation_is_judged_on_the_same_draws(run):
 def test_verdicts_on_several_benchmarks_name_theirs(run):
     printed = run("verdict.runs=3", "search.space.data.tasks=[2,5]", "arms={a={}, b={train.ema=0.9}}")
     assert [text.count("5 tasks") for text in cltune.load_verdicts("s")["sentence"]] == [0, 1]
-    assert "5 tasks, per_class 8: Each draw has a fresh seed and a fresh class order" in printed
+    assert "5 tasks, per_class 8: Each draw has a fresh seed and a fresh class order" in reported()
+    assert "2 tasks, per_class 8: Each draw has a fresh seed. These classes make only" in printed
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("score", "counted"), [("faa", "at chance"), ("forgetting", "as 100 points lost")])
 def test_an_arm_that_diverges_is_worse_and_the_note_says_how_it_counts(run, score, counted):
     printed = run("verdict.runs=8", f"search.objective={score}", "arms={a={}, b={lambda.replay=1e30}}")
-    assert "a is better than b" in printed and f"count {counted}: 8 of 8 in b" in printed
+    assert (
+        "a wins on" in printed and f"8 of 8 runs at the chosen setting diverged, scored {counted}" in printed
+    )
 
 
 def test_one_arm_has_nothing_to_judge(run):
