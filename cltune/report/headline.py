@@ -1,12 +1,13 @@
 """The answer in a few sentences, with which the terminal and the report both begin."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.comparisons import Comparison
-from cltune.report.paper_columns import columns_by_score
+from cltune.report.paper_columns import Column, columns_by_score, columns_of
 from cltune.report.paper_means import means_over
 from cltune.report.questions import conditions
 from cltune.report.questions.rate import fixed_rate
@@ -20,6 +21,7 @@ from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import score_of
 from cltune.results.table import comparable, unscored
+from cltune.support.text import first_few
 
 _VERBS = {
     "worse": "trails",
@@ -27,7 +29,6 @@ _VERBS = {
     "undecided": "is not told apart from",
     "better": "beats",
 }
-_SEE = " (but see the cautions{})"
 _MOST_NAMED = 3
 
 
@@ -50,17 +51,25 @@ def headline_over_conditions(analysis: StudyAnalysis) -> list[str]:
             standing = _standing(own, scores, own.mean_comparisons)
             said.append(f"On average over the {len(columns)} conditions, {standing}")
             best = best or list(means)[:1]
+    said = said or list(_leaders(columns_of([analysis])))
     said += islice(conditions.on_ranking(analysis), 2)
     shared = (answer for answer in conditions.across(analysis) if answer[1] == conditions.ONE_SETTING)
-    said += islice((f"{arm}: {text}" for arm, _, text in shared if [arm] == best or not best), 1)
+    said += islice((f"{arm}: {text}" for arm, _, text in shared if [arm] == best), 1)
     return _one_pointer(said)
 
 
+def _leaders(columns: Sequence[Column]) -> Iterator[str]:
+    """For columns that have no mean, as where only some arms are given the task."""
+    led = [f"{own.ranked[0].name} ({', '.join(own.headings.values())})" for own in columns if own.ranked]
+    yield f"The best means: {first_few(led, 2 * _MOST_NAMED, '; ')}." if led else "No arm has a score yet."
+
+
 def _one_pointer(sentences: Iterable[str]) -> list[str]:
-    """The reader is sent to the cautions once."""
+    """The reader is sent to the same cautions once."""
     kept: list[str] = []
     for text in sentences:
-        kept.append(text.replace(_SEE.format(""), "") if _SEE.format("") in "".join(kept) else text)
+        pointer = re.search(r" \(but see the cautions[^)]*\)", text)
+        kept.append(text.replace(pointer[0], "") if pointer and pointer[0] in "".join(kept) else text)
     return kept
 
 
@@ -121,7 +130,7 @@ def _doubt(analysis: StudyAnalysis, comparisons: Mapping[str, Comparison]) -> st
     """comparisons: by the arm to name, if only some of them have caveats."""
     names = [name for name, found in comparisons.items() if caveats(found, analysis)]
     whose = f" on {listed(names)}" if 0 < len(names) < len(comparisons) and not names[_MOST_NAMED:] else ""
-    return _SEE.format(whose) if names else ""
+    return f" (but see the cautions{whose})" if names else ""
 
 
 def _twins(analysis: StudyAnalysis, group: Group) -> Iterator[tuple[ArmRuns, ArmRuns, Comparison]]:

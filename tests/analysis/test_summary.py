@@ -9,7 +9,7 @@ from synthetic import GRID, LAMBDA, Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.chapters import figures_of
-from cltune.report.headline import headline
+from cltune.report.headline import headline, headline_over_conditions
 from cltune.report.page import write_report
 from cltune.report.questions.verdicts import sentence
 from cltune.report.summary import summary_of
@@ -120,6 +120,16 @@ def test_with_conditions_the_first_screen_says_what_the_arms_are_and_cost(tmp_pa
     page = write_report(StudyAnalysis(replace(results, runs=runs)), tmp_path).read_text(encoding="utf-8")
     first = unescape(page.partition("<main>")[2].partition("</section>")[0])
     assert all(text in first for text in ("On average over the 2", "replay, learned λ", "2.41k", "300M"))
+
+
+def test_conditions_without_a_common_mean_name_each_columns_best():
+    arms = [
+        Planted(name, peak(height), settings=own, condition=own, task_identity=name == "told", seeds=[0])
+        for own in ({"method.buffer": 20}, {"method.buffer": 50})
+        for name, height in (("low", 60), ("high", 70), ("told", 90))
+    ]
+    first = headline_over_conditions(StudyAnalysis(study(*arms)))[0]
+    assert first.count("high (") == first.count("told (") == 2 and "low" not in first
 
 
 def crowded(sizes, space, told):
