@@ -89,8 +89,7 @@ def h_score(features: ArrayLike, labels: ArrayLike) -> float:
     # Subtracting a row first makes constant features exactly zero, not rounding noise of full rank.
     centred = values - values[0]
     centred -= centred.mean(axis=0)
-    sums = np.zeros((len(counts), centred.shape[1]))
-    np.add.at(sums, classes, centred)
+    sums = np.add.reduceat(centred[np.argsort(classes, kind="stable")], counts.cumsum() - counts)
     precision = np.linalg.pinv(centred.T @ centred, rcond=1e-10, hermitian=True)
     return float(((sums @ precision * sums).sum(axis=1) / counts).sum())
 

@@ -91,11 +91,9 @@ class Hypernetwork:
         whole, tail = inputs.split([self.chunks - tail_chunks, tail_chunks], dim=1)
         whole = whole.flatten(0, 1)
         moved, changed = whole - anchor["inputs"], output - anchor["output"]
-        total = ((moved @ anchor["gram"]) * moved).sum()
-        total = (
-            total
-            + ((2 * moved @ (anchor["output"] @ changed.T) + whole @ (changed @ changed.T)) * whole).sum()
-        )
+        # `changed` comes first, or its gradient would be transposed.
+        across = torch.add(moved @ anchor["gram"], whole @ (changed @ anchor["output"].T), alpha=2)
+        total = torch.addcmul(across * moved, whole @ (changed @ changed.T), whole).sum()
         # Flattened, as a stack would otherwise copy the last layer for each task.
         error = ((tail.flatten(0, 1) @ output).view_as(anchor["tail"]) - anchor["tail"]) * anchor["counted"]
         return (total + (error * error).sum()) / len(inputs)

@@ -74,7 +74,7 @@ def test_mir_ranks_by_the_rise_in_loss_and_leaves_the_model_alone(run):
 def test_h_score_leaves_the_hypernet_alone():
     (run,) = trained(make_spec(BATCH_NORM | {"method.name": "h-embedding", "train.lr": 0.01}))
     before = everything(run)
-    assert 0 < run.method.transferability(run, 0) <= 2
+    assert 0 < run.method.transferabilities(run, run.state.task)[0] <= 2
     assert torch.equal(everything(run), before)
     assert len(run.trace.notes["h_scores"]) == 2
 

@@ -1,6 +1,6 @@
 """torch.optim's SGD, Adam and AdamW on a stack's flat parameters, with a rate for each run."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -39,27 +39,33 @@ class Optimizer:
             self.state = {"velocity": torch.zeros_like(self.values)}
 
     def step(self, gradient: Tensor) -> None:
-        lr = self.lr if self.trainable is None else self.lr * self.trainable
-        lr = lr if self.factors is None else lr * self.factors
-        if self.decay is not None and self.train.optimizer == "adamw":
-            self.values.mul_(1 - lr * self.decay)
-        elif self.decay is not None:
-            gradient = torch.addcmul(gradient, self.values, self.decay)
-        if self.train.optimizer != "sgd":
-            first, second = self.train.betas
-            mean = self.state["mean"].lerp_(gradient, 1 - first)
-            square = self.state["square"].mul_(second).addcmul_(gradient, gradient, value=1 - second)
-            corrections = (1 - self.state["powers"].mul_(self.state["betas"])).to(gradient.dtype)
-            direction = (square / corrections[1]).sqrt_().add_(_ADAM_EPSILON)
-            gradient, lr = torch.div(mean, direction, out=direction), lr / corrections[0]
-        elif self.train.momentum:
-            velocity = self.state["velocity"].mul_(self.train.momentum).add_(gradient)
-            gradient = gradient.add(velocity, alpha=self.train.momentum) if self.train.nesterov else velocity
-        self.values.addcmul_(gradient, lr, value=-1)
+        self._stepped(gradient, self.state | {"values": self.values})
 
     def preview(self, gradient: Tensor) -> Tensor:
         """The values after a step, without taking it."""
-        state = {name: value.clone() for name, value in self.state.items()}
-        trial = replace(self, values=self.values.clone(), state=state)
-        trial.step(gradient)
-        return trial.values
+        return self._stepped(gradient, {})
+
+    def _stepped(self, gradient: Tensor, into: dict[str, Tensor]) -> Tensor:
+        """The new values. They and the new state are written `into` those tensors, or else into new ones."""
+        values, state = self.values, self.state
+        lr = self.lr if self.trainable is None else self.lr * self.trainable
+        lr = lr if self.factors is None else lr * self.factors
+        if self.decay is not None and self.train.optimizer == "adamw":
+            values = torch.mul(values, 1 - lr * self.decay, out=into.get("values"))
+        elif self.decay is not None:
+            gradient = torch.addcmul(gradient, values, self.decay)
+        if self.train.optimizer != "sgd":
+            first, second = self.train.betas
+            mean = torch.lerp(state["mean"], gradient, 1 - first, out=into.get("mean"))
+            square = torch.mul(state["square"], second, out=into.get("square"))
+            square.addcmul_(gradient, gradient, value=1 - second)
+            powers = torch.mul(state["powers"], state["betas"], out=into.get("powers"))
+            of_mean, of_square = (1 - powers).to(gradient.dtype)
+            of_root = of_square.sqrt()
+            # Not `sqrt`, which takes ten times as long on zeros, as the weights of a dead unit have.
+            root = square.rsqrt().reciprocal_().add_(_ADAM_EPSILON * of_root)
+            gradient, lr = torch.div(mean, root, out=root), lr * (of_root / of_mean)
+        elif momentum := self.train.momentum:
+            velocity = torch.add(gradient, state["velocity"], alpha=momentum, out=into.get("velocity"))
+            gradient = gradient.add(velocity, alpha=momentum) if self.train.nesterov else velocity
+        return torch.addcmul(values, gradient, lr, value=-1, out=into.get("values"))

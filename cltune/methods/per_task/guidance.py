@@ -13,6 +13,7 @@ from cltune.methods.batch import Batch
 from cltune.methods.pending import Pending
 from cltune.methods.per_task.hypernet import Hypernet
 from cltune.metrics import h_score
+from cltune.models.linear import linear
 from cltune.models.network import Net, Tensors
 from cltune.options import Count, Late
 
@@ -71,8 +72,8 @@ class RandomEmbedding(Hypernet):
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         terms = batch.cross_entropy(net(batch.x))
         if decoder := state.auxiliary:
-            hidden = F.linear(self.encoded(state), decoder["first.weight"], decoder["first.bias"]).relu()
-            decoded = F.linear(hidden, decoder["second.weight"], decoder["second.bias"])[0]
+            hidden = linear(self.encoded(state), decoder["first.weight"], decoder["first.bias"]).relu()
+            decoded = linear(hidden, decoder["second.weight"], decoder["second.bias"])[0]
             terms["guidance"] = 1 - F.cosine_similarity(decoded, state.kept["target"], dim=0)
         elif "guidance" in state.task.terms:
             terms["guidance"] = F.mse_loss(state.params["embedding"], state.kept["target"])
@@ -88,7 +89,7 @@ class HEmbedding(RandomEmbedding):
     fit_steps: Count = 2000
 
     def target(self, run: Learner, task: Task) -> tuple[Tensor, Pending | None]:
-        scores = np.array([self.transferability(run, old) for old in range(task.index)])
+        scores = np.array(self.transferabilities(run, task))
         distances = target_distances(scores, self.distance)
         run.note("h_scores", scores.tolist())
         run.note("target_distances", distances.tolist())
@@ -100,11 +101,14 @@ class HEmbedding(RandomEmbedding):
     def fitted(self, old: np.ndarray, distances: np.ndarray, start: np.ndarray) -> np.ndarray:
         return fit_embedding(old, distances, start, self.fit_steps, self.distance == "paper")[0]
 
-    def transferability(self, run: Learner, old: int) -> float:
-        net = run.net(old)
-        pairs = [(net.logits_and_features(b.x)[1].cpu(), b.y.cpu()) for b in run.batches(self.h_samples)]
-        features, labels = (torch.cat(column).numpy() for column in zip(*pairs, strict=True))
-        return h_score(features, labels)
+    def transferabilities(self, run: Learner, task: Task) -> list[float]:
+        nets = [run.net(old) for old in range(task.index)]
+        rows = [
+            (batch.y.cpu(), *(net.logits_and_features(batch.x)[1].cpu() for net in nets))
+            for batch in run.batches(self.h_samples)
+        ]
+        labels, *features = (torch.cat(column).numpy() for column in zip(*rows, strict=True))
+        return [h_score(own, labels) for own in features]
 
 
 def target_distances(scores: np.ndarray, distance: Distance) -> np.ndarray:
