@@ -24,6 +24,7 @@ from cltune.methods import (
 )
 from cltune.options import Count, Positive
 
+_NEVER = -1e30  # a logit. It is finite, so that a share of 0 removes it
 _TO_YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
 
 
@@ -54,12 +55,14 @@ class SCR(Method):
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         features = torch.cat([net.logits_and_features(x)[1] for x in (batch.x, *batch.views)])
-        z, y = F.normalize(net.call("projection", features), dim=1), batch.y.repeat(2)
-        itself = torch.eye(len(z), dtype=torch.bool, device=z.device)
-        similarity = z @ z.T / self.temperature
-        log_p = similarity - similarity.masked_fill(itself, -torch.inf).logsumexp(1, keepdim=True)
-        partners = (y[:, None] == y) & ~itself
-        return {"new": -((log_p * partners).sum(1) / partners.sum(1)).mean()}
+        z = net.call("projection", features)
+        z = z * z.square().sum(1, keepdim=True).clamp(min=1e-24).rsqrt()  # F.normalize has a slow gradient
+        itself = torch.eye(len(z), dtype=z.dtype, device=z.device)
+        # Few passes over the pairs, and all in floats: they cost as much as the network does.
+        log_p = torch.add(_NEVER * itself, z @ z.T, alpha=1 / self.temperature).log_softmax(1)
+        alike = (batch.y[:, None] == batch.y).to(z.dtype)
+        shares = (alike / (2 * alike.sum(1, keepdim=True) - 1)).repeat(2, 2) * (1 - itself)
+        return {"new": -(log_p * shares).sum() / len(z)}
 
     def predict(self, net: Net, x: Tensor, state: State) -> Tensor:
         return nearest_mean(net.logits_and_features(x)[1], state.kept["means"])
