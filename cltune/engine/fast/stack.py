@@ -67,7 +67,17 @@ def overwrite(running: Tree, changed: Tree) -> None:
 
 def lift(function: Callable[..., Any], size: int) -> Callable[..., Any]:
     """Turns a function of one run into a function of a stack. This is the only fork between the two."""
-    return vmap(function) if size > 1 else function
+
+    def lifted(*trees: Tree) -> Any:
+        # vmap is given the leaves, as it takes several times as long to walk the dictionaries itself.
+        def of_leaves(*own: Tensor) -> Any:
+            in_turn = iter(own)
+            return function(*tree_map(lambda _: next(in_turn), arguments).values())
+
+        arguments = dict(enumerate(trees))
+        return vmap(of_leaves)(*leaves(arguments))
+
+    return lifted if size > 1 else function
 
 
 class Flat:
