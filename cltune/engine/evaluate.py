@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from cltune.data.resident import Inputs
 from cltune.data.tasks import Examples, TaskSequence
+from cltune.engine.fast.products import ThroughOneDNN
 from cltune.engine.fast.stack import lift, stack
 from cltune.engine.run import Accuracies, Run
 from cltune.engine.task_inference import least_entropy
@@ -23,9 +25,11 @@ from cltune.methods.base import Method, State
 from cltune.models.network import Net, Tensors
 from cltune.results.scores import TASK_GIVEN
 
-# For a batch of each run, (runs, examples, ...), its scores (runs, examples, answers, outputs).
-# Only a run that infers the task has a second answer; see `_inferring`.
+# For a batch of each run or one for all, (runs or 1, examples, ...), the scores (runs, examples, answers,
+# outputs). Only a run that infers the task has a second answer; see `_inferring`.
 _Predict = Callable[[Tensor], Tensor]
+# Of test examples times parameters, from which sharing saves more than the further calls cost.
+_WORTH_SHARING = 2**28
 
 
 class _Scores(NamedTuple):
@@ -56,13 +60,23 @@ def evaluate(runs: Sequence[Run], states: Sequence[State], test: bool = True) ->
     return [accuracies if sound else None for accuracies, sound in zip(found, finite, strict=True)]
 
 
+def scored_by_order(run: Run) -> bool:
+    """Whether it is scored only with runs of its order, which share their inputs and first product."""
+    spec, work = run.spec, len(run.data.sequence.benchmark.y_test) * run.traits.parameters
+    plain = spec.train.precision == "float32" and run.traits.small and not spec.plugins
+    return (
+        plain and run.device.type == "cpu" and work >= _WORTH_SHARING and torch.backends.mkldnn.is_available()
+    )
+
+
 @torch.no_grad()
 def lead_on_next_task(run: Run, state: State) -> float:
     """Test points by which it beats the untrained network on the task to come. Only `eval_ahead` asks."""
     coming = state.task.index + 1
 
     def percent(net: Callable[[Tensor], Tensor]) -> float:
-        return _accuracy([run], lambda x: net(x)[:, None], "test", coming, coming)[0].percent[0]
+        found = _accuracy([run], lambda x: net(run.laid_out(x[0]))[None, :, None], "test", coming, coming)
+        return found[0].percent[0]
 
     untrained = Net(run.module, *run.module.tensors())
     return percent(predictor(run.method, run.net(coming - 1, state), state)) - percent(untrained)
@@ -110,7 +124,15 @@ def _stacked(first: Run, states: Sequence[State], tasks: Sequence[int]) -> _Pred
             return _inferring(first, nets, state, x)
         return predictor(first.method, nets[0], state)(x)[:, None]
 
-    return partial(lift(scores, len(states)), tensors, lift(weights, len(states))(tensors))
+    def predict(x: Tensor) -> Tensor:
+        if len(states) == 1:
+            return scores(tensors, made, first.laid_out(x[0]))[None]
+        if len(x) == 1:
+            return lift(partial(scores, x=x[0]), len(states))(tensors, made)
+        return lift(scores, len(states))(tensors, made, x)
+
+    made = lift(weights, len(states))(tensors)
+    return predict
 
 
 def _inferring(run: Run, nets: list[Net], state: State, x: Tensor) -> Tensor:
@@ -149,7 +171,8 @@ def collapsed(sequence: TaskSequence, losses: list[dict[str, Any]], validation: 
 def _accuracy(runs: Sequence[Run], predict: _Predict, part: str, first: int, last: int) -> list[_Scores]:
     """Each run's scores on the "validation" or "test" examples of those tasks."""
     sequence, tasks = runs[0].data.sequence, range(first, last + 1)
-    tables: list[Examples] = [getattr(run.data.sequence, part) for run in runs]
+    sources = runs[:1] if len({run.spec.order for run in runs}) == 1 else runs
+    tables: list[Examples] = [getattr(run.data.sequence, part) for run in sources]
     counts = np.array([np.diff(table.starts)[first : last + 1] for table in tables])
     # A run with fewer examples repeats its last one.
     places = np.minimum(np.arange(counts.sum(1).max()), counts.sum(1)[:, None] - 1)
@@ -183,18 +206,20 @@ def _predicted(
 ) -> tuple[np.ndarray, list[bool]]:
     """The outputs chosen without and with the task, (runs, examples, 2), and which runs' scores are finite.
 
-    excluded: by task, the outputs that each of those two may not choose.
+    index, task: of each run's examples, or of those that all share. excluded: by task, the outputs that
+    each of those two may not choose.
     """
-    first, inputs = runs[0], Inputs([run.data for run in runs], test)
+    first, inputs = runs[0], Inputs([run.data for run in runs[: len(index)]], test)
     # Made first: small results kept between large inputs fragment the heap, by gigabytes on big images.
-    chosen = torch.empty(*index.shape, 2, dtype=torch.long, device=first.device)
+    chosen = torch.empty(len(runs), index.shape[1], 2, dtype=torch.long, device=first.device)
     finite = torch.ones(len(runs), dtype=torch.bool, device=first.device)
-    barred, done = first.data.upload(excluded), 0
+    barred, done, shared = first.data.upload(excluded), 0, scored_by_order(first)
     while done < index.shape[1]:
-        part = slice(done, done + max(1, first.rows_at_once // math.ceil(len(runs) / 4)))
+        part = slice(done, done + max(1, first.rows_at_once // math.ceil(len(runs) / (16 if shared else 4))))
         try:
             x = inputs.gathered(index[:, part], task[:, part])
-            scores = predict(x) if len(runs) > 1 else predict(first.laid_out(x[0]))[None]
+            with ThroughOneDNN() if shared else nullcontext():
+                scores = predict(x)
         except torch.OutOfMemoryError:
             if len(runs) > 1 or index[:, part].size == 1:
                 raise

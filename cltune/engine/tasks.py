@@ -10,7 +10,7 @@ import torch
 from cltune.engine.costs.flops import phase_flops
 from cltune.engine.costs.sizes import kept_bytes, trained_values
 from cltune.engine.devices import release_memory, seeded
-from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task
+from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task, scored_by_order
 from cltune.engine.fast.stack import layout
 from cltune.engine.fit import fit, stack_signature, timetable_of
 from cltune.engine.run import Accuracies, Run
@@ -92,7 +92,8 @@ def _likeness(run: Run) -> Any:
     if spec.plugins or run.largest_stack == 1:
         return run
     tensors = (state.params, state.buffers, state.kept, state.running, state.auxiliary)
-    return spec.fingerprint, spec.split, spec.model, spec.method, state.task.heads, *map(layout, tensors)
+    data = spec.fingerprint, spec.split, spec.order if scored_by_order(run) else None
+    return data, spec.model, spec.method, state.task.heads, *map(layout, tensors)
 
 
 def _score(runs: list[Run], ema: float | None, scores: dict[Run, _ByDecay]) -> None:
