@@ -48,9 +48,9 @@ def postgres():
 
 @pytest.fixture
 def replays(monkeypatch):
-    """Runs a traced update as it is, which spares the compiler's seconds. It has an entry for each call."""
+    """Has an entry for each call of a traced update."""
     from cltune.engine.fast import compiled
 
     made = []
-    monkeypatch.setattr(compiled, "_compiled", lambda module, tensors: lambda: made.append(module(*tensors)))
+    monkeypatch.setattr(compiled, "_replayed", lambda module, tensors: lambda: made.append(module(*tensors)))
     return made

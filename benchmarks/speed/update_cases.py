@@ -14,6 +14,7 @@ from measuring import Figure, Setup, make_spec
 
 from cltune import registry
 from cltune.engine import fit
+from cltune.engine.job import Capture
 from cltune.engine.runner import run_job
 from cltune.errors import OptionError
 from cltune.spec import RunSpec
@@ -27,7 +28,7 @@ def update_seconds(spec: RunSpec, runs: int) -> float | None:
     (job,) = pack([replace(spec, seed=seed) for seed in range(runs)], "cpu")
     train, moments = fit._Stack.train, list[float]()
 
-    def watched(self: Any, capture: bool) -> Iterator[bool]:
+    def watched(self: Any, capture: Capture) -> Iterator[bool]:
         moments.clear()
         for going in train(self, capture):
             moments.append(time.process_time())
@@ -36,7 +37,7 @@ def update_seconds(spec: RunSpec, runs: int) -> float | None:
     with patch.object(fit._Stack, "train", watched):
         if error := run_job(job).records[0].error:
             raise RuntimeError(error)
-    # The first two plan the task's batches, and compile.
+    # The first two plan the task's batches, and record the step.
     return float(np.diff(moments[2:]).mean()) / runs if moments[4:] else None
 
 

@@ -17,6 +17,7 @@ from cltune.engine.fast.capture import Captured, may_be_captured
 from cltune.engine.fast.lanes import side_by_side
 from cltune.engine.fast.stack import layout, leaves
 from cltune.engine.fast.stack_rule import may_be_padded
+from cltune.engine.job import Capture
 from cltune.engine.replay.feeding import fed
 from cltune.engine.replay.sampling import Feed, Timetable
 from cltune.engine.run import Accuracies, Run
@@ -85,7 +86,7 @@ def _stretch(timetable: Timetable) -> int:
     return max(4, math.ceil(timetable.updates / _STRETCHES))
 
 
-def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool) -> None:
+def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: Capture) -> None:
     """Trains runs through a phase. They change only at the very end, so an error leaves them as they were."""
     first = runs[0]
     fill(phase._pending for phase in phases)
@@ -98,7 +99,7 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: bool)
         first.watch.over("its state", lambda: phases[0].transform),
         first.watch.over("a random generator", generators),
     ):
-        capture = capture and may_be_captured(first.spec, first.traits)
+        capture = capture if may_be_captured(first.spec, first.traits) else Capture.NEVER
         side_by_side(first.device, [each.train(capture) for each in stacks])
     for each in stacks:
         each.write_back()
@@ -118,7 +119,7 @@ class _Stack:
         self._results: dict[int, Result] = {}  # by position
         self._captured: list[Captured] = []
 
-    def train(self, capture: bool) -> Iterator[bool]:
+    def train(self, capture: Capture) -> Iterator[bool]:
         """Makes the phase's updates, and yields after each."""
         runs, first, timetable, step = self._runs, self._runs[0], self._timetable, self.step
         stretch, lengths = _stretch(timetable), set(self._lengths)
@@ -149,12 +150,12 @@ class _Stack:
             self.step.hand_over(position, self._results[position])
             run.memory = self._feeds[position].memory
             run.largest_stack = max(run.largest_stack, len(self._runs))
-            run.compiled |= run.device.type == "cpu" and any(own.replays for own in self._captured)
+            run.compiled |= any(own.compiled for own in self._captured)
             evaluations = {done: scores[position] for done, scores in self._evaluations.items()}
             own = (ends == length) | ((ends < length) & (ends % stretch == 0))
             _log(run, ends[own].tolist(), trajectories[:, position][..., own], evaluations)
 
-    def _updates(self, capture: bool) -> Iterator[Callable[[], None]]:
+    def _updates(self, capture: Capture) -> Iterator[Callable[[], None]]:
         """Loads each update's input into fixed tensors, and yields the call that makes the update."""
         timetable, count = self._timetable, len(self._runs)
         distinct = {id(feed): (feed, run.data) for feed, run in zip(self._feeds, self._runs, strict=True)}
@@ -168,9 +169,9 @@ class _Stack:
                     self.step, inputs, {"new": size} | dict(timetable.replay)
                 )
                 if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
-                    self._captured.append(
-                        update := Captured(update, list(leaves(self.step.mutable())), count)
-                    )
+                    mutable = list(leaves(self.step.mutable()))
+                    update = Captured(update, mutable, count, capture == Capture.COMPILED)
+                    self._captured.append(update)
                 prepared[size] = inputs, update
             inputs, update = prepared[size]
             for name, fixed in inputs.items():

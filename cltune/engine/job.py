@@ -1,6 +1,7 @@
 """What a worker is given, and what it gives back. An outside trainer's worker needs no torch."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +14,20 @@ if TYPE_CHECKING:
     from cltune.engine.checkpoints import Checkpoints
 
 
+class Capture(IntEnum):
+    """What becomes of an update that can be recorded. Only a CPU's recording is ever compiled."""
+
+    NEVER = 0
+    RECORDED = 1
+    COMPILED = 2
+
+
 @dataclass(frozen=True)
 class Job:
     """Trainings for one worker, all in one precision, of which up to `stack` go through a phase as one.
 
     lanes: how many such stacks a GPU works on at once. It changes no result.
-    capture: whether its updates are recorded where they can be. None leaves that to a rule.
+    capture: None leaves it to a rule.
     timeout: the seconds for each training. log: takes an outside trainer's output.
     marker: a file that lists the job's runs for as long as they are being trained.
     start: tells one start of a study from the next, as a worker may outlive it.
@@ -28,7 +37,7 @@ class Job:
     stack: int = 1
     checkpoints: "Checkpoints | None" = None
     keep_models: bool = False
-    capture: bool | None = None
+    capture: Capture | None = None
     isolated: bool = False
     timeout: float | None = None
     log: Path | None = None

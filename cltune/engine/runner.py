@@ -18,9 +18,9 @@ from cltune.data.resident import load_benchmark, resident_inputs
 from cltune.engine.checkpoints import Checkpoints
 from cltune.engine.devices import configured, device_name, release_memory
 from cltune.engine.evaluate import pooled_scores, task_given_at_chance
-from cltune.engine.fast.stack_rule import repays_capture
+from cltune.engine.fast.stack_rule import capture_for
 from cltune.engine.final_model import export_model
-from cltune.engine.job import Job, JobResult
+from cltune.engine.job import Capture, Job, JobResult
 from cltune.engine.run import Run
 from cltune.engine.tasks import learn_task
 from cltune.plugins.private_modules import private_module
@@ -79,7 +79,7 @@ def train(job: Job, device: str = "cpu", threads: int = 1) -> list[Run]:
     with configured(torch.device(device), job.trainings[0].spec.train.precision, threads):
         runs = [Run(training, torch.device(device)) for training in job.trainings]
         warm_up(device)
-        capture = repays_capture(job, device) if job.capture is None else job.capture
+        capture = capture_for(job, device) if job.capture is None else job.capture
         for run in runs:
             _resume(job, run)
         saved_at = time.monotonic()
@@ -112,7 +112,7 @@ def _train_isolated(job: Job, device: str, threads: int, changed: str) -> list[R
     runs = []
     for training in job.trainings:
         private_module.cache_clear()  # so that no run meets the globals of another
-        runs += train(Job((training,), capture=False, isolated=True), device, threads)
+        runs += train(Job((training,), capture=Capture.NEVER, isolated=True), device, threads)
     return runs
 
 

@@ -13,6 +13,7 @@ from cltune.engine.devices import release_memory, seeded
 from cltune.engine.evaluate import collapsed, evaluate, lead_on_next_task, scored_by_order
 from cltune.engine.fast.stack import layout
 from cltune.engine.fit import fit, stack_signature, timetable_of
+from cltune.engine.job import Capture
 from cltune.engine.run import Accuracies, Run
 from cltune.methods.base import Phase
 from cltune.support.notices import first_line, notice
@@ -20,7 +21,7 @@ from cltune.support.notices import first_line, notice
 _ByDecay = dict[float | None, Accuracies | None]
 
 
-def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: bool) -> None:
+def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: Capture) -> None:
     for run in runs:
         run.begin(task)
     scripts: dict[Run, Iterator[Phase]] = {}
@@ -47,7 +48,7 @@ def learn_task(runs: Sequence[Run], task: int, stack: int, lanes: int, capture: 
             _close(run, scores.get(run, {}))
 
 
-def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, capture: bool) -> None:
+def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, capture: Capture) -> None:
     """Fits the runs, and after an error their parts, so that it costs only the run that caused it."""
     try:
         with _timed(runs):
@@ -63,7 +64,7 @@ def _fit_or_divide(runs: list[Run], phases: dict[Run, Phase], stack: int, captur
             parts = [[run] for run in runs]
         elif starved and capture:  # a recording keeps its memory while a shorter batch or an evaluation runs
             notice("Out of memory with one run. Trying it uncaptured.")
-            parts, capture = [runs], False
+            parts, capture = [runs], Capture.NEVER
         else:
             runs[0].fail(error)
             return

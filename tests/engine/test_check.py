@@ -28,6 +28,7 @@ def test_this_machine_passes(verdicts):
     status, rows = verdicts()
     assert (status, set(rows.values())) == (0, {"ok"})
     assert {"resnet rerun in a worker", "mlp compiled", "mlp stacked", "resnet bfloat16"} <= rows.keys()
+    assert "mlp captured" in rows
 
 
 def test_a_way_that_differs_and_one_that_falls_back_both_fail(verdicts, monkeypatch):

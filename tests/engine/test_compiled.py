@@ -1,4 +1,4 @@
-"""torch.compile on a CPU: it agrees with plain training, is shared, and is used by a fixed rule."""
+"""Recording and compiling on a CPU: they agree with plain training, and are used by a fixed rule."""
 
 import subprocess
 import sys
@@ -9,7 +9,8 @@ import torch
 from building import TESTS, everything, make_spec, records, trained
 
 from cltune.engine.fast import compiled
-from cltune.engine.fast.stack_rule import repays_capture
+from cltune.engine.fast.stack_rule import capture_for
+from cltune.engine.job import Capture
 from cltune.workers.jobs import pack
 
 LUNCH = {"method.name": "derpp", "weighting.name": "uncertainty", "train.ema": 0.9, "train.momentum": 0.5}
@@ -19,21 +20,35 @@ LUNCH = {"method.name": "derpp", "weighting.name": "uncertainty", "train.ema": 0
 def test_compiled_stacked_and_lone_runs_agree_and_tasks_and_jobs_share_a_function(monkeypatch, caplog):
     monkeypatch.setattr(compiled, "_functions", {})
     specs = [make_spec(LUNCH | {"data.tasks": 5, "train.epochs": 2}, seed, seed) for seed in range(4)]
-    runs = trained(*specs[:2], stack=2, capture=True) + trained(*specs[2:], stack=2, capture=True)
+    options = {"stack": 2, "capture": Capture.COMPILED}
+    runs = trained(*specs[:2], **options) + trained(*specs[2:], **options)
     assert "uncaptured" not in caplog.text
     assert len(compiled._functions) == 2  # one without replay, and one with
     for spec, run in zip(specs, runs, strict=True):
         (alone,) = trained(spec)
         assert (run.compiled, alone.compiled) == (True, False)
         torch.testing.assert_close(everything(run), everything(alone), rtol=1e-9, atol=1e-9)
-    assert records(*specs[:2], stack=2, capture=True)[0].environment["kernels"] == "compiled"
+    assert records(*specs[:2], **options)[0].environment["kernels"] == "compiled"
+
+
+@pytest.mark.parametrize("optimizer", [{"train.momentum": 0.5}, {"train.optimizer": "adamw"}])
+def test_a_recording_changes_no_digit_and_needs_no_compiler(optimizer, monkeypatch, replays):
+    monkeypatch.setattr(torch, "compile", None)
+    settings = {"method.name": "derpp", "train.ema": 0.9, "train.epochs": 2, "train.weight_decay": 0.01}
+    specs = [make_spec(settings | optimizer, seed, seed) for seed in range(2)]
+    recorded = trained(*specs, stack=2, capture=Capture.RECORDED)
+    assert len(replays) > 30
+    for run, plain in zip(recorded, trained(*specs, stack=2), strict=True):
+        assert torch.equal(everything(run), everything(plain))
+        assert not run.compiled
 
 
 @pytest.mark.slow
 def test_without_a_compiler_training_is_plain_and_right(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", str(tmp_path / "none"))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    code = "run, = trained(make_spec().stopped_after(1), capture=True); "
+    code = "from cltune.engine.job import Capture; "
+    code += "run, = trained(make_spec().stopped_after(1), capture=Capture.COMPILED); "
     code += "print(run.compiled, everything(run).tolist())"
     done = subprocess.run(
         [sys.executable, "-c", f"from building import *; {code}"], cwd=TESTS, text=True, capture_output=True
@@ -43,17 +58,18 @@ def test_without_a_compiler_training_is_plain_and_right(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "stack", "compiles"),
+    ("settings", "stack", "capture"),
     [
-        ({"train.epochs": 2}, 256, False),
-        ({"train.epochs": 200}, 32, True),
-        ({"train.epochs": 200, "model.name": "resnet", "model.depth": 8}, 1, False),
+        ({"train.epochs": 2}, 256, Capture.NEVER),
+        ({"train.epochs": 200}, 32, Capture.RECORDED),
+        ({"train.epochs": 2000}, 32, Capture.COMPILED),
+        ({"train.epochs": 2000, "model.name": "resnet", "model.depth": 8}, 1, Capture.NEVER),
     ],
 )
-def test_short_runs_fill_large_stacks_and_long_ones_are_compiled(settings, stack, compiles):
+def test_short_runs_fill_large_stacks_and_long_ones_are_recorded_or_compiled(settings, stack, capture):
     spec = make_spec(settings)
     job = pack([replace(spec, seed=seed) for seed in range(4)], "cpu")[0]
-    assert (job.stack, repays_capture(job, "cpu")) == (stack, compiles)
+    assert (job.stack, capture_for(job, "cpu")) == (stack, capture)
 
 
 @pytest.mark.parametrize("method", ["derpp", "hnet"])

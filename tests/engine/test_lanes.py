@@ -32,7 +32,7 @@ def test_every_training_that_is_due_has_a_lane_and_one_capture_a_task(runs, widt
 
     def counted_capture(update, *_):
         captures[len(lanes)] += 1
-        return Mock(side_effect=update, replays=False)
+        return Mock(side_effect=update, compiled=False)
 
     monkeypatch.setattr(fit, "side_by_side", counted_lanes)
     monkeypatch.setattr(fit, "Captured", counted_capture)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from cltune.engine.devices import configured, seeded
 from cltune.engine.fast.traits import CPU
 from cltune.engine.fit import fit
+from cltune.engine.job import Capture
 from cltune.engine.keys import Training
 from cltune.engine.run import Run
 from cltune.errors import OptionError
@@ -53,7 +54,7 @@ def rehearse(spec: RunSpec) -> Rehearsal:
                     for phase in run.method.learn(run, run.state.task):
                         run.phases += 1
                         found.in_update = True
-                        fit([run], [replace(phase, epochs=None)], stack=1, capture=False)
+                        fit([run], [replace(phase, epochs=None)], stack=1, capture=Capture.NEVER)
                         found.in_update = False
         except Exception as error:
             cause = error.cause if isinstance(error, OptionError) else f"it raised {describe(error)}"

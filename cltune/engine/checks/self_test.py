@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from unittest.mock import patch
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from cltune.data.resident import resident_inputs, resident_tasks
 from cltune.engine.devices import release_memory
-from cltune.engine.job import Job
+from cltune.engine.job import Capture, Job
 from cltune.engine.keys import trainings_of
 from cltune.engine.run import Run
 from cltune.engine.runner import train
@@ -30,7 +31,7 @@ class Mode:
     precision: str = "float64"
     stacked: bool = False
     in_lanes: bool = False
-    captured: bool = False
+    capture: Capture = Capture.NEVER
     condition: Callable[["Mode", Sequence[RunSpec], str], AbstractContextManager[None]] | None = None
 
 
@@ -40,14 +41,17 @@ def modes_of(device: str) -> list[Mode]:
     modes += [Mode("bfloat16", "resnet", "bf16")]
     if device == "cpu":
         modes += [Mode("stacked", "mlp", stacked=True)]
-        modes += [Mode("compiled", "mlp", captured=True)]
+        modes += [Mode("captured", "mlp", capture=Capture.RECORDED)]
+        # In the precision in which it is timed, so that it is compiled once and not against the clock.
+        modes += [Mode("compiled", "mlp", "float32", capture=Capture.COMPILED)]
     else:
-        modes += [Mode("captured", "mlp", captured=True), Mode("stacked", "mlp", stacked=True, captured=True)]
-        modes += [Mode("plain", "zenke"), Mode("stacked", "zenke", stacked=True, captured=True)]
+        captured = partial(Mode, capture=Capture.RECORDED)
+        modes += [captured("captured", "mlp"), captured("stacked", "mlp", stacked=True)]
+        modes += [Mode("plain", "zenke"), captured("stacked", "zenke", stacked=True)]
         modes += [
-            Mode("captured", "resnet", captured=True),
-            Mode("stacked", "resnet", stacked=True, captured=True),
-            Mode("in lanes", "resnet", in_lanes=True, captured=True),
+            captured("captured", "resnet"),
+            captured("stacked", "resnet", stacked=True),
+            captured("in lanes", "resnet", in_lanes=True),
         ]
         modes += [Mode("TF32", "resnet", "tf32"), Mode("streamed data", "resnet", condition=_streamed)]
         modes += [Mode("short of memory", "resnet", stacked=True, condition=_short_of_memory)]
@@ -74,7 +78,7 @@ def trained(mode: Mode, specs: Sequence[RunSpec], device: str) -> list[Run]:
     precision: dict = {"precision": mode.precision}
     specs = [replace(spec, train=replace(spec.train, **precision)) for spec in specs]
     stack, lanes = (len(specs) if asked else 1 for asked in (mode.stacked, mode.in_lanes))
-    job = Job(tuple(trainings_of(specs)), stack, capture=mode.captured, lanes=lanes)
+    job = Job(tuple(trainings_of(specs)), stack, capture=mode.capture, lanes=lanes)
     with mode.condition(replace(mode, condition=None), specs, device) if mode.condition else nullcontext():
         runs = train(job, device)
     if error := next((run.error for run in runs if run.error), None):

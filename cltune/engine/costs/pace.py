@@ -12,8 +12,8 @@ from cltune.data.tasks import Examples, TaskSequence
 from cltune.engine.devices import configured
 from cltune.engine.evaluate import evaluate
 from cltune.engine.fast.stack import leaves
-from cltune.engine.fast.stack_rule import repays_capture
-from cltune.engine.job import Job
+from cltune.engine.fast.stack_rule import capture_for
+from cltune.engine.job import Capture, Job
 from cltune.engine.keys import Training
 from cltune.engine.run import Run
 from cltune.engine.runner import warm_up
@@ -31,7 +31,7 @@ _SLOW_SECONDS, _SLOW_CONVOLUTIONS = 0.5, 0.1
 class Pace:
     """The seconds that one training takes in a job like the one timed, and the bytes of its checkpoint.
 
-    compiling: the seconds that this process took to compile its steps.
+    compiling: the seconds that this process took to record and compile its steps.
     """
 
     first_task: float
@@ -47,7 +47,7 @@ def pace(job: Job, device: str, threads: int, seconds: float) -> Pace:
         warm_up(device)
         whole = Run(job.trainings[0], torch.device(device))
         sequence, heavy = whole.data.sequence, whole.traits.convolutional and device == "cpu"
-        capture = repays_capture(job, device)
+        capture = capture_for(job, device)
         trial = partial(_trial, replace(job, capture=capture), device, heavy)
         # Some methods begin their real work only in the third task.
         tasks, lengths = min(spec.tasks, 2 if heavy else 3), _batches(spec, sequence)
@@ -99,7 +99,7 @@ def _trial(job: Job, device: str, heavy: bool, tasks: int, steps: int) -> tuple[
     seconds = []
     for task in range(tasks):
         start = time.perf_counter()
-        learn_task(runs, task, job.stack, job.lanes, bool(job.capture))
+        learn_task(runs, task, job.stack, job.lanes, job.capture or Capture.NEVER)
         seconds.append((time.perf_counter() - start) / len(runs))
         if stopped := next((run for run in runs if run.status != "complete"), None):
             cause = (stopped.error or "it diverged").strip().splitlines()[-1]

@@ -1,4 +1,4 @@
-"""Replaces an update with a CUDA graph or a compiled function, once the two have been seen to agree."""
+"""Replaces an update with a CUDA graph or a traced function, once the two have been seen to agree."""
 
 import os
 import warnings
@@ -27,17 +27,18 @@ class Captured:
     """An update that each call makes once. The first call prepares a recording, and the second checks it.
 
     mutable: every tensor that the update changes. runs: the length of their leading axis, or 1.
+    compiles: on a CPU, the recording goes through `torch.compile`.
     It holds no reference to itself, so its memory is freed as soon as its phase ends or fails.
     """
 
-    def __init__(self, update: Update, mutable: list[Tensor], runs: int) -> None:
-        self._update, self._mutable, self._runs = update, mutable, runs
+    def __init__(self, update: Update, mutable: list[Tensor], runs: int, compiles: bool = False) -> None:
+        self._update, self._mutable, self._runs, self._compiles = update, mutable, runs, compiles
         self._record: Callable[[], Update] | None = None
         self._settled: Update | None = None
 
     @property
-    def replays(self) -> bool:
-        return self._settled not in (None, self._update)
+    def compiled(self) -> bool:
+        return self._compiles and self._settled not in (None, self._update)
 
     def __call__(self) -> None:
         if self._settled:
@@ -51,7 +52,7 @@ class Captured:
             # The check is then on other inputs than the recording's: on a CPU, code can read them unseen.
             before = self._copies()
             try:
-                self._record = traced(self._update)
+                self._record = traced(self._update, self._compiles)
             except RuntimeError as error:
                 self._restore(before)
                 self._settled = self._plain(first_line(error))

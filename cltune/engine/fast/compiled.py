@@ -1,7 +1,8 @@
-"""Turns a CPU's update into one function from `torch.compile`.
+"""Turns a CPU's update into one function, which makes its operations without the Python between them.
 
-torch's own tracer first flattens it to a graph, since the compiler stops at `torch.autograd.grad`. The
-graph's text then names the compiled function, so all tasks and jobs with the same step share one.
+torch's own tracer flattens it to a graph, which `torch.compile` may then take: by itself it stops at
+`torch.autograd.grad`. The graph's text names the compiled function, so all tasks and jobs with the same
+step share one.
 """
 
 from collections.abc import Callable
@@ -18,8 +19,8 @@ Update = Callable[[], None]
 _functions: dict[Any, Callable[..., None] | str] = {}
 
 
-def traced(update: Update) -> Callable[[], Update]:
-    """Makes the update. Returns what compiles it, which may make it again, and gives the compiled call."""
+def traced(update: Update, compiles: bool) -> Callable[[], Update]:
+    """Makes the update. Returns what gives the call that replays it, and may make it again to compile it."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     module = make_fx(update)()
@@ -34,7 +35,11 @@ def traced(update: Update) -> Callable[[], Update]:
     for node in graph.nodes:
         node.meta.clear()  # which would keep the tensors alive
     tensors = [getattr(module, name).detach() for name in inputs]
-    return partial(_compiled, torch.fx.GraphModule({}, graph), tensors)
+    return partial(_compiled if compiles else _replayed, torch.fx.GraphModule({}, graph), tensors)
+
+
+def _replayed(module: torch.fx.GraphModule, tensors: list[Tensor]) -> Update:
+    return partial(module.forward, *tensors)
 
 
 def _compiled(module: torch.fx.GraphModule, tensors: list[Tensor]) -> Update:

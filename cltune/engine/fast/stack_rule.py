@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from math import ceil, inf, prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,14 +12,23 @@ from cltune.engine.devices import seeded
 from cltune.engine.fast.capture import may_be_captured
 from cltune.engine.fast.stack import leaves, lift, stack, tree_map
 from cltune.engine.fast.traits import CPU, build_network, traits_of
-from cltune.engine.job import Job
+from cltune.engine.job import Capture, Job
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Network, Tensors
 from cltune.spec import Component, RunSpec
 from cltune.support.notices import first_line, notice
 
-# Seconds, as measured on one core. They are constants, so that the same job is always trained the same way.
-_SAVED_BY_CALL, _SAVED_BY_PARAMETER, _SECONDS_TO_COMPILE = 1e-3, 2e-9, 4.0
+
+class _Saving(NamedTuple):
+    """The seconds saved by each call and by each parameter in it, and those that a job must save in all."""
+
+    call: float
+    parameter: float
+    least: float
+
+
+# As measured on one core. They are constants, so that the same job is always trained the same way.
+_RECORDING, _COMPILING = _Saving(1e-3, 2e-9, 4.0), _Saving(2e-4, 3e-10, 10.0)
 # The tests compare these stacked and alone, so they need no probe.
 _KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
 # These treat each example by itself, and the methods' losses on new examples are means of `Batch.losses`.
@@ -38,9 +48,9 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     elif getattr(spec.method.factory, "runs_alone", False):
         size = 1
     elif device == "cpu":
-        # A plain call costs as much as a hundred small runs' arithmetic. A compiled one is cheap, so long
+        # A plain call costs as much as a hundred small runs' arithmetic. A recorded one is cheap, so long
         # runs are better spread over the workers.
-        most = 32 if _batches(spec) * _SAVED_BY_CALL >= _SECONDS_TO_COMPILE else 256
+        most = 32 if _batches(spec) * _RECORDING.call >= _RECORDING.least else 256
         size = min(most, 2**20 // traits.parameters) if traits.small else 1
     else:
         size = 64 if traits.small else 1
@@ -54,13 +64,19 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     return size
 
 
-def repays_capture(job: Job, device: str) -> bool:
-    """Whether to record a job's updates: always on a GPU, and on a CPU if that saves what compiling costs."""
+def capture_for(job: Job, device: str) -> Capture:
+    """A GPU's updates are always recorded. A CPU's are, and are then compiled, if that repays its cost."""
     spec = job.trainings[0].spec
     traits = traits_of(spec.model, load_benchmark(spec.data).input_shape)
     calls, values = ceil(len(job.trainings) / job.stack), len(job.trainings) * traits.parameters
-    saved = _batches(spec) * (calls * _SAVED_BY_CALL + values * _SAVED_BY_PARAMETER)
-    return device != "cpu" or (traits.small and saved >= _SECONDS_TO_COMPILE)
+
+    def repays(saving: _Saving) -> bool:
+        saved = _batches(spec) * (calls * saving.call + values * saving.parameter)
+        return traits.small and saved >= saving.least
+
+    if device != "cpu":
+        return Capture.RECORDED
+    return Capture.COMPILED if repays(_COMPILING) else Capture(repays(_RECORDING))
 
 
 def _batches(spec: RunSpec) -> float:
