@@ -27,8 +27,7 @@ def verdicts(monkeypatch, capsys):
 def test_this_machine_passes(verdicts):
     status, rows = verdicts()
     assert (status, set(rows.values())) == (0, {"ok"})
-    assert {"resnet rerun in a worker", "mlp compiled", "mlp stacked", "resnet bfloat16"} <= rows.keys()
-    assert "mlp captured" in rows
+    assert {"resnet rerun in a worker", "mlp captured", "mlp stacked", "resnet bfloat16"} <= rows.keys()
 
 
 def test_a_way_that_differs_and_one_that_falls_back_both_fail(verdicts, monkeypatch):
@@ -39,9 +38,9 @@ def test_a_way_that_differs_and_one_that_falls_back_both_fail(verdicts, monkeypa
 
     monkeypatch.setattr(check, "_rerun_fault", lambda _: None)
     monkeypatch.setattr(fit, "Step", TooFastInAStack)
-    monkeypatch.setattr(compiled, "_compiled", lambda *_: lambda: None)
+    monkeypatch.setattr(compiled, "_replayed", lambda *_: lambda: None)
     status, rows = verdicts()
     assert status == 1
     assert "the difference is above 1e-06" in rows.pop("mlp stacked")
-    assert "runs uncaptured" in rows.pop("mlp compiled")
+    assert "runs uncaptured" in rows.pop("mlp captured")
     assert set(rows.values()) == {"ok"}

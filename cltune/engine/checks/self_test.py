@@ -39,13 +39,12 @@ def modes_of(device: str) -> list[Mode]:
     """The modes that a device has. Each model's first is the plain one."""
     modes = [Mode("plain", model, "float32") for model in ("mlp", "resnet")]
     modes += [Mode("bfloat16", "resnet", "bf16")]
+    captured = partial(Mode, capture=Capture.RECORDED)
     if device == "cpu":
         modes += [Mode("stacked", "mlp", stacked=True)]
-        modes += [Mode("captured", "mlp", capture=Capture.RECORDED)]
-        # In the precision in which it is timed, so that it is compiled once and not against the clock.
-        modes += [Mode("compiled", "mlp", "float32", capture=Capture.COMPILED)]
+        # Not compiled: the compiler writes other code for every step, which is compared when it is first used.
+        modes += [captured("captured", "mlp")]
     else:
-        captured = partial(Mode, capture=Capture.RECORDED)
         modes += [captured("captured", "mlp"), captured("stacked", "mlp", stacked=True)]
         modes += [Mode("plain", "zenke"), captured("stacked", "zenke", stacked=True)]
         modes += [
