@@ -1,7 +1,9 @@
 """Whole commands in new processes with cold caches: against an earlier release, and each by itself."""
 
 import csv
+import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -9,6 +11,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 from measuring import Figure, Setup
 
@@ -29,6 +32,12 @@ _OUTSIDE = """
 name = "outside"
 seeds = {seeds}
 trainer.name = "nothing.py:train"
+"""
+_ANALYSE = """
+import cltune, pandas
+runs = pandas.read_csv("runs.csv", index_col=0)
+searched = [name for name in runs if name.startswith(("lambda.", "train."))]
+cltune.analyse(runs, hyperparameters=searched)._repr_html_()
 """
 
 
@@ -140,3 +149,42 @@ def _commands(flags: list[str]) -> Iterator[tuple[str, float]]:
             yield f"`{' '.join([arguments[0], *shown])}`", command(folder, *arguments).wall
         for call in ("load_runs('digits')", "load_verdicts('digits')", "load_study('digits')._repr_html_()"):
             yield f"`cltune.{call.split('(')[0]}`", python(folder, "-c", f"import cltune; cltune.{call}").wall
+        yield "`cltune.analyse`", python(folder, "-c", _ANALYSE).wall
+        yield "`dashboard`", _dashboard_seconds(folder)
+
+
+def _dashboard_seconds(folder: str) -> float:
+    """Until it has sent the trials of every arm."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    start, address = time.perf_counter(), f"http://127.0.0.1:{port}/api/studies"
+    with subprocess.Popen(
+        [sys.executable, "-m", "cltune.study", "dashboard", f"--port={port}"],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as server:
+        try:
+            if not server.stdout or not server.stdout.readline().startswith(b"Listening"):
+                raise RuntimeError("dashboard failed.")
+            fetch = build_opener(ProxyHandler({})).open
+            for study in json.load(fetch(address))["study_summaries"]:
+                json.load(fetch(f"{address}/{study['study_id']}"))
+            return time.perf_counter() - start
+        finally:
+            server.terminate()
+
+
+def kept_model(setup: Setup) -> Iterator[Figure]:
+    """In a new process, so with torch's import."""
+    seconds = []
+    for hidden in ([32], [32] if setup.quick else [4096, 4096]):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "one.toml").write_text("keep_models = true" + _DRAWS.format(orders=[0]))
+            flags = f"--set=model.hidden={hidden}", "--set=train.epochs=1", "--no-report"
+            command(folder, "run", "one.toml", *flags)
+            (run,) = (file.stem for file in Path(folder, "storage", "models").iterdir())
+            seconds.append(python(folder, "-c", f"import cltune; cltune.load_model({run!r})").wall)
+    detail = f"of 17 million parameters; {seconds[0]:.1f} s for the built-in study's network"
+    yield Figure("`cltune.load_model`", "none", f"{seconds[1]:.1f} s", detail)

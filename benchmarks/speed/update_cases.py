@@ -65,8 +65,27 @@ def every_method(setup: Setup) -> Iterator[Figure]:
             found[name] = update_seconds(make_spec(base | {"method.name": name}), 2 if setup.quick else 32)
         except (OptionError, ValueError):  # it needs a transformer, or runs alone
             continue
+    yield from _against_er(found, "µs", 1e6)
+
+
+def transformer_methods(setup: Setup) -> Iterator[Figure]:
+    """On DINOv2-small from the Hugging Face hub, at 56 pixels. All but the prompts train LoRA of rank 4."""
+    base = {"data.name": "digits", "data.tasks": 2, "data.per_class": 16, "data.test": 0.05}
+    base |= {"model.name": "transformers", "model.arch": "facebook/dinov2-small", "model.size": 56}
+    base |= {"train.batch_size": 2 if setup.quick else 16, "train.steps": 5}
+    on_lora = ("er", "plain-lora", "ewc-lora", "o-lora", "inflora", "sd-lora")
+    found = {
+        name: update_seconds(make_spec(base | {"method.name": name, "model.lora": 4}), 1) for name in on_lora
+    }
+    from_timm = {"model.name": "timm", "model.arch": "vit_small_patch14_dinov2"}  # as L2P needs, untrained
+    for name, model in (("dualprompt", {}), ("coda-prompt", {}), ("l2p", from_timm)):
+        found[name] = update_seconds(make_spec(base | model | {"method.name": name}), 1)
+    yield from _against_er(found, "ms", 1e3)
+
+
+def _against_er(found: dict[str, float | None], unit: str, scale: float) -> Iterator[Figure]:
     er = found.pop("er") or 0
     for name, seconds in found.items():
         if seconds:
-            detail = f"{1e6 * seconds:.0f} µs against {1e6 * er:.0f} µs"
+            detail = f"{scale * seconds:.0f} {unit} against {scale * er:.0f} {unit}"
             yield Figure(f"An update of {name}, against ER's", "none", f"{seconds / er:.1f}×", detail)
