@@ -42,7 +42,7 @@ def modes_of(device: str) -> list[Mode]:
     captured = partial(Mode, capture=Capture.RECORDED)
     if device == "cpu":
         modes += [Mode("stacked", "mlp", stacked=True)]
-        # Not compiled: the compiler writes other code for every step, which is compared when it is first used.
+        # Not compiled: every step gets other code from the compiler, which is compared at its first use.
         modes += [captured("captured", "mlp")]
     else:
         modes += [captured("captured", "mlp"), captured("stacked", "mlp", stacked=True)]
