@@ -14,6 +14,7 @@ from measuring import Figure, Setup, make_spec
 
 from cltune import registry
 from cltune.engine import fit
+from cltune.engine.job import Capture
 from cltune.engine.runner import run_job
 from cltune.errors import OptionError
 from cltune.spec import RunSpec
@@ -27,7 +28,7 @@ def update_seconds(spec: RunSpec, runs: int) -> float | None:
     (job,) = pack([replace(spec, seed=seed) for seed in range(runs)], "cpu")
     train, moments = fit._Stack.train, list[float]()
 
-    def watched(self: Any, capture: bool) -> Iterator[bool]:
+    def watched(self: Any, capture: Capture) -> Iterator[bool]:
         moments.clear()
         for going in train(self, capture):
             moments.append(time.process_time())
@@ -36,7 +37,7 @@ def update_seconds(spec: RunSpec, runs: int) -> float | None:
     with patch.object(fit._Stack, "train", watched):
         if error := run_job(job).records[0].error:
             raise RuntimeError(error)
-    # The first two plan the task's batches, and compile.
+    # The first two plan the task's batches, and record the step.
     return float(np.diff(moments[2:]).mean()) / runs if moments[4:] else None
 
 
@@ -64,8 +65,27 @@ def every_method(setup: Setup) -> Iterator[Figure]:
             found[name] = update_seconds(make_spec(base | {"method.name": name}), 2 if setup.quick else 32)
         except (OptionError, ValueError):  # it needs a transformer, or runs alone
             continue
+    yield from _against_er(found, "µs", 1e6)
+
+
+def transformer_methods(setup: Setup) -> Iterator[Figure]:
+    """On DINOv2-small from the Hugging Face hub, at 56 pixels. All but the prompts train LoRA of rank 4."""
+    base = {"data.name": "digits", "data.tasks": 2, "data.per_class": 16, "data.test": 0.05}
+    base |= {"model.name": "transformers", "model.arch": "facebook/dinov2-small", "model.size": 56}
+    base |= {"train.batch_size": 2 if setup.quick else 16, "train.steps": 5}
+    on_lora = ("er", "plain-lora", "ewc-lora", "o-lora", "inflora", "sd-lora")
+    found = {
+        name: update_seconds(make_spec(base | {"method.name": name, "model.lora": 4}), 1) for name in on_lora
+    }
+    from_timm = {"model.name": "timm", "model.arch": "vit_small_patch14_dinov2"}  # as L2P needs, untrained
+    for name, model in (("dualprompt", {}), ("coda-prompt", {}), ("l2p", from_timm)):
+        found[name] = update_seconds(make_spec(base | model | {"method.name": name}), 1)
+    yield from _against_er(found, "ms", 1e3)
+
+
+def _against_er(found: dict[str, float | None], unit: str, scale: float) -> Iterator[Figure]:
     er = found.pop("er") or 0
     for name, seconds in found.items():
         if seconds:
-            detail = f"{1e6 * seconds:.0f} µs against {1e6 * er:.0f} µs"
+            detail = f"{scale * seconds:.0f} {unit} against {scale * er:.0f} {unit}"
             yield Figure(f"An update of {name}, against ER's", "none", f"{seconds / er:.1f}×", detail)
