@@ -223,6 +223,9 @@ def test_the_work_for_a_gpu_stops_in_time_and_goes_on(data, tmp_path):
     assert call("--seconds", "0.5") == "All is done.\n"
     assert "µs an update" in (tmp_path / "profile.log").read_text()
     assert len(cltune.load_verdicts("hypernets-permuted", storage=tmp_path / "storage")) == 3
+    for study in ("lunch-cifar10-tuned", "lunch-cifar100-tuned"):
+        verdicts = cltune.load_verdicts(study, storage=tmp_path / "storage")
+        assert len(verdicts) == 6 and verdicts["first_setting"].str.contains("train.lr").all()
 
 
 @pytest.mark.slow

@@ -16,18 +16,19 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SECONDS, SECONDS_TO_STOP = 510, 20
 TOY = ["seeds=[0]", "orders=[0]", "data.size=8", "data.per_class=8", "data.validation=0.2", "data.tasks=2"]
+LUNCH = "studies/lunch-resnet32-tuned.toml"
+TOY_LUNCH = [
+    "search.space={'lambda.replay'=[1, 4], 'train.lr'=[0.025, 0.1]}",
+    "verdict={draws=3, settings='chosen'}",
+    "robustness=false",
+    "train.precision=float32",
+    "model.depth=8",
+    "train.epochs=1",
+]
 # By name: its file, what is changed for a verdict, and what is changed again for a rehearsal.
 STUDIES = {
-    "lunch-cifar100": (
-        "studies/results/lunch-cifar100.toml",
-        ["verdict={runs=48}", "train.precision=bf16"],
-        [
-            "verdict={draws=3, settings='chosen'}",
-            "train.precision=float32",
-            "model.depth=8",
-            "train.epochs=1",
-        ],
-    ),
+    "lunch-cifar10-tuned": (LUNCH, [], TOY_LUNCH),
+    "lunch-cifar100-tuned": (LUNCH, ["data.name=cifar100", "data.tasks=20"], TOY_LUNCH),
     "hypernets-permuted": (
         "studies/h-embedding/table3-permuted-mnist.toml",
         ["verdict={draws=10}", "fwt=false"],
