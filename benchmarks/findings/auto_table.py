@@ -1,7 +1,7 @@
-"""Measures `auto` against the grid on the test cases of docs/results.md, and prints each and their sum.
+"""Measures `auto` against the default search over λ and the rate, and prints each case and their sum.
 
 No case here uses Fashion-MNIST or CIFAR-10, on which `auto` was developed. The results are kept in
-studies/results/auto-cases.csv. Without --train, the table is printed from that file.
+studies/results/auto-cases.csv. Without --train, the tables are printed from that file.
 """
 
 import argparse
@@ -11,134 +11,106 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from results_tables import FOLDER, bracketed, signed, table
+from results_tables import FOLDER, bracketed, read, signed, table
 
 import cltune
+from cltune.config.defaults import RATE_GRIDS
 from cltune.results.table import count_status
 
 STUDY = Path(__file__).parents[2] / "studies" / "auto.toml"
-KEPT = FOLDER / "auto-cases.csv"
+KEPT = "auto-cases"
 MARGIN = 1.0
-METHODS = {"er": "ER", "derpp": "DER++", "er-ace": "ER-ACE", "lwf": "LwF", "ewc": "EWC", "si": "SI"}
+REPLAY = {"er": "ER", "derpp": "DER++", "er-ace": "ER-ACE"}
+REGULARISERS = {"lwf": "LwF", "ewc": "EWC", "si": "SI"}
+METHODS = REPLAY | REGULARISERS
+OPTIMIZERS = {"sgd": "SGD", "adam": "Adam"}
+ARMS = {"untuned": "`auto`", "rate-tuned": "`auto` with a tuned rate"}
 Settings = dict[str, Any]
-OPTIMIZERS: dict[str, Settings] = {
-    "SGD": {"train.lr": 0.1},
-    "Adam": {"train.optimizer": "adam", "train.lr": 0.001},
-}
-EMA = 0.95
-UNCERTAINTY = {"weighting": {"name": "uncertainty"}, "search": {"space": {}}}
-OTHERS = ("default", "uncertainty", "LUNCH")
 
 
 def backbones(root: Path) -> dict[str, Settings]:
     cifar = {"data.name": "cifar100", "data.root": root, "data.tasks": 5, "data.normalize": True}
     cifar |= {"data.per_class": 150, "data.validation": 0.05, "train.epochs": 1}
     features = {"data.features": "timm/resnet18.a1_in1k", "data.features_size": 32}
-    resnet = {"model.name": "resnet", "model.depth": 8, "model.width": 8}
     return {
-        "MLP": cifar | {"data.size": 8, "model.hidden": [100], "train.ema": EMA},
+        "MLP": cifar | {"data.size": 8, "model.hidden": [100], "train.ema": 0.95},
         "frozen": cifar | features | {"model.hidden": [48]},
-        "ResNet": resnet | {"train.epochs": 2, "train.batch_size": 16},
     }
-
-
-def of_method(method: str, backbone: str) -> Settings:
-    settings: Settings = {"method.name": method}
-    if method in ("lwf", "ewc", "si"):  # without task identity they stay near 1 / tasks at any λ
-        settings["data.scenario"] = "task"
-    else:
-        settings["method.buffer"] = 100 if backbone == "ResNet" else 2000
-    if method == "ewc":
-        settings["method.fisher_samples"] = 100
-    if method == "derpp":
-        space = {"lambda.replay": [0.5, 2, 8], "lambda.logits": [0.075, 0.3, 1.2]}
-        settings["arms.grid.search.space"] = space
-    return settings
 
 
 def cases(root: Path) -> Iterator[tuple[dict[str, str], Settings]]:
     for (backbone, base), method, optimizer in product(backbones(root).items(), METHODS, OPTIMIZERS):
-        case = {"backbone": backbone, "method": METHODS[method], "optimizer": optimizer}
-        yield case, base | of_method(method, backbone) | OPTIMIZERS[optimizer]
+        settings = base | {"method.name": method, "train.optimizer": optimizer}
+        settings["arms.rate-tuned.search.space"] = {"train.lr": list(RATE_GRIDS[optimizer])}
+        if method in REGULARISERS:  # without task identity they stay near 1 / tasks at any λ
+            settings["data.scenario"] = "task"
+        if method == "ewc":
+            settings["method.fisher_samples"] = 100
+        yield {"backbone": backbone, "method": METHODS[method], "optimizer": OPTIMIZERS[optimizer]}, settings
 
 
-def measured(name: str, settings: Settings, **where: Any) -> dict[str, Any]:
-    """The verdict is on fresh draws. The other arms are set against the grid on its three tuning draws."""
+def measured(name: str, settings: Settings, **where: Any) -> list[dict[str, Any]]:
+    """For each of `ARMS`, its difference from the search's winner on fresh draws."""
     runs = cltune.run_study(STUDY, overrides=settings | {"name": name}, **where)
-    verdict = cltune.load_verdicts(name, storage=where["storage"]).iloc[0]
-    fresh = runs[runs["stage"] == "verdict"]
-    grid = fresh[fresh["arm"] == "grid"]
-    others = {
-        "name": f"{name}, others",
-        "verdict": False,
-        "arms.default.search.space": {},
-        "arms.uncertainty": UNCERTAINTY | {"train": {"ema": "none"}},
-        "arms.LUNCH": UNCERTAINTY | {"train": {"ema": EMA}},
+    verdicts = cltune.load_verdicts(name, storage=where["storage"]).set_index("first")
+    tuning, fresh = (runs[runs["stage"] == stage] for stage in ("search", "verdict"))
+    winner = fresh[fresh["arm"] == "search"]
+    tried = tuning[tuning["arm"] == "search"].filter(regex=r"^(lambda\.|train\.lr)")
+    search = {
+        "search": winner["faa"].mean(),
+        "search_setting": verdicts["second_setting"].iloc[0],
+        "search_runs": len(tried),
+        "search_at_edge": any(winner[key].iloc[0] in (tried[key].min(), tried[key].max()) for key in tried),
+        "search_diverged": count_status(winner, "diverged"),
     }
-    tuning = cltune.run_study(STUDY, overrides=settings | others, **where)
-    trials = tuning.groupby(["arm", "trial"])[["val_faa", "faa"]].mean()
-    chosen = trials.loc[trials["val_faa"].groupby("arm").idxmax(), "faa"].droplevel("trial")
-    return {
-        "chosen": ", ".join(f"{value:g}" for value in grid.filter(like="lambda.").iloc[0]),
-        "grid": grid["faa"].mean(),
-        **verdict[["difference", "low", "high", "runs", "verdict", "basis"]],
-        **{f"diverged_{arm}": count_status(own, "diverged") for arm, own in fresh.groupby("arm")},
-        **(chosen[list(OTHERS)] - chosen["grid"]),
-    }
-
-
-def target(case: Any) -> str:
-    return "met" if case.low > -MARGIN else "**missed**" if case.high < -MARGIN else "open"
+    return [
+        {"arm": arm, "setting": verdicts.at[arm, "first_setting"]}
+        | dict(verdicts.loc[arm, ["difference", "low", "high", "runs"]])
+        | {"diverged": count_status(fresh[fresh["arm"] == arm], "diverged")}
+        | search
+        for arm in ARMS
+    ]
 
 
 def results() -> str:
-    rows = (
-        [
-            f"{case.backbone}, {case.method}, {case.optimizer}",
-            f"{case.grid:.1f} at {case.chosen}",
-            bracketed(case.difference, case.low, case.high),
-            case.verdict
-            if case.basis == "mean" or case.verdict == "undecided"
-            else f"{case.verdict} ({case.basis})",
-            target(case),
-            *(signed(getattr(case, other), 1) for other in OTHERS),
-        ]
-        for case in pd.read_csv(KEPT, dtype={"chosen": str}).itertuples()
-    )
-    return table(
-        ("Case", "Grid, at λ", "`auto` − grid", "Verdict", "Target", "Default λ", "Uncertainty", "LUNCH"),
-        rows,
-    )
+    rows = []
+    for case, own in read(KEPT).groupby(["backbone", "method", "optimizer"], sort=False):
+        found = own.iloc[0]
+        search = f"{found.search:.1f} at {found.search_setting}" + (" (edge)" if found.search_at_edge else "")
+        gaps = (bracketed(row.difference, row.low, row.high) for row in own.itertuples())
+        rows.append([", ".join(case), search, *gaps])
+    return table(("Case", "The search", *(f"{title} − search" for title in ARMS.values())), rows)
+
+
+def _close(cases: pd.DataFrame) -> str:
+    least, most = (signed(value, 1) for value in (cases["difference"].min(), cases["difference"].max()))
+    return f"{(cases['low'] > -MARGIN).sum()} of {len(cases)} ({least} to {most})"
 
 
 def summary() -> str:
+    """How many cases are shown to be at most `MARGIN` behind, and the range of their differences."""
+    kept = read(KEPT)
+    kept["kind"] = kept["method"].isin(REPLAY.values()).map({True: "Replay", False: "Regularisers"})
+    rows = (
+        [" with ".join(kind), *(_close(own[own["arm"] == arm]) for arm in ARMS)]
+        for kind, own in kept.groupby(["kind", "optimizer"], sort=False)
+    )
+    return table(("Cases", *ARMS.values()), rows)
+
+
+def train(root: Path, **where: Any) -> None:
     rows = []
-    for backbone, own in pd.read_csv(KEPT).groupby("backbone", sort=False):
-        met, missed = (own["low"] > -MARGIN).sum(), (own["high"] < -MARGIN).sum()
-        worst = own.loc[own["difference"].idxmin()]
-        case = f"{bracketed(*worst[['difference', 'low', 'high']])}: {worst.method} with {worst.optimizer}"
-        rows.append([str(backbone), *map(str, (met, missed, len(own) - met - missed)), case])
-    return table(("Backbone", "At most 1 point behind", "Further behind", "Open", "Worst case"), rows)
+    for case, settings in cases(root):
+        rows += [case | row for row in measured(f"auto: {', '.join(case.values())}", settings, **where)]
+        pd.DataFrame(rows).to_csv(FOLDER / f"{KEPT}.csv", index=False, float_format="%.4f")
 
 
-def main() -> None:
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--train", type=Path, metavar="CIFAR_FOLDER")
     parser.add_argument("--storage", default="storage")
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--methods", nargs="+", choices=METHODS.values(), help="train only their cases again")
     arguments = parser.parse_args()
-    kept = pd.read_csv(KEPT, dtype={"chosen": str}).to_dict("records")
-    rows = {(row["backbone"], row["method"], row["optimizer"]): row for row in kept}
-    for case, settings in cases(arguments.train.resolve()) if arguments.train else ():
-        if arguments.methods and case["method"] not in arguments.methods:
-            continue
-        name = f"auto: {', '.join(case.values())}"
-        found = measured(name, settings, storage=arguments.storage, workers=arguments.workers)
-        rows[case["backbone"], case["method"], case["optimizer"]] = case | found
-        pd.DataFrame(rows.values()).to_csv(KEPT, index=False, float_format="%.4f")
+    if arguments.train:
+        train(arguments.train.resolve(), storage=arguments.storage, workers=arguments.workers)
     print(results(), summary(), sep="\n\n")
-
-
-if __name__ == "__main__":
-    main()
