@@ -12,6 +12,7 @@ import auto_table
 import claim_tables
 import encoders
 import numpy as np
+import pandas as pd
 import pytest
 import results_tables
 import torch
@@ -185,21 +186,48 @@ def test_the_pages_have_the_tables_that_the_exports_give():
 
 
 @pytest.mark.slow
-def test_a_case_of_auto_is_set_against_the_grid(tmp_path):
-    toy = {"data.tasks": 2, "data.per_class": 8, "model.hidden": [4], "verdict.runs": 2}
-    case = auto_table.measured("case", toy, storage=tmp_path, workers=1)
-    fresh = (
-        cltune.load_runs("case", storage=tmp_path).query("stage == 'verdict'").groupby("arm")["faa"].mean()
+def test_a_case_of_auto_is_set_against_a_search_of_lambda_and_the_rate(tmp_path):
+    toy = {"data.tasks": 2, "data.per_class": 8, "model.hidden": [4], "train.epochs": 1}
+    found = auto_table.measured(
+        "case", toy | {"orders": [0], "verdict.draws": 3}, storage=tmp_path, workers=1
     )
-    assert case["difference"] == pytest.approx(fresh["auto"] - fresh["grid"])
+    runs = cltune.load_runs("case", storage=tmp_path)
+    assert runs.query("arm == 'search'")[["lambda.replay", "train.lr"]].nunique().tolist() == [5, 5]
+    fresh = runs.query("stage == 'verdict'").groupby("arm")["faa"].mean()
+    expected = {arm: fresh[arm] - fresh["search"] for arm in auto_table.ARMS}
+    assert {row["arm"]: row["difference"] for row in found} == pytest.approx(expected)
+
+
+def test_the_kept_results_of_auto_have_every_case(tmp_path):
+    cases = {(*case.values(), arm) for case, _ in auto_table.cases(tmp_path) for arm in auto_table.ARMS}
+    kept = results_tables.read(auto_table.KEPT)[["backbone", "method", "optimizer", "arm"]]
+    assert sorted(kept.itertuples(index=False, name=None)) == sorted(cases)
+
+
+def test_a_range_spans_the_values_that_do_as_well_with_another_rate():
+    scores = {
+        (0.25, 0.1): 70,
+        (1, 0.1): 80,
+        (4, 0.1): 10,
+        (0.25, 0.025): 60,
+        (1, 0.025): 70,
+        (4, 0.025): 79.5,
+    }
+    runs = pd.DataFrame(
+        {"lambda.replay": weight, "train.lr": rate, "val_faa": score, "status": "complete"}
+        for (weight, rate), score in scores.items()
+    )
+    assert claim_tables.best_and_range(runs, "lambda.replay", 1) == "1 (1–4†)"
 
 
 @pytest.mark.parametrize("study", sorted((ROOT / "studies" / "results").glob("*.toml")), ids=lambda p: p.stem)
-def test_an_export_holds_every_run_of_its_study(study, data):
+def test_an_export_holds_every_setting_of_its_study(study, data):
     arms = load_study(study, [f"data.root={data}"]).arms
     runs = results_tables.read(study.stem)
-    searched = runs[runs["stage"] == "search"]
-    assert searched["arm"].value_counts().to_dict() == {a.name: len(a.grid) * len(a.repeats) for a in arms}
+    trials = runs[runs["stage"] == "search"].groupby(["arm", "benchmark", "trial"]).size()
+    assert len(trials) == sum(len(arm.grid) for arm in arms)
+    repeats = len(arms[0].repeats)
+    assert trials.between(2 if arms[0].search.sampler == "race" else repeats, repeats).all()
     assert "failed" not in set(runs["status"])
 
 

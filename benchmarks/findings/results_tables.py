@@ -6,7 +6,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from cltune.results.table import DRAW, count_status
+from cltune.results.table import count_status
 from cltune.stats.intervals import crossed_estimate, full_block
 
 FOLDER = Path(__file__).parents[2] / "studies" / "results"
@@ -43,12 +43,3 @@ def bracketed(mean: float, low: float, high: float, digits: int = 1) -> str:
 def interval(by_draw: pd.Series, digits: int = 1) -> str:
     found = crossed_estimate(full_block(by_draw)).interval()
     return bracketed(found.value, found.low, found.high, digits)
-
-
-def paired(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:
-    return first.set_index(DRAW)["faa"] - second.set_index(DRAW)["faa"]
-
-
-def difference(first: pd.DataFrame, second: pd.DataFrame, digits: int = 1) -> str:
-    """Over the seeds and orders that both have."""
-    return interval(paired(first, second), digits)
