@@ -118,11 +118,13 @@ def test_a_shipped_study_is_accepted_as_it_is_and_runs_every_arm(study, data, tm
     assert " 0 already stored" in capsys.readouterr().out
 
     toy = {"data.root": data, "orders": [0]} | shrunk(given) | offline
-    toy |= {} if given["data"]["name"].endswith(":pairs") else {"data.tasks": 3}  # it has tasks of its own
+    source = given["data"].get("name", "")  # or [conditions] has it
+    toy |= {"train.lr": 0.025} if "train.lr" in given.get("search", {}).get("space", {}) else {}
+    toy |= {} if source.endswith(":pairs") else {"data.tasks": 3}  # it has tasks of its own
     toy |= {"arms.ranpac.method.width": 20} if "ranpac" in given.get("arms", ()) else {}
     for name, arm in given.get("arms", {}).items():
         toy |= shrunk(arm, f"arms.{name}.")
-    toy |= {} if ":" in given["data"]["name"] else {"data.size": 10}
+    toy |= {} if ":" in source else {"data.size": 10}
     toy |= {"model.width": 2} if "resnet" in given.get("model", {}).get("name", "") else {}
     toy |= {"confirm.orders": [9], "search.space.lambda.replay": [0.5, 1]} if "confirm" in given else {}
     toy |= {table: False for table in ("verdict", "robustness") if table in given}
