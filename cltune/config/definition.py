@@ -53,13 +53,15 @@ class Study:
 
     @property
     def hints(self) -> list[str]:
-        specs = (arm.default for arm in self.arms if arm.default.model.name != "mlp")
-        if not any(spec.weighting.name == "auto" and "replay" in dict(spec.lambdas) for spec in specs):
-            return []
-        return [
-            "With replay, the weighting auto has been 8 points behind a searched λ on a ResNet. Check it "
-            "against a grid before you rely on it."
-        ]
+        hints = []
+        for arm in (arm for arm in self.arms if arm.default.weighting.name == "auto"):
+            if arm.default.train.optimizer == "adam" and "train.lr" not in arm.space:
+                hints.append("With Adam, auto has been 9 points behind a search. Search train.lr beside it.")
+            if arm.default.model.name != "mlp" and "replay" in dict(arm.default.lambdas):
+                hints.append(
+                    "With replay on a ResNet, auto has been 8 points behind a search. Check it here."
+                )
+        return list(dict.fromkeys(hints))
 
 
 def load_study(

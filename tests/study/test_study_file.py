@@ -191,9 +191,15 @@ def test_bad_set_is_refused(refusal, override, expected):
 
 
 @pytest.mark.parametrize(
-    ("method", "model", "warned"), [("er", "resnet", True), ("ewc", "resnet", False), ("er", "mlp", False)]
+    ("arm", "warned"),
+    [
+        ('method.name = "er"\nmodel.name = "resnet"', True),
+        ('method.name = "ewc"\nmodel.name = "resnet"', False),
+        ('method.name = "er"', False),
+        ('method.name = "er"\ntrain.optimizer = "adam"', True),
+        ('method.name = "er"\ntrain.optimizer = "adam"\nsearch.space."train.lr" = [0.001, 0.01]', False),
+    ],
 )
-def test_plan_warns_of_auto_where_it_has_missed(command, method, model, warned):
-    arm = f'method.name = "{method}"\nmodel.name = "{model}"\nweighting.name = "auto"'
-    Path("s.toml").write_text(f'data.name = "digits"\n{arm}')
-    assert ("behind a searched λ" in " ".join(command("plan", "s.toml").split())) == warned
+def test_plan_warns_of_auto_where_it_has_missed(command, arm, warned):
+    Path("s.toml").write_text(f'data.name = "digits"\nweighting.name = "auto"\n{arm}')
+    assert ("behind a search" in " ".join(command("plan", "s.toml").split())) == warned
