@@ -63,7 +63,7 @@ def test_the_built_in_study_runs_from_an_installed_copy(source, tmp_path):
     printed = output(
         site / "bin" / "cltune", "run", *small, "--set", "verdict.runs=2", "--set", "robustness.draws=4"
     )
-    assert "against the next" in printed and "Seeds, orders or luck?" in printed
+    assert "against the next" in printed and "has the best final average accuracy" in printed
     assert "optuna-dashboard sqlite:///storage/cltune.db" in printed
     (report,) = work.glob("storage/reports/*/index.html")
     page = Unfolded()

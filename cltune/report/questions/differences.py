@@ -34,7 +34,7 @@ def every_pair(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
         Row(one.label, claim(one), one.difference, one.decided, one.judgement.runs)
         for one in analysis.within(group)
     ]
-    return _interval_plot("verdicts", rows, analysis, "difference")
+    return _interval_plot("verdicts", rows, analysis)
 
 
 def against_the_best(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
@@ -46,7 +46,7 @@ def against_the_best(analysis: StudyAnalysis, group: Group) -> Iterator[Figure]:
         for arm in group.ranked
         if arm is not base and (found := analysis.between(arm, base))
     ]
-    yield from _interval_plot("against-best", rows, analysis, f"minus that of {base.name}")
+    yield from _interval_plot("against-best", rows, analysis, f" from {base.name}")
 
 
 def on_outcomes(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
@@ -68,7 +68,9 @@ def on_outcomes(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
             yield f"{claim(found)}, {size}{f'; {doubts}' if doubts else ''}."
 
 
-def _interval_plot(name: str, rows: Sequence[Row], analysis: StudyAnalysis, title: str) -> Iterator[Figure]:
+def _interval_plot(
+    name: str, rows: Sequence[Row], analysis: StudyAnalysis, whose: str = ""
+) -> Iterator[Figure]:
     margin, score = analysis.margin, analysis.score
     shown = [row for row in rows if math.isfinite(row.difference.value)][:MOST_ROWS]
     if not shown:
@@ -92,7 +94,7 @@ def _interval_plot(name: str, rows: Sequence[Row], analysis: StudyAnalysis, titl
     tall = {"yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     band = {"type": "rect", "x0": -margin, "x1": margin, "fillcolor": "#ddd", "line": {"width": 0}} | tall
     zero = {"type": "line", "x0": 0, "x1": 0, "line": {"color": GREY, "width": 1}} | tall
-    caption = f"Each difference{unit(score, ' in points')}, with its interval. "
+    caption = f"Each difference{whose}{unit(score, ' in points')}, with its interval. "
     band_text = f"Arms are equivalent only if the whole interval lies in the grey, ±{points(margin, score)}. "
     caption += band_text if margin else ""
     caption += "" if all(row.decided for row in shown) else "Hollow marks are undecided."
@@ -100,7 +102,7 @@ def _interval_plot(name: str, rows: Sequence[Row], analysis: StudyAnalysis, titl
     kind = "fresh draw" if rests_on_draws(analysis.results) else "run"
     caption = f"{gist} Each is over {span([row.runs for row in shown], kind)}."
     caption += f" These are the first {MOST_ROWS}." if len(rows) > MOST_ROWS else ""
-    x, y = axis(f"{score_name(score)} {title}"), row_axis([row.label for row in shown])
+    x, y = axis(f"{score_name(score)} difference"), row_axis([row.label for row in shown])
     # Each arm's name is shortened by itself, so that both can be made out.
     y["ticktext"] = [
         " − ".join(label(side, 26 if len(row.label) <= 30 else 14) for side in row.label.split(" − "))
