@@ -30,6 +30,7 @@ FAMILIES = 6  # as in related_tasks.py
 
 
 @cache
+@cache
 def analysed(study: str) -> Any:
     return cltune.analyse(read(study))
 

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis
+from cltune.report.analysis import MOST_ARMS_IN_FULL, StudyAnalysis, once
 from cltune.report.questions.orders import worst_order_text
 from cltune.report.questions.rate import other_rates_text
 from cltune.report.questions.sensitivity import IN_BRIEF, matters_in_brief, matters_text, sensitivity
@@ -21,7 +21,8 @@ NOTE = (
 )
 
 
-def answers(arm: ArmRuns, analysis: StudyAnalysis) -> dict[str, str]:
+@once
+def answers(analysis: StudyAnalysis, arm: ArmRuns) -> dict[str, str]:
     """The answers by question. An arm that searches nothing, or chooses for each order, has only the last."""
     if arm.headline[arm.score].count() == 0:
         return {}

@@ -113,7 +113,7 @@ def _across(analysis: StudyAnalysis) -> Chapter:
         Section("", "", figures=list(scores_by_condition(groups))),
         Section(WINS, "", notes=said(conditions.RANKING)),
         Section(WINS, conditions.ON_AVERAGE, notes=said(conditions.ON_AVERAGE)),
-        Section(TUNING, "", [chosen] if chosen.rows else [], shared),
+        Section(TUNING, "", [chosen], shared),
         Section(TUNING, conditions.ONE_SETTING, transfers, notes=said(conditions.ONE_SETTING)),
         Section(KEYS, "What each value loses", figures=on_one_scale(loss_maps(groups))),
     ]
@@ -159,7 +159,7 @@ def _curves(group: Group) -> tuple[list[Figure], list[Figure]]:
 
 
 def _answers(analysis: StudyAnalysis, group: Group, part: str, question: str) -> Section:
-    rows = [[arm.name, said] for arm in group.ranked if (said := answers(arm, analysis).get(question))]
+    rows = [[arm.name, said] for arm in group.ranked if (said := answers(analysis, arm).get(question))]
     return Section(part, "Each arm's answer", [Table("", ["arm", question], rows, ("arm", question), NOTE)])
 
 

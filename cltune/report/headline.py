@@ -7,7 +7,7 @@ from itertools import islice
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.comparisons import Comparison
-from cltune.report.paper_columns import Column, columns_by_score, columns_of
+from cltune.report.paper_columns import Column, columns_by_score
 from cltune.report.paper_means import means_over
 from cltune.report.questions import conditions
 from cltune.report.questions.rate import fixed_rate
@@ -20,7 +20,7 @@ from cltune.report.wording import capitalised, counted, digits, gap_digits, list
 from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import score_of
-from cltune.results.table import comparable, unscored
+from cltune.results.table import comparable
 from cltune.support.text import first_few
 
 _VERBS = {
@@ -44,14 +44,14 @@ def headline(analysis: StudyAnalysis, group: Group) -> list[str]:
 
 def headline_over_conditions(analysis: StudyAnalysis) -> list[str]:
     """Which arm wins on average, whether the ranking holds, and whether the best can keep one λ."""
-    said, best = [], list[str]()
-    for own, columns in zip(analysis.by_score.values(), columns_by_score([analysis]), strict=False):
+    said, best, by_score = [], list[str](), columns_by_score([analysis])
+    for own, columns in zip(analysis.by_score.values(), by_score, strict=False):
         if means := means_over(columns):
             scores = {name: mean.score for name, mean in means.items()}
             standing = _standing(own, scores, own.mean_comparisons)
             said.append(f"On average over the {len(columns)} conditions, {standing}")
             best = best or list(means)[:1]
-    said = said or list(_leaders(columns_of([analysis])))
+    said = said or list(_leaders(by_score[0]))
     said += islice(conditions.on_ranking(analysis), 2)
     shared = (answer for answer in conditions.across(analysis) if answer[1] == conditions.ONE_SETTING)
     said += islice((f"{arm}: {text}" for arm, _, text in shared if [arm] == best), 1)
@@ -73,11 +73,6 @@ def _one_pointer(sentences: Iterable[str]) -> list[str]:
     return kept
 
 
-def in_order_of_score(group: Group) -> list[ArmRuns]:
-    """The ranked arms, without those of which some runs lack the score."""
-    return [arm for arm in group.ranked if not unscored(arm.headline, group.score)]
-
-
 def named_pairs(analysis: StudyAnalysis, group: Group) -> list[Comparison]:
     """The comparisons that the headline rests on."""
     best = [found for found in analysis.within(group) if {*group.ranked[:1]} & {*found.arms}]
@@ -85,7 +80,7 @@ def named_pairs(analysis: StudyAnalysis, group: Group) -> list[Comparison]:
 
 
 def _standing_in(analysis: StudyAnalysis, group: Group) -> str:
-    if not (arms := in_order_of_score(group)):
+    if not (arms := group.fully_scored):
         return lacking_note(group.arms, group.score) or "No arm has a score yet."
     scores = {arm.name: comparable(arm.headline, group.score).mean() for arm in arms}
     return _standing(analysis, scores, analysis.within(group))
@@ -147,10 +142,10 @@ def _twins(analysis: StudyAnalysis, group: Group) -> Iterator[tuple[ArmRuns, Arm
 
 
 def _worth(analysis: StudyAnalysis, group: Group) -> Iterator[str]:
+    twins = list(_twins(analysis, group))
     for tuned in (True, False):
-        if not (
-            own := [pair for pair in _twins(analysis, group) if bool(pair[0].keys) == tuned][:_MOST_NAMED]
-        ):
+        own = [pair for pair in twins if bool(pair[0].keys) == tuned][:_MOST_NAMED]
+        if not own:
             continue
         verdicts = {found.verdict_on(arm) for arm, _, found in own}
         if tuned and verdicts == {"undecided"}:

@@ -68,7 +68,7 @@ class Analysis:
             (arm.name, group.benchmark, question, answer, condition_text(group.condition))
             for group in self._analysis.groups
             for arm in group.ranked
-            for question, answer in answers(arm, self._analysis).items()
+            for question, answer in answers(self._analysis, arm).items()
         ]
         rows += [(arm, "", *said, "") for arm, *said in self._across]
         table = pd.DataFrame(rows, columns=["arm", "benchmark", "question", "answer", CONDITION])

@@ -12,7 +12,7 @@ from cltune.results.arms import ArmRuns
 from cltune.results.groups import Group
 from cltune.results.scores import score_name
 from cltune.results.study import UNNAMED_BENCHMARK
-from cltune.results.table import level, unscored
+from cltune.results.table import level
 
 _IDENTITY = {True: "task given", False: "task not given", None: ""}
 
@@ -38,10 +38,9 @@ class Column:
     def group(self) -> Group:
         return replace(self.place, arms=tuple(self.arms.values()))
 
-    @cached_property
+    @property
     def ranked(self) -> list[ArmRuns]:
-        """Best first, without the arms of which some runs lack the score."""
-        return [arm for arm in self.group.ranked if not unscored(arm.headline, arm.score)]
+        return self.group.fully_scored
 
     def add(self, arm: ArmRuns, study: StudyAnalysis) -> None:
         """A baseline that two studies share is one row, if it rests on the same runs."""

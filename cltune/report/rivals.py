@@ -10,7 +10,7 @@ from cltune.results.plans import MOST_SAMPLED
 from cltune.results.scores import COSTS, is_objective
 from cltune.results.stages import DRAWN
 from cltune.results.table import DRAW, count_status, finished, merit
-from cltune.stats.dropping import leading, not_ruled_out, possible_leads
+from cltune.stats.dropping import leading, not_ruled_out
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,8 @@ def rivals_of(arm: ArmRuns, margin: float) -> Rivals:
     seeds, orders = (pd.factorize(table.columns.get_level_values(axis))[0] for axis in DRAW)
     # Draws that take a few fixed orders in turn speak for no others, so those are no sample.
     sampled = drawn["order"].nunique() == drawn["seed"].nunique()
-    shared = [seeds, orders][: 1 + sampled]
-    still = [trials[row] for row in not_ruled_out(merits, at, margin, shared)]
-    gain = max(possible_leads(merits, at, shared).values()) if still else 0.0
+    leads = not_ruled_out(merits, at, margin, [seeds, orders][: 1 + sampled])
+    still, gain = [trials[row] for row in leads], max(leads.values(), default=0.0)
     candidates = trials if arm.info.gridded else _best_few(arm)
     carried = tuple(n for n in still if n in candidates and n not in broken and not arm.on_test)
     return Rivals(leader, tuple(still), carried, edges, not arm.on_test, gain)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import permutations, zip_longest
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.arm_kinds import described
 from cltune.report.cautions import study_cautions
 from cltune.report.comparisons import Comparison
-from cltune.report.headline import headline, headline_over_conditions, in_order_of_score, named_pairs
+from cltune.report.headline import headline, headline_over_conditions, named_pairs
 from cltune.report.paper_tables import main_tables
 from cltune.report.questions import verdicts
 from cltune.report.questions.cost import costlier_text, footprint_cells
@@ -19,6 +19,7 @@ from cltune.report.questions.scores import lacking_note, task_given_cells, task_
 from cltune.report.table_text import Table
 from cltune.report.wording import (
     ABSENT,
+    benchmark_text,
     choice,
     counted,
     digits,
@@ -72,7 +73,7 @@ def summary_of(analysis: StudyAnalysis, emphasis: str = "Bold") -> Summary:
     cautions = study_cautions(groups, analysis.margin, in_full=False)
     if analysis.results.has_conditions:
         tables = main_tables([analysis], emphasis)
-        block = Block("; ".join(_benchmarks(groups)), headline_over_conditions(analysis), tables)
+        block = Block(_benchmark(groups), headline_over_conditions(analysis), tables)
         shown = [found for group in groups for found in named_pairs(analysis, group)]
         notes = [fixed_rates_text(arms), *limits(analysis), inferred_text(arms)]
         # The main table's note has the settings that are open, and the pairs that are undecided.
@@ -85,22 +86,22 @@ def summary_of(analysis: StudyAnalysis, emphasis: str = "Bold") -> Summary:
     return Summary(blocks, None, list(filter(None, _notes(analysis, arms, shown))), cautions)
 
 
-def _benchmarks(groups: Sequence[Group]) -> list[str]:
+def _benchmark(groups: Sequence[Group]) -> str:
     """The one benchmark, if the conditions share it."""
-    titles = list(dict.fromkeys(group_title(replace(group, condition={})) for group in groups))
-    return [] if titles[1:] else titles
+    titles = {benchmark_text(group.benchmark, group.task_identity) for group in groups}
+    return titles.pop() if len(titles) == 1 else ""
 
 
 def _steps(analysis: StudyAnalysis, group: Group) -> Iterator[tuple[ArmRuns, Comparison | None]]:
     """Each arm in order, and its comparison with the next, or with the one arm that the study names."""
-    ranked, baseline = in_order_of_score(group), analysis.baseline(group)
+    ranked, baseline = group.fully_scored, analysis.baseline(group)
     for arm, below in zip_longest(ranked, ranked[1:]):
         other = baseline or below
         yield arm, analysis.between(arm, other) if other and other is not arm else None
 
 
 def _ranking(analysis: StudyAnalysis, group: Group) -> Table:
-    baseline, ranked = analysis.baseline(group), in_order_of_score(group)
+    baseline, ranked = analysis.baseline(group), group.fully_scored
     heading, rows = f"against {baseline.name if baseline else 'the next'}", []
     for arm, found in _steps(analysis, group):
         row = {"arm": arm.name, WHAT: described(arm, group.arms) or ABSENT, CHOSEN: choice(arm)}

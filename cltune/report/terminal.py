@@ -60,9 +60,8 @@ def _parts(analysis: StudyAnalysis, summary: Summary) -> Iterator[_Part]:
         yield from (_Part(1, paragraph(table.note), "note") for table in block.tables[:1] if table.note)
         yield from (_Part(4, f"\n{_table_text(table)}", "table") for table in block.tables[1:])
     chosen = chosen_text({arm.contender: arm.chosen for arm in analysis.results.arms})
-    yield from (
-        _Part(1, paragraph(text), "note") for text in [" ".join([*summary.notes, chosen]).strip()] if text
-    )
+    if notes := " ".join([*summary.notes, chosen]).strip():
+        yield _Part(1, paragraph(notes), "note")
     yield from (_Part(3, paragraph(text, f"{MARK} "), "caution") for text in summary.cautions)
     if imported := analysis.results.imported:
         yield _Part(1, paragraph(" ".join(imported)), "note")

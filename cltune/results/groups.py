@@ -16,7 +16,7 @@ from cltune.results.ranking import best_first
 from cltune.results.scores import TESTED, VALIDATED, is_objective
 from cltune.results.stages import PARTIAL
 from cltune.results.study import NUMBERS, StudyResults
-from cltune.results.table import Level, all_diverged, comparable, level
+from cltune.results.table import Level, all_diverged, comparable, level, unscored
 
 _TOLD = {True: "given", False: "not given"}
 
@@ -45,6 +45,11 @@ class Group:
         means = {arm: comparable(arm.headline, self.score).mean() for arm in self.arms}
         ranked = best_first(self.score, {arm: mean for arm, mean in means.items() if pd.notna(mean)})
         return sorted(ranked, key=lambda arm: all_diverged(arm.headline))
+
+    @cached_property
+    def fully_scored(self) -> list[ArmRuns]:
+        """The ranked arms, without those of which some runs lack the score."""
+        return [arm for arm in self.ranked if not unscored(arm.headline, self.score)]
 
 
 def unlike(arms: Sequence[ArmRuns]) -> dict[str, dict[Level, list[str]]]:

@@ -27,15 +27,8 @@ def leading(merits: np.ndarray, winner: int, able: np.ndarray) -> int:
 
 def not_ruled_out(
     merits: np.ndarray, leader: int, margin: float, shared: Sequence[np.ndarray] = (), total: float = math.inf
-) -> list[int]:
-    """The settings that may yet be half a margin ahead of the leader, the likeliest first."""
-    return [row for row, lead in possible_leads(merits, leader, shared, total).items() if lead > margin / 2]
-
-
-def possible_leads(
-    merits: np.ndarray, leader: int, shared: Sequence[np.ndarray] = (), total: float = math.inf
 ) -> dict[int, float]:
-    """How far each other setting may yet be ahead of the leader, the likeliest first.
+    """The settings that may yet be half a margin ahead of the leader, and by how much; the likeliest first.
 
     shared: for seeds and for orders, a code for each run. Runs with one code count as one.
     total: the runs of a full grid, if only those are in question and not all that could be drawn.
@@ -48,7 +41,8 @@ def possible_leads(
         mean, unknown = gaps[known].mean(), 1 - known.sum() / total
         clusters = [codes[known] for codes in shared if np.ptp(codes[known])] or [np.arange(known.sum())]
         reach = max(_reach(gaps[known] - mean, codes) for codes in clusters)
-        means[row], leads[row] = mean, mean + reach * math.sqrt(unknown)
+        if (lead := mean + reach * math.sqrt(unknown)) > margin / 2:
+            means[row], leads[row] = mean, lead
     return {row: leads[row] for row in sorted(means, key=lambda row: -means[row])}
 
 

@@ -19,7 +19,7 @@ def arm_of(results):
 
 def said(results):
     analysis = StudyAnalysis(results)
-    return list(answers(analysis.groups[0].arms[0], analysis).values())
+    return list(answers(analysis, analysis.groups[0].arms[0]).values())
 
 
 def test_the_winner_its_plateau_and_the_losses_around_it():

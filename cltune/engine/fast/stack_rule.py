@@ -76,7 +76,9 @@ def capture_for(job: Job, device: str) -> Capture:
 
     if device != "cpu":
         return Capture.RECORDED
-    return Capture.COMPILED if repays(_COMPILING) else Capture(repays(_RECORDING))
+    if repays(_COMPILING):
+        return Capture.COMPILED
+    return Capture.RECORDED if repays(_RECORDING) else Capture.NEVER
 
 
 def _batches(spec: RunSpec) -> float:

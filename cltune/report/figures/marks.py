@@ -77,9 +77,14 @@ def series(
     return _scatter(arm.name, x, y, mode) | style | hovering | options
 
 
+def dodge(place: int, count: int) -> float:
+    """How far to move one of several marks that share a row or column."""
+    return 0.7 * ((place + 0.5) / count - 0.5)
+
+
 def intervals_by_row(name: str, place: int, kinds: int, intervals: Sequence[Interval]) -> Spec:
     """One of several kinds of estimate, for `row_axis`."""
-    rows = np.arange(len(intervals)) + 0.7 * ((place + 0.5) / kinds - 0.5)
+    rows = np.arange(len(intervals)) + dodge(place, kinds)
     shade, symbol = [("#222", "circle"), (COLOURS[0], "square"), (COLOURS[1], "diamond")][place]
     style = {"marker": {"color": shade, "symbol": symbol, "size": 7}, "hoverinfo": "x+name"}
     trace = _scatter(name, (one.value for one in intervals), rows, "markers")

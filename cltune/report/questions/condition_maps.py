@@ -8,7 +8,16 @@ import pandas as pd
 
 from cltune.report.figures.axes import axis, row_axis, score_title
 from cltune.report.figures.canvas import LEVELS, Figure, file_name
-from cltune.report.figures.marks import colour, heat_map, legend_key, marker, series, whiskers
+from cltune.report.figures.marks import (
+    colour,
+    dodge,
+    error_bars,
+    heat_map,
+    legend_key,
+    marker,
+    series,
+    whiskers,
+)
 from cltune.report.questions.conditions import Family, families, shared_keys, shared_setting, was_dropped
 from cltune.report.wording import condition_axes, condition_levels, headline_runs, key_name, listed, unit
 from cltune.results.arms import ArmRuns
@@ -27,7 +36,7 @@ def scores_by_condition(groups: Sequence[Group]) -> Iterator[Figure]:
         return
     data, score = [], groups[0].score
     for place, family in enumerate(found):
-        shift = 0.7 * ((place + 0.5) / len(found) - 0.5)
+        shift = dodge(place, len(found))
         heights = [rows.index(condition_levels(arm)) + shift for arm in family]
         spread = whiskers([arm.headline[score].std() for arm in family], colour(family[0]))
         data.append(series(family[0], [a.headline_score for a in family], heights, "markers", error_x=spread))
@@ -57,8 +66,7 @@ def score_against_shared_loss(groups: Sequence[Group]) -> Iterator[Figure]:
         loss, dropped = (shared.loss, bool(shared.dropped)) if shared else (Interval(0.0), False)
         style = {"marker": marker(family[0], dropped, size=9), "cliponaxis": False}
         if loss.low < loss.high:
-            below = {"arrayminus": [loss.value - loss.low]}
-            style["error_x"] = whiskers([loss.high - loss.value], colour(family[0])) | below
+            style["error_x"] = error_bars([loss], colour(family[0]))
         score = fmean(comparable(arm.headline, arm.score).mean() for arm in family)
         data.append(series(family[0], [loss.value], [score], "markers", **style))
         hollow |= dropped

@@ -11,7 +11,7 @@ import pandas as pd
 from cltune import metrics
 from cltune.report.figures.axes import axis, log_axis, score_axis, task_axis, time_axis
 from cltune.report.figures.canvas import LEVELS, Figure, Spec, file_name, label
-from cltune.report.figures.marks import band, heat_map, in_time, legend_key, marker, series
+from cltune.report.figures.marks import band, dodge, heat_map, in_time, legend_key, marker, series
 from cltune.report.wording import choice, sampled_text
 from cltune.results.arms import ArmRuns
 from cltune.results.records import RunRecord, TaskTrace
@@ -57,7 +57,7 @@ def learned_against_final(records: Records) -> Iterator[Figure]:
     tasks, data, levels = _task_count(records), [], dict[float, int]()
     for place, (arm, runs) in enumerate(records.items()):
         matrix = _mean_matrix(runs)
-        x = np.arange(1, len(matrix) + 1) + 0.7 * ((place + 0.5) / len(records) - 0.5)
+        x = np.arange(1, len(matrix) + 1) + dodge(place, len(records))
         ends = [(x, x), (matrix.diagonal(), matrix[-1])]
         across, up = (np.column_stack([*pair, np.full(len(x), np.nan)]).ravel() for pair in ends)
         named: Spec = {"hovertext": [f"task {n + 1}" for n in range(len(x))], "hoverinfo": "text+y+name"}

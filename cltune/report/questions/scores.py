@@ -87,10 +87,9 @@ def overview_table(group: Group) -> Table:
             f"Mean ± sd of {headline_runs(group.arms)}; then the mean over all settings, and the worst. "
             + basis_note(group.arms)
         )
-        rows = [{name: cell for name, cell in row.items() if name not in _NOT_IN_OPTUNA} for row in rows]
-    elif all(row["updates"] == ABSENT for row in rows):
-        rows = [{heading: cell for heading, cell in row.items() if heading != "updates"} for row in rows]
-    return Table.of("Arms", rows, ("arm", "chosen"), note)
+        return Table.of("Arms", rows, ("arm", "chosen"), note).without(_NOT_IN_OPTUNA)
+    table = Table.of("Arms", rows, ("arm", "chosen"), note)
+    return table.without(["updates"]) if all(row["updates"] == ABSENT for row in rows) else table
 
 
 def _shows_task_given(arms: Sequence[ArmRuns]) -> bool:

@@ -48,13 +48,8 @@ NO_PARTNER, COSTLIER = "some runs have no partner", "costs differ over twofold"
 
 
 def sentence(found: Comparison, analysis: StudyAnalysis) -> str:
-    condition, text = condition_name(found.arms[0]), bare_sentence(found, analysis)
-    return f"With {condition}: {text}" if condition else text
-
-
-def bare_sentence(found: Comparison, analysis: StudyAnalysis) -> str:
-    """A verdict, for a place that has named the condition already."""
-    return " ".join([_outcome(found, analysis.results), *qualifications(found, analysis)])
+    text = " ".join([_outcome(found, analysis.results), *qualifications(found, analysis)])
+    return f"With {condition}: {text}" if (condition := condition_name(found.arms[0])) else text
 
 
 def mean_sentence(found: MeanComparison, analysis: StudyAnalysis) -> str:
