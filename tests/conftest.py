@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,13 @@ def postgres():
     from postgresql import running_server
 
     yield from running_server()
+
+
+@pytest.fixture(autouse=True)
+def no_kept_recordings():
+    """One test's recording would replay what it had patched in the next."""
+    if seats := sys.modules.get("cltune.engine.fast.seats"):
+        seats.clear()
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from measuring import Figure, Setup, make_spec
 
 from cltune import registry
 from cltune.engine import fit
-from cltune.engine.job import Capture
 from cltune.engine.runner import run_job
 from cltune.errors import OptionError
 from cltune.spec import RunSpec
@@ -28,9 +27,9 @@ def update_seconds(spec: RunSpec, runs: int) -> float | None:
     (job,) = pack([replace(spec, seed=seed) for seed in range(runs)], "cpu")
     train, moments = fit._Stack.train, list[float]()
 
-    def watched(self: Any, capture: Capture) -> Iterator[bool]:
+    def watched(self: Any) -> Iterator[bool]:
         moments.clear()
-        for going in train(self, capture):
+        for going in train(self):
             moments.append(time.process_time())
             yield going
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from cltune import __version__
+from cltune.engine.fast import seats
 from cltune.errors import OptionError, suggest
 from cltune.support.notices import first_line, notice
 from cltune.support.randomness import derive_seed
@@ -62,6 +63,7 @@ def device_name(device: torch.device) -> str:
 
 def release_memory() -> None:
     """Frees unused memory, also what only reference cycles hold. No CUDA graph may outlive this."""
+    seats.clear()
     gc.collect()
     if torch.cuda.is_initialized():
         torch._C._cuda_clearCublasWorkspaces()  # 64 MiB for each lane on an H100

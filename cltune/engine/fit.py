@@ -13,9 +13,10 @@ from torch import Tensor
 from cltune.engine.checks.watch import random_state
 from cltune.engine.devices import seeded
 from cltune.engine.evaluate import at_chance, evaluate
-from cltune.engine.fast.capture import Captured, may_be_captured
+from cltune.engine.fast.capture import may_be_captured
 from cltune.engine.fast.lanes import side_by_side
-from cltune.engine.fast.stack import layout, leaves
+from cltune.engine.fast.recorder import Recorder
+from cltune.engine.fast.stack import layout
 from cltune.engine.fast.stack_rule import may_be_padded
 from cltune.engine.job import Capture
 from cltune.engine.replay.feeding import fed
@@ -29,8 +30,6 @@ from cltune.models.network import Tensors
 from cltune.spec import Train
 
 _STRETCHES = 25
-# Recording and checking cost about as much as this many replays save.
-_WORTH_CAPTURING = 12
 
 
 def phase_rows(run: Run, phase: Phase) -> np.ndarray:
@@ -55,9 +54,9 @@ def feed_of(run: Run, phase: Phase, timetable: Timetable, noise: dict[str, int])
 
 def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
     """A value that is equal for runs that can take this phase together, whatever their λ and rate."""
-    spec, state, timetable = run.spec, run.state, timetable_of(run, phase)
+    state, timetable = run.state, timetable_of(run, phase)
     shape: Any = timetable
-    if may_be_padded(spec):  # at a constant rate, a run may also end a few updates before the others
+    if may_be_padded(run.spec):  # at a constant rate, a run may also end a few updates before the others
         scheduled = run.train.warmup or run.train.lr_milestones or run.train.schedule != "constant"
         shape = (
             timetable.replay,
@@ -74,10 +73,16 @@ def stack_signature(run: Run, phase: Phase, stack: int) -> Any:
         phase.trainable,
         phase.auxiliary,
     )
+    length = run.train.epochs, run.train.steps
+    return _kind(run, phase), length, state.task, pace, run.phases, *map(layout, tensors)
+
+
+def _kind(run: Run, phase: Phase) -> Any:
+    """The settings that an update has built in. Its λ and rate are tensors."""
+    spec = run.spec
     return (
         (spec.fingerprint, spec.split, spec.model, spec.method, spec.weighting if run.lambdas else None),
-        (replace(run.train, lr=1.0), state.task, phase, pace, run.phases),
-        (phase.rows is None, *map(layout, tensors)),
+        (replace(run.train, lr=1.0, epochs=1, steps=None), phase, phase.rows is None),
     )
 
 
@@ -90,7 +95,11 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: Captu
     """Trains runs through a phase. They change only at the very end, so an error leaves them as they were."""
     first = runs[0]
     fill(phase._pending for phase in phases)
-    stacks = [_Stack(runs[at : at + stack], phases[at : at + stack]) for at in range(0, len(runs), stack)]
+    capture = capture if may_be_captured(first.spec, first.traits) else Capture.NEVER
+    stacks = [
+        _Stack(runs[at : at + stack], phases[at : at + stack], capture, lane)
+        for lane, at in enumerate(range(0, len(runs), stack))
+    ]
     generators = partial(random_state, first.device) if len(runs) > 1 else tuple
     with (
         seeded(first.device, first.spec.seed, first.state.task.index, first.phases, "layers"),
@@ -99,8 +108,7 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: Captu
         first.watch.over("its state", lambda: phases[0].transform),
         first.watch.over("a random generator", generators),
     ):
-        capture = capture if may_be_captured(first.spec, first.traits) else Capture.NEVER
-        side_by_side(first.device, [each.train(capture) for each in stacks])
+        side_by_side(first.device, [each.train() for each in stacks])
     for each in stacks:
         each.write_back()
 
@@ -108,7 +116,7 @@ def fit(runs: Sequence[Run], phases: Sequence[Phase], stack: int, capture: Captu
 class _Stack:
     """Runs that share their updates. One that has ended is carried along, and its later state is ignored."""
 
-    def __init__(self, runs: Sequence[Run], phases: Sequence[Phase]) -> None:
+    def __init__(self, runs: Sequence[Run], phases: Sequence[Phase], capture: Capture, lane: int) -> None:
         self._runs, self._phase, self.step = runs, phases[0], Step(runs, phases)
         timetables = _aligned(list(map(timetable_of, runs, phases)), may_be_padded(runs[0].spec))
         self._lengths = [timetable.updates for timetable in timetables]
@@ -117,14 +125,14 @@ class _Stack:
         self._means: dict[int, Tensor] = {}  # by the update at which a stretch or a run ended
         self._evaluations: dict[int, list[dict[str, Accuracies]]] = {}
         self._results: dict[int, Result] = {}  # by position
-        self._captured: list[Captured] = []
+        self._recorder = Recorder(self.step, runs[0], len(runs), capture, lane, _kind(runs[0], phases[0]))
 
-    def train(self, capture: Capture) -> Iterator[bool]:
+    def train(self) -> Iterator[bool]:
         """Makes the phase's updates, and yields after each."""
         runs, first, timetable, step = self._runs, self._runs[0], self._timetable, self.step
         stretch, lengths = _stretch(timetable), set(self._lengths)
         factor, every, last_end = 1.0, first.train.eval_every, 0
-        for done, update in enumerate(self._updates(capture), start=1):
+        for done, update in enumerate(self._updates(), start=1):
             due = _rate_factor(first.train, timetable, done - 1) if self._phase.lr is None else 1.0
             if due != factor:
                 step.scale_rate(factor := due)
@@ -150,12 +158,13 @@ class _Stack:
             self.step.hand_over(position, self._results[position])
             run.memory = self._feeds[position].memory
             run.largest_stack = max(run.largest_stack, len(self._runs))
-            run.compiled |= any(own.compiled for own in self._captured)
+            run.compiled |= self._recorder.compiled
             evaluations = {done: scores[position] for done, scores in self._evaluations.items()}
             own = (ends == length) | ((ends < length) & (ends % stretch == 0))
             _log(run, ends[own].tolist(), trajectories[:, position][..., own], evaluations)
+        self._recorder.close()
 
-    def _updates(self, capture: Capture) -> Iterator[Callable[[], None]]:
+    def _updates(self) -> Iterator[Callable[[], None]]:
         """Loads each update's input into fixed tensors, and yields the call that makes the update."""
         timetable, count = self._timetable, len(self._runs)
         distinct = {id(feed): (feed, run.data) for feed, run in zip(self._feeds, self._runs, strict=True)}
@@ -165,14 +174,8 @@ class _Stack:
         for size, values in fed(*zip(*distinct.values(), strict=True)):
             if size not in prepared:
                 inputs = _fixed_inputs(values, count, self._runs[0].channels_last)
-                update: Callable[[], None] = partial(
-                    self.step, inputs, {"new": size} | dict(timetable.replay)
-                )
-                if capture and timetable.updates_of_size(size) >= _WORTH_CAPTURING:
-                    mutable = list(leaves(self.step.mutable()))
-                    update = Captured(update, mutable, count, capture == Capture.COMPILED)
-                    self._captured.append(update)
-                prepared[size] = inputs, update
+                parts = {"new": size} | dict(timetable.replay)
+                prepared[size] = self._recorder.prepared(inputs, parts, timetable.updates_of_size(size))
             inputs, update = prepared[size]
             for name, fixed in inputs.items():
                 value = values[name]

@@ -228,9 +228,10 @@ class Method:
 
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         """Each term as an unweighted scalar. By default, parts that have no term count with "new"."""
-        declared = self.terms(state.task.index)
         own = batch.split(batch.losses(net(batch.x)))
-        if spare := [own.pop(part) for part in batch.parts if part != "new" and part not in declared]:
+        # The index is read only if need be, as a step that reads it is recorded anew in every task.
+        unweighted = [part for part in batch.parts if part != "new" and part not in state.task.terms]
+        if spare := [own.pop(part) for part in unweighted if part not in self.terms(state.task.index)]:
             own["new"] = torch.cat([own["new"], *spare])
         return {part: losses.mean() for part, losses in own.items()}
 

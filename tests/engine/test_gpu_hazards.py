@@ -12,7 +12,7 @@ from torch import nn
 
 from cltune.engine import fit
 from cltune.engine.devices import configured
-from cltune.engine.fast import capture
+from cltune.engine.fast import capture, recorder
 from cltune.engine.fast.stack import stack
 from cltune.engine.update.step import Step
 from cltune.methods.batch import Batch
@@ -69,7 +69,7 @@ def test_a_run_that_fits_only_uncaptured_trains_so(monkeypatch):
 
 
 def test_capture_can_be_switched_off(monkeypatch):
-    monkeypatch.setattr(fit, "Captured", Mock(side_effect=AssertionError("captured")))
+    monkeypatch.setattr(recorder, "Captured", Mock(side_effect=AssertionError("captured")))
     assert records(make_spec(), capture=True)[0].status == "failed"
     monkeypatch.setenv("CLTUNE_CAPTURE", "off")
     assert records(make_spec(), capture=True)[0].status == "complete"

@@ -6,6 +6,7 @@ import torch
 from building import EVERY_PART, everything, make_spec, trained, with_extras
 
 from cltune.data.resident import load_benchmark
+from cltune.engine.fast import capture
 
 LONG_ENOUGH_TO_CAPTURE = {"data.per_class": 30, "train.lr": 0.003, "data.augment": True}
 MODES = {"alone": {"capture": False}, "in lanes": {"lanes": 2}, "stacked": {"stack": 2}}
@@ -30,6 +31,19 @@ def test_every_way_ends_with_the_cpus_numbers(gpu, name, replays, caplog):
             assert accuracies(run) == accuracies(reference), mode
         assert bool(replays) == (mode != "alone" and run.trace.steps > 0), mode
     assert caplog.text == ""
+
+
+@pytest.mark.parametrize("together", [{"lanes": 2}, {"stack": 2}])
+def test_later_tasks_and_jobs_replay_the_same_graphs(gpu, together, monkeypatch, caplog):
+    graphs, graph = [], capture._cuda_graph
+    monkeypatch.setattr(capture, "_cuda_graph", lambda update: graphs.append(1) or graph(update))
+    settings = LONG_ENOUGH_TO_CAPTURE | EVERY_PART["resnet"] | {"data.tasks": 5, "train.ema": 0.9}
+    for weight in (1, 2):
+        specs = [make_spec(settings | {"lambda.replay": weight}, weight + n, n) for n in (0, 1)]
+        runs = trained(*specs, device=gpu, **together)
+        for run, reference in zip(runs, trained(*specs, capture=False), strict=True):
+            torch.testing.assert_close(everything(run), everything(reference), rtol=1e-6, atol=1e-6)
+    assert (len(graphs), caplog.text) == (2 * together.get("lanes", 1), "")
 
 
 def accuracies(run):

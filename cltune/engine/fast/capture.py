@@ -28,23 +28,37 @@ class Captured:
 
     mutable: every tensor that the update changes. runs: the length of their leading axis, or 1.
     compiles: on a CPU, the recording goes through `torch.compile`.
+    earlier: a recording of the same step on the same memory. It is checked as a new one is, so that the
+        same updates are plain whatever the process has trained before.
     It holds no reference to itself, so its memory is freed as soon as its phase ends or fails.
     """
 
-    def __init__(self, update: Update, mutable: list[Tensor], runs: int, compiles: bool = False) -> None:
+    def __init__(
+        self,
+        update: Update,
+        mutable: list[Tensor],
+        runs: int,
+        compiles: bool = False,
+        earlier: Update | None = None,
+    ) -> None:
         self._update, self._mutable, self._runs, self._compiles = update, mutable, runs, compiles
+        self._earlier = earlier
         self._record: Callable[[], Update] | None = None
         self._settled: Update | None = None
 
     @property
-    def compiled(self) -> bool:
-        return self._compiles and self._settled not in (None, self._update)
+    def recording(self) -> Update | None:
+        """The one that has passed its check."""
+        return None if self._settled is self._update else self._settled
 
     def __call__(self) -> None:
         if self._settled:
             self._settled()
         elif self._record:
             self._settled, self._record = self._checked(self._record), None
+        elif earlier := self._earlier:
+            self._update()
+            self._record = lambda: earlier
         elif _on_a_gpu(self._mutable[0]):
             self._update()  # so that cuDNN and cuBLAS set up outside the graph
             self._record = partial(_cuda_graph, self._update)

@@ -98,9 +98,21 @@ def may_be_padded(spec: RunSpec) -> bool:
 def lane_count(spec: RunSpec, input_shape: tuple[int, ...], device: str) -> int:
     """How many stacks a GPU takes. An uncaptured step keeps the host busy, and a large one fills the GPU."""
     traits = traits_of(spec.model, input_shape)
-    brief = traits.parameters < 2**24 and prod(input_shape) * spec.train.batch_size <= 2**18
-    own = spec.model.name in _KNOWN_TO_STACK and may_be_captured(spec, traits)
-    return 8 if device.startswith("cuda") and brief and own and not traits.small else 1
+    suited = _is_brief(spec, input_shape) and may_be_captured(spec, traits) and not traits.small
+    return 8 if device.startswith("cuda") and suited else 1
+
+
+def keeps_recordings(spec: RunSpec, input_shape: tuple[int, ...]) -> bool:
+    """Whether they outlast their phase. A large step's hold too much memory, and a plug-in's may go stale."""
+    return _is_brief(spec, input_shape) and not (spec.method.plugin or spec.weighting.plugin)
+
+
+def _is_brief(spec: RunSpec, input_shape: tuple[int, ...]) -> bool:
+    """Whether the network is one of cltune's own, and its step too small to fill a GPU."""
+    parameters, inputs = traits_of(spec.model, input_shape).parameters, prod(input_shape)
+    return (
+        spec.model.name in _KNOWN_TO_STACK and parameters < 2**24 and inputs * spec.train.batch_size <= 2**18
+    )
 
 
 @lru_cache

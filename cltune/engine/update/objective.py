@@ -12,7 +12,7 @@ from cltune.engine.fast.stack import check_changes, leaves, lift, overwrite
 from cltune.engine.run import Run
 from cltune.engine.update.hooks import hook, references_of
 from cltune.errors import OptionError
-from cltune.methods.base import Phase, State, Terms, Update
+from cltune.methods.base import Phase, State, Task, Terms, Update
 from cltune.methods.batch import Batch
 from cltune.models.dropout import KeyedDropout
 from cltune.models.network import Net, Tensors
@@ -40,14 +40,31 @@ def active_terms(source: str, terms: Terms, run: Run) -> Terms:
     return {name: value for name, value in terms.items() if name in task.terms or name in references}
 
 
+class _NotedTask:
+    """Stands for a task, and notes in `facts` what is read of it."""
+
+    def __init__(self, task: Task, facts: dict[str, Any]) -> None:
+        self._task, self._facts = task, facts
+
+    def __getattr__(self, name: str) -> Any:
+        return self._facts.setdefault(name, getattr(self._task, name))
+
+
 class Objective:
-    """A method's code for a stack. first: stands for all `size` runs, in what they have in common."""
+    """A method's code for a stack. first: stands for all `size` runs, in what they have in common.
+
+    facts: the attributes of the task that a built-in method has read so far.
+    """
 
     def __init__(self, first: Run, phase: Phase, size: int) -> None:
         self._first, self._phase, self._size = first, phase, size
         self.combines = hook(first.method, "combine") is not None
         self.follows_steps = hook(first.method, "after_step") is not None
         self.references = references_of(first.method, first.state.task.index)
+        self.facts: dict[str, Any] = {}
+        self._task: Any = first.state.task
+        if not first.spec.method.plugin:
+            self._task = _NotedTask(self._task, self.facts)
 
     def terms(self, tensors: StateTensors, inputs: Tensors, parts: dict[str, int]) -> tuple[Terms, Tensors]:
         """The loss terms, and the logits to remember. With a lookahead, the penalties are left out."""
@@ -56,7 +73,10 @@ class Objective:
             first, batch = self._first, _batch(inputs, parts)
             dropout = KeyedDropout(inputs["key"]) if "key" in inputs else None
             with self._state(tensors) as state:
-                params, buffers = first.method.weights(state, state.task.index)
+                weights = hook(first.method, "weights")
+                params, buffers = (
+                    weights(state, state.task.index) if weights else (state.params, state.buffers)
+                )
                 net = Net(first.module, params, buffers, True, dropout, first.train.precision == "bf16")
                 terms = active_terms("loss", first.method.loss(net, batch, state), first)
                 if not self._phase.lookahead:
@@ -112,7 +132,7 @@ class Objective:
     @contextmanager
     def _state(self, tensors: StateTensors) -> Iterator[State]:
         """The state to give the method. In a stack it holds copies, so what is assigned in it is lost."""
-        state = replace(self._first.state, **tensors)
+        state = replace(self._first.state, task=self._task, **tensors)
         named = (state.params, state.buffers, state.auxiliary, state.running)
         with self._first.watch.over(
             "its state", lambda: (state.kept, [list(map(id, leaves(d))) for d in named])

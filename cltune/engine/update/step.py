@@ -39,6 +39,7 @@ class Step:
     """An update, made on copies so that a failure leaves the runs unharmed. `hand_over` gives it to them.
 
     sums: the losses and the weights, (2, runs, terms), added up since it was last zeroed.
+    facts: what the method's code has read of its task. Other tasks with those values get the same update.
     """
 
     def __init__(self, runs: Sequence[Run], phases: Sequence[Phase]) -> None:
@@ -51,6 +52,7 @@ class Step:
             self._model.values, lr, first.train, self._decay(), self._trainable(phases), self._factors()
         )
         self._objective = Objective(first, self._phase, len(runs))
+        self.facts = self._objective.facts
         self.kept = stack([run.state.kept for run in runs], copy=False)
         self._tensors: dict[str, Any] = {
             "buffers": stack([run.state.buffers for run in runs]),
@@ -127,6 +129,11 @@ class Step:
             "logits": self._logits[..., 1:, :],
             "sums": dict(enumerate(self.sums)),
         }
+
+    def own_tensors(self) -> dict[str, Any]:
+        """Every tensor that an update may read or write. From here on, none is shared with a run."""
+        self._tensors["kept"] = self.kept = tree_map(torch.clone, self.kept)
+        return _tensors_in(self)
 
     def result(self, position: int) -> Result:
         run, own = self._runs[position], partial(unstack, position=position, size=len(self._runs))
@@ -280,6 +287,18 @@ class Step:
         for name in decay.keys() & HEAD if not self._phase.all_tasks and self._phase.rows is None else ():
             decay[name].zero_()[first.state.task.outputs] = first.train.weight_decay
         return self._model.joined_from([decay])
+
+
+def _tensors_in(part: Any) -> Any:
+    """They are searched for, as one that a list forgot would silently keep another run's values."""
+    if isinstance(part, Step | LossWeights | Optimizer | Flat):
+        part = vars(part)
+    elif isinstance(part, list | tuple):
+        part = dict(enumerate(part))
+    if isinstance(part, dict):
+        found = {name: _tensors_in(value) for name, value in part.items()}
+        return {name: own for name, own in found.items() if isinstance(own, Tensor) or own}
+    return part if isinstance(part, Tensor) else None
 
 
 def _gradients(terms: Terms, weights: Tensors, variables: list[Tensor], again: bool = False) -> list[Tensor]:

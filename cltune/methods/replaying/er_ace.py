@@ -48,7 +48,7 @@ class ERACE(Method):
     def loss(self, net: Net, batch: Batch, state: State) -> Terms:
         new = batch.part("new")
         logits = net(new.x)
-        if state.task.index or self.variant == "paper":
+        if self.variant == "paper" or state.task.index:
             outputs = torch.arange(logits.shape[1], device=logits.device)
             allowed = (new.y[:, None] == outputs).any(0)
             if self.variant == "paper":
