@@ -15,7 +15,7 @@ from torch import Tensor
 
 from cltune.data.resident import Inputs
 from cltune.data.tasks import Examples, TaskSequence
-from cltune.engine.fast.products import ThroughOneDNN
+from cltune.engine.fast.products import SharedProducts, may_share
 from cltune.engine.fast.stack import lift, stack
 from cltune.engine.run import Accuracies, Run
 from cltune.engine.task_inference import least_entropy
@@ -62,11 +62,8 @@ def evaluate(runs: Sequence[Run], states: Sequence[State], test: bool = True) ->
 
 def scored_by_order(run: Run) -> bool:
     """Whether it is scored only with runs of its order, which share their inputs and first product."""
-    spec, work = run.spec, len(run.data.sequence.benchmark.y_test) * run.traits.parameters
-    plain = spec.train.precision == "float32" and run.traits.small and not spec.plugins
-    return (
-        plain and run.device.type == "cpu" and work >= _WORTH_SHARING and torch.backends.mkldnn.is_available()
-    )
+    work = len(run.data.sequence.benchmark.y_test) * run.traits.parameters
+    return may_share(run) and work >= _WORTH_SHARING
 
 
 @torch.no_grad()
@@ -218,7 +215,7 @@ def _predicted(
         part = slice(done, done + max(1, first.rows_at_once // math.ceil(len(runs) / (16 if shared else 4))))
         try:
             x = inputs.gathered(index[:, part], task[:, part])
-            with ThroughOneDNN() if shared else nullcontext():
+            with SharedProducts() if shared else nullcontext():
                 scores = predict(x)
         except torch.OutOfMemoryError:
             if len(runs) > 1 or index[:, part].size == 1:

@@ -15,6 +15,7 @@ from cltune.engine.devices import seeded
 from cltune.engine.evaluate import at_chance, evaluate
 from cltune.engine.fast.capture import may_be_captured
 from cltune.engine.fast.lanes import side_by_side
+from cltune.engine.fast.products import sharing
 from cltune.engine.fast.recorder import Recorder
 from cltune.engine.fast.stack import layout
 from cltune.engine.fast.stack_rule import may_be_padded
@@ -175,7 +176,10 @@ class _Stack:
             if size not in prepared:
                 inputs = _fixed_inputs(values, count, self._runs[0].channels_last)
                 parts = {"new": size} | dict(timetable.replay)
-                prepared[size] = self._recorder.prepared(inputs, parts, timetable.updates_of_size(size))
+                groups = sharing(self._runs[0], sum(parts.values()), map(id, self._feeds))
+                prepared[size] = self._recorder.prepared(
+                    inputs, parts, groups, timetable.updates_of_size(size)
+                )
             inputs, update = prepared[size]
             for name, fixed in inputs.items():
                 value = values[name]

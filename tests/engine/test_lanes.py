@@ -35,7 +35,7 @@ def test_every_training_that_is_due_has_a_lane_which_captures_each_shape_once(ru
     def counted_capture(update):
         """Like a graph, it goes on working on the memory that it was captured on."""
         captures[len(lanes)] += 1
-        return update
+        return lambda: update()
 
     monkeypatch.setattr(fit, "side_by_side", counted_lanes)
     monkeypatch.setattr(capture, "_on_a_gpu", lambda _: True)

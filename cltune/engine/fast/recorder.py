@@ -36,13 +36,15 @@ class Recorder:
     def compiled(self) -> bool:
         return self._capture == Capture.COMPILED and any(own.recording for _, own in self._captured.values())
 
-    def prepared(self, inputs: Tensors, parts: dict[str, int], updates: int) -> tuple[Tensors, Update]:
+    def prepared(
+        self, inputs: Tensors, parts: dict[str, int], groups: tuple[int, ...], updates: int
+    ) -> tuple[Tensors, Update]:
         """The tensors to load each such batch into, which are like `inputs`, and the call to make then."""
         if not self._capture or updates < _WORTH_CAPTURING:
-            return inputs, partial(self._step, inputs, parts)
-        shape = tuple(parts.items()), layout(inputs)
+            return inputs, partial(self._step, inputs, parts, groups)
+        shape = tuple(parts.items()), groups, layout(inputs)
         inputs, earlier = (self._seat and self._seat.recordings.get(shape)) or (inputs, None)
-        update, mutable = partial(self._step, inputs, parts), list(leaves(self._step.mutable()))
+        update, mutable = partial(self._step, inputs, parts, groups), list(leaves(self._step.mutable()))
         captured = Captured(update, mutable, self._runs, self._capture == Capture.COMPILED, earlier)
         self._captured[shape] = inputs, captured
         return inputs, captured

@@ -5,6 +5,7 @@ so that it can be captured and replayed.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from cltune.engine.fast.products import SharedProducts
 from cltune.engine.fast.stack import Flat, stack, tree_map, unstack
 from cltune.engine.run import Run
 from cltune.engine.update.objective import Objective
@@ -76,7 +78,8 @@ class Step:
         self._logits = stack([self._remembered(run) for run in runs])
         self.sums = torch.zeros_like(self.weights.current).expand(2, *self.weights.current.shape).clone()
 
-    def __call__(self, inputs: Tensors, parts: dict[str, int]) -> None:
+    def __call__(self, inputs: Tensors, parts: dict[str, int], groups: tuple[int, ...] = ()) -> None:
+        """groups: if given, how many runs in a row have the same inputs, and share their first product."""
         objective, weights = self._objective, self.weights
         # Made anew each time, as a compiler copies inputs that overlap one which it writes to.
         self._tensors["params"] = self._model.variables(self._model.values)
@@ -84,7 +87,8 @@ class Step:
             self._tensors["auxiliary"] = self._auxiliary[0].variables(self._auxiliary[0].values)
         if "read" in inputs:
             inputs = inputs | {"recalled": self._logits.gather(-2, self._slots(inputs["read"]))}
-        terms, stored = objective.terms(self._tensors, inputs, parts)
+        with SharedProducts(inputs["x"], groups) if groups else nullcontext():
+            terms, stored = objective.terms(self._tensors, inputs, parts)
         apart = (
             objective.combines
             or weights.needs_gram
