@@ -13,6 +13,9 @@ from torch import Tensor, nn
 
 from cltune.models.network import HEAD, Tensors
 
+# Of generated chunks for each row of the last layer. Fewer are cheaper to generate than its Gram matrices.
+_ROWS_WORTH_A_GRAM = 1.5
+
 
 @dataclass(frozen=True)
 class Hypernetwork:
@@ -62,6 +65,8 @@ class Hypernetwork:
         head_weight, head_bias = (prod(self.shapes[name]) for name in HEAD)
         head_start = self.generated - head_weight - head_bias
         whole = (self.generated if heads is None else head_start) // self.chunk
+        if len(embeddings) * whole < _ROWS_WORTH_A_GRAM * len(params["output"]):
+            whole = 0
         offset = whole * self.chunk
         counted = embeddings.new_zeros(len(embeddings), self.chunks * self.chunk - offset)
         counted[:, : (self.generated if heads is None else head_start) - offset] = 1
@@ -70,13 +75,14 @@ class Hypernetwork:
             weight.view(head_bias, -1)[head] = 1
             bias[head] = 1
         inputs, output = self._affine_input(params, embeddings), params["output"]
-        return {
-            "embeddings": embeddings,
+        counted = counted.view(len(embeddings), self.chunks - whole, self.chunk)
+        tail = {"embeddings": embeddings, "tail": -(inputs[:, whole:] @ output) * counted, "counted": counted}
+        if not whole:
+            return tail
+        return tail | {
             "inputs": inputs[:, :whole].flatten(0, 1),
             "output": output.clone(),
             "gram": output @ output.T,
-            "tail": inputs[:, whole:] @ output,
-            "counted": counted.view(len(embeddings), self.chunks - whole, self.chunk),
         }
 
     def drift(self, params: Tensors, anchor: Tensors) -> Tensor:
@@ -84,19 +90,24 @@ class Hypernetwork:
 
         With inputs A and last layer V, the change is ΔA·V* + A·ΔV. Its norm needs only Gram matrices of
         the hidden size, so no old task's weights are generated. Working on the differences keeps float32
-        from cancelling. The last chunks, of which only a part counts, are computed directly.
+        from cancelling. The last chunks, of which only a part counts, are computed directly, and so
+        are all where they are few. The anchor's "tail" is minus what they were.
         """
         inputs, output = self._affine_input(params, anchor["embeddings"]), params["output"]
         tail_chunks = anchor["tail"].shape[1]
         whole, tail = inputs.split([self.chunks - tail_chunks, tail_chunks], dim=1)
+        # Flattened, as a stack would otherwise copy the last layer for each task.
+        generated = (tail.flatten(0, 1) @ output).view_as(anchor["tail"])
+        total = torch.addcmul(anchor["tail"], generated, anchor["counted"]).square().sum()
+        if tail_chunks == self.chunks:
+            return total / len(inputs)
         whole = whole.flatten(0, 1)
         moved, changed = whole - anchor["inputs"], output - anchor["output"]
         # `changed` comes first, or its gradient would be transposed.
         across = torch.add(moved @ anchor["gram"], whole @ (changed @ anchor["output"].T), alpha=2)
-        total = torch.addcmul(across * moved, whole @ (changed @ changed.T), whole).sum()
-        # Flattened, as a stack would otherwise copy the last layer for each task.
-        error = ((tail.flatten(0, 1) @ output).view_as(anchor["tail"]) - anchor["tail"]) * anchor["counted"]
-        return (total + (error * error).sum()) / len(inputs)
+        return (total + torch.addcmul(across * moved, whole @ (changed @ changed.T), whole).sum()) / len(
+            inputs
+        )
 
     def _affine_input(self, params: Tensors, embeddings: Tensor) -> Tensor:
         return F.pad(self.encode(params, embeddings), (0, 1), value=1.0)

@@ -243,8 +243,10 @@ class HypernetOracle(Oracle):
             p.grad += gradient
 
 
+@pytest.mark.parametrize("rows", [0, 100], ids=["by Gram matrices", "generated"])
 @pytest.mark.parametrize("lookahead", [False, True])
-def test_guided_hypernet_equals_a_plain_loop(lookahead):
+def test_guided_hypernet_equals_a_plain_loop(lookahead, rows, monkeypatch):
+    monkeypatch.setattr("cltune.models.hypernetwork._ROWS_WORTH_A_GRAM", rows)
     options = {"method.name": "hnet-random", "method.hidden": [5], "method.lookahead": lookahead}
     spec = make_spec(options | {"train.optimizer": "adam", "train.lr": 0.01, "lambda.guidance": 0.5})
     (run,) = trained(spec)

@@ -106,7 +106,9 @@ def test_the_papers_hypernets_have_their_sizes(backbone, shape, tasks, sizes, ge
     assert (net.generated, shared + tasks * task_embedding) == (generated, trained_parameters)
 
 
-def test_drift_is_accurate_in_float32_for_a_tiny_change():
+@pytest.mark.parametrize("rows", [0, 100], ids=["by Gram matrices", "generated"])
+def test_drift_is_accurate_in_float32_for_a_tiny_change(rows, monkeypatch):
+    monkeypatch.setattr("cltune.models.hypernetwork._ROWS_WORTH_A_GRAM", rows)
     torch.manual_seed(0)
     net = Hypernetwork({"w": (300, 100), "head.weight": (6, 100), "head.bias": (6,)}, 2000, (10,), "elu")
     old, embeddings = net.initial(8, 8), torch.randn(3, 8)

@@ -28,7 +28,9 @@ class _Saving(NamedTuple):
 
 
 # As measured on one core. They are constants, so that the same job is always trained the same way.
-_RECORDING, _COMPILING = _Saving(1e-3, 2e-9, 4.0), _Saving(2e-4, 3e-10, 10.0)
+_RECORDING, _COMPILING = _Saving(3e-4, 1e-9, 0.4), _Saving(2e-4, 3e-10, 10.0)
+_BATCHES_A_RECORDING = 100  # that repay the tracing, which a task may need for itself
+_BATCHES_OF_A_LONG_RUN = 4000
 # The tests compare these stacked and alone, so they need no probe.
 _KNOWN_TO_STACK = ("linear", "mlp", "resnet", "slim-resnet18", "zenke")
 # These treat each example by itself, and the methods' losses on new examples are means of `Batch.losses`.
@@ -50,7 +52,7 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
     elif device == "cpu":
         # A plain call costs as much as a hundred small runs' arithmetic. A recorded one is cheap, so long
         # runs are better spread over the workers.
-        most = 32 if _batches(spec) * _RECORDING.call >= _RECORDING.least else 256
+        most = 32 if _batches(spec) >= _BATCHES_OF_A_LONG_RUN else 256
         size = min(most, 2**20 // traits.parameters) if traits.small else 1
     else:
         size = 64 if traits.small else 1
@@ -72,7 +74,7 @@ def capture_for(job: Job, device: str) -> Capture:
 
     def repays(saving: _Saving) -> bool:
         saved = _batches(spec) * (calls * saving.call + values * saving.parameter)
-        return traits.small and saved >= saving.least
+        return traits.small and saved >= saving.least and _batches(spec) >= _BATCHES_A_RECORDING * spec.tasks
 
     if device != "cpu":
         return Capture.RECORDED
