@@ -68,10 +68,7 @@ def _linear(x: Tensor, weight: Tensor) -> Tensor:
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(weight: Tensor, inputs: Tensor, _: _GroupsIn) -> Tensor:
-        # The smaller is copied into oneDNN's layout.
-        if weight.numel() < inputs.numel():
-            return torch.ops.cltune.linear(weight, inputs.T)
-        return torch.ops.cltune.linear(inputs.T, weight).T
+        return torch.ops.cltune.linear(weight, inputs.T)
 
     @staticmethod
     def setup_context(context: Any, given: tuple[Any, ...], _: Tensor) -> None:
