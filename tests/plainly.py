@@ -19,11 +19,11 @@ class Repeat:
         self.spec, self.batches = make_spec(settings), defaultdict(list)
         update = Step.__call__
 
-        def recording(step, inputs, parts):
+        def recording(step, inputs, parts, groups):
             batch = objective._batch(tree_map(torch.clone, inputs), parts)
             batch.drawn = inputs["weighting noise"].clone() if "weighting noise" in inputs else None
             self.batches[step._first.state.task.index].append(batch)
-            update(step, inputs, parts)
+            update(step, inputs, parts, groups)
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(Step, "__call__", recording)

@@ -12,6 +12,7 @@ from building import everything, make_spec, records, trained
 from cltune.engine.keys import task_lambdas
 from cltune.methods import Batch, Net
 from cltune.methods.per_task.guidance import fit_embedding, target_distances
+from cltune.methods.regularising import sensitivity
 from cltune.methods.regularising.sensitivity import fisher_diagonal
 from cltune.methods.replaying.replay import MIR
 from cltune.metrics import bwt, faa
@@ -194,3 +195,24 @@ def test_scratch_forgets_the_first_task_entirely():
         trained(make_spec(settings | {"data.classes": c}, order="natural"))[0] for c in ([], [0, 1])
     )
     assert torch.equal(everything(plain), everything(altered))
+
+
+@pytest.mark.parametrize("hidden", [(), (7,), (7, 5)])
+@pytest.mark.parametrize("measure", ["true", "empirical", "absolute"])
+def test_an_mlps_importance_by_layer_is_that_from_each_examples_gradient(hidden, measure, monkeypatch):
+    torch.manual_seed(0)
+    network = Network(mlp((1, 2, 3), hidden), (1, 2, 3), 6).double()
+    net = Net(network, *network.tensors())
+    batches = [Batch(torch.randn(n, 1, 2, 3).double(), torch.randint(2, 5, (n,)), {"new": n}) for n in (9, 4)]
+
+    def found():
+        if measure == "absolute":
+            return sensitivity.importance(net, batches, lambda logits, _: logits.square().sum(), torch.abs)
+        return sensitivity.fisher_diagonal(net, batches, slice(2, 5), measure == "empirical")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sensitivity, "jacrev", None)
+        patch.setattr(sensitivity, "_AT_ONCE_ON_A_CPU", None)
+        by_layer = found()
+    monkeypatch.setattr(sensitivity, "_is_an_mlp", lambda _: False)
+    torch.testing.assert_close(by_layer, found(), rtol=1e-12, atol=1e-14)
