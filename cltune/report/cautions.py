@@ -28,10 +28,6 @@ NEGLIGIBLE = 0.05
 _MOST_NAMED = 3
 
 
-def cautions(group: Group, margin: float = 1.0) -> list[str]:
-    return study_cautions([group], margin)
-
-
 def study_cautions(groups: Sequence[Group], margin: float, in_full: bool = True) -> list[str]:
     """All, or only those that could change a conclusion. One that holds in several places is given once."""
     by_condition: dict[str, list[Group]] = {}

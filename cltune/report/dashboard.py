@@ -14,7 +14,7 @@ import plotly.graph_objects as go
 from optuna_dashboard import get_note, save_note, save_plotly_graph_object
 
 from cltune.report.analysis import MOST_COMPARISONS, StudyAnalysis
-from cltune.report.cautions import cautions
+from cltune.report.cautions import study_cautions
 from cltune.report.escaping import for_markdown
 from cltune.report.figures.canvas import Figure, Spec, hover
 from cltune.report.questions import curves, variance
@@ -160,7 +160,7 @@ def _tuning(group: Group, analysis: StudyAnalysis) -> str:
     sentences = list(on_divergence(group))
     if not group.has_robustness and (worst := worst_order_text(analysis, arm)):
         sentences.append(f"{worst}.")
-    sentences += cautions(group) if analysis.results.finished else []
+    sentences += study_cautions([group], analysis.margin) if analysis.results.finished else []
     around = plateaus(analysis, arm)
     shown = [plateau_table(around, analysis.margin)] if around and analysis.margin else []
     heading = for_markdown(f"Tuning, on {data_name(arm)} data: {group_title(group)}")

@@ -7,7 +7,7 @@ import pytest
 from synthetic import CHANCE, LAMBDA, Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.cautions import cautions
+from cltune.report.cautions import study_cautions
 from cltune.report.questions.cost import total_cost
 from cltune.report.questions.pareto import pareto_front
 from cltune.report.questions.scores import search_scores
@@ -30,7 +30,7 @@ def analysed(*args, **options):
 
 
 def warned(*arms):
-    return " ".join(text for group in group_arms(study(*arms)) for text in cautions(group))
+    return " ".join(text for group in group_arms(study(*arms)) for text in study_cautions([group], 1.0))
 
 
 def at(value, status):

@@ -6,7 +6,7 @@ import pytest
 from synthetic import LAMBDA, Planted, everything, four_cells, peak, study
 
 from cltune.report.analysis import StudyAnalysis
-from cltune.report.cautions import cautions
+from cltune.report.cautions import study_cautions
 from cltune.report.export import export_text
 from cltune.report.questions.verdicts import claim, sentence
 from cltune.report.table_text import TERMINAL_WIDTH
@@ -100,7 +100,7 @@ def test_what_else_sets_arms_apart_is_said_wherever_they_are_compared(key, value
         prose = [
             comparison_text(StudyAnalysis(results)),
             sentence(*(analysis := StudyAnalysis(results)).comparisons, analysis),
-            " ".join(cautions(*group_arms(results))),
+            " ".join(study_cautions(group_arms(results), 1.0)),
         ]
         return [
             *prose,

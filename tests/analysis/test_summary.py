@@ -4,11 +4,14 @@ from dataclasses import replace
 from html import unescape
 from itertools import product
 
+import optuna
 import pytest
+from optuna_dashboard import get_note
 from synthetic import GRID, LAMBDA, Planted, peak, study
 
 from cltune.report.analysis import StudyAnalysis
 from cltune.report.chapters import figures_of
+from cltune.report.dashboard import annotate
 from cltune.report.headline import headline, headline_over_conditions
 from cltune.report.page import write_report
 from cltune.report.questions.verdicts import sentence
@@ -87,6 +90,16 @@ def test_a_key_that_hardly_moves_the_score_earns_no_advice():
         return " ".join(summary_of(StudyAnalysis(study(arm))).cautions)
 
     assert "edge" in cautions(1) and "edge" not in cautions(0.1 / 8)
+
+
+@pytest.mark.parametrize(("margin", "advised"), [(1.0, False), (0.01, True)])
+def test_the_dashboards_advice_goes_by_the_studys_margin(margin, advised):
+    results = study(Planted("a", peak(at=16, slope=0.1 / 8), noise=0))
+    analysis = StudyAnalysis(replace(results, verdict=VerdictPlan(margin)))
+    shown = optuna.create_study()
+    annotate(shown, analysis, "a")
+    assert ("edge" in " ".join(summary_of(analysis).cautions)) == advised
+    assert ("edge" in get_note(shown)) == advised
 
 
 def test_cached_features_are_not_cheaper_than_the_backbone_that_made_them():

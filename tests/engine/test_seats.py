@@ -5,7 +5,7 @@ import torch
 from building import EVERY_PART, NORMALISED, everything, make_spec, trained, with_extras
 
 from cltune.engine.devices import release_memory
-from cltune.engine.fast import capture
+from cltune.engine.fast import capture, seats
 from cltune.engine.job import Capture
 from cltune.support.notices import notice
 
@@ -46,12 +46,24 @@ def test_each_lane_records_once_without_replay_and_once_with(together, expected,
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in EVERY_PART if name != "l2p"])
 def test_a_kept_recording_changes_no_digit_of_any_part(name, monkeypatch, recordings, caplog):
-    """Without the check at first use, which is only a second line of defence."""
+    """Without the check at first use, which is only a second line of defence.
+
+    A CUDA graph keeps no tensor alive, so all memory that a recording touches must be its seat's.
+    """
+    leave, strays = seats.leave, []
+
+    def searched(seat):
+        for inputs, replay in seat.recordings.values():
+            held = {tensor.untyped_storage().data_ptr() for tensor in (*seat.tensors, *inputs.values())}
+            strays.extend(t for t in replay.args if t.numel() and t.untyped_storage().data_ptr() not in held)
+        leave(seat)
+
+    monkeypatch.setattr(seats, "leave", searched)
     monkeypatch.setattr(capture.Captured, "_agree", lambda *_: True)
     settings = dict(with_extras(EVERY_PART[name], eval_every=20).items() - NORMALISED.items())
     for specs in two_jobs(LONG | {"data.tasks": 4, "data.per_class": 26} | settings):
         assert_as_if_plain(specs, stack=2)
-    assert caplog.text == ""
+    assert (strays, caplog.text) == ([], "")
 
 
 def test_a_step_that_reads_its_task_is_recorded_in_each(recordings):
