@@ -105,9 +105,8 @@ class Hypernetwork:
         moved, changed = whole - anchor["inputs"], output - anchor["output"]
         # `changed` comes first, or its gradient would be transposed.
         across = torch.add(moved @ anchor["gram"], whole @ (changed @ anchor["output"].T), alpha=2)
-        return (total + torch.addcmul(across * moved, whole @ (changed @ changed.T), whole).sum()) / len(
-            inputs
-        )
+        total = total + torch.addcmul(across * moved, whole @ (changed @ changed.T), whole).sum()
+        return total / len(inputs)
 
     def _affine_input(self, params: Tensors, embeddings: Tensor) -> Tensor:
         return F.pad(self.encode(params, embeddings), (0, 1), value=1.0)

@@ -6,7 +6,7 @@ import pytest
 
 from cltune.cli import check
 from cltune.engine import fit
-from cltune.engine.fast import compiled
+from cltune.engine.fast import compiled, seats
 from cltune.engine.update.step import Step
 from cltune.study.__main__ import main
 
@@ -44,3 +44,19 @@ def test_a_way_that_differs_and_one_that_falls_back_both_fail(verdicts, monkeypa
     assert "the difference is above 1e-06" in rows.pop("mlp stacked")
     assert "runs uncaptured" in rows.pop("mlp captured")
     assert set(rows.values()) == {"ok"}
+
+
+def test_it_finds_a_kept_recording_that_has_an_earlier_runs_values(verdicts, monkeypatch):
+    take = seats.take
+
+    def without_copying(lane, shape, tensors, task):
+        for seat in (seat for seat in seats._free if seat.shape == shape):
+            for tensor, fixed in zip(tensors, seat.tensors, strict=True):
+                tensor.data = fixed
+        return take(lane, shape, tensors, task)
+
+    monkeypatch.setattr(check, "_rerun_fault", lambda _: None)
+    monkeypatch.setattr(seats, "take", without_copying)
+    status, rows = verdicts()
+    assert status == 1
+    assert "the difference is above" in rows["mlp captured"]
