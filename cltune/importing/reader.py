@@ -36,7 +36,9 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> pd.DataFra
             raise CltuneError(f"is a damaged Parquet file: {str(error).partition(chr(10))[0]}") from None
     table, first = read_csv(content, is_header, is_text=lambda name: True)
     _check_size(*table.shape)
-    return table.to_pandas().set_axis(range(first, first + len(table)))
+    # Column by column, as older versions of pyarrow fail on a table with two of one name.
+    frame = pd.concat([column.to_pandas() for column in table.columns], axis=1, keys=table.column_names)
+    return frame.set_axis(range(first, first + len(table)))
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:

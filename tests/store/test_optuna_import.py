@@ -9,6 +9,7 @@ from contextlib import closing
 
 import optuna
 import pytest
+import sqlalchemy
 from optuna.storages import JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend
 
@@ -47,7 +48,8 @@ def contents(folder):
 
 @pytest.fixture
 def theirs(tmp_path):
-    (folder := tmp_path / "their 100% ?").mkdir()
+    odd = "" if sqlalchemy.__version__.startswith("2.0.") else " ?"  # which 2.0 cannot put in a URL
+    (folder := tmp_path / f"their 100%{odd}").mkdir()
     return folder
 
 
