@@ -30,7 +30,6 @@ FAMILIES = 6  # as in related_tasks.py
 
 
 @cache
-@cache
 def analysed(study: str) -> Any:
     return cltune.analyse(read(study))
 

@@ -76,7 +76,7 @@ class Hypernetwork:
             bias[head] = 1
         inputs, output = self._affine_input(params, embeddings), params["output"]
         counted = counted.view(len(embeddings), self.chunks - whole, self.chunk)
-        tail = {"embeddings": embeddings, "tail": -(inputs[:, whole:] @ output) * counted, "counted": counted}
+        tail = {"embeddings": embeddings, "tail": inputs[:, whole:] @ output * counted, "counted": counted}
         if not whole:
             return tail
         return tail | {
@@ -91,14 +91,14 @@ class Hypernetwork:
         With inputs A and last layer V, the change is ΔA·V* + A·ΔV. Its norm needs only Gram matrices of
         the hidden size, so no old task's weights are generated. Working on the differences keeps float32
         from cancelling. The last chunks, of which only a part counts, are computed directly, and so
-        are all where they are few. The anchor's "tail" is minus what they were.
+        are all where they are few.
         """
         inputs, output = self._affine_input(params, anchor["embeddings"]), params["output"]
         tail_chunks = anchor["tail"].shape[1]
         whole, tail = inputs.split([self.chunks - tail_chunks, tail_chunks], dim=1)
         # Flattened, as a stack would otherwise copy the last layer for each task.
         generated = (tail.flatten(0, 1) @ output).view_as(anchor["tail"])
-        total = torch.addcmul(anchor["tail"], generated, anchor["counted"]).square().sum()
+        total = torch.addcmul(anchor["tail"], generated, anchor["counted"], value=-1).square().sum()
         if tail_chunks == self.chunks:
             return total / len(inputs)
         whole = whole.flatten(0, 1)

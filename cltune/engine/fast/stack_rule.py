@@ -68,16 +68,17 @@ def stack_size(spec: RunSpec, input_shape: tuple[int, ...], device: str, asked: 
 
 def capture_for(job: Job, device: str) -> Capture:
     """A GPU's updates are always recorded. A CPU's are, and are then compiled, if that repays its cost."""
+    if device != "cpu":
+        return Capture.RECORDED
     spec = job.trainings[0].spec
-    traits = traits_of(spec.model, load_benchmark(spec.data).input_shape)
+    traits, batches = traits_of(spec.model, load_benchmark(spec.data).input_shape), _batches(spec)
+    if not traits.small or batches < _BATCHES_A_RECORDING * spec.tasks:
+        return Capture.NEVER
     calls, values = ceil(len(job.trainings) / job.stack), len(job.trainings) * traits.parameters
 
     def repays(saving: _Saving) -> bool:
-        saved = _batches(spec) * (calls * saving.call + values * saving.parameter)
-        return traits.small and saved >= saving.least and _batches(spec) >= _BATCHES_A_RECORDING * spec.tasks
+        return batches * (calls * saving.call + values * saving.parameter) >= saving.least
 
-    if device != "cpu":
-        return Capture.RECORDED
     if repays(_COMPILING):
         return Capture.COMPILED
     return Capture.RECORDED if repays(_RECORDING) else Capture.NEVER

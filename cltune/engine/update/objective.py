@@ -60,6 +60,7 @@ class Objective:
         self._first, self._phase, self._size = first, phase, size
         self.combines = hook(first.method, "combine") is not None
         self.follows_steps = hook(first.method, "after_step") is not None
+        self._has_weights = hook(first.method, "weights") is not None
         self.references = references_of(first.method, first.state.task.index)
         self.facts: dict[str, Any] = {}
         self._task: Any = first.state.task
@@ -73,10 +74,9 @@ class Objective:
             first, batch = self._first, _batch(inputs, parts)
             dropout = KeyedDropout(inputs["key"]) if "key" in inputs else None
             with self._state(tensors) as state:
-                weights = hook(first.method, "weights")
-                params, buffers = (
-                    weights(state, state.task.index) if weights else (state.params, state.buffers)
-                )
+                params, buffers = state.params, state.buffers
+                if self._has_weights:  # the default would read the task's index for nothing
+                    params, buffers = first.method.weights(state, state.task.index)
                 net = Net(first.module, params, buffers, True, dropout, first.train.precision == "bf16")
                 terms = active_terms("loss", first.method.loss(net, batch, state), first)
                 if not self._phase.lookahead:
